@@ -1,0 +1,149 @@
+{{- include "podip-observer.validate" . }}
+{{- $criSocket := include "podip-observer.criSocket" . }}
+{{- $socketHasGroup := not (kindIs "invalid" .Values.socket.groupID) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: podip-observer
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "podip-observer.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "podip-observer.selector" . | nindent 6 }}
+  updateStrategy:
+    type: {{ .Values.updateStrategy.type }}
+    {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
+    rollingUpdate:
+      maxUnavailable: {{ .Values.updateStrategy.maxUnavailable }}
+    {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- merge (dict) .Values.podLabels (include "podip-observer.labels" . | fromYaml) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: podip-observer
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      # To start before the CNI and cluster DNS do, and to hear the node's rtnetlink.
+      hostNetwork: true
+      dnsPolicy: Default
+      # To learn the runtime's PID from its socket.
+      hostPID: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      {{- range $field := list "nodeSelector" "tolerations" "affinity" "imagePullSecrets" }}
+      {{- with get $.Values $field }}
+      {{ $field }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: podip-observer
+          image: {{ include "podip-observer.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          # Variables rather than flags, so that `podip-observer check` in this container sees them too.
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- range $flag, $value := include "podip-observer.settings" . | fromYaml }}
+            - name: PODIP_OBSERVER_{{ $flag }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ int .Values.listen.port }}
+          # Neither endpoint depends on the apiserver.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              {{- include "podip-observer.probeTarget" . | nindent 14 }}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              {{- include "podip-observer.probeTarget" . | nindent 14 }}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              {{- include "podip-observer.probeTarget" . | nindent 14 }}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if .Values.security.privileged }}
+            privileged: true
+            {{- else }}
+            capabilities:
+              drop: [ALL]
+              add: [{{ concat .Values.security.capabilities (ternary (list "CHOWN") (list) $socketHasGroup) | uniq | join ", " }}]
+            seccompProfile:
+              type: RuntimeDefault
+            # The default profiles keep a container from the runtime's socket and its /proc entry.
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+            {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          # Directories, not socket files: a restart replaces the file.
+          volumeMounts:
+            - name: socket
+              mountPath: /run/podip-observer
+            # containerd mounts container roots below its socket's directory. Without propagation
+            # this container would keep them mounted after their pods are gone.
+            - name: runtime
+              mountPath: {{ dir $criSocket | quote }}
+              mountPropagation: HostToContainer
+              readOnly: true
+            - name: netns
+              mountPath: {{ quote .Values.runtime.netnsDirectory }}
+              mountPropagation: HostToContainer
+              readOnly: true
+            {{- if .Values.kernel.btfFile }}
+            - name: btf
+              mountPath: /vmlinux.btf
+              readOnly: true
+            {{- end }}
+      volumes:
+        - name: socket
+          hostPath:
+            path: {{ quote .Values.socket.directory }}
+            type: DirectoryOrCreate
+        - name: runtime
+          hostPath:
+            path: {{ dir $criSocket | quote }}
+            type: Directory
+        # It does not exist until the node's first pod with a network of its own.
+        - name: netns
+          hostPath:
+            path: {{ quote .Values.runtime.netnsDirectory }}
+            type: DirectoryOrCreate
+        {{- with .Values.kernel.btfFile }}
+        - name: btf
+          hostPath:
+            path: {{ quote . }}
+            type: File
+        {{- end }}

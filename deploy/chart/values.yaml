@@ -1,0 +1,120 @@
+image:
+  # The name inside the archive that `cargo xtask image` builds. Change it after pushing to a registry.
+  repository: localhost/podip-observer
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:..."; used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where on the Pod object an IP is written: status, annotation, calico, aws. Each implies annotation.
+# [none] only observes, and gets no write permission.
+publish: [status, annotation]
+# Pods in these namespaces are never written to. The socket still serves them.
+excludeNamespaces: []
+# Which family comes first in podIPs: auto, ipv4 or ipv6.
+primaryFamily: auto
+# Keeps the IPs of hostNetwork pods on their node's current IPs. Installs a mutating policy,
+# and lets the daemon read nodes.
+followHostIP: false
+
+policies:
+  # Denies the daemon any write but to its own fields on its own node's pods.
+  confine: true
+  # Stops kubelet from erasing an IP that it does not know yet. Mutating.
+  keepEarlyIP: false
+  # Drops the daemon's annotations when anybody else sets them. Mutating.
+  stripAnnotations: false
+  # The version of MutatingAdmissionPolicy: v1, v1beta1, or auto to ask the cluster.
+  mutatingAPIVersion: auto
+
+runtime:
+  # containerd, k3s, rke2, k0s, microk8s or crio.
+  preset: containerd
+  # The CRI socket's path on the node; used in place of the preset's.
+  socket: ""
+  # Where the runtime keeps the network namespaces of pods.
+  netnsDirectory: /var/run/netns
+
+kernel:
+  # auto, fentry, kprobe or netlink.
+  probes: auto
+  # A BTF file on the node, for a kernel without /sys/kernel/btf/vmlinux.
+  btfFile: ""
+  ringSizeKiB: 1024
+
+apiserver:
+  # For nodes where the `kubernetes` Service does not work until the CNI does.
+  url: ""
+  # Each node's limit on writes.
+  writeQPS: 100
+  writeBurst: 500
+
+# The gRPC socket for local dataplanes, observer.sock.
+socket:
+  directory: /run/podip-observer
+  # A numeric group that may connect besides root.
+  groupID: null
+  maxSubscribers: 256
+
+# /healthz, /readyz and /metrics, on the node's network.
+listen:
+  # Empty for every address. 127.0.0.1 keeps the metrics on the node.
+  address: ""
+  port: 9784
+
+log:
+  # json or text.
+  format: json
+  level: info
+
+security:
+  # false runs with the capabilities below and the runtime's default seccomp profile.
+  privileged: true
+  # Add SYS_RESOURCE before Linux 5.11. CHOWN is added when socket.groupID is set.
+  capabilities: [BPF, PERFMON, NET_ADMIN, NET_BROADCAST, SYS_ADMIN, SYS_PTRACE, SYS_NICE]
+
+monitoring:
+  # Needs the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  # A PrometheusRule; needs the Prometheus Operator.
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    # Defaults to the release's namespace.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+
+# No CPU limit: throttling would delay IPs just when many pods start.
+resources:
+  requests:
+    cpu: 50m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+# There is no surge: two daemons cannot share a node's port and socket.
+updateStrategy:
+  type: RollingUpdate
+  maxUnavailable: 10%
+
+# More flags and variables for `podip-observer run`.
+extraArgs: []
+extraEnv: []

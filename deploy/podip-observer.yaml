@@ -1,0 +1,247 @@
+---
+# Source: podip-observer/templates/policies/confine.yaml
+# RBAC on pods/status also allows changing the labels and phase of any pod in the cluster.
+# This narrows it to the daemon's own fields, on the pods of the node that its token names.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podip-observer-confine
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+  matchConditions:
+    - name: from-the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podip-observer'
+  variables:
+    - name: statusFields
+      expression: '["podIP","podIPs"]'
+    - name: annotationKeys
+      expression: '["podip-observer/pod-ips","podip-observer/sandbox-id"]'
+    - name: tokenNode
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: status
+      expression: dyn(object.status)
+    - name: oldStatus
+      expression: dyn(oldObject.status)
+    - name: metadata
+      expression: dyn(object.metadata)
+    - name: oldMetadata
+      expression: dyn(oldObject.metadata)
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: oldAnnotations
+      expression: oldObject.metadata.?annotations.orValue({})
+  validations:
+    - message: podip-observer may write only to pods of its own node
+      expression: variables.tokenNode != '' && variables.tokenNode == oldObject.spec.?nodeName.orValue('')
+    - message: podip-observer may change no status field but those of its publish modes
+      expression: >-
+        variables.status.all(k, k in variables.statusFields ||
+        (k in variables.oldStatus && variables.oldStatus[k] == variables.status[k])) &&
+        variables.oldStatus.all(k, k in variables.statusFields || k in variables.status)
+    - message: podip-observer may change no metadata but annotations
+      expression: >-
+        variables.metadata.all(k, k in ['annotations', 'managedFields'] ||
+        (k in variables.oldMetadata && variables.oldMetadata[k] == variables.metadata[k])) &&
+        variables.oldMetadata.all(k, k in ['annotations', 'managedFields'] || k in variables.metadata)
+    - message: podip-observer may change no annotation but those of its publish modes
+      expression: >-
+        variables.annotations.all(k, k in variables.annotationKeys ||
+        (k in variables.oldAnnotations && variables.oldAnnotations[k] == variables.annotations[k])) &&
+        variables.oldAnnotations.all(k, k in variables.annotationKeys || k in variables.annotations)
+---
+# Source: podip-observer/templates/policies/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podip-observer-confine
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: podip-observer-confine
+  validationActions: [Deny]
+
+---
+# Source: podip-observer/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podip-observer
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: podip-observer/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podip-observer
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+# Source: podip-observer/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podip-observer
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: podip-observer
+subjects:
+  - kind: ServiceAccount
+    name: podip-observer
+    namespace: kube-system
+---
+# Source: podip-observer/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: podip-observer
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podip-observer
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podip-observer
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: podip-observer
+      priorityClassName: system-node-critical
+      # To start before the CNI and cluster DNS do, and to hear the node's rtnetlink.
+      hostNetwork: true
+      dnsPolicy: Default
+      # To learn the runtime's PID from its socket.
+      hostPID: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: podip-observer
+          image: "localhost/podip-observer:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+          # Variables rather than flags, so that `podip-observer check` in this container sees them too.
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: PODIP_OBSERVER_CRI_SOCKET
+              value: "/run/containerd/containerd.sock"
+            - name: PODIP_OBSERVER_LISTEN
+              value: ":9784"
+            - name: PODIP_OBSERVER_LOG_FORMAT
+              value: "json"
+            - name: PODIP_OBSERVER_LOG_LEVEL
+              value: "info"
+            - name: PODIP_OBSERVER_MAX_SUBSCRIBERS
+              value: "256"
+            - name: PODIP_OBSERVER_PRIMARY_FAMILY
+              value: "auto"
+            - name: PODIP_OBSERVER_PROBES
+              value: "auto"
+            - name: PODIP_OBSERVER_PUBLISH
+              value: "status,annotation"
+            - name: PODIP_OBSERVER_RING_SIZE
+              value: "1024"
+            - name: PODIP_OBSERVER_WRITE_BURST
+              value: "500"
+            - name: PODIP_OBSERVER_WRITE_QPS
+              value: "100"
+          ports:
+            - name: metrics
+              containerPort: 9784
+          # Neither endpoint depends on the apiserver.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 50m
+              memory: 32Mi
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            privileged: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          # Directories, not socket files: a restart replaces the file.
+          volumeMounts:
+            - name: socket
+              mountPath: /run/podip-observer
+            # containerd mounts container roots below its socket's directory. Without propagation
+            # this container would keep them mounted after their pods are gone.
+            - name: runtime
+              mountPath: "/run/containerd"
+              mountPropagation: HostToContainer
+              readOnly: true
+            - name: netns
+              mountPath: "/var/run/netns"
+              mountPropagation: HostToContainer
+              readOnly: true
+      volumes:
+        - name: socket
+          hostPath:
+            path: "/run/podip-observer"
+            type: DirectoryOrCreate
+        - name: runtime
+          hostPath:
+            path: "/run/containerd"
+            type: Directory
+        # It does not exist until the node's first pod with a network of its own.
+        - name: netns
+          hostPath:
+            path: "/var/run/netns"
+            type: DirectoryOrCreate
