@@ -1,0 +1,6 @@
+//! Everything around the daemon: fetching tools, building the probes and the image, and the lab
+//! cluster that the tests, the demo and the benchmark run on.
+
+pub mod build;
+pub mod oci;
+pub mod tools;
