@@ -8,6 +8,11 @@ app.kubernetes.io/name: podip-observer
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* Takes the root context and a map of further labels. */}}
+{{- define "podip-observer.labelsWith" -}}
+{{ merge (dict) (last . | default dict) (include "podip-observer.labels" (first .) | fromYaml) | toYaml }}
+{{- end }}
+
 {{- define "podip-observer.username" -}}
 system:serviceaccount:{{ .Release.Namespace }}:podip-observer
 {{- end }}

@@ -21,7 +21,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict) .Values.podLabels (include "podip-observer.labels" . | fromYaml) | toYaml | nindent 8 }}
+        {{- include "podip-observer.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
