@@ -2,5 +2,9 @@
 //! cluster that the tests, the demo and the benchmark run on.
 
 pub mod build;
+pub mod deploy;
+pub mod go;
+pub mod image;
+pub mod lab;
 pub mod oci;
 pub mod tools;

@@ -1,0 +1,163 @@
+//! A lab's own cgroups, on v1, hybrid and v2 machines.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use super::sys::mount;
+use crate::tools;
+
+const ROOT: &str = "/sys/fs/cgroup";
+/// What kubelet and runc use under cgroup v2.
+const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+/// A v2 cgroup holds either processes or controlled children, so the lab's processes live here.
+const LEAF: &str = "init";
+
+#[derive(Serialize, Deserialize)]
+pub struct Cgroups(Vec<Cgroup>);
+
+#[derive(Serialize, Deserialize)]
+struct Cgroup {
+    mountpoint: PathBuf,
+    /// Empty for the v2 hierarchy.
+    controllers: String,
+    path: PathBuf,
+}
+
+impl Cgroup {
+    fn is_whole_v2(&self) -> bool {
+        self.mountpoint == Path::new(ROOT)
+    }
+}
+
+impl Cgroups {
+    /// Creates them below the caller's own cgroups where possible, so that its limits still apply.
+    pub fn create(state: &State) -> Result<Self> {
+        let name = state.dir.file_name().context("the lab has no folder")?;
+        let v2 = Path::new(ROOT).join("cgroup.controllers").exists();
+        let mut cgroups = Vec::new();
+        for line in fs::read_to_string("/proc/self/cgroup")?.lines() {
+            let [_, controllers, own] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let mountpoint = match controllers {
+                "" if v2 => PathBuf::from(ROOT),
+                "" => Path::new(ROOT).join("unified"),
+                named => Path::new(ROOT).join(named.trim_start_matches("name=")),
+            };
+            if mountpoint.is_dir() {
+                let own = mountpoint.join(own.trim_start_matches('/'));
+                let parent = if v2 { delegating_ancestor(&own)? } else { own };
+                let (path, controllers) = (parent.join(name), controllers.to_owned());
+                cgroups.push(Cgroup {
+                    mountpoint,
+                    controllers,
+                    path,
+                });
+            }
+        }
+        tools::write(&state.path("cgroups.json"), serde_json::to_vec(&cgroups)?)?;
+        for Cgroup { path, .. } in &cgroups {
+            fs::create_dir(path).with_context(|| format!("cannot create {}", path.display()))?;
+            // A new v1 cpuset is empty and admits no process.
+            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| !v2) {
+                if let Ok(inherited) = fs::read(path.with_file_name(file)) {
+                    fs::write(path.join(file), inherited)?;
+                }
+            }
+        }
+        Ok(Self(cgroups))
+    }
+
+    pub fn of(state: &State) -> Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(
+            state.path("cgroups.json"),
+        )?)?)
+    }
+
+    /// Moves the calling process to the lab's topmost cgroups, or to its leaf once there is one.
+    pub fn join(&self) -> Result<()> {
+        for Cgroup { path, .. } in &self.0 {
+            let leaf = Some(path.join(LEAF)).filter(|leaf| leaf.exists());
+            tools::write(&leaf.as_ref().unwrap_or(path).join("cgroup.procs"), "0")?;
+        }
+        Ok(())
+    }
+
+    /// Mounts the hierarchies afresh. In a new cgroup namespace they show the lab's part only.
+    pub fn mount(&self) -> Result<()> {
+        if self.0.iter().any(Cgroup::is_whole_v2) {
+            mount("cgroup2", ROOT, "cgroup2", 0, "")?;
+            let root = Path::new(ROOT);
+            tools::write(&root.join(LEAF).join("cgroup.procs"), "0")?;
+            let available = fs::read_to_string(root.join("cgroup.controllers"))?;
+            return delegate(root, available.split_whitespace());
+        }
+        mount("tmpfs", ROOT, "tmpfs", 0, "")?;
+        for Cgroup {
+            mountpoint,
+            controllers,
+            ..
+        } in &self.0
+        {
+            let kind = if controllers.is_empty() {
+                "cgroup2"
+            } else {
+                "cgroup"
+            };
+            mount(kind, mountpoint, kind, 0, controllers)?;
+            // runc looks for `cpu` where the machine mounts `cpu,cpuacct`.
+            for controller in controllers.split(',').filter(|_| controllers.contains(',')) {
+                std::os::unix::fs::symlink(mountpoint, Path::new(ROOT).join(controller))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails while a process is left in them.
+    pub fn remove(&self) -> Result<()> {
+        self.0
+            .iter()
+            .try_for_each(|cgroup| remove_tree(&cgroup.path))
+    }
+}
+
+/// The nearest v2 cgroup whose children get the controllers, else the root after enabling them.
+fn delegating_ancestor(own: &Path) -> Result<PathBuf> {
+    let delegates = |cgroup: &&Path| {
+        let enabled = fs::read_to_string(cgroup.join("cgroup.subtree_control")).unwrap_or_default();
+        CONTROLLERS
+            .iter()
+            .all(|needed| enabled.split_whitespace().any(|name| name == *needed))
+    };
+    if let Some(cgroup) = own.ancestors().find(delegates) {
+        return Ok(cgroup.to_owned());
+    }
+    delegate(Path::new(ROOT), CONTROLLERS)
+        .context("the lab needs the cpu, memory and pids cgroup controllers")?;
+    Ok(ROOT.into())
+}
+
+fn delegate<'a>(cgroup: &Path, controllers: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let list: Vec<_> = controllers
+        .into_iter()
+        .map(|name| format!("+{name}"))
+        .collect();
+    tools::write(&cgroup.join("cgroup.subtree_control"), list.join(" "))
+}
+
+fn remove_tree(cgroup: &Path) -> Result<()> {
+    let Ok(entries) = fs::read_dir(cgroup) else {
+        return Ok(());
+    };
+    for entry in entries {
+        let path = entry?.path();
+        if path.is_dir() {
+            remove_tree(&path)?;
+        }
+    }
+    fs::remove_dir(cgroup).with_context(|| format!("cannot remove {}", cgroup.display()))
+}

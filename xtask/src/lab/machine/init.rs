@@ -1,0 +1,135 @@
+//! The lab's PID 1: gives it mounts and a network of its own, then reaps orphans.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Result, ensure};
+use libc::{MS_BIND, MS_PRIVATE, MS_REC, MS_SHARED};
+
+use super::State;
+use super::cgroups::Cgroups;
+use super::sys::{check, mount, unshare};
+use crate::lab::options::{APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6, NODE_NAME};
+use crate::tools;
+
+/// Every namespace of the lab but the PID namespace, which a process cannot join itself.
+pub const NAMESPACES: libc::c_int = libc::CLONE_NEWNET
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWCGROUP
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWIPC;
+
+/// kubelet writes these machine-wide sysctls at start. It gets stand-in files instead.
+const KUBELET_SYSCTLS: [(&str, u32); 6] = [
+    ("vm/overcommit_memory", 1),
+    ("vm/panic_on_oom", 0),
+    ("kernel/panic", 10),
+    ("kernel/panic_on_oops", 1),
+    ("kernel/keys/root_maxkeys", 1_000_000),
+    ("kernel/keys/root_maxbytes", 25_000_000),
+];
+
+pub fn run(state: &State) -> Result<()> {
+    ensure!(std::process::id() == 1, "only a lab's supervisor runs this");
+    let cgroups = Cgroups::of(state)?;
+    cgroups.join()?;
+    unshare(NAMESPACES)?;
+    set_up_mounts(state, &cgroups)?;
+    set_up_network(state.options()?.guest.is_some())?;
+    tools::write(&state.path("ready"), "")?;
+    reap_orphans()
+}
+
+fn set_up_mounts(state: &State, cgroups: &Cgroups) -> Result<()> {
+    mount("none", "/", "", MS_REC | MS_PRIVATE, "")?;
+    mount("proc", "/proc", "proc", 0, "")?;
+    mount("tmpfs", "/run", "tmpfs", 0, "mode=755")?;
+
+    // A new sysfs shows the lab's own interfaces.
+    // SAFETY: the pointer is to a string literal.
+    check(unsafe { libc::umount2(c"/sys".as_ptr(), libc::MNT_DETACH) })?;
+    mount("sysfs", "/sys", "sysfs", 0, "")?;
+    mount("bpf", "/sys/fs/bpf", "bpf", 0, "")?;
+    cgroups.mount()?;
+
+    use_usual_paths(&state.dir)?;
+    for (name, value) in KUBELET_SYSCTLS {
+        let stand_in = state.path("sysctl").join(name);
+        tools::write(&stand_in, format!("{value}\n"))?;
+        mount(
+            &stand_in,
+            Path::new("/proc/sys").join(name),
+            "",
+            MS_BIND,
+            "",
+        )?;
+    }
+    // Propagation to the machine is cut above, so this shares mounts with pods only.
+    mount("none", "/", "", MS_REC | MS_SHARED, "")
+}
+
+/// Lets the node write to the usual paths, with the changes going to `scratch`.
+pub fn use_usual_paths(scratch: &Path) -> Result<()> {
+    for name in ["etc", "opt", "var"] {
+        let [upper, work] =
+            ["upper", "work"].map(|dir| scratch.join("overlay").join(name).join(dir));
+        fs::create_dir_all(&upper)?;
+        fs::create_dir_all(&work)?;
+        let options = format!(
+            "lowerdir=/{name},upperdir={},workdir={}",
+            upper.display(),
+            work.display()
+        );
+        mount("overlay", format!("/{name}"), "overlay", 0, &options)?;
+    }
+    // Snapshots cannot live on an overlay, and a machine that is a node itself has files here.
+    for path in [
+        "var/lib/containerd",
+        "var/lib/kubelet",
+        "var/lib/cni",
+        "etc/cni",
+        "opt/cni",
+    ] {
+        fs::create_dir_all(scratch.join(path))?;
+        mount(scratch.join(path), format!("/{path}"), "", MS_BIND, "")?;
+    }
+    Ok(())
+}
+
+fn set_up_network(has_guest: bool) -> Result<()> {
+    prepare_network()?;
+    ip("link add node0 up type bridge")?;
+    ip(&format!("address add {APISERVER_IP} dev node0"))?;
+    if has_guest {
+        ip(&format!("address add {GATEWAY_IP}/24 dev node0"))?;
+        ip("tuntap add guest0 mode tap")?;
+        ip("link set guest0 master node0 up")
+    } else {
+        ip(&format!("address add {NODE_IPV4} dev node0"))?;
+        ip(&format!("address add {NODE_IPV6} dev node0"))
+    }
+}
+
+/// What a node needs before it gets addresses, in namespaces or in a guest.
+pub fn prepare_network() -> Result<()> {
+    // SAFETY: the pointer and the length describe NODE_NAME.
+    check(unsafe { libc::sethostname(NODE_NAME.as_ptr().cast(), NODE_NAME.len()) })?;
+    // Absent where IPv6 is disabled.
+    let _ = fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0");
+    ip("link set lo up")
+}
+
+pub fn ip(arguments: &str) -> Result<()> {
+    tools::run(Command::new(tools::require("ip", "iproute2")?).args(arguments.split(' '))).map(drop)
+}
+
+pub fn reap_orphans() -> ! {
+    loop {
+        // SAFETY: wait accepts a null status pointer.
+        if unsafe { libc::wait(std::ptr::null_mut()) } < 0 {
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The machinery under a lab: its namespaces, cgroups and helper processes.
+//!
+//! ```text
+//! owner ──pipe──▶ supervisor ──▶ init (PID 1 of the lab) ──▶ etcd, kubelet, ...
+//!   └──▶ enter ──▶ any command inside the lab
+//! ```
+//!
+//! The supervisor removes the lab when the pipe closes, however the owner ends. As on a kind node,
+//! the PIDs that eBPF programs see are not the lab's. The namespaces keep the lab from disturbing
+//! the machine; they are no security boundary against privileged pods.
+
+mod cgroups;
+mod enter;
+pub mod init;
+mod state;
+pub mod supervisor;
+pub mod sys;
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+
+pub use state::State;
+
+use crate::tools;
+
+/// The jobs for which xtask starts another copy of itself.
+#[derive(Subcommand)]
+pub enum Helper {
+    Supervise {
+        name: String,
+    },
+    Init {
+        name: String,
+    },
+    /// Runs a command in the lab's namespaces.
+    Enter {
+        name: String,
+        #[arg(last = true, required = true)]
+        argv: Vec<OsString>,
+    },
+    /// Starts a command that outlives its caller, and prints its PID.
+    Spawn {
+        log: PathBuf,
+        #[arg(long, allow_hyphen_values = true)]
+        nice: i32,
+        #[arg(last = true, required = true)]
+        argv: Vec<OsString>,
+    },
+    /// Becomes a command, after noting its PID.
+    Exec {
+        pid_file: PathBuf,
+        #[arg(last = true, required = true)]
+        argv: Vec<OsString>,
+    },
+    /// Copies standard input to a file, which appears whole.
+    Write {
+        path: PathBuf,
+        mode: u32,
+    },
+    Signal {
+        pid: i32,
+        signal: i32,
+    },
+    /// Ends a process, politely at first.
+    Stop {
+        pid: i32,
+    },
+}
+
+impl Helper {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Supervise { name } => supervisor::supervise(&State::named(&name)),
+            Self::Init { name } => init::run(&State::named(&name)),
+            Self::Enter { name, argv } => enter::run(&State::named(&name), command(&argv)),
+            Self::Spawn { log, nice, argv } => {
+                let log = File::options().create(true).append(true).open(log)?;
+                sys::set_nice(nice);
+                let child = command(&argv)
+                    .process_group(0)
+                    .stdin(Stdio::null())
+                    .stdout(log.try_clone()?)
+                    .stderr(log)
+                    .spawn()
+                    .with_context(|| format!("cannot run {}", argv[0].display()))?;
+                println!("{}", child.id());
+                Ok(())
+            }
+            Self::Exec { pid_file, argv } => {
+                tools::write(&pid_file, std::process::id().to_string())?;
+                Err(command(&argv).exec())
+                    .with_context(|| format!("cannot run {}", argv[0].display()))
+            }
+            Self::Write { path, mode } => {
+                // Hidden, and not named like a configuration, so that nobody loads it.
+                let draft = path.with_file_name(format!(".draft-{}", std::process::id()));
+                tools::write(&draft, "")?;
+                io::copy(&mut io::stdin(), &mut File::create(&draft)?)?;
+                fs::set_permissions(&draft, Permissions::from_mode(mode))?;
+                Ok(fs::rename(draft, path)?)
+            }
+            Self::Signal { pid, signal } => Ok(sys::kill(pid, signal)?),
+            Self::Stop { pid } => Ok(sys::stop(pid)?),
+        }
+    }
+}
+
+fn command(argv: &[OsString]) -> Command {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    command
+}

@@ -1,0 +1,221 @@
+//! A real one-node Kubernetes cluster that needs no container engine or image registry.
+//!
+//! etcd, the apiserver, the scheduler, the controller manager, kubelet and containerd run in
+//! namespaces of their own, with no route out. A [`Lab`] goes when it drops or its process ends.
+//! `tests/lab/lab_itself.rs` shows the API at work.
+
+mod address_clock;
+mod api;
+mod audit;
+pub mod cli;
+mod daemon;
+mod http;
+pub mod machine;
+mod namespace;
+mod node;
+mod options;
+mod pki;
+mod pod;
+mod process;
+mod recorder;
+mod services;
+mod software;
+mod wait;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{env, fs};
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+pub use address_clock::AddressClock;
+pub use api::{Api, Refusal};
+pub use audit::PodWrite;
+pub use daemon::{DAEMON_ROLE, Daemon, DaemonSpec, metric};
+pub use namespace::{Namespace, OwnView};
+pub use node::{CONFLIST, ConflistGuard, Netns, STATIC_PODS};
+pub use options::*;
+pub use pod::{Pod, PodSpec};
+pub use process::{Line, Process};
+pub use recorder::{PodRecorder, Version};
+pub use services::Service;
+pub use software::busybox;
+pub use wait::{PATIENCE, millis, wait_for, wait_until, wait_within};
+
+use crate::tools;
+use machine::State;
+use machine::supervisor::Supervisor;
+use software::Software;
+
+pub struct Lab {
+    state: State,
+    options: Options,
+    software: Software,
+    netns: Netns,
+    api: Api,
+    /// Absent in a lab that another process started.
+    supervisor: Option<Supervisor>,
+}
+
+/// The two are the same place unless the node is in a guest.
+#[derive(Clone, Copy)]
+enum Place {
+    Node,
+    ControlPlane,
+}
+
+impl Lab {
+    /// Starts a lab and waits until it can run pods.
+    pub fn start(options: Options) -> Result<Self> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let name = format!(
+            "{}-{}",
+            std::process::id(),
+            COUNT.fetch_add(1, Ordering::Relaxed)
+        );
+        Self::start_named(&name, options)
+    }
+
+    /// The lab that all tests in a process share, with the default options. Leave it as you found
+    /// it. With `LAB_NAME` set, it is the running lab of that name.
+    pub fn shared() -> Result<&'static Self> {
+        static SHARED: OnceLock<Result<Lab>> = OnceLock::new();
+        let lab = SHARED.get_or_init(|| match env::var("LAB_NAME") {
+            Ok(name) => Self::attach(&name),
+            Err(_) => Self::start(Options::default()),
+        });
+        lab.as_ref()
+            .map_err(|error| anyhow!("no shared lab: {error:#}"))
+    }
+
+    /// Uses a lab that `cargo xtask lab up` started, and leaves it running.
+    pub fn attach(name: &str) -> Result<Self> {
+        tools::require_root()?;
+        let state = State::named(name);
+        state.init_pid()?;
+        let software = Software::fetch(state.options()?.containerd)?;
+        Self::connect(state, software, None)
+    }
+
+    fn start_named(name: &str, options: Options) -> Result<Self> {
+        tools::require_root()?;
+        let software = Software::fetch(options.containerd)?;
+        let state = State::named(name);
+        let supervisor = Supervisor::start(&state, &options)?;
+        pki::create(&state.path("pki"))?;
+        let lab = Self::connect(state, software, Some(supervisor))?;
+        lab.boot().map_err(|error| {
+            let logs = ["kube-apiserver", "guest", "containerd", "kubelet"];
+            let tails = logs.map(|log| format!("--- {log}\n{}", lab.log_tail(log, 10)));
+            anyhow!("the lab did not start: {error:#}\n{}", tails.join("\n"))
+        })?;
+        Ok(lab)
+    }
+
+    fn connect(state: State, software: Software, supervisor: Option<Supervisor>) -> Result<Self> {
+        let netns = Netns(state.init()?.into());
+        let api = Api::new(netns.clone(), &state.path("pki"))?;
+        Ok(Self {
+            options: state.options()?,
+            state,
+            software,
+            netns,
+            api,
+            supervisor,
+        })
+    }
+
+    fn boot(&self) -> Result<()> {
+        self.start_service(Service::Etcd)?;
+        self.launch(Service::Apiserver)?;
+
+        self.run(&["mkdir", "-p", STATIC_PODS, "/etc/cni/net.d"])?;
+        let link_plugins = ["--recursive", "--symbolic-link"];
+        tools::run(
+            self.command("cp")
+                .args(link_plugins)
+                .arg(&self.software.cni_plugins)
+                .arg("/opt/cni/bin"),
+        )?;
+        if self.options.cni {
+            self.write_conflist(&self.default_conflist())?;
+        }
+        self.start_service(Service::Containerd)?;
+        for image in &self.software.images {
+            self.import_image(image)?;
+        }
+
+        self.await_service(Service::Apiserver)?;
+        for service in [
+            Service::ControllerManager,
+            Service::Scheduler,
+            Service::Kubelet,
+        ] {
+            self.launch(service)?;
+        }
+        self.await_service(Service::Kubelet)?;
+        wait_until("the node to accept pods", || {
+            let node = self.api.get(&format!("/api/v1/nodes/{NODE_NAME}"))?;
+            let mut conditions = node["status"]["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            let ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+            Ok(!self.options.cni || (ready && node["spec"]["taints"].is_null()))
+        })?;
+        self.await_namespace("default")
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// A path in the lab's folder, which the node and this process both read and write.
+    /// `pki/server.crt`, `pki/server.key` and `pki/ca.crt` let a test stand in for the apiserver.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.state.path(name)
+    }
+
+    /// The last lines of a [service's](Service::name) log.
+    pub fn log_tail(&self, name: &str, lines: usize) -> String {
+        tail(
+            &String::from_utf8_lossy(&fs::read(self.state.log(name)).unwrap_or_default()),
+            lines,
+        )
+    }
+}
+
+/// Applies a JSON Merge Patch: objects merge, null removes, anything else replaces.
+pub fn merge(target: &mut Value, patch: &Value) {
+    let (Value::Object(fields), Value::Object(changes)) = (&mut *target, patch) else {
+        *target = patch.clone();
+        return;
+    };
+    for (key, change) in changes {
+        if change.is_null() {
+            fields.remove(key);
+        } else {
+            merge(fields.entry(key).or_insert(Value::Null), change);
+        }
+    }
+}
+
+fn tail(text: &str, count: usize) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
+}
+
+/// A failed test must not take the shared lab with it.
+fn unpoisoned<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn under_test() -> bool {
+    env::current_exe().is_ok_and(|path| !path.ends_with("xtask"))
+}

@@ -1,0 +1,141 @@
+//! Pods to create, and pods as the apiserver shows them.
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use super::merge;
+use super::options::BUSYBOX_IMAGE;
+use super::software::IDLE;
+
+/// What a pod's main container prints first: the time, then its addresses.
+const REPORT: &str = "adjtimex; ip -o address show dev eth0 scope global; echo reported";
+
+/// A busybox pod that idles and goes at once when deleted. Scripts are for `sh -c`.
+#[derive(Clone, Debug)]
+pub struct PodSpec(pub Value);
+
+impl PodSpec {
+    pub fn new(name: &str) -> Self {
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name},
+            "spec": {
+                "terminationGracePeriodSeconds": 0,
+                "containers": [{"name": "main", "image": BUSYBOX_IMAGE}],
+            },
+        });
+        Self(pod).script(IDLE)
+    }
+
+    /// Runs `script` instead of idling, after the report for [`Namespace::own_view`](super::Namespace::own_view).
+    pub fn script(self, script: &str) -> Self {
+        self.container(json!({"command": ["sh", "-c", format!("{REPORT}; {script}")]}))
+    }
+
+    /// Runs exactly `argv`, with no report before it.
+    pub fn command(self, argv: &[&str]) -> Self {
+        self.container(json!({"command": argv}))
+    }
+
+    pub fn post_start(self, script: &str) -> Self {
+        self.container(
+            json!({"lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", script]}}}}),
+        )
+    }
+
+    /// Adds a postStart hook that lasts until [`Namespace::release`](super::Namespace::release) or
+    /// the pod's deletion. Kubelet cannot publish the pod's IP before then.
+    pub fn held(self) -> Self {
+        self.post_start("until [ -e /tmp/released ]; do sleep 0.2; done")
+    }
+
+    pub fn init_container(self, script: &str) -> Self {
+        let init = json!({"name": "init", "image": BUSYBOX_IMAGE, "command": ["sh", "-c", script]});
+        self.spec(json!({"initContainers": [init]}))
+    }
+
+    pub fn image(self, image: &str) -> Self {
+        self.container(json!({"image": image}))
+    }
+
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.merge(json!({"metadata": {"labels": {key: value}}}))
+    }
+
+    pub fn annotation(self, key: &str, value: &str) -> Self {
+        self.merge(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    pub fn host_network(self) -> Self {
+        self.spec(json!({"hostNetwork": true}))
+    }
+
+    pub fn restart_policy(self, policy: &str) -> Self {
+        self.spec(json!({"restartPolicy": policy}))
+    }
+
+    /// Merges `patch` into the main container.
+    pub fn container(mut self, patch: Value) -> Self {
+        merge(&mut self.0["spec"]["containers"][0], &patch);
+        self
+    }
+
+    /// Merges `patch` into the pod's spec.
+    pub fn spec(self, patch: Value) -> Self {
+        self.merge(json!({"spec": patch}))
+    }
+
+    /// Merges `patch` into the whole pod.
+    pub fn merge(mut self, patch: Value) -> Self {
+        merge(&mut self.0, &patch);
+        self
+    }
+}
+
+/// A pod from the apiserver. Index it like JSON for whatever has no method.
+#[derive(Clone, Debug)]
+pub struct Pod(pub Value);
+
+impl Pod {
+    pub fn name(&self) -> &str {
+        self["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self["metadata"]["uid"].as_str().unwrap_or_default()
+    }
+
+    pub fn phase(&self) -> &str {
+        self["status"]["phase"].as_str().unwrap_or_default()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase() == "Running"
+    }
+
+    /// `status.podIPs`, in order.
+    pub fn ips(&self) -> Vec<String> {
+        let entries = self["status"]["podIPs"].as_array().into_iter().flatten();
+        entries
+            .filter_map(|entry| Some(entry["ip"].as_str()?.to_owned()))
+            .collect()
+    }
+
+    pub fn has_ip(&self) -> bool {
+        self["status"]["podIP"].is_string()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+}
+
+impl Deref for Pod {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}

@@ -1,0 +1,87 @@
+//! The programs and images that a lab runs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::options::{BUSYBOX_IMAGE, Containerd, PAUSE_IMAGE};
+use crate::oci::{self, Archive};
+use crate::tools::{self, Suite};
+
+const KUBERNETES: [&str; 5] = [
+    "kubernetes-server=1.34.3",
+    "kubernetes-node=1.34.3",
+    "kubernetes-client=1.34.3",
+    "etcd",
+    "cni-plugins",
+];
+
+/// As PID 1 a process ignores SIGTERM unless it installs a handler.
+pub const IDLE: &str = "trap 'exit 0' TERM INT; sleep 2147483647 & wait";
+
+pub struct Software {
+    /// The node's `PATH`.
+    pub path: String,
+    pub cni_plugins: PathBuf,
+    pub images: [PathBuf; 2],
+}
+
+impl Software {
+    pub fn fetch(containerd: Containerd) -> Result<Self> {
+        tools::require("ip", "iproute2")?;
+        tools::require("openssl", "openssl")?;
+        let (name, suite) = match containerd {
+            Containerd::Host => ("containerd", Suite::Host),
+            Containerd::V1_6 => ("containerd-1.6", Suite::Named("bookworm")),
+            Containerd::V1_7 => ("containerd-1.7", Suite::Named("trixie")),
+            Containerd::V2 => ("containerd-2", Suite::Named("forky")),
+        };
+        let kubernetes = tools::conda("kubernetes", &KUBERNETES)?;
+        let runtime = tools::debian(name, suite, &["containerd", "runc"])?.root;
+        let busybox = busybox()?;
+        let images = tools::cached("lab-images", IDLE, |dir| write_images(dir, &busybox))?;
+        Ok(Self {
+            path: format!(
+                "{runtime}/usr/bin:{runtime}/usr/sbin:{}/bin:{}:/usr/sbin:/sbin",
+                kubernetes.display(),
+                env::var("PATH").unwrap_or_default(),
+                runtime = runtime.display(),
+            ),
+            cni_plugins: kubernetes.join("lib/cni"),
+            images: ["pause.tar", "busybox.tar"].map(|name| images.join(name)),
+        })
+    }
+}
+
+/// A static busybox.
+pub fn busybox() -> Result<PathBuf> {
+    tools::debian("busybox", Suite::Host, &["busybox-static"])?.program("busybox")
+}
+
+fn write_images(dir: &Path, busybox: &Path) -> Result<()> {
+    let mut layer = Archive::default();
+    layer.directory("bin", 0o755)?;
+    layer.directory("tmp", 0o1777)?;
+    layer.file("bin/busybox", 0o755, &fs::read(busybox)?)?;
+    let applets = tools::run(Command::new(busybox).arg("--list"))?;
+    for applet in applets.lines().filter(|applet| *applet != "busybox") {
+        layer.symlink(&format!("bin/{applet}"), "busybox")?;
+    }
+    let layer = layer.finish()?;
+    let config = |key: &str| json!({"Env": ["PATH=/bin"], key: ["sh", "-c", IDLE]});
+    oci::write_image(
+        &dir.join("pause.tar"),
+        PAUSE_IMAGE,
+        &layer,
+        config("Entrypoint"),
+    )?;
+    oci::write_image(
+        &dir.join("busybox.tar"),
+        BUSYBOX_IMAGE,
+        &layer,
+        config("Cmd"),
+    )
+}
