@@ -87,7 +87,19 @@ pub fn write_image(path: &Path, name: &str, layer: &[u8], config: Value) -> Resu
         "layers": [layer],
     });
     let mut manifest = archive.blob("manifest.v1+json", manifest.to_string().as_bytes())?;
-    manifest["annotations"] = json!({"io.containerd.image.name": name});
+    let tag = name.rsplit(':').next();
+    manifest["annotations"] =
+        json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag});
+    // `docker load` reads this file in place of the index.
+    let blob_path = |blob: &Value| {
+        Some(format!(
+            "blobs/{}",
+            blob["digest"].as_str()?.replace(':', "/")
+        ))
+    };
+    let docker =
+        json!([{"Config": blob_path(&config), "Layers": [blob_path(&layer)], "RepoTags": [name]}]);
+    archive.file("manifest.json", 0o644, docker.to_string().as_bytes())?;
     let index = json!({"schemaVersion": 2, "manifests": [manifest]});
     archive.file("index.json", 0o644, index.to_string().as_bytes())?;
     archive.file("oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
