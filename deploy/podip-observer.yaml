@@ -1,5 +1,5 @@
+# Rendered from deploy/chart by `cargo xtask manifests`. Do not edit.
 ---
-# Source: podip-observer/templates/policies/confine.yaml
 # RBAC on pods/status also allows changing the labels and phase of any pod in the cluster.
 # This narrows it to the daemon's own fields, on the pods of the node that its token names.
 apiVersion: admissionregistration.k8s.io/v1
@@ -58,7 +58,6 @@ spec:
         (k in variables.oldAnnotations && variables.oldAnnotations[k] == variables.annotations[k])) &&
         variables.oldAnnotations.all(k, k in variables.annotationKeys || k in variables.annotations)
 ---
-# Source: podip-observer/templates/policies/confine.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -69,9 +68,7 @@ metadata:
 spec:
   policyName: podip-observer-confine
   validationActions: [Deny]
-
 ---
-# Source: podip-observer/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -81,7 +78,6 @@ metadata:
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/version: "0.1.0"
 ---
-# Source: podip-observer/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -97,7 +93,6 @@ rules:
     resources: [pods/status]
     verbs: [patch]
 ---
-# Source: podip-observer/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -114,7 +109,6 @@ subjects:
     name: podip-observer
     namespace: kube-system
 ---
-# Source: podip-observer/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -1,5 +1,5 @@
+# Rendered from deploy/chart by `cargo xtask manifests`. Do not edit.
 ---
-# Source: podip-observer/templates/policies/follow-host-ip.yaml
 # Kubelet keeps a hostNetwork pod's podIPs as they were when it started. This makes them follow
 # its hostIPs. With --host-network follow, the daemon prompts kubelet to write them at once.
 apiVersion: admissionregistration.k8s.io/v1beta1
@@ -35,7 +35,6 @@ spec:
           [JSONPatch{op: 'add', path: '/status/podIP', value: object.status.hostIPs[0].ip},
           JSONPatch{op: 'add', path: '/status/podIPs', value: object.status.hostIPs.map(h, {'ip': h.ip})}]
 ---
-# Source: podip-observer/templates/policies/follow-host-ip.yaml
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicyBinding
 metadata:

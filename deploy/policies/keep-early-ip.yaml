@@ -1,5 +1,5 @@
+# Rendered from deploy/chart by `cargo xtask manifests`. Do not edit.
 ---
-# Source: podip-observer/templates/policies/keep-early-ip.yaml
 # While kubelet itself reports no ready sandbox, the IP in its writes is missing or stale.
 # This keeps the early one, for as long as the daemon's annotation vouches for it.
 apiVersion: admissionregistration.k8s.io/v1
@@ -40,7 +40,6 @@ spec:
           [JSONPatch{op: 'add', path: '/status/podIP', value: oldObject.status.podIP},
           JSONPatch{op: 'add', path: '/status/podIPs', value: oldObject.status.podIPs.map(p, {'ip': p.ip})}]
 ---
-# Source: podip-observer/templates/policies/keep-early-ip.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
 metadata:

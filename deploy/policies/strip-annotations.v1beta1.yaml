@@ -1,5 +1,5 @@
+# Rendered from deploy/chart by `cargo xtask manifests`. Do not edit.
 ---
-# Source: podip-observer/templates/policies/strip-annotations.yaml
 # Drops the daemon's annotations when anybody else adds them, and undoes changes to them. Denying
 # such writes would break restores and copied pods. Removing one is allowed, which `cleanup` needs,
 # and podip-observer/publish belongs to the pod's author.
@@ -41,7 +41,6 @@ spec:
           ? JSONPatch{op: 'replace', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: variables.before[k]}
           : JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(k)})
 ---
-# Source: podip-observer/templates/policies/strip-annotations.yaml
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicyBinding
 metadata:

@@ -68,6 +68,7 @@ host: {{ .Values.listen.address | quote }}
 {{- end }}
 
 {{- define "podip-observer.mutatingAPIVersion" -}}
+{{- include "podip-observer.validate" . }}
 {{- $group := "admissionregistration.k8s.io" }}
 {{- if ne .Values.policies.mutatingAPIVersion "auto" }}
 {{- $group }}/{{ .Values.policies.mutatingAPIVersion }}

@@ -1,0 +1,344 @@
+//! What can be checked in `deploy/` without a cluster.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{Objects, helm, items, manifests, path, render, template};
+use crate::image;
+use crate::tools::{self, Suite, progress, run};
+
+pub fn check() -> Result<()> {
+    progress("checking the chart, the manifests and the alerts");
+    run(Command::new(helm()?)
+        .args(["lint", "--strict"])
+        .arg(path("chart")))?;
+    manifests::check_drift()?;
+    the_chart_runs_the_image_that_is_built()?;
+    bad_values_are_refused_by_name()?;
+    presets_mount_the_directory_of_their_socket()?;
+    values_reach_the_daemon()?;
+    permissions_follow_the_modes()?;
+    mutating_policies_take_the_version_that_is_served()?;
+    monitoring_objects_carry_the_files()?;
+    every_value_and_alert_is_documented()?;
+    alerts_pass_their_tests()
+}
+
+fn pod_spec(values: &Value) -> Result<Value> {
+    Ok(render(values)?.get("DaemonSet")?["spec"]["template"]["spec"].clone())
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    items(list)
+        .find(|item| item["name"] == name)
+        .unwrap_or(&Value::Null)
+}
+
+fn expect(what: &str, actual: &Value, wanted: impl Into<Value>) -> Result<()> {
+    let wanted = wanted.into();
+    ensure!(*actual == wanted, "{what} is {actual}, not {wanted}");
+    Ok(())
+}
+
+fn read_yaml(relative: &str) -> Result<Value> {
+    Ok(serde_saphyr::from_str(&fs::read_to_string(path(
+        relative,
+    ))?)?)
+}
+
+fn the_chart_runs_the_image_that_is_built() -> Result<()> {
+    let image = &pod_spec(&json!({}))?["containers"][0]["image"];
+    expect("the chart's default image", image, image::NAME)
+}
+
+fn bad_values_are_refused_by_name() -> Result<()> {
+    let monitored = json!({"podMonitor": {"enabled": true}});
+    for (values, cause) in [
+        (json!({"pubish": ["status"]}), "pubish"),
+        (json!({"policies": {"keepEarlyIp": true}}), "keepEarlyIp"),
+        (json!({"publish": []}), "/publish"),
+        (json!({"publish": ["cilium"]}), "/publish/0"),
+        (json!({"publish": "status"}), "/publish"),
+        (
+            json!({"excludeNamespaces": ["a,b"]}),
+            "/excludeNamespaces/0",
+        ),
+        (json!({"runtime": {"preset": "docker"}}), "/runtime/preset"),
+        (
+            json!({"runtime": {"socket": "unix:///run/a/b.sock"}}),
+            "/runtime/socket",
+        ),
+        (
+            json!({"runtime": {"socket": "/cri.sock"}}),
+            "/runtime/socket",
+        ),
+        (
+            json!({"kernel": {"ringSizeKiB": 1000}}),
+            "/kernel/ringSizeKiB",
+        ),
+        (
+            json!({"apiserver": {"url": "10.0.0.1:6443"}}),
+            "/apiserver/url",
+        ),
+        (json!({"apiserver": {"writeQPS": 0}}), "/apiserver/writeQPS"),
+        (json!({"socket": {"groupID": "docker"}}), "/socket/groupID"),
+        (json!({"listen": {"port": 70000}}), "/listen/port"),
+        (
+            json!({"listen": {"address": "localhost"}}),
+            "/listen/address",
+        ),
+        (json!({"image": {"digest": "latest"}}), "/image/digest"),
+        (
+            json!({"updateStrategy": {"maxUnavailable": 0}}),
+            "/updateStrategy/maxUnavailable",
+        ),
+        (
+            json!({"publish": ["none", "status"]}),
+            "none cannot be combined",
+        ),
+        (
+            json!({"publish": ["none"], "followHostIP": true}),
+            "followHostIP writes",
+        ),
+        (
+            json!({"publish": ["aws"], "policies": {"keepEarlyIP": true}}),
+            "must include status",
+        ),
+        (
+            json!({"listen": {"address": "::1"}, "monitoring": monitored}),
+            "loopback",
+        ),
+        (
+            json!({"podLabels": {"app.kubernetes.io/name": "x"}}),
+            "podLabels cannot set",
+        ),
+        (
+            json!({"followHostIP": true}),
+            "need MutatingAdmissionPolicy",
+        ),
+    ] {
+        let output = template(&values)?.output()?;
+        let error = String::from_utf8_lossy(&output.stderr);
+        ensure!(!output.status.success(), "the chart accepts {values}");
+        ensure!(
+            error.contains(cause),
+            "the error for {values} does not say {cause:?}: {error}"
+        );
+    }
+    Ok(())
+}
+
+fn presets_mount_the_directory_of_their_socket() -> Result<()> {
+    for (runtime, directory, file) in [
+        (
+            json!({"preset": "containerd"}),
+            "/run/containerd",
+            "containerd.sock",
+        ),
+        (
+            json!({"preset": "k3s"}),
+            "/run/k3s/containerd",
+            "containerd.sock",
+        ),
+        (
+            json!({"preset": "rke2"}),
+            "/run/k3s/containerd",
+            "containerd.sock",
+        ),
+        (json!({"preset": "k0s"}), "/run/k0s", "containerd.sock"),
+        (
+            json!({"preset": "microk8s"}),
+            "/var/snap/microk8s/common/run",
+            "containerd.sock",
+        ),
+        (json!({"preset": "crio"}), "/var/run/crio", "crio.sock"),
+        (
+            json!({"preset": "k3s", "socket": "/run/mine/cri.sock"}),
+            "/run/mine",
+            "cri.sock",
+        ),
+    ] {
+        let pod = pod_spec(&json!({"runtime": runtime}))?;
+        let container = &pod["containers"][0];
+        let socket = &named(&container["env"], "PODIP_OBSERVER_CRI_SOCKET")["value"];
+        expect("the CRI socket", socket, format!("{directory}/{file}"))?;
+        expect(
+            "its volume",
+            &named(&pod["volumes"], "runtime")["hostPath"]["path"],
+            directory,
+        )?;
+        expect(
+            "its mount",
+            &named(&container["volumeMounts"], "runtime")["mountPath"],
+            directory,
+        )?;
+    }
+    Ok(())
+}
+
+fn values_reach_the_daemon() -> Result<()> {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let pod = pod_spec(&json!({
+        "image": {"repository": "registry.example/observer", "digest": digest},
+        "excludeNamespaces": ["ci", "123"],
+        "kernel": {"btfFile": "/opt/vmlinux"},
+        "apiserver": {"url": "https://[fd00::1]:6443", "writeBurst": 1_000_000},
+        "socket": {"groupID": 0},
+        "listen": {"address": "::1", "port": 9999},
+        "security": {"privileged": false, "capabilities": ["BPF"]},
+        "extraArgs": ["--nice=0"],
+        "extraEnv": [{"name": "PODIP_OBSERVER_RESYNC_INTERVAL", "value": "1m"}],
+    }))?;
+    let container = &pod["containers"][0];
+    let btf = &named(&container["volumeMounts"], "btf")["mountPath"];
+    for (flag, wanted) in [
+        ("EXCLUDE_NAMESPACES", "ci,123"),
+        (
+            "BTF",
+            btf.as_str().context("kernel.btfFile is not mounted")?,
+        ),
+        ("APISERVER", "https://[fd00::1]:6443"),
+        // Helm prints a large number as 1e+06, and takes 0 for unset, unless told not to.
+        ("WRITE_BURST", "1000000"),
+        ("SOCKET_GROUP", "0"),
+        ("LISTEN", "[::1]:9999"),
+        ("RESYNC_INTERVAL", "1m"),
+    ] {
+        let variable = format!("PODIP_OBSERVER_{flag}");
+        expect(
+            &variable,
+            &named(&container["env"], &variable)["value"],
+            wanted,
+        )?;
+    }
+    expect(
+        "the image",
+        &container["image"],
+        format!("registry.example/observer@{digest}"),
+    )?;
+    expect("the arguments", &container["args"], ["run", "--nice=0"])?;
+    expect(
+        "the probe's host",
+        &container["readinessProbe"]["httpGet"]["host"],
+        "::1",
+    )?;
+    let capabilities = &container["securityContext"]["capabilities"]["add"];
+    expect("the capabilities", capabilities, ["BPF", "CHOWN"])
+}
+
+fn permissions_follow_the_modes() -> Result<()> {
+    let follow = json!({"followHostIP": true, "policies": {"mutatingAPIVersion": "v1"}});
+    let read = |resource| json!([[resource], ["get", "list", "watch"]]);
+    let write = json!([["pods/status"], ["patch"]]);
+    for (values, wanted) in [
+        (json!({"publish": ["none"]}), json!([read("pods")])),
+        (json!({}), json!([read("pods"), write])),
+        (follow, json!([read("pods"), write, read("nodes")])),
+    ] {
+        let objects = render(&values)?;
+        let rules = items(&objects.get("ClusterRole")?["rules"]);
+        let rules = rules.map(|rule| json!([rule["resources"], rule["verbs"]]));
+        expect(&format!("the role for {values}"), &rules.collect(), wanted)?;
+    }
+    Ok(())
+}
+
+fn mutating_policies_take_the_version_that_is_served() -> Result<()> {
+    const GROUP: &str = "admissionregistration.k8s.io";
+    for (served, wanted) in [(&["v1beta1"][..], "v1beta1"), (&["v1beta1", "v1"], "v1")] {
+        let flag = |version| format!("--api-versions={GROUP}/{version}/MutatingAdmissionPolicy");
+        let mut command = template(&json!({"policies": {"keepEarlyIP": true}}))?;
+        let objects = Objects::parse(&run(command.args(served.iter().map(flag)))?)?;
+        for kind in ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"] {
+            expect(
+                kind,
+                &objects.get(kind)?["apiVersion"],
+                format!("{GROUP}/{wanted}"),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn monitoring_objects_carry_the_files() -> Result<()> {
+    let on = json!({"enabled": true, "labels": {"release": "metrics"}});
+    let objects =
+        render(&json!({"monitoring": {"podMonitor": on, "alerts": on, "dashboard": on}}))?;
+    for kind in ["PodMonitor", "PrometheusRule", "ConfigMap"] {
+        expect(
+            kind,
+            &objects.get(kind)?["metadata"]["labels"]["release"],
+            "metrics",
+        )?;
+    }
+    let rules = &objects.get("PrometheusRule")?["spec"];
+    expect(
+        "the PrometheusRule",
+        rules,
+        read_yaml("chart/files/alerts.yaml")?,
+    )?;
+    let dashboard = fs::read_to_string(path("chart/files/dashboard.json"))?;
+    serde_json::from_str::<Value>(&dashboard).context("the dashboard is not JSON")?;
+    let shipped = &objects.get("ConfigMap")?["data"]["podip-observer.json"];
+    expect("the dashboard", shipped, dashboard)
+}
+
+fn alert_names() -> Result<Vec<String>> {
+    let rules = read_yaml("chart/files/alerts.yaml")?;
+    let rules = items(&rules["groups"]).flat_map(|group| items(&group["rules"]));
+    Ok(rules
+        .filter_map(|rule| Some(rule["alert"].as_str()?.to_owned()))
+        .collect())
+}
+
+fn every_value_and_alert_is_documented() -> Result<()> {
+    /// The dotted names of the values. Objects that Kubernetes defines count as one value.
+    fn value_names(schema: &Value, prefix: &str) -> Vec<String> {
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        let names = properties.flat_map(|(name, schema)| match name.as_str() {
+            "global" | "enabled" if prefix.is_empty() => Vec::new(),
+            _ if name == "resources" || schema["properties"].is_null() => {
+                vec![format!("{prefix}{name}")]
+            }
+            _ => value_names(schema, &format!("{prefix}{name}.")),
+        });
+        names.collect()
+    }
+
+    let schema = serde_json::from_slice(&fs::read(path("chart/values.schema.json"))?)?;
+    for (page, names) in [
+        ("docs/install.md", value_names(&schema, "")),
+        ("docs/operations.md", alert_names()?),
+    ] {
+        let text = fs::read_to_string(tools::workspace().join(page)).context(page)?;
+        if let Some(name) = names
+            .iter()
+            .find(|name| !text.contains(&format!("`{name}`")))
+        {
+            bail!("{page} does not describe `{name}`");
+        }
+    }
+    Ok(())
+}
+
+fn alerts_pass_their_tests() -> Result<()> {
+    let tests = read_yaml("tests/alerts.yaml")?;
+    let cases = || items(&tests["tests"]).flat_map(|test| items(&test["alert_rule_test"]));
+    for name in alert_names()? {
+        let fires = |case: &Value| case["alertname"] == name && case["exp_alerts"].is_array();
+        ensure!(
+            cases().any(fires),
+            "no case in deploy/tests/alerts.yaml fires {name}"
+        );
+    }
+    // conda-forge's Prometheus comes without promtool.
+    let promtool = tools::debian("promtool", Suite::Named("bookworm"), &["prometheus"])?;
+    run(promtool
+        .command("promtool")?
+        .args(["test", "rules"])
+        .arg(path("tests/alerts.yaml")))?;
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! Upgrading the DaemonSet while pods come and go, and uninstalling it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{io, thread};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use xtask::deploy::{self, Release};
+use xtask::lab::{Lab, Namespace, Pod, PodSpec, Process, wait_until};
+use xtask::{build, image};
+
+const IPS: &str = "podip-observer/pod-ips";
+
+/// Each pod's addresses, by its name.
+type Owners = BTreeMap<String, Vec<String>>;
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
+    let lab = Lab::shared()?;
+    let release = deploy::install(lab, &json!({}))?;
+    let next = format!("{}-next", image::NAME);
+    deploy::import_image(lab, &next)?;
+    let pods = lab.namespace("upgrade")?;
+    let daemon = build::daemon()?;
+    let subscriber = lab.spawn(daemon, |watch| {
+        watch.args(["watch", "-o", "json", "-n", &pods.name])
+    })?;
+    subscriber.wait_line("the first snapshot", |line| line["type"] == "synced")?;
+
+    // Kubelet cannot publish a held pod's IP, so only the daemon can keep it from going missing.
+    let mut own = Owners::new();
+    let mut hold = |name: &str| -> Result<()> {
+        pods.create(PodSpec::new(name).held())?;
+        own.insert(name.to_owned(), pods.own_view(name)?.ips);
+        Ok(())
+    };
+    let stop = AtomicBool::new(false);
+    let churned = thread::scope(|scope| {
+        let churners = ["a", "b"].map(|lane| scope.spawn(|| churn(&pods, lane, &stop)));
+        let upgraded = hold("held-before").and_then(|()| {
+            let old = release.pod()?;
+            release.upgrade(&json!({"image": {"tag": next.rsplit(':').next()}}))?;
+            wait_until("the old daemon to stop", || {
+                Ok(release.pod().map_or(true, |pod| pod.uid() != old.uid()))
+            })?;
+            hold("held-between")?;
+            release.wait_rollout()?;
+            hold("held-after")
+        });
+        stop.store(true, Ordering::Relaxed);
+        let churned = churners.map(|churner| churner.join().expect("a churner panicked"));
+        upgraded.and_then(|()| churned.into_iter().collect::<Result<Vec<_>>>())
+    })?;
+    own.extend(churned.into_iter().flatten());
+    assert_eq!(release.pod()?["spec"]["containers"][0]["image"], next);
+    eprintln!("{} pods ran", own.len());
+
+    let mut alive = own.clone();
+    alive.retain(|name, _| pods.get(name).is_ok());
+    assert!(alive.len() < own.len(), "no pod was deleted");
+    for (name, ips) in &alive {
+        pods.wait_latest(name, "show its IPs", |pod| pod.ips() == *ips)?;
+    }
+    wait_until("the subscriber to resync", || {
+        let (snapshots, seen) = replay(&subscriber, &own)?;
+        ensure!(
+            snapshots >= 2 && seen == alive,
+            "after {snapshots} snapshots: {seen:?}, not {alive:?}"
+        );
+        Ok(true)
+    })?;
+    for (name, ips) in &own {
+        for pod in pods.history(name).into_iter().map(|version| version.pod) {
+            let annotated = pod
+                .annotation(IPS)
+                .into_iter()
+                .flat_map(|list| list.split(','));
+            for ip in pod.ips().into_iter().chain(annotated.map(String::from)) {
+                assert!(ips.contains(&ip), "{name} showed {ip}, but had {ips:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Replaces one pod by the next until told to stop. The last one stays.
+fn churn(pods: &Namespace, lane: &str, stop: &AtomicBool) -> Result<Owners> {
+    let mut own = Owners::new();
+    let mut previous = None;
+    while own.len() < 2 || !stop.load(Ordering::Relaxed) {
+        let name = format!("{lane}-{}", own.len());
+        pods.create(PodSpec::new(&name))?;
+        own.insert(name.clone(), pods.own_view(&name)?.ips);
+        if let Some(previous) = previous.replace(name) {
+            pods.delete(&previous)?;
+        }
+    }
+    Ok(own)
+}
+
+/// How many snapshots a subscriber got, and what it believes now. Fails if it ever got a wrong IP.
+fn replay(subscriber: &Process, own: &Owners) -> Result<(usize, Owners)> {
+    let (mut snapshots, mut epoch, mut seen) = (0, Value::Null, Owners::new());
+    for line in subscriber.lines() {
+        let event = &line.json;
+        if event["epoch"] != epoch {
+            epoch = event["epoch"].clone();
+            seen.clear();
+        }
+        let name = event["record"]["name"].as_str().unwrap_or_default();
+        match event["type"].as_str() {
+            Some("synced") => snapshots += 1,
+            Some("remove") => drop(seen.remove(name)),
+            Some("upsert") => {
+                let ips: Vec<String> = serde_json::from_value(event["record"]["ips"].clone())?;
+                ensure!(
+                    ips.iter().all(|ip| own[name].contains(ip)),
+                    "a wrong IP: {event}"
+                );
+                seen.insert(name.to_owned(), ips);
+            }
+            _ => {}
+        }
+    }
+    Ok((snapshots, seen))
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn uninstalling_leaves_nothing_behind() -> Result<()> {
+    let lab = Lab::shared()?;
+    let everything = json!({
+        "publish": ["status", "calico", "aws"],
+        "followHostIP": true,
+        "policies": {"keepEarlyIP": true, "stripAnnotations": true},
+    });
+    let mut release = deploy::install(lab, &everything)?;
+    let pods = lab.namespace("uninstall")?;
+    for name in ["settled", "starting"] {
+        pods.create(PodSpec::new(name).annotation("owner", "web-team").held())?;
+        let ips = pods.own_view(name)?.ips;
+        pods.wait_latest(name, "be published", |pod| {
+            pod.ips() == ips && pod.annotation("vpc.amazonaws.com/pod-ips").is_some()
+        })?;
+    }
+    pods.release("settled")?;
+    let settled = pods.wait_latest("settled", "run", Pod::is_running)?.pod;
+    let bpf_objects = bpf_objects(lab, &release)?;
+    assert!(!bpf_objects.is_empty() && bpf_objects.iter().all(BpfObject::exists));
+    assert_eq!(installed(lab)?.lines().count(), 13, "{}", installed(lab)?);
+
+    release.uninstall()?;
+
+    assert_eq!(installed(lab)?, "");
+    assert_eq!(lab.run(&["ls", "-A", "/run/podip-observer"])?, "");
+    // The kernel frees them after a grace period.
+    wait_until("the BPF objects to go", || {
+        Ok(!bpf_objects.iter().any(BpfObject::exists))
+    })?;
+    for name in ["settled", "starting"] {
+        assert_eq!(
+            pods.get(name)?["metadata"]["annotations"],
+            json!({"owner": "web-team"})
+        );
+    }
+    assert_eq!(pods.get("settled")?.ips(), settled.ips());
+    assert!(
+        !pods.get("starting")?.has_ip(),
+        "an IP that kubelet does not know is left"
+    );
+
+    pods.release("starting")?;
+    let ips = pods.own_view("starting")?.ips;
+    pods.wait_latest("starting", "get its IPs from kubelet", |pod| {
+        pod.is_running() && pod.ips() == ips
+    })?;
+    Ok(())
+}
+
+/// The names of the release's objects.
+fn installed(lab: &Lab) -> Result<String> {
+    let kinds = "daemonsets,pods,serviceaccounts,clusterroles,clusterrolebindings,\
+        validatingadmissionpolicies,validatingadmissionpolicybindings,\
+        mutatingadmissionpolicies,mutatingadmissionpolicybindings";
+    lab.kubectl(&[
+        "get",
+        kinds,
+        "-A",
+        "-o",
+        "name",
+        "-l",
+        "app.kubernetes.io/name=podip-observer",
+    ])
+}
+
+/// A program or map, by the `bpf` command that opens it and its id.
+struct BpfObject {
+    open_by_id: libc::c_int,
+    id: u32,
+}
+
+/// Those that the daemon holds. Their names would also match other daemons on this kernel.
+fn bpf_objects(lab: &Lab, release: &Release) -> Result<Vec<BpfObject>> {
+    const BPF_PROG_GET_FD_BY_ID: libc::c_int = 13;
+    const BPF_MAP_GET_FD_BY_ID: libc::c_int = 14;
+    let descriptors = format!("/proc/{}/fdinfo", release.pid()?);
+    // A descriptor may close meanwhile, which grep counts as a failure.
+    let ids = lab
+        .command("grep")
+        .args(["-rhsE", "^(prog|map)_id:", &descriptors])
+        .output()?;
+    let ids = String::from_utf8(ids.stdout)?;
+    let objects = ids
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .map(|(kind, id)| {
+            let open_by_id = if kind == "prog_id" {
+                BPF_PROG_GET_FD_BY_ID
+            } else {
+                BPF_MAP_GET_FD_BY_ID
+            };
+            Ok(BpfObject {
+                open_by_id,
+                id: id.trim().parse()?,
+            })
+        });
+    objects.collect()
+}
+
+impl BpfObject {
+    fn exists(&self) -> bool {
+        let attributes = [self.id, 0, 0];
+        // SAFETY: the kernel only reads `attributes`, within the size given.
+        let fd = unsafe {
+            libc::syscall(
+                libc::SYS_bpf,
+                self.open_by_id,
+                &attributes,
+                size_of_val(&attributes),
+            )
+        };
+        if fd < 0 {
+            let error = io::Error::last_os_error();
+            assert_eq!(error.kind(), io::ErrorKind::NotFound, "{error}");
+            return false;
+        }
+        // SAFETY: the descriptor was just opened, and nothing else has it.
+        unsafe { libc::close(fd as libc::c_int) };
+        true
+    }
+}
