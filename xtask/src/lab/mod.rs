@@ -9,6 +9,7 @@ mod api;
 mod audit;
 pub mod cli;
 mod daemon;
+mod guest;
 mod http;
 pub mod machine;
 mod namespace;
@@ -45,6 +46,7 @@ pub use software::busybox;
 pub use wait::{PATIENCE, millis, wait_for, wait_until, wait_within};
 
 use crate::tools;
+use guest::Hardware;
 use machine::State;
 use machine::supervisor::Supervisor;
 use software::Software;
@@ -102,11 +104,12 @@ impl Lab {
     fn start_named(name: &str, options: Options) -> Result<Self> {
         tools::require_root()?;
         let software = Software::fetch(options.containerd)?;
+        let hardware = options.guest.as_ref().map(Hardware::fetch).transpose()?;
         let state = State::named(name);
         let supervisor = Supervisor::start(&state, &options)?;
         pki::create(&state.path("pki"))?;
         let lab = Self::connect(state, software, Some(supervisor))?;
-        lab.boot().map_err(|error| {
+        lab.boot(hardware.as_ref()).map_err(|error| {
             let logs = ["kube-apiserver", "guest", "containerd", "kubelet"];
             let tails = logs.map(|log| format!("--- {log}\n{}", lab.log_tail(log, 10)));
             anyhow!("the lab did not start: {error:#}\n{}", tails.join("\n"))
@@ -127,9 +130,15 @@ impl Lab {
         })
     }
 
-    fn boot(&self) -> Result<()> {
+    fn boot(&self, hardware: Option<&Hardware>) -> Result<()> {
+        if let Some((guest, hardware)) = self.options.guest.as_ref().zip(hardware) {
+            self.launch_guest(guest, hardware)?;
+        }
         self.start_service(Service::Etcd)?;
         self.launch(Service::Apiserver)?;
+        if hardware.is_some() {
+            self.await_guest()?;
+        }
 
         self.run(&["mkdir", "-p", STATIC_PODS, "/etc/cni/net.d"])?;
         let link_plugins = ["--recursive", "--symbolic-link"];

@@ -11,7 +11,9 @@ use libc::{MS_BIND, MS_PRIVATE, MS_REC, MS_SHARED};
 use super::State;
 use super::cgroups::Cgroups;
 use super::sys::{check, mount, unshare};
-use crate::lab::options::{APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6, NODE_NAME};
+use crate::lab::options::{
+    APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6, NODE_NAME, POD_CIDR_IPV4,
+};
 use crate::tools;
 
 /// Every namespace of the lab but the PID namespace, which a process cannot join itself.
@@ -71,7 +73,7 @@ fn set_up_mounts(state: &State, cgroups: &Cgroups) -> Result<()> {
 }
 
 /// Lets the node write to the usual paths, with the changes going to `scratch`.
-pub fn use_usual_paths(scratch: &Path) -> Result<()> {
+fn use_usual_paths(scratch: &Path) -> Result<()> {
     for name in ["etc", "opt", "var"] {
         let [upper, work] =
             ["upper", "work"].map(|dir| scratch.join("overlay").join(name).join(dir));
@@ -84,7 +86,11 @@ pub fn use_usual_paths(scratch: &Path) -> Result<()> {
         );
         mount("overlay", format!("/{name}"), "overlay", 0, &options)?;
     }
-    // Snapshots cannot live on an overlay, and a machine that is a node itself has files here.
+    empty_node_folders(scratch)
+}
+
+/// Snapshots cannot live on an overlay, and a machine that is a node itself has files here.
+pub fn empty_node_folders(scratch: &Path) -> Result<()> {
     for path in [
         "var/lib/containerd",
         "var/lib/kubelet",
@@ -104,6 +110,7 @@ fn set_up_network(has_guest: bool) -> Result<()> {
     ip(&format!("address add {APISERVER_IP} dev node0"))?;
     if has_guest {
         ip(&format!("address add {GATEWAY_IP}/24 dev node0"))?;
+        ip(&format!("route add {POD_CIDR_IPV4} via {NODE_IPV4}"))?;
         ip("tuntap add guest0 mode tap")?;
         ip("link set guest0 master node0 up")
     } else {

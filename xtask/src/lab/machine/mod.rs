@@ -29,6 +29,7 @@ use clap::Subcommand;
 
 pub use state::State;
 
+use super::guest;
 use crate::tools;
 
 /// The jobs for which xtask starts another copy of itself.
@@ -46,6 +47,16 @@ pub enum Helper {
         #[arg(last = true, required = true)]
         argv: Vec<OsString>,
     },
+    /// Runs a command in the lab's guest.
+    EnterGuest {
+        name: String,
+        #[arg(last = true, required = true)]
+        argv: Vec<String>,
+    },
+    GuestInit {
+        name: String,
+    },
+    GuestAgent,
     /// Starts a command that outlives its caller, and prints its PID.
     Spawn {
         log: PathBuf,
@@ -81,7 +92,12 @@ impl Helper {
             Self::Supervise { name } => supervisor::supervise(&State::named(&name)),
             Self::Init { name } => init::run(&State::named(&name)),
             Self::Enter { name, argv } => enter::run(&State::named(&name), command(&argv)),
+            Self::EnterGuest { name, argv } => guest::remote::stand_in(&State::named(&name), argv),
+            Self::GuestInit { name } => guest::init::run(&State::named(&name)),
+            Self::GuestAgent => guest::remote::agent(),
             Self::Spawn { log, nice, argv } => {
+                // SAFETY: this is the first thing that the process does.
+                unsafe { sys::leave_caller() };
                 let log = File::options().create(true).append(true).open(log)?;
                 sys::set_nice(nice);
                 let child = command(&argv)

@@ -104,12 +104,8 @@ pub fn take_down(state: &State) -> Result<()> {
 }
 
 pub fn supervise(state: &State) -> Result<()> {
-    // SAFETY: neither call takes pointers, and this process has opened no descriptor yet.
-    unsafe {
-        // Out of reach of the terminal's Ctrl-C, and holding none of the owner's locks or pipes.
-        libc::setsid();
-        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
-    }
+    // SAFETY: this is the first thing that the process does.
+    unsafe { sys::leave_caller() };
     extern "C" fn interrupt(_: libc::c_int) {}
     sys::on_termination(interrupt);
 

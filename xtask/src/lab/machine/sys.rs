@@ -48,6 +48,19 @@ pub fn die_with_parent() -> io::Result<()> {
     check(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) }).map(drop)
 }
 
+/// Gets out of reach of the terminal's Ctrl-C, and lets go of the caller's locks and pipes.
+///
+/// # Safety
+///
+/// This process must not have opened a descriptor yet.
+pub unsafe fn leave_caller() {
+    // SAFETY: neither call takes pointers, and nothing here owns the inherited descriptors.
+    unsafe {
+        libc::setsid();
+        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
+    }
+}
+
 pub fn pidfd(pid: i32) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointers.
     let fd = check(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } as libc::c_int)?;
