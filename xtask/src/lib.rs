@@ -7,4 +7,6 @@ pub mod go;
 pub mod image;
 pub mod lab;
 pub mod oci;
+pub mod probes;
+pub mod test;
 pub mod tools;

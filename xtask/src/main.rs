@@ -2,12 +2,20 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{go, lab};
+use xtask::{go, lab, probes, test};
 
 /// Builds, tests and demonstrates podip-observer. Each task fetches what it needs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Check formatting, lints, unit tests and the tests on real components
+    Test(test::Arguments),
+    /// Rebuild the committed eBPF object from observer-ebpf
+    Probes {
+        /// Only check that it matches its source
+        #[arg(long)]
+        check: bool,
+    },
     /// A real one-node cluster to explore by hand
     Lab(lab::cli::Arguments),
     /// Generate, check or build the Go client and its examples
@@ -15,14 +23,34 @@ enum Task {
         #[command(subcommand)]
         task: go::Task,
     },
+    /// Build the image as an OCI archive, with no container engine
+    Image,
+    /// Render the plain manifests in deploy/ from the chart
+    Manifests {
+        /// Write nothing; check the manifests, the chart and the alerts
+        #[arg(long)]
+        check: bool,
+    },
+    /// Count the requests that one daemon sends to the apiserver
+    Load {
+        #[arg(value_enum, default_value = "default")]
+        setup: xtask::deploy::Setup,
+    },
     #[command(hide = true, subcommand)]
     Helper(lab::machine::Helper),
 }
 
 fn run(task: Task) -> Result<()> {
     match task {
+        Task::Test(arguments) => test::run(&arguments),
+        Task::Probes { check: true } => probes::check(),
+        Task::Probes { check: false } => probes::update(),
         Task::Lab(arguments) => lab::cli::run(arguments),
         Task::Go { task } => task.run(),
+        Task::Image => xtask::image::build().map(drop),
+        Task::Manifests { check: false } => xtask::deploy::render_manifests(),
+        Task::Manifests { check: true } => xtask::deploy::check(),
+        Task::Load { setup } => xtask::deploy::measure_load(setup),
         Task::Helper(helper) => helper.run(),
     }
 }

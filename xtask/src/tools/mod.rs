@@ -124,7 +124,15 @@ fn describe(command: &Command) -> String {
 
 /// Cargo, in the root of the checkout.
 pub fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo_at(
+        env::var_os("CARGO")
+            .unwrap_or_else(|| "cargo".into())
+            .as_ref(),
+    )
+}
+
+pub fn cargo_at(program: &Path) -> Command {
+    let mut cargo = Command::new(program);
     cargo.current_dir(workspace());
     // `cargo run` describes xtask in these. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
