@@ -56,7 +56,7 @@ fn run(task: Task) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match run(Task::parse()) {
+    match probes::wrap_rustc_if_asked().and_then(|()| run(Task::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

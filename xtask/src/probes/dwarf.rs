@@ -21,8 +21,15 @@ const NO_BITS: usize = 8;
 pub fn strip(elf: &[u8]) -> Option<Vec<u8>> {
     let table = elf.get(number(elf, TABLE_OFFSET)?..)?;
     let table = table.get(..number(elf, SECTION_COUNT)? * SECTION_HEADER)?;
-    let contents = |header: &[u8]| elf.get(number(header, OFFSET)?..)?.get(..number(header, SIZE)?);
-    let names = contents(table.chunks(SECTION_HEADER).nth(number(elf, NAMES_SECTION)?)?)?;
+    let contents = |header: &[u8]| {
+        elf.get(number(header, OFFSET)?..)?
+            .get(..number(header, SIZE)?)
+    };
+    let names = contents(
+        table
+            .chunks(SECTION_HEADER)
+            .nth(number(elf, NAMES_SECTION)?)?,
+    )?;
 
     let mut stripped = elf.get(..FILE_HEADER)?.to_vec();
     let mut table = table.to_vec();
@@ -44,5 +51,10 @@ pub fn strip(elf: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn number(bytes: &[u8], field: Range<usize>) -> Option<usize> {
-    Some(bytes.get(field)?.iter().rfold(0, |number, byte| number << 8 | usize::from(*byte)))
+    Some(
+        bytes
+            .get(field)?
+            .iter()
+            .rfold(0, |number, byte| number << 8 | usize::from(*byte)),
+    )
 }

@@ -3,7 +3,10 @@
 //! The object is committed, so that building the daemon needs stable Rust alone. It depends on
 //! nothing but the sources and the two versions below, so anybody can check it.
 
+mod dwarf;
+
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -18,6 +21,7 @@ const BPF_LINKER: &str = "0.13.0";
 const LLVM: &str = "llvm-22";
 const TARGET: &str = "bpfel-unknown-none";
 const OBJECT: &str = "observer/src/kernel/probes.bpf.o";
+const AS_WRAPPER: &str = "XTASK_WRAPS_RUSTC";
 
 /// Replaces the committed object.
 pub fn update() -> Result<()> {
@@ -48,9 +52,31 @@ pub fn clippy() -> Result<()> {
 
 fn build() -> Result<Vec<u8>> {
     run_visibly(&mut Toolchain::fetch()?.cargo("build")?)?;
-    Ok(fs::read(
-        target_dir().join("bpf").join(TARGET).join("probes/probes"),
-    )?)
+    let linked = fs::read(target_dir().join("bpf").join(TARGET).join("probes/probes"))?;
+    dwarf::strip(&linked).context("bpf-linker wrote a malformed object")
+}
+
+/// Runs the compiler in xtask's arguments, if cargo has started xtask as its wrapper.
+///
+/// Cargo derives symbol hashes from the path of the standard library's source, which differs
+/// between machines. This derives them from each package's name and version.
+pub fn wrap_rustc_if_asked() -> Result<()> {
+    let mut arguments = env::args().skip(1);
+    let Some(rustc) = env::var_os(AS_WRAPPER).and_then(|_| arguments.next()) else {
+        return Ok(());
+    };
+    let mut arguments: Vec<_> = arguments.collect();
+    if arguments.iter().any(|argument| argument == TARGET) {
+        let package =
+            ["CARGO_PKG_NAME", "CARGO_PKG_VERSION"].map(|name| env::var(name).unwrap_or_default());
+        for argument in arguments
+            .iter_mut()
+            .filter(|it| it.starts_with("metadata="))
+        {
+            *argument = format!("metadata={}", package.join("-"));
+        }
+    }
+    Err(Command::new(rustc).args(arguments).exec().into())
 }
 
 struct Toolchain {
@@ -97,6 +123,8 @@ impl Toolchain {
                 "--target-dir",
             ])
             .arg(target_dir().join("bpf"))
+            .env("RUSTC_WRAPPER", env::current_exe()?)
+            .env(AS_WRAPPER, "1")
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
