@@ -1,1 +1,112 @@
+//! What the probes and the daemon must agree on: ring events, map values and kernel offsets.
 #![no_std]
+
+use bytemuck::{Pod, Zeroable};
+
+/// Values of [`Header::kind`].
+pub mod kind {
+    pub const NETNS_CREATED: u32 = 1;
+    pub const NETNS_GONE: u32 = 2;
+    pub const ADDRESS_ADDED: u32 = 3;
+    pub const ADDRESS_REMOVED: u32 = 4;
+    pub const DAD_COMPLETED: u32 = 5;
+    pub const DAD_FAILED: u32 = 6;
+    /// The header is followed by NUL-terminated `CNI_*` variables.
+    pub const CNI_EXEC: u32 = 7;
+    /// A child of the runtime whose environment could not be read whole. Only the header is sent.
+    pub const CNI_EXEC_TRUNCATED: u32 = 8;
+}
+
+/// Starts every ring event, and is the whole of a netns event.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Header {
+    /// `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    pub kind: u32,
+    /// The netns inode; 0 in exec events.
+    pub netns: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct AddressEvent {
+    pub header: Header,
+    /// Network order. IPv4 uses the first four bytes.
+    pub address: [u8; 16],
+    pub interface: [u8; 16],
+    /// `IFA_F_*`; IPv6 only.
+    pub flags: u32,
+    /// 4 or 6.
+    pub version: u8,
+    pub prefix_length: u8,
+    pub padding: [u8; 2],
+}
+
+/// The longest `CNI_*` variable, with its NUL.
+pub const MAX_VARIABLE: usize = 2048;
+/// The most that an exec event's variables take together.
+pub const MAX_VARIABLES: usize = 4096;
+
+/// The one value of `podip_counters`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Counters {
+    /// Events put in the ring.
+    pub events: u64,
+    /// Events that found the ring full.
+    pub ring_drops: u64,
+    pub truncated_execs: u64,
+    /// Events given up because kernel memory could not be read.
+    pub read_errors: u64,
+}
+
+/// The one value of `podip_runtime`: the process whose children are believed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Runtime {
+    /// Inode of the daemon's PID namespace.
+    pub pid_namespace: u32,
+    /// The runtime's PID in that namespace; 0 believes nobody.
+    pub pid: u32,
+}
+
+/// Byte offsets in the running kernel, set before the probes load, since rustc emits no CO-RE.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Offsets {
+    /// Where `pt_regs` keeps the first three arguments. With these, one object serves every CPU.
+    pub argument_registers: [u32; 3],
+    pub return_register: u32,
+
+    pub task_real_parent: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_mm: u32,
+    pub task_nsproxy: u32,
+    pub nsproxy_net: u32,
+    pub mm_env_start: u32,
+    pub mm_env_end: u32,
+
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+    pub upid_nr: u32,
+    pub upid_ns: u32,
+    pub pid_namespace_inode: u32,
+
+    pub net_inode: u32,
+    pub device_net: u32,
+    pub device_name: u32,
+
+    pub ifaddr4_device: u32,
+    pub ifaddr4_address: u32,
+    pub ifaddr4_prefix_length: u32,
+    pub in_device_device: u32,
+
+    pub ifaddr6_device: u32,
+    pub ifaddr6_address: u32,
+    pub ifaddr6_prefix_length: u32,
+    pub ifaddr6_flags: u32,
+    pub inet6_dev_device: u32,
+}

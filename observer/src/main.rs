@@ -1,1 +1,20 @@
-fn main() {}
+//! Publishes a Kubernetes pod's IP the moment its CNI plugin assigns it.
+//! docs/architecture.md shows how the modules fit together.
+
+mod admin;
+mod cli;
+mod cluster;
+mod daemon;
+mod feed;
+mod grpc;
+mod kernel;
+mod model;
+mod publish;
+mod runtime;
+#[cfg(test)]
+mod simulation;
+mod tracker;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

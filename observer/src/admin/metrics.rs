@@ -1,0 +1,196 @@
+//! Every metric. None has a per-pod label, and labelled counters exist from the start.
+
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        TypedMetric,
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use super::process::Process;
+use crate::model::{Loss, Outcome, Reason, Tier};
+
+/// A metric with one label.
+pub struct By<M> {
+    label: &'static str,
+    family: Family<[(&'static str, &'static str); 1], M>,
+}
+
+impl<M: Default + Clone> By<M> {
+    pub fn get(&self, value: &'static str) -> M {
+        self.family.get_or_create_owned(&[(self.label, value)])
+    }
+}
+
+pub struct Metrics {
+    registry: Registry,
+    pub early_identity: Gauge,
+    pub ready: Gauge,
+    pub runtime_connected: Gauge,
+    pub apiserver_connected: Gauge,
+    pub sandboxes: By<Gauge>,
+    pub subscribers: Gauge,
+    pub pods: Gauge,
+    pub attributions: By<Counter>,
+    pub address_to_socket: Histogram,
+    pub address_to_apiserver: Histogram,
+    pub kubelet_lag: Histogram,
+    pub writes: By<Counter>,
+    pub erasures: Counter,
+    pub retractions: Counter,
+    pub disagreements: By<Counter>,
+    pub lost_events: By<Counter>,
+    pub rebuilds: By<Counter>,
+    pub subscriber_disconnects: By<Counter>,
+}
+
+struct Registrar(Registry);
+
+impl Registrar {
+    fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
+        self.0
+            .register(format!("podip_observer_{name}"), help, metric.clone());
+        metric
+    }
+
+    fn plain<M: Metric + Clone + Default>(&mut self, name: &str, help: &str) -> M {
+        self.add(name, help, M::default())
+    }
+
+    /// Buckets that double from `first` seconds.
+    fn seconds(&mut self, name: &str, help: &str, first: f64, buckets: u16) -> Histogram {
+        self.add(
+            name,
+            help,
+            Histogram::new(exponential_buckets(first, 2.0, buckets)),
+        )
+    }
+
+    fn by<M>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        values: &[&'static str],
+    ) -> By<M>
+    where
+        M: Metric + TypedMetric + Clone + Default,
+    {
+        let by = By {
+            label,
+            family: self.plain(name, help),
+        };
+        values.iter().for_each(|value| drop::<M>(by.get(value)));
+        by
+    }
+}
+
+impl Metrics {
+    pub fn new(tier: Tier) -> Self {
+        let mut r = Registrar(Registry::default());
+        r.0.register_collector(Box::new(Process));
+        for (name, help, label, value) in [
+            (
+                "build_info",
+                "The daemon's version",
+                "version",
+                env!("CARGO_PKG_VERSION"),
+            ),
+            (
+                "tier",
+                "Where netns and address events come from",
+                "tier",
+                tier.name(),
+            ),
+        ] {
+            r.by::<Gauge>(name, help, label, &[]).get(value).set(1);
+        }
+        let sources = [&Tier::ALL.map(Tier::name)[..], &["cri"]].concat();
+        Self {
+            early_identity: r.plain("early_identity", "Whether the runtime's CNI calls are seen"),
+            ready: r.plain("ready", "Whether the first rebuild has finished"),
+            runtime_connected: r.plain("runtime_connected", "Whether the CRI connection is up"),
+            apiserver_connected: r.plain("apiserver_connected", "Whether the watch on pods is up"),
+            sandboxes: r.by(
+                "sandboxes",
+                "Sandboxes that own an IP",
+                "state",
+                &["provisional", "confirmed"],
+            ),
+            subscribers: r.plain("subscribers", "Open watches on the socket"),
+            pods: r.plain("pods", "This node's pods on the apiserver"),
+            attributions: r.by(
+                "attributions",
+                "Records, by where their first IP was seen",
+                "source",
+                &sources,
+            ),
+            address_to_socket: r.seconds(
+                "address_to_socket_seconds",
+                "From an address to the socket",
+                25e-6,
+                16,
+            ),
+            address_to_apiserver: r.seconds(
+                "address_to_apiserver_seconds",
+                "From an address to our write's reply",
+                1e-3,
+                16,
+            ),
+            kubelet_lag: r.seconds(
+                "kubelet_lag_seconds",
+                "From an address to kubelet's own report of it",
+                0.025,
+                14,
+            ),
+            writes: r.by(
+                "writes",
+                "Patches of pods/status",
+                "outcome",
+                &Outcome::NAMES,
+            ),
+            erasures: r.plain(
+                "erasures",
+                "Published IPs that were erased from a pod's status",
+            ),
+            retractions: r.plain("retractions", "Writes that took IPs back"),
+            disagreements: r.by(
+                "disagreements",
+                "Conflicting accounts of a pod's IPs",
+                "between",
+                &["kernel_cri", "status", "annotation"],
+            ),
+            lost_events: r.by(
+                "lost_events",
+                "Kernel events lost",
+                "stage",
+                &Loss::ALL.map(Loss::name),
+            ),
+            rebuilds: r.by(
+                "rebuilds",
+                "Rebuilds from the runtime and the kernel",
+                "reason",
+                &Reason::ALL.map(Reason::name),
+            ),
+            subscriber_disconnects: r.by(
+                "subscriber_disconnects",
+                "Subscribers turned away",
+                "reason",
+                &["lagged", "limit"],
+            ),
+            registry: r.0,
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        let mut body = String::new();
+        // Writing to a String cannot fail.
+        let _ = text::encode(&mut body, &self.registry);
+        body
+    }
+}

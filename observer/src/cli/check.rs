@@ -1,0 +1,255 @@
+//! `check`: tries what `run` would do, and says what stands in its way. It binds nothing, so it
+//! can run beside a daemon.
+
+use std::{fmt::Display, path::Path};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    args::{Check, Format, HostNetwork, Run},
+    output,
+};
+use crate::{
+    cluster::{Api, Permission},
+    kernel::{self, Source, capabilities},
+    runtime::{self, Runtime},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Ok,
+    /// The daemon runs, with less.
+    Warn,
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    name: String,
+    status: &'static str,
+    detail: String,
+    cure: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    /// Errors here read "what is wrong; what to do".
+    fn add(&mut self, name: impl Display, verdict: Verdict, text: impl Display) {
+        let text = text.to_string();
+        let (detail, cure) = text
+            .split_once("; ")
+            .filter(|_| verdict != Verdict::Ok)
+            .unwrap_or((&text, ""));
+        let status = match verdict {
+            Verdict::Ok => "ok",
+            Verdict::Warn => "warn",
+            Verdict::Fail => "fail",
+        };
+        self.0.push(Finding {
+            name: name.to_string(),
+            status,
+            detail: detail.to_owned(),
+            cure: cure.to_owned(),
+        });
+    }
+
+    fn judge(
+        &mut self,
+        name: impl Display,
+        otherwise: Verdict,
+        result: Result<impl Display, impl Display>,
+    ) {
+        match result {
+            Ok(detail) => self.add(name, Verdict::Ok, detail),
+            Err(error) => self.add(name, otherwise, error),
+        }
+    }
+}
+
+pub async fn run(Check { print, run }: Check) -> Result<bool> {
+    let mut findings = Findings::default();
+    findings.judge("node name", Verdict::Fail, run.cluster.node_name());
+    check_kernel(&run, &mut findings);
+    if let Err(error) = check_runtime(&run, &mut findings).await {
+        findings.add("CRI socket", Verdict::Fail, error);
+    }
+    if let Err(error) = check_cluster(&run, &mut findings).await {
+        findings.add("apiserver", Verdict::Fail, error);
+    }
+
+    let Findings(findings) = findings;
+    if print.output == Format::Json {
+        output::json(&findings)?;
+    } else {
+        let rows = findings.iter().flat_map(|finding| {
+            let cure = (!finding.cure.is_empty())
+                .then(|| output::cells(&[" ", " ", &format!("-> {}", finding.cure)]));
+            [output::cells(&[
+                &finding.name,
+                finding.status,
+                &finding.detail,
+            ])]
+            .into_iter()
+            .chain(cure)
+        });
+        output::table(&["CHECK", "RESULT", "DETAIL"], rows)?;
+    }
+    Ok(findings.iter().all(|finding| finding.status != "fail"))
+}
+
+fn check_kernel(run: &Run, findings: &mut Findings) {
+    for (need, otherwise) in [
+        (capabilities::NET_ADMIN, Verdict::Fail),
+        (capabilities::NET_BROADCAST, Verdict::Warn),
+        (capabilities::BPF, Verdict::Warn),
+        (capabilities::PERFMON, Verdict::Warn),
+    ] {
+        findings.judge(
+            format!("CAP_{}", need.name),
+            otherwise,
+            need.require().map(|()| format!("to {}", need.purpose)),
+        );
+    }
+    match kernel::describe_hooks(run.kernel.btf.as_deref()) {
+        Err(error) => findings.add("BTF", Verdict::Warn, error),
+        Ok(hooks) => {
+            findings.add(
+                "BTF",
+                Verdict::Ok,
+                run.kernel
+                    .btf
+                    .as_deref()
+                    .unwrap_or(Path::new(kernel::KERNEL_BTF))
+                    .display(),
+            );
+            for (function, found) in hooks {
+                let found = found.map_err(|error| {
+                    format!("{error}; nothing to do: netlink stands in for this hook")
+                });
+                findings.judge(format!("hook {function}"), Verdict::Warn, found);
+            }
+        }
+    }
+    match Source::attach(&run.kernel.options()) {
+        Err(error) => findings.add("tier", Verdict::Fail, error),
+        Ok(source) => {
+            for (tier, reason) in &source.passed_over {
+                findings.add(
+                    tier.name(),
+                    Verdict::Warn,
+                    format!("{reason}; nothing to do: the next tier is tried"),
+                );
+            }
+            findings.judge(
+                "CNI calls",
+                Verdict::Warn,
+                source
+                    .without_bpf
+                    .as_ref()
+                    .map_or(Ok("the exec probe attaches"), Err),
+            );
+            findings.add("tier", Verdict::Ok, source.tier.name());
+        }
+    }
+}
+
+async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
+    let socket = runtime::locate(run.kernel.cri_socket.as_deref())?;
+    let (runtime, _) = Runtime::connect(&socket).await?;
+    let listed = runtime
+        .list(None)
+        .await
+        .map_err(|status| anyhow::anyhow!("{}; see the runtime's log", status.message()))?;
+    findings.add(
+        "CRI socket",
+        Verdict::Ok,
+        format!("{} at {}", runtime.description, socket.display()),
+    );
+    findings.judge(
+        "CRI peer",
+        Verdict::Warn,
+        runtime.pid.map(|pid| format!("PID {pid}")),
+    );
+
+    // The youngest sandbox shows best whether new mounts reach this process.
+    for line in listed.iter().rev().filter(|line| line.ready) {
+        if let Ok(Some(report)) = runtime.inspect(&line.sandbox).await
+            && let Some(path) = report.netns_path.filter(|_| !report.host_network)
+        {
+            let seen = kernel::is_netns(Path::new(&*path))
+                .unwrap_or(false)
+                .then(|| format!("{path} opens"));
+            let cure = "mount the node's netns directory at the same path, with HostToContainer propagation";
+            findings.judge(
+                "netns directory",
+                Verdict::Warn,
+                seen.ok_or(format!("{path} is no netns here; {cure}")),
+            );
+            return Ok(());
+        }
+    }
+    findings.add(
+        "netns directory",
+        Verdict::Ok,
+        "not tried: no sandbox has a netns path yet",
+    );
+    Ok(())
+}
+
+async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
+    let Some(config) = run.cluster_config().await? else {
+        findings.add("apiserver", Verdict::Ok, "not used");
+        return Ok(());
+    };
+    let url = config.cluster_url.clone();
+    let api = Api::new(config)?;
+    let follows = run.host_network == HostNetwork::Follow;
+    let mut needed = Permission::to_follow("pods").to_vec();
+    needed.extend(run.publish.annotation.then_some(Permission::PATCH_STATUS));
+    needed.extend(
+        Permission::to_follow("nodes")
+            .into_iter()
+            .filter(|_| follows),
+    );
+    let mut answers = Vec::new();
+    for permission in needed {
+        answers.push((permission, api.allows(permission).await?));
+    }
+    findings.add("apiserver", Verdict::Ok, url);
+    for (permission, is_allowed) in answers {
+        let denied = "not allowed; grant it with the ClusterRole in deploy/podip-observer.yaml";
+        findings.judge(
+            format!("RBAC {permission}"),
+            Verdict::Fail,
+            is_allowed.then_some("allowed").ok_or(denied),
+        );
+    }
+
+    for (kind, name, is_wanted) in [
+        ("validating", "confine", run.publish.annotation),
+        ("mutating", "keep-early-ip", false),
+        ("mutating", "follow-host-ip", follows),
+        ("mutating", "strip-annotations", false),
+    ] {
+        let bindings = format!("{kind}admissionpolicybindings");
+        let found = match api
+            .has_admission_object(&bindings, &format!("podip-observer-{name}"))
+            .await
+        {
+            Ok(true) => Ok("installed"),
+            Ok(false) if is_wanted => {
+                Err("not installed; apply it from deploy/, or turn it on in the chart".to_owned())
+            }
+            Ok(false) => Ok("not installed (optional)"),
+            Err(error) if error.code() == Some(403) => {
+                Ok("unknown: these credentials may not read policies")
+            }
+            Err(error) => Err(error.to_string()),
+        };
+        findings.judge(format!("policy {name}"), Verdict::Warn, found);
+    }
+    Ok(())
+}

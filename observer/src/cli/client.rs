@@ -1,0 +1,211 @@
+//! `watch`, `list`, `lookup` and `status`: the socket's API on the command line.
+
+use std::{
+    io,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, anyhow, bail};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Response, Status};
+
+use super::{
+    args::{Connect, Format, Lookup, Select},
+    output::{self, Columns, Record},
+};
+use crate::{
+    feed::api::{self, observer_client::ObserverClient, watch_event::Event},
+    grpc::{self, Channel},
+};
+
+/// For an answer, and for a daemon that is starting.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_RESPONSE: usize = 64 << 20;
+
+type Client = ObserverClient<Channel>;
+
+/// Makes one call, which may take `wait` longer than usual.
+async fn call<T>(
+    args: &Connect,
+    wait: Duration,
+    method: impl AsyncFn(&mut Client) -> Result<Response<T>, Status>,
+) -> Result<Result<T, Status>> {
+    let socket = args.socket.display();
+    let connection = grpc::connect(&args.socket).await.map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => anyhow!("cannot use {socket}: {error}; run as root, or join the daemon's --socket-group"),
+        _ => anyhow!("no daemon at {socket}: {error}; is podip-observer running on this node, with this --socket?"),
+    })?;
+    let mut client = Client::with_origin(connection.channel, grpc::origin())
+        .max_decoding_message_size(MAX_RESPONSE);
+    let give_up = Instant::now() + PATIENCE;
+    loop {
+        match timeout(PATIENCE.saturating_add(wait), method(&mut client)).await {
+            Err(_) => bail!("the daemon at {socket} does not answer; is it stopped or hung?"),
+            Ok(Err(status)) if status.code() == Code::Unavailable && Instant::now() < give_up => {
+                sleep(Duration::from_millis(20)).await;
+            }
+            Ok(answer) => return Ok(answer.map(Response::into_inner)),
+        }
+    }
+}
+
+fn explain(status: Status) -> anyhow::Error {
+    match status.code() {
+        Code::Unknown | Code::Internal | Code::Cancelled => {
+            anyhow!("lost the daemon: {}", status.message())
+        }
+        _ => anyhow!("{}", status.message()),
+    }
+}
+
+fn namespaces(args: &Select) -> Vec<String> {
+    args.namespace
+        .iter()
+        .filter(|name| !name.is_empty())
+        .cloned()
+        .collect()
+}
+
+#[derive(Serialize)]
+struct Line {
+    r#type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record: Option<Record>,
+    epoch: u64,
+    sequence: u64,
+}
+
+pub async fn watch(args: Select) -> Result<()> {
+    let request = api::WatchRequest {
+        namespaces: namespaces(&args),
+    };
+    let method = async |client: &mut Client| client.watch(request.clone()).await;
+    let mut events = call(&args.connect, Duration::ZERO, method)
+        .await?
+        .map_err(explain)?;
+    let mut columns = Columns::default();
+    // The snapshot is printed at once, so that its columns line up.
+    let mut rows = vec![output::cells(
+        &[&["TIME", "EVENT"][..], &Record::HEADING].concat(),
+    )];
+    let mut is_synced = false;
+    while let Some(api::WatchEvent {
+        epoch,
+        sequence,
+        event,
+    }) = events.message().await.map_err(explain)?
+    {
+        let (r#type, record) = match event {
+            Some(Event::Upsert(record)) => ("upsert", Some(Record::from(record))),
+            Some(Event::Remove(record)) => ("remove", Some(Record::from(record))),
+            Some(Event::Synced(_)) => ("synced", None),
+            None => continue,
+        };
+        if args.connect.print.output == Format::Json {
+            output::json_line(&Line {
+                r#type,
+                record,
+                epoch,
+                sequence,
+            })?;
+            continue;
+        }
+        is_synced |= record.is_none();
+        let lead = vec![output::time_of_day(SystemTime::now()), r#type.to_owned()];
+        rows.push([lead, record.as_ref().map(Record::row).unwrap_or_default()].concat());
+        if is_synced {
+            columns.print_all(&std::mem::take(&mut rows))?;
+        }
+    }
+    bail!("the daemon ended the watch")
+}
+
+pub async fn list(args: Select) -> Result<()> {
+    let request = api::ListRequest {
+        namespaces: namespaces(&args),
+    };
+    let method = async |client: &mut Client| client.list(request.clone()).await;
+    let response = call(&args.connect, Duration::ZERO, method)
+        .await?
+        .map_err(explain)?;
+    let records: Vec<_> = response.records.into_iter().map(Record::from).collect();
+    match args.connect.print.output {
+        Format::Json => output::json(&records)?,
+        Format::Table => output::table(&Record::HEADING, records.iter().map(Record::row))?,
+    }
+    Ok(())
+}
+
+pub async fn lookup(Lookup { ip, wait, select }: Lookup) -> Result<bool> {
+    let request = api::LookupRequest {
+        ip: ip.to_string(),
+        wait: Some(wait.try_into()?),
+    };
+    let method = async |client: &mut Client| client.lookup(request.clone()).await;
+    let record = match call(&select.connect, wait, method).await? {
+        Err(status) if status.code() == Code::NotFound => None,
+        response => response.map_err(explain)?.record,
+    };
+    let wanted = namespaces(&select);
+    let Some(record) =
+        record.filter(|record| wanted.is_empty() || wanted.contains(&record.namespace))
+    else {
+        eprintln!(
+            "no pod {} has {ip}",
+            if wanted.is_empty() {
+                "on this node"
+            } else {
+                "in those namespaces"
+            }
+        );
+        return Ok(false);
+    };
+    let record = Record::from(record);
+    match select.connect.print.output {
+        Format::Json => output::json(&record)?,
+        Format::Table => output::table(&Record::HEADING, [record.row()])?,
+    }
+    Ok(true)
+}
+
+pub async fn status(args: Connect) -> Result<()> {
+    let method = async |client: &mut Client| client.status(api::StatusRequest {}).await;
+    let status = call(&args, Duration::ZERO, method)
+        .await?
+        .map_err(explain)?;
+    let fields = [
+        ("version", json!(status.version)),
+        ("nodeName", json!(status.node_name)),
+        (
+            "startedAt",
+            json!(output::wire_timestamp(status.started_at)),
+        ),
+        ("ready", json!(status.ready)),
+        ("tier", json!(status.tier)),
+        ("earlyIdentity", json!(status.early_identity)),
+        ("runtime", json!(status.runtime)),
+        ("apiserverConnected", json!(status.apiserver_connected)),
+        ("publish", json!(status.publish)),
+        ("provisional", json!(status.provisional)),
+        ("confirmed", json!(status.confirmed)),
+        ("subscribers", json!(status.subscribers)),
+        ("lostEvents", json!(status.lost_events)),
+        ("epoch", json!(status.epoch)),
+        ("sequence", json!(status.sequence)),
+    ];
+    match args.print.output {
+        Format::Json => output::json(&serde_json::Value::from_iter(fields))?,
+        Format::Table => {
+            let row = |(name, value): (&str, serde_json::Value)| {
+                vec![
+                    name.to_owned(),
+                    value.to_string().replace(['"', '[', ']'], ""),
+                ]
+            };
+            Columns::default().print_all(&fields.map(row))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Tables and JSON. The JSON is a lasting interface: fields may be added, never changed.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::{self, Write},
+    time::SystemTime,
+};
+
+use serde::Serialize;
+
+use crate::feed::api;
+
+/// One line in one write, flushed.
+pub fn line(text: impl Display) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(format!("{text}\n").as_bytes())?;
+    stdout.flush()
+}
+
+pub fn json_line(value: &impl Serialize) -> io::Result<()> {
+    line(serde_json::to_string(value)?)
+}
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    line(serde_json::to_string_pretty(value)?)
+}
+
+/// Columns that widen as needed, so that a stream of rows stays aligned.
+#[derive(Default)]
+pub struct Columns(Vec<usize>);
+
+impl Columns {
+    pub fn fit(&mut self, row: &[String]) {
+        self.0.resize(self.0.len().max(row.len()), 1);
+        for (width, cell) in self.0.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+
+    pub fn print(&mut self, row: &[String]) -> io::Result<()> {
+        self.fit(row);
+        let cells = row
+            .iter()
+            .map(|cell| if cell.is_empty() { "-" } else { cell });
+        let text: String = cells
+            .zip(&self.0)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
+        line(text.trim_end())
+    }
+
+    pub fn print_all(&mut self, rows: &[Vec<String>]) -> io::Result<()> {
+        rows.iter().for_each(|row| self.fit(row));
+        rows.iter().try_for_each(|row| self.print(row))
+    }
+}
+
+pub fn cells(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|&text| text.to_owned()).collect()
+}
+
+pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
+    Columns::default().print_all(&[cells(heading)].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+/// RFC 3339, in UTC.
+pub fn timestamp(time: SystemTime) -> String {
+    format!("{:.6}", jiff::Timestamp::try_from(time).unwrap_or_default())
+}
+
+pub fn time_of_day(time: SystemTime) -> String {
+    jiff::Timestamp::try_from(time)
+        .unwrap_or_default()
+        .strftime("%T%.6f")
+        .to_string()
+}
+
+pub fn wire_timestamp(time: Option<prost_types::Timestamp>) -> String {
+    time.and_then(|time| SystemTime::try_from(time).ok())
+        .map(timestamp)
+        .unwrap_or_default()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    sandbox_id: String,
+    namespace: String,
+    name: String,
+    uid: String,
+    ips: Vec<String>,
+    state: String,
+    netns_path: String,
+    interface: String,
+    host_interface: String,
+    observed_at: String,
+    source: String,
+    metadata_known: bool,
+    labels: BTreeMap<String, String>,
+    service_account: String,
+}
+
+impl From<api::Record> for Record {
+    fn from(record: api::Record) -> Self {
+        let word = |name: &str| {
+            name.split_once('_')
+                .map_or(name, |(_, word)| word)
+                .to_lowercase()
+        };
+        Self {
+            state: word(record.state().as_str_name()),
+            source: word(record.source().as_str_name()),
+            observed_at: wire_timestamp(record.observed_at),
+            sandbox_id: record.sandbox_id,
+            namespace: record.namespace,
+            name: record.name,
+            uid: record.uid,
+            ips: record.ips,
+            netns_path: record.netns_path,
+            interface: record.interface,
+            host_interface: record.host_interface,
+            metadata_known: record.metadata_known,
+            labels: record.labels,
+            service_account: record.service_account,
+        }
+    }
+}
+
+impl Record {
+    pub const HEADING: [&str; 7] = [
+        "NAMESPACE",
+        "NAME",
+        "IPS",
+        "STATE",
+        "SOURCE",
+        "SANDBOX",
+        "HOST INTERFACE",
+    ];
+
+    pub fn row(&self) -> Vec<String> {
+        let (ips, sandbox) = (self.ips.join(","), format!("{:.13}", self.sandbox_id));
+        cells(&[
+            &self.namespace,
+            &self.name,
+            &ips,
+            &self.state,
+            &self.source,
+            &sandbox,
+            &self.host_interface,
+        ])
+    }
+}

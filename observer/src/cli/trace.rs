@@ -1,0 +1,220 @@
+//! `trace`: the kernel's events, before anything is decided about them.
+
+use std::{
+    io,
+    os::{fd::AsFd, unix::net::UnixStream},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::{
+    args::{Format, Trace},
+    output,
+};
+use crate::{
+    grpc,
+    kernel::{AddressChange, Call, Event, Netns, Source, What},
+    model::Time,
+    runtime,
+};
+
+const RUNTIME_CHECK: Duration = Duration::from_millis(500);
+
+pub async fn run(args: Trace) -> Result<()> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let socket = match runtime::locate(args.kernel.cri_socket.as_deref()) {
+        _ if args.runtime_pid.is_some() => None,
+        Err(error) if args.kernel.cri_socket.is_none() => {
+            info!(reason = %error, "no CNI calls will be shown");
+            None
+        }
+        socket => Some(socket?),
+    };
+    let mut source = Source::attach(&args.kernel.options())?;
+    source.log_choice();
+    source.believe(args.runtime_pid);
+
+    let (stopped, stop) = io::pipe()?;
+    let tracer = Tracer {
+        source,
+        socket,
+        runtime: None,
+        checked_at: Time::LONG_AGO,
+        format: args.print.output,
+        last: Time::now(),
+    };
+    let mut tracing = tokio::task::spawn_blocking(move || tracer.run(&stopped));
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = &mut tracing => return Ok(ended??),
+    }
+    drop(stop);
+    Ok(tracing.await??)
+}
+
+struct Tracer {
+    source: Source,
+    socket: Option<PathBuf>,
+    runtime: Option<u32>,
+    checked_at: Time,
+    format: Format,
+    last: Time,
+}
+
+impl Tracer {
+    /// Runs until the pipe is closed, and then prints what is left, so that every event is accounted for.
+    fn run(mut self, stopped: &io::PipeReader) -> io::Result<()> {
+        self.follow_runtime();
+        let tier = self.source.tier.name();
+        self.print(
+            Time::now(),
+            "attached",
+            json!({"tier": tier}),
+            "",
+            &format!("{tier} tier"),
+        )?;
+        loop {
+            let is_stopping = self.source.wait(stopped.as_fd());
+            let (events, is_all) = self.source.drain();
+            for mut event in events.into_iter().chain(self.source.losses()) {
+                self.source.complete(&mut event);
+                self.print_event(event)?;
+            }
+            if is_stopping && is_all {
+                return Ok(());
+            }
+            self.follow_runtime();
+        }
+    }
+
+    /// Looks up the socket's peer again when the last one has gone.
+    fn follow_runtime(&mut self) {
+        let Some(socket) = self
+            .socket
+            .as_deref()
+            .filter(|_| self.checked_at + RUNTIME_CHECK <= Time::now())
+        else {
+            return;
+        };
+        self.checked_at = Time::now();
+        if self
+            .runtime
+            .is_none_or(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+        {
+            let peer = UnixStream::connect(socket)
+                .and_then(|stream| grpc::peer_pid(&stream))
+                .ok();
+            self.runtime = peer.and_then(|pid| runtime::believable_peer(pid).ok());
+            self.source.believe(self.runtime);
+        }
+    }
+
+    fn print_event(&mut self, Event { at, what }: Event) -> io::Result<()> {
+        let (kind, netns, mut fields, detail) = match what {
+            What::NetnsCreated(netns) => ("netnsCreated", Some(netns), json!({}), String::new()),
+            What::NetnsGone(netns) => ("netnsGone", Some(netns), json!({}), String::new()),
+            What::Address(change, netns, address) => {
+                let kind = match change {
+                    AddressChange::Added => "addressAdded",
+                    AddressChange::Removed => "addressRemoved",
+                    AddressChange::DadCompleted => "dadCompleted",
+                    AddressChange::DadFailed => "dadFailed",
+                };
+                let (ip, length, interface) = (
+                    address.ip,
+                    address.prefix_length,
+                    address.interface.unwrap_or_default(),
+                );
+                let fields = json!({"interface": interface, "address": ip, "prefixLength": length});
+                (
+                    kind,
+                    Some(netns),
+                    fields,
+                    format!("{ip}/{length} {}", interface.escape_debug()),
+                )
+            }
+            What::Cni(call) => {
+                let (fields, detail) = describe_call(&call);
+                ("cni", None, fields, detail)
+            }
+            What::Lost { stage, count } => (
+                "lost",
+                None,
+                json!({"stage": stage.name(), "count": count}),
+                format!("{count} at stage {}", stage.name()),
+            ),
+        };
+        let place = netns.map(|netns| match netns {
+            Netns::Inode(inode) => ("netns", i64::from(inode)),
+            Netns::Nsid(nsid) => ("nsid", i64::from(nsid)),
+        });
+        if let Some((name, number)) = place {
+            fields[name] = number.into();
+        }
+        self.print(
+            at,
+            kind,
+            fields,
+            &place.map_or(String::new(), |(name, number)| format!("{name} {number}")),
+            &detail,
+        )
+    }
+
+    fn print(
+        &mut self,
+        at: Time,
+        kind: &str,
+        mut fields: Value,
+        place: &str,
+        detail: &str,
+    ) -> io::Result<()> {
+        let delta = (at - std::mem::replace(&mut self.last, at)).as_secs_f64() * 1e3;
+        if self.format == Format::Table {
+            let time = output::time_of_day(at.to_wall_clock());
+            return output::line(
+                format!("{time} {delta:>+11.3}ms  {kind:<14}  {place:<16}  {detail}").trim_end(),
+            );
+        }
+        fields["type"] = kind.into();
+        fields["time"] = output::timestamp(at.to_wall_clock()).into();
+        fields["monotonicNs"] = at.0.into();
+        output::json_line(&fields)
+    }
+}
+
+fn describe_call(call: &Call) -> (Value, String) {
+    let pod = call.pod();
+    let [command, sandbox, path, interface] = [
+        call.command(),
+        call.sandbox(),
+        call.netns_path(),
+        call.interface(),
+    ]
+    .map(Option::unwrap_or_default);
+    let fields = json!({
+        "command": command,
+        "sandboxId": sandbox,
+        "netnsPath": path,
+        "interface": interface,
+        "namespace": pod.as_ref().map_or("", |pod| &pod.name.namespace),
+        "name": pod.as_ref().map_or("", |pod| &pod.name.name),
+        "uid": pod.as_ref().map_or("", |pod| &pod.uid),
+        "variables": call.variables,
+    });
+    let pod = pod.map_or(String::new(), |pod| pod.name.to_string());
+    (
+        fields,
+        format!("{command} {interface} {pod} {sandbox:.13} {path}")
+            .escape_debug()
+            .to_string(),
+    )
+}

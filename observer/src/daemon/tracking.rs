@@ -1,0 +1,167 @@
+//! Carries out what the tracker returns.
+
+use tracing::{debug, info, warn};
+
+use super::{Daemon, start::release_free_memory};
+use crate::{
+    kernel::Command,
+    model::{Change, Loss, Reason, Record, Source, Time},
+    publish,
+    tracker::{Answer, Input, Output, Request},
+};
+
+impl Daemon {
+    pub(super) fn track(&mut self, input: Input) {
+        for output in self.tracker.step(input, Time::now()) {
+            match output {
+                Output::Change(change) => self.changed(change),
+                Output::Request(request) => self.request(request),
+                Output::RebuildStarted(reason) => {
+                    self.metrics.rebuilds.get(reason.name()).inc();
+                    if reason == Reason::Timer {
+                        release_free_memory();
+                    }
+                }
+                Output::Synced => {
+                    self.metrics.ready.set(1);
+                    self.hub.update_status(|status| status.ready = true);
+                    self.publish(publish::Input::Synced);
+                    info!(sandboxes = self.publisher.records(None).len(), "ready");
+                }
+                Output::Disagreement {
+                    sandbox,
+                    pod,
+                    kernel,
+                    cri,
+                } => {
+                    self.metrics.disagreements.get("kernel_cri").inc();
+                    warn!(pod = %pod.name, %sandbox, %kernel, %cri, "the kernel and the runtime disagree on who has these IPs");
+                }
+                Output::Lost { stage, count } => self.lost(stage, count),
+            }
+        }
+    }
+
+    /// The socket hears first: it is the faster path, and its subscribers may be holding a packet.
+    fn changed(&mut self, change: Change) {
+        match &change {
+            Change::Upsert(record) => {
+                let is_new = !self.hub.has(&record.sandbox);
+                self.hub.upsert(
+                    record,
+                    self.publisher.pod_of(record),
+                    self.publisher.primary_family(),
+                );
+                if is_new {
+                    self.count_attribution(record);
+                }
+                debug!(pod = %record.pod.name, sandbox = %record.sandbox, ips = %record.ips, state = ?record.state, "owns");
+            }
+            Change::Remove(record) => {
+                self.hub.remove(&record.sandbox);
+                debug!(pod = %record.pod.name, sandbox = %record.sandbox, ips = %record.ips, "released");
+            }
+            Change::Opened(_) | Change::Abandoned(_) => {}
+        }
+        self.publish(publish::Input::Tracked(change));
+    }
+
+    fn count_attribution(&self, record: &Record) {
+        let source = match record.source {
+            Source::Kernel(tier) => {
+                self.metrics
+                    .address_to_socket
+                    .observe((Time::now() - record.observed_at).as_secs_f64());
+                tier.name()
+            }
+            Source::Cri => "cri",
+        };
+        self.metrics.attributions.get(source).inc();
+    }
+
+    fn request(&mut self, request: Request) {
+        let runtime = self.runtime.borrow().clone();
+        match request {
+            Request::List(only) => {
+                self.answers.spawn(async move {
+                    let Some(runtime) = runtime else {
+                        return Input::Listing(None);
+                    };
+                    let listed = runtime.list(only.as_ref()).await;
+                    Input::Listing(
+                        listed
+                            .inspect_err(|status| {
+                                warn!(error = status.message(), "cannot list sandboxes")
+                            })
+                            .ok(),
+                    )
+                });
+            }
+            Request::Inspect(sandbox) => {
+                self.answers.spawn(async move {
+                    let Some(runtime) = runtime else {
+                        return Input::Inspection {
+                            sandbox,
+                            answer: Answer::Failed,
+                        };
+                    };
+                    let answer = match runtime.inspect(&sandbox).await {
+                        Ok(report) => report.map_or(Answer::NotReady, Answer::Ready),
+                        Err(status) => {
+                            warn!(%sandbox, error = status.message(), "cannot inspect the sandbox");
+                            Answer::Failed
+                        }
+                    };
+                    Input::Inspection { sandbox, answer }
+                });
+            }
+            Request::Check {
+                sandbox,
+                netns_path,
+                settled,
+            } => self.command(Command::Check {
+                sandbox,
+                netns_path,
+                settled,
+            }),
+            Request::Forget(sandbox) => self.command(Command::Forget(sandbox)),
+        }
+    }
+
+    fn command(&mut self, command: Command) {
+        if !self.kernel.send(command) {
+            self.lost(Loss::Tracker, 1);
+        }
+    }
+
+    fn lost(&mut self, stage: Loss, count: u64) {
+        self.metrics.lost_events.get(stage.name()).inc_by(count);
+        self.hub.update_status(|status| status.lost_events += count);
+        if self.may_complain() {
+            warn!(
+                stage = stage.name(),
+                count, "lost kernel events; rebuilding from the runtime"
+            );
+        }
+    }
+
+    pub(super) fn runtime_changed(&mut self) {
+        let runtime = self.runtime.borrow_and_update().clone();
+        let pid = runtime.as_ref().and_then(|runtime| runtime.pid.ok());
+        self.command(Command::Believe(pid));
+
+        let early_identity = self.has_bpf && pid.is_some();
+        self.metrics.early_identity.set(early_identity.into());
+        self.metrics.runtime_connected.set(runtime.is_some().into());
+        self.hub.update_status(|status| {
+            status.early_identity = early_identity;
+            status.runtime = runtime
+                .as_ref()
+                .map(|runtime| runtime.description.clone())
+                .unwrap_or_default();
+        });
+        if runtime.is_some() {
+            self.track(Input::RuntimeReconnected);
+        }
+    }
+}

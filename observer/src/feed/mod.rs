@@ -1,0 +1,26 @@
+//! The gRPC server on the unix socket.
+//!
+//! The [`Hub`] holds the records and never waits for a subscriber: changes go into one bounded
+//! ring that each subscriber reads at its own pace, and one that is overtaken is told so.
+
+mod hub;
+mod server;
+mod service;
+mod socket;
+
+pub use self::{
+    hub::{Hub, Instruments},
+    server::serve,
+    socket::{DEFAULT_SOCKET, Socket, parse_group},
+};
+
+#[allow(
+    clippy::all,
+    clippy::allow_attributes_without_reason,
+    reason = "generated code"
+)]
+pub mod api {
+    tonic::include_proto!("podipobserver.v1");
+
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+}

@@ -1,0 +1,29 @@
+//! Sees netns, address and CNI events in the kernel, and says which sandbox each concerns.
+//!
+//! A [`Source`] merges the probes' ring and rtnetlink into [`Event`]s, which `trace` prints. For the
+//! daemon, [`spawn`] runs it on a thread of its own, since netlink queries can wait for the kernel's
+//! RTNL lock, and `attribution` turns the events into observations.
+
+mod attribution;
+mod btf;
+pub mod capabilities;
+mod cni;
+mod event;
+mod hooks;
+mod netlink;
+mod netns;
+mod offsets;
+mod probes;
+mod ring;
+mod source;
+mod thread;
+
+pub use self::{
+    btf::KERNEL_BTF,
+    cni::Call,
+    event::{AddressChange, Event, Netns, What},
+    hooks::describe_hooks,
+    netns::is_netns,
+    source::{Options, Source},
+    thread::{Command, Commands, spawn},
+};

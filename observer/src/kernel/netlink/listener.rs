@@ -1,0 +1,147 @@
+//! One socket that hears address changes in every netns that has an nsid in ours.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::net::{SocketFlags, bind, netlink::SocketAddrNetlink};
+
+use super::wire::{self, Message};
+use crate::{
+    kernel::event::{AddressChange, Event, Netns, What},
+    model::{Loss, Time},
+};
+
+pub struct Listener {
+    socket: OwnedFd,
+    buffer: Vec<u8>,
+    own_netns: u32,
+}
+
+/// A `cmsghdr` with the one integer that `NETLINK_LISTEN_ALL_NSID` adds.
+#[repr(C)]
+struct NsidControl {
+    header: libc::cmsghdr,
+    nsid: i32,
+}
+
+impl Listener {
+    /// With `ipv6_only`, it stands in for the IPv6 hooks alone.
+    pub fn open(ipv6_only: bool, buffer_bytes: u32, own_netns: u32) -> io::Result<Self> {
+        let socket = super::open(SocketFlags::NONBLOCK)?;
+        bind(&socket, &SocketAddrNetlink::new(0, 0))?;
+        super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, 1)?;
+        super::set_option(
+            &socket,
+            libc::SOL_SOCKET,
+            libc::SO_RCVBUFFORCE,
+            buffer_bytes.cast_signed(),
+        )?;
+        let groups = [
+            libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_NSID,
+        ];
+        for group in groups
+            .into_iter()
+            .take(if ipv6_only { 1 } else { groups.len() })
+        {
+            super::set_option(
+                &socket,
+                libc::SOL_NETLINK,
+                libc::NETLINK_ADD_MEMBERSHIP,
+                group.cast_signed(),
+            )?;
+        }
+        Ok(Self {
+            socket,
+            buffer: vec![0; super::DATAGRAM],
+            own_netns,
+        })
+    }
+
+    /// Reads at most `limit` datagrams.
+    pub fn drain(&mut self, limit: usize) -> Vec<Event> {
+        let mut events = Vec::new();
+        for _ in 0..limit {
+            let received = self.receive();
+            let at = Time::now();
+            match received {
+                Ok((length, nsid)) => {
+                    let messages = wire::messages(&self.buffer[..length]);
+                    events.extend(
+                        messages
+                            .filter_map(|m| self.decode(&m, nsid))
+                            .map(|what| Event { at, what }),
+                    );
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // ENOBUFS: the kernel says that it dropped some, not how many.
+                Err(_) => events.push(Event {
+                    at,
+                    what: What::Lost {
+                        stage: Loss::Netlink,
+                        count: 1,
+                    },
+                }),
+            }
+        }
+        events
+    }
+
+    fn decode(&self, message: &Message, from: Option<i32>) -> Option<What> {
+        let change = match (message.kind, from) {
+            // The nsids that another netns gives out mean nothing in ours.
+            (libc::RTM_NEWNSID, None) => {
+                return Some(What::NetnsCreated(Netns::Nsid(wire::nsid(message.body)?)));
+            }
+            (libc::RTM_DELNSID, None) => {
+                return Some(What::NetnsGone(Netns::Nsid(wire::nsid(message.body)?)));
+            }
+            (libc::RTM_NEWADDR, _) => AddressChange::Added,
+            (libc::RTM_DELADDR, _) => AddressChange::Removed,
+            _ => return None,
+        };
+        let address = wire::address(message.body)?;
+        let is_failure = change == AddressChange::Added && address.failed_dad();
+        let netns = from.map_or(Netns::Inode(self.own_netns), Netns::Nsid);
+        Some(What::Address(
+            if is_failure {
+                AddressChange::DadFailed
+            } else {
+                change
+            },
+            netns,
+            address,
+        ))
+    }
+
+    /// Returns the datagram's length, and its netns unless that is ours.
+    fn receive(&mut self) -> io::Result<(usize, Option<i32>)> {
+        let mut data = libc::iovec {
+            iov_base: self.buffer.as_mut_ptr().cast(),
+            iov_len: self.buffer.len(),
+        };
+        // SAFETY: both are C structs for which zeroes are valid.
+        let (mut header, mut control): (libc::msghdr, NsidControl) = unsafe { std::mem::zeroed() };
+        header.msg_iov = &raw mut data;
+        header.msg_iovlen = 1;
+        header.msg_control = (&raw mut control).cast();
+        header.msg_controllen = size_of::<NsidControl>() as _;
+        // SAFETY: the header points at buffers of the stated sizes, which outlive the call.
+        let length = unsafe { libc::recvmsg(self.socket.as_raw_fd(), &raw mut header, 0) };
+        let length = usize::try_from(length).map_err(|_| io::Error::last_os_error())?;
+        let kind = (control.header.cmsg_level, control.header.cmsg_type);
+        Ok((
+            length,
+            (kind == (libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID)).then_some(control.nsid),
+        ))
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,182 @@
+//! Questions about another netns, asked by nsid, so that no thread has to enter it.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+    time::Duration,
+};
+
+use bytes::Buf;
+use rustix::{
+    io::retry_on_intr,
+    net::{
+        RecvFlags, SendFlags, SocketFlags, recv, send,
+        sockopt::{Timeout, set_socket_timeout},
+    },
+};
+
+use super::wire::{self, Link};
+use crate::kernel::{event::Address, netns::Handle};
+
+/// A pod can add any number of addresses. Its own come first.
+const MAX_ADDRESSES: usize = 1024;
+const DUMP_TRIES: usize = 4;
+/// `RTEXT_FILTER_SKIP_STATS`.
+const SKIP_STATISTICS: u32 = 1 << 3;
+
+pub struct Query {
+    socket: OwnedFd,
+    sequence: u32,
+    buffer: Vec<u8>,
+}
+
+impl Query {
+    pub fn open() -> io::Result<Self> {
+        let socket = super::open(SocketFlags::empty())?;
+        // Without this, an address dump ignores the nsid and shows our own netns.
+        super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK, 1)?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(2)))?;
+        Ok(Self {
+            socket,
+            sequence: 0,
+            buffer: vec![0; super::DATAGRAM],
+        })
+    }
+
+    /// The netns's nsid, which stays its own for as long as the handle is open. One is assigned
+    /// if need be: without it the netns's events are not heard.
+    pub fn nsid(&mut self, netns: &Handle) -> io::Result<i32> {
+        let fd = (wire::NETNSA_FD, &netns.fd.as_raw_fd().to_ne_bytes()[..]);
+        let head = [0; wire::NSID_HEAD];
+        let get = |query: &mut Self| query.ask_one(libc::RTM_GETNSID, &head, &[fd], wire::nsid);
+        if let Some(nsid) = get(self)? {
+            return Ok(nsid);
+        }
+        let any = (wire::NETNSA_NSID, &(-1i32).to_ne_bytes()[..]);
+        match self.ask(
+            libc::RTM_NEWNSID,
+            libc::NLM_F_ACK,
+            &head,
+            &[fd, any],
+            |_| (),
+        ) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => get(self)?.ok_or_else(|| io::Error::other("the kernel assigned no nsid")),
+        }
+    }
+
+    /// The addresses in a netns that could be a pod's, on any interface.
+    pub fn addresses(&mut self, nsid: i32) -> io::Result<Vec<Address>> {
+        let target = (wire::IFA_TARGET_NETNSID, &nsid.to_ne_bytes()[..]);
+        let mut addresses = Vec::new();
+        for family in [libc::AF_INET, libc::AF_INET6] {
+            let mut head = [0; wire::ADDRESS_HEAD];
+            head[0] = family as u8;
+            let before = addresses.len();
+            for tries_left in (0..DUMP_TRIES).rev() {
+                addresses.truncate(before);
+                let is_consistent = self.ask(
+                    libc::RTM_GETADDR,
+                    libc::NLM_F_DUMP,
+                    &head,
+                    &[target],
+                    |body| {
+                        // A kernel without IPv6 answers with every family that it has.
+                        let is_wanted = body.first() == Some(&head[0])
+                            && addresses.len() < before + MAX_ADDRESSES;
+                        addresses.extend(
+                            wire::address(body).filter(|a| is_wanted && a.could_be_pod_ip()),
+                        );
+                    },
+                )?;
+                match (is_consistent, tries_left) {
+                    (true, _) => break,
+                    (false, 0) => return Err(io::Error::other("the addresses kept changing")),
+                    (false, _) => {}
+                }
+            }
+        }
+        Ok(addresses)
+    }
+
+    pub fn link_named(&mut self, nsid: i32, name: &str) -> io::Result<Option<Link>> {
+        self.link(Some(nsid), 0, Some(&[name.as_bytes(), &[0]].concat()))
+    }
+
+    /// Without an nsid, in our own netns.
+    pub fn link_at(&mut self, nsid: Option<i32>, index: u32) -> io::Result<Option<Link>> {
+        self.link(nsid, index, None)
+    }
+
+    fn link(
+        &mut self,
+        nsid: Option<i32>,
+        index: u32,
+        name: Option<&[u8]>,
+    ) -> io::Result<Option<Link>> {
+        let mut head = [0; wire::LINK_HEAD];
+        head[4..8].copy_from_slice(&index.to_ne_bytes());
+        let (nsid, mask) = (nsid.map(i32::to_ne_bytes), SKIP_STATISTICS.to_ne_bytes());
+        let mut attributes = vec![(libc::IFLA_EXT_MASK, &mask[..])];
+        attributes.extend(
+            nsid.as_ref()
+                .map(|nsid| (wire::IFLA_TARGET_NETNSID, &nsid[..])),
+        );
+        attributes.extend(name.map(|name| (libc::IFLA_IFNAME, name)));
+        match self.ask_one(libc::RTM_GETLINK, &head, &attributes, wire::link) {
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+            link => link,
+        }
+    }
+
+    fn ask_one<T>(
+        &mut self,
+        kind: u16,
+        head: &[u8],
+        attributes: &[(u16, &[u8])],
+        parse: fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Option<T>> {
+        let mut answer = None;
+        self.ask(kind, 0, head, attributes, |body| answer = parse(body))?;
+        Ok(answer)
+    }
+
+    /// Returns false if a dump was disturbed by a change, and may have skipped something.
+    fn ask(
+        &mut self,
+        kind: u16,
+        flags: i32,
+        head: &[u8],
+        attributes: &[(u16, &[u8])],
+        mut each: impl FnMut(&[u8]),
+    ) -> io::Result<bool> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let request = wire::request(kind, flags, self.sequence, head, attributes);
+        retry_on_intr(|| send(&self.socket, &request, SendFlags::empty()))?;
+        let mut is_consistent = true;
+        loop {
+            let (length, _) =
+                retry_on_intr(|| recv(&self.socket, &mut self.buffer[..], RecvFlags::empty()))?;
+            for mut message in
+                wire::messages(&self.buffer[..length]).filter(|m| m.sequence == self.sequence)
+            {
+                is_consistent &= i32::from(message.flags) & libc::NLM_F_DUMP_INTR == 0;
+                if matches!(
+                    i32::from(message.kind),
+                    libc::NLMSG_ERROR | libc::NLMSG_DONE
+                ) {
+                    return match message.body.try_get_i32_ne() {
+                        Ok(code) if code < 0 => {
+                            Err(io::Error::from_raw_os_error(code.saturating_neg()))
+                        }
+                        _ => Ok(is_consistent),
+                    };
+                }
+                each(message.body);
+                if i32::from(message.flags) & libc::NLM_F_MULTI == 0 {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The few rtnetlink messages in use. Attributes that are not needed are skipped unread, so what
+//! a newer kernel adds cannot make a message unreadable. Parsing borrows from one 32 KiB datagram.
+
+use std::net::IpAddr;
+
+use bytes::{Buf, BufMut};
+
+use crate::kernel::event::{Address, c_string};
+
+pub const NETNSA_NSID: u16 = 1;
+pub const NETNSA_FD: u16 = 3;
+pub const IFA_TARGET_NETNSID: u16 = 10;
+pub const IFLA_TARGET_NETNSID: u16 = 46;
+
+const HEADER: usize = 16;
+/// The sizes of `rtgenmsg` (padded), `ifaddrmsg` and `ifinfomsg`.
+pub const NSID_HEAD: usize = 4;
+pub const ADDRESS_HEAD: usize = 8;
+pub const LINK_HEAD: usize = 16;
+
+pub struct Message<'a> {
+    pub kind: u16,
+    pub flags: u16,
+    pub sequence: u32,
+    pub body: &'a [u8],
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// Set for one end of a veth or netkit pair.
+    pub peer_index: Option<u32>,
+    pub peer_nsid: Option<i32>,
+}
+
+pub fn request(
+    kind: u16,
+    flags: i32,
+    sequence: u32,
+    head: &[u8],
+    attributes: &[(u16, &[u8])],
+) -> Vec<u8> {
+    let mut body = head.to_vec();
+    for (name, value) in attributes {
+        body.put_u16_ne(4 + value.len() as u16);
+        body.put_u16_ne(*name);
+        body.put_slice(value);
+        body.resize(body.len().next_multiple_of(4), 0);
+    }
+    let mut message = Vec::with_capacity(HEADER + body.len());
+    message.put_u32_ne((HEADER + body.len()) as u32);
+    message.put_u16_ne(kind);
+    message.put_u16_ne((libc::NLM_F_REQUEST | flags) as u16);
+    message.put_u32_ne(sequence);
+    message.put_u32_ne(0);
+    message.put_slice(&body);
+    message
+}
+
+pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
+    std::iter::from_fn(move || {
+        let mut header = datagram.get(..HEADER)?;
+        let length = header.get_u32_ne() as usize;
+        let (kind, flags, sequence) = (
+            header.get_u16_ne(),
+            header.get_u16_ne(),
+            header.get_u32_ne(),
+        );
+        let body = datagram.get(HEADER..length)?;
+        datagram = datagram
+            .get(length.next_multiple_of(4)..)
+            .unwrap_or_default();
+        Some(Message {
+            kind,
+            flags,
+            sequence,
+            body,
+        })
+    })
+}
+
+fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    loop {
+        let mut header = attributes.get(..4)?;
+        let (length, name) = (header.get_u16_ne() as usize, header.get_u16_ne());
+        let value = attributes.get(4..length)?;
+        if name & libc::NLA_TYPE_MASK as u16 == wanted {
+            return Some(value);
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
+    }
+}
+
+fn number(attributes: &[u8], wanted: u16) -> Option<u32> {
+    attribute(attributes, wanted)?.try_get_u32_ne().ok()
+}
+
+/// `None` if the netns has no nsid.
+pub fn nsid(body: &[u8]) -> Option<i32> {
+    number(body.get(NSID_HEAD..)?, NETNSA_NSID)?.try_into().ok()
+}
+
+pub fn address(body: &[u8]) -> Option<Address> {
+    let (mut head, attributes) = body.split_at_checked(ADDRESS_HEAD)?;
+    let [family, prefix_length, flags, _scope] = head.get_u32().to_be_bytes();
+    // With a point-to-point peer, IFA_ADDRESS is the peer's.
+    let ip = attribute(attributes, libc::IFA_LOCAL)
+        .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
+    let ip = match i32::from(family) {
+        libc::AF_INET => IpAddr::from(<[u8; 4]>::try_from(ip).ok()?),
+        libc::AF_INET6 => IpAddr::from(<[u8; 16]>::try_from(ip).ok()?),
+        _ => return None,
+    };
+    Some(Address {
+        ip,
+        prefix_length,
+        interface: attribute(attributes, libc::IFA_LABEL).map(c_string),
+        interface_index: Some(head.get_u32_ne()),
+        flags: flags.into(),
+    })
+}
+
+pub fn link(body: &[u8]) -> Option<Link> {
+    let (head, attributes) = body.split_at_checked(LINK_HEAD)?;
+    let kind = attribute(attributes, libc::IFLA_LINKINFO)
+        .and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
+    let is_pair = matches!(kind, Some(b"veth\0" | b"netkit\0"));
+    Some(Link {
+        index: head.get(4..)?.get_u32_ne(),
+        name: c_string(attribute(attributes, libc::IFLA_IFNAME)?),
+        peer_index: number(attributes, libc::IFLA_LINK).filter(|_| is_pair),
+        peer_nsid: number(attributes, libc::IFLA_LINK_NETNSID).map(u32::cast_signed),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::Index};
+
+    use super::*;
+
+    fn point_to_point_address() -> Vec<u8> {
+        let head = [&[libc::AF_INET as u8, 32, 0x80, 0][..], &3u32.to_ne_bytes()].concat();
+        let attributes: [(u16, &[u8]); 4] = [
+            (libc::IFA_ADDRESS, &[10, 0, 0, 1]),
+            (999, b"from a later kernel"),
+            (libc::IFA_LOCAL, &[10, 0, 0, 7]),
+            (libc::IFA_LABEL, b"eth0\0"),
+        ];
+        request(libc::RTM_NEWADDR, 0, 1, &head, &attributes)
+    }
+
+    #[test]
+    fn reads_the_local_address_past_unknown_attributes() {
+        let datagram = point_to_point_address().repeat(2);
+        let found: Vec<_> = messages(&datagram)
+            .filter_map(|message| address(message.body))
+            .collect();
+        let expected = Address {
+            ip: [10, 0, 0, 7].into(),
+            prefix_length: 32,
+            interface: Some("eth0".into()),
+            interface_index: Some(3),
+            flags: 0x80,
+        };
+        assert_eq!(found, [expected.clone(), expected]);
+    }
+
+    #[test]
+    fn a_negative_nsid_is_none() {
+        let reply = |id: i32| {
+            request(
+                libc::RTM_NEWNSID,
+                0,
+                1,
+                &[0; NSID_HEAD],
+                &[(NETNSA_NSID, &id.to_ne_bytes())],
+            )
+        };
+        assert_eq!(nsid(&reply(-1)[HEADER..]), None);
+        assert_eq!(nsid(&reply(0)[HEADER..]), Some(0));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+
+        #[test]
+        fn corrupt_datagrams_are_read_within_their_bounds(damage in vec((any::<Index>(), prop_oneof![0..20u8, any::<u8>()]), 1..8)) {
+            let mut datagram = point_to_point_address().repeat(3);
+            for (place, value) in damage {
+                *place.get_mut(&mut datagram) = value;
+            }
+            let mut read = 0;
+            for message in messages(&datagram) {
+                let _ = (address(message.body), link(message.body), nsid(message.body));
+                read += HEADER + message.body.len();
+            }
+            prop_assert!(read <= datagram.len());
+        }
+    }
+}

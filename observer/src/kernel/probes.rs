@@ -1,0 +1,268 @@
+//! Loads and attaches the probes, and reads their maps. Nothing is pinned, so the kernel removes
+//! all of it when the process ends, however it ends.
+
+use std::{
+    error::Error,
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    path::Path,
+};
+
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, MapData, RingBuf},
+    programs::{Program, ProgramError, RawTracePoint},
+};
+use aya_log::{EbpfLogger, Level};
+use observer_common::{Counters, Runtime};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use super::{
+    btf::{Btf, BtfError, KERNEL_BTF},
+    capabilities::{self, MissingCapability},
+    hooks::{self, Hook, HookError},
+    netns,
+    offsets::{self, MissingMember},
+};
+use crate::model::{Loss, Tier};
+
+/// Built from observer-ebpf by `cargo xtask probes`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
+
+const EXEC_PROGRAM: &str = "podip_exec";
+/// A verifier log can take megabytes, and its last lines say what is wrong.
+const ERROR_TAIL: usize = 1500;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    #[error(transparent)]
+    Capability(#[from] MissingCapability),
+    #[error(transparent)]
+    Btf(#[from] BtfError),
+    #[error(transparent)]
+    Member(#[from] MissingMember),
+    #[error(transparent)]
+    Hook(#[from] HookError),
+    #[error("the kernel refused {what}: {cause}")]
+    Refused { what: String, cause: String },
+}
+
+fn refused(what: &str, error: impl Error + 'static) -> ProbeError {
+    let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    let cause = chain
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
+        .replace('\n', " ");
+    let start = cause.ceil_char_boundary(cause.len().saturating_sub(ERROR_TAIL));
+    ProbeError::Refused {
+        what: what.to_owned(),
+        cause: cause[start..].to_owned(),
+    }
+}
+
+pub struct Probes {
+    ebpf: Ebpf,
+    pub ring: RingBuf<MapData>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    counters: Array<MapData, [u8; size_of::<Counters>()]>,
+    runtime: Array<MapData, [u8; size_of::<Runtime>()]>,
+    required_hooks: Result<(), HookError>,
+    ipv6_hooks: Result<(), String>,
+    counted: Counters,
+    counted_misses: u64,
+}
+
+impl Probes {
+    /// Creates the maps and attaches the exec probe, which believes nobody yet.
+    pub fn load(btf_file: Option<&Path>, ring_bytes: u32) -> Result<Self, ProbeError> {
+        capabilities::BPF.require()?;
+        capabilities::PERFMON.require()?;
+        // Only kernels before 5.11 charge maps to this limit. They will say so if it is too low.
+        let _ = setrlimit(
+            Resource::Memlock,
+            Rlimit {
+                current: None,
+                maximum: None,
+            },
+        );
+
+        let btf = Btf::read(btf_file.unwrap_or(Path::new(KERNEL_BTF)))?;
+        let (offsets, ipv6_offsets) = offsets::read(&btf)?;
+        let check = |hooks: &[Hook]| hooks.iter().try_for_each(|hook| hook.check(&btf).map(drop));
+        let required_hooks = check(&hooks::REQUIRED);
+        let ipv6_hooks = check(&hooks::IPV6)
+            .map_err(|e| e.to_string())
+            .and(ipv6_offsets.map_err(|e| e.to_string()));
+        drop(btf);
+
+        let level = if tracing::enabled!(tracing::Level::DEBUG) {
+            Level::Debug
+        } else {
+            Level::Warn
+        } as u8;
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("OFFSETS", bytemuck::bytes_of(&offsets), true)
+            .override_global(aya_log::LEVEL, &level, true)
+            .map_max_entries("podip_events", ring_bytes)
+            .load(OBJECT)
+            .map_err(|error| refused("the probes' maps", error))?;
+        let logger =
+            EbpfLogger::init(&mut ebpf).map_err(|error| refused("the probes' log", error))?;
+        let mut probes = Self {
+            ring: take_map(&mut ebpf, "podip_events")?,
+            counters: take_map(&mut ebpf, "podip_counters")?,
+            runtime: take_map(&mut ebpf, "podip_runtime")?,
+            ebpf,
+            logger,
+            required_hooks,
+            ipv6_hooks,
+            counted: Counters::default(),
+            counted_misses: 0,
+        };
+        probes.with_program(EXEC_PROGRAM, |program| {
+            let program: &mut RawTracePoint = program.try_into()?;
+            program.load()?;
+            program.attach("sched_process_exec").map(drop)
+        })?;
+        Ok(probes)
+    }
+
+    /// Attaches all of a tier's required hooks, or none. The inner error says why IPv6 is not hooked.
+    pub fn attach(&mut self, tier: Tier) -> Result<Result<(), String>, ProbeError> {
+        self.required_hooks.clone()?;
+        let btf = (tier == Tier::Fentry)
+            .then(aya::Btf::from_sys_fs)
+            .transpose();
+        let btf = btf.map_err(|error| refused("its own BTF, which fentry needs", error))?;
+        self.attach_all(&hooks::REQUIRED, tier, btf.as_ref())?;
+        let ipv6 = self.ipv6_hooks.clone();
+        Ok(ipv6.and_then(|()| {
+            self.attach_all(&hooks::IPV6, tier, btf.as_ref())
+                .map_err(|e| e.to_string())
+        }))
+    }
+
+    fn attach_all(
+        &mut self,
+        hooks: &[Hook],
+        tier: Tier,
+        btf: Option<&aya::Btf>,
+    ) -> Result<(), ProbeError> {
+        let attached = hooks.iter().try_for_each(|hook| {
+            self.with_program(&hook.program(tier), |program| match (program, btf) {
+                (Program::FEntry(entry), Some(btf)) => entry
+                    .load(hook.function, btf)
+                    .and_then(|()| entry.attach().map(drop)),
+                (Program::FExit(exit), Some(btf)) => exit
+                    .load(hook.function, btf)
+                    .and_then(|()| exit.attach().map(drop)),
+                (Program::KProbe(probe), _) => probe
+                    .load()
+                    .and_then(|()| probe.attach(hook.function, 0).map(drop)),
+                _ => Err(ProgramError::UnexpectedProgramType),
+            })
+        });
+        if attached.is_err() {
+            for hook in hooks {
+                // Those that never loaded refuse to unload.
+                let _ = self.with_program(&hook.program(tier), |program| match program {
+                    Program::FEntry(entry) => entry.unload(),
+                    Program::FExit(exit) => exit.unload(),
+                    Program::KProbe(probe) => probe.unload(),
+                    _ => Ok(()),
+                });
+            }
+        }
+        attached
+    }
+
+    fn with_program(
+        &mut self,
+        name: &str,
+        action: impl FnOnce(&mut Program) -> Result<(), ProgramError>,
+    ) -> Result<(), ProbeError> {
+        let program = self.ebpf.program_mut(name).ok_or(ProgramError::NotLoaded);
+        program.and_then(action).map_err(|error| match error {
+            // An empty log only hides the errno.
+            ProgramError::LoadError {
+                io_error,
+                verifier_log,
+            } if verifier_log.to_string().is_empty() => refused(name, io_error),
+            error => refused(name, error),
+        })
+    }
+
+    /// Believes the CNI calls of this process's children, and of no others.
+    pub fn believe(&mut self, pid: Option<u32>) -> Result<(), ProbeError> {
+        let pid_namespace =
+            netns::own_inode("pid").map_err(|error| refused("/proc/self/ns/pid", error))?;
+        let runtime = Runtime {
+            pid_namespace,
+            pid: pid.unwrap_or(0),
+        };
+        let bytes: [u8; size_of::<Runtime>()] = bytemuck::cast(runtime);
+        self.runtime
+            .set(0, bytes, 0)
+            .map_err(|error| refused("the runtime's PID", error))
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.ring.as_fd(), self.logger.as_fd()]
+    }
+
+    pub fn flush_log(&mut self) {
+        self.logger.flush();
+    }
+
+    /// What the probes have counted as lost since the last call.
+    pub fn new_drops(&mut self) -> [(Loss, u64); 2] {
+        let now = self
+            .counters
+            .get(&0, 0)
+            .map_or(self.counted, bytemuck::cast);
+        let before = std::mem::replace(&mut self.counted, now);
+        [
+            (Loss::Ring, now.ring_drops.saturating_sub(before.ring_drops)),
+            (
+                Loss::Malformed,
+                now.read_errors.saturating_sub(before.read_errors),
+            ),
+        ]
+    }
+
+    /// How often the kernel has skipped a probe since the last call. It tells from 5.12 on.
+    pub fn new_misses(&mut self) -> u64 {
+        let misses = |program: &Program| {
+            let fd = program.fd().ok()?.as_fd().as_raw_fd();
+            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+            info.lines().find_map(|line| {
+                line.strip_prefix("recursion_misses:")?
+                    .trim()
+                    .parse::<u64>()
+                    .ok()
+            })
+        };
+        let total: u64 = self
+            .ebpf
+            .programs()
+            .filter_map(|(_, program)| misses(program))
+            .sum();
+        let new = total.saturating_sub(self.counted_misses);
+        self.counted_misses += new;
+        new
+    }
+}
+
+fn take_map<M>(ebpf: &mut Ebpf, name: &str) -> Result<M, ProbeError>
+where
+    M: TryFrom<aya::maps::Map, Error = aya::maps::MapError>,
+{
+    let map = ebpf
+        .take_map(name)
+        .ok_or_else(|| aya::maps::MapError::InvalidName {
+            name: name.to_owned(),
+        });
+    map.and_then(M::try_from)
+        .map_err(|error| refused(name, error))
+}

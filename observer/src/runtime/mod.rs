@@ -1,0 +1,237 @@
+//! The CRI client. It only reads: which sandboxes there are, and whose each one is.
+
+mod endpoint;
+mod messages;
+mod verbose;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use http::uri::PathAndQuery;
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
+use tonic::{Code, Status, client::Grpc};
+use tracing::{debug, info, warn};
+
+pub use self::endpoint::{Unbelievable, believable_peer, locate, parse_endpoint};
+use crate::{
+    grpc::{self, Channel},
+    model::{Listed, PodName, PodRef, Report, SandboxId, Time, is_routable},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A verbose status involves the sandbox's shim, which can hang.
+const VERBOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+/// What kubelet allows.
+const MAX_MESSAGE: usize = 16 << 20;
+const CONCURRENT_INSPECTIONS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("cannot connect to the CRI socket {}: {cause}; {cure}", socket.display())]
+    Socket {
+        socket: PathBuf,
+        cause: io::Error,
+        cure: &'static str,
+    },
+    #[error("{} does not answer CRI v1: {}; is it kubelet's --container-runtime-endpoint, with the CRI plugin on?", socket.display(), status.message())]
+    Protocol {
+        socket: PathBuf,
+        status: Box<Status>,
+    },
+}
+
+/// One connection to the runtime.
+#[derive(Clone)]
+pub struct Runtime {
+    /// Its name and version.
+    pub description: String,
+    /// The process whose children's CNI calls may be believed.
+    pub pid: Result<u32, Unbelievable>,
+    channel: Channel,
+    inspections: Arc<Semaphore>,
+}
+
+/// Keeps a connection up for as long as the daemon runs.
+pub fn maintain(socket: PathBuf) -> watch::Receiver<Option<Runtime>> {
+    let (current, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        let mut last_complaint = String::new();
+        loop {
+            match Runtime::connect(&socket).await {
+                Ok((runtime, closed)) => {
+                    info!(runtime = runtime.description, "connected to the runtime");
+                    if let Err(reason) = &runtime.pid {
+                        warn!(%reason, "CNI calls will not be seen: only CRI names sandboxes, which is later");
+                    }
+                    last_complaint.clear();
+                    current.send_replace(Some(runtime));
+                    let _ = closed.await;
+                    current.send_replace(None);
+                }
+                Err(error) if error.to_string() != last_complaint => {
+                    last_complaint = error.to_string();
+                    warn!(%error, "waiting for the runtime");
+                }
+                Err(_) => {}
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    });
+    receiver
+}
+
+impl Runtime {
+    /// The task ends when the connection does.
+    pub async fn connect(
+        socket: &Path,
+    ) -> Result<(Self, JoinHandle<hyper::Result<()>>), ConnectError> {
+        let connection = grpc::connect(socket).await.map_err(|cause| {
+            let cure = match cause.kind() {
+                io::ErrorKind::PermissionDenied => "run as root",
+                _ => "start the runtime, or correct --cri-socket",
+            };
+            ConnectError::Socket {
+                socket: socket.to_owned(),
+                cause,
+                cure,
+            }
+        })?;
+        let mut runtime = Self {
+            description: String::new(),
+            pid: believable_peer(connection.peer_pid),
+            channel: connection.channel,
+            inspections: Arc::new(Semaphore::new(CONCURRENT_INSPECTIONS)),
+        };
+        let version: messages::Version = (runtime
+            .call("/runtime.v1.RuntimeService/Version", (), TIMEOUT)
+            .await)
+            .map_err(|status| ConnectError::Protocol {
+                socket: socket.to_owned(),
+                status: status.into(),
+            })?;
+        runtime.description = format!("{} {}", version.runtime_name, version.runtime_version);
+        Ok((runtime, connection.closed))
+    }
+
+    /// Oldest first. Unlike a status request, this makes the runtime log no error for an unknown id.
+    pub async fn list(&self, only: Option<&SandboxId>) -> Result<Vec<Listed>, Status> {
+        let filter = only.map(|id| messages::Filter {
+            id: id.as_str().to_owned(),
+        });
+        let request = messages::ListRequest { filter };
+        let mut list: messages::List = self
+            .call(
+                "/runtime.v1.RuntimeService/ListPodSandbox",
+                request,
+                TIMEOUT,
+            )
+            .await?;
+        list.items.sort_by_key(|item| item.created_at);
+        let lines = list.items.iter();
+        Ok(lines
+            .map(|item| Listed {
+                sandbox: item.id.as_str().into(),
+                ready: item.state == messages::READY,
+            })
+            .collect())
+    }
+
+    /// `None` unless the sandbox is ready.
+    pub async fn inspect(&self, id: &SandboxId) -> Result<Option<Report>, Status> {
+        let _turn = self.inspections.acquire().await;
+        let ask = |verbose, limit| {
+            let request = messages::StatusRequest {
+                id: id.as_str().to_owned(),
+                verbose,
+            };
+            self.call(
+                "/runtime.v1.RuntimeService/PodSandboxStatus",
+                request,
+                limit,
+            )
+        };
+        let response = match ask(true, VERBOSE_TIMEOUT).await {
+            Err(status) if status.code() != Code::NotFound => {
+                debug!(sandbox = %id, %status, "no verbose status, so no netns path");
+                ask(false, TIMEOUT).await
+            }
+            response => response,
+        };
+        match response {
+            Ok(response) => Ok(report(id, response)),
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            Err(status) => Err(status),
+        }
+    }
+
+    async fn call<Q, A>(
+        &self,
+        method: &'static str,
+        request: Q,
+        limit: Duration,
+    ) -> Result<A, Status>
+    where
+        Q: prost::Message + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let mut client = Grpc::with_origin(self.channel.clone(), grpc::origin())
+            .max_decoding_message_size(MAX_MESSAGE);
+        let call = async {
+            client
+                .ready()
+                .await
+                .map_err(|error| Status::unavailable(error.to_string()))?;
+            let codec = tonic_prost::ProstCodec::default();
+            client
+                .unary(
+                    tonic::Request::new(request),
+                    PathAndQuery::from_static(method),
+                    codec,
+                )
+                .await
+        };
+        let response = timeout(limit, call)
+            .await
+            .map_err(|_| Status::deadline_exceeded("no answer in time"))?;
+        response.map(tonic::Response::into_inner)
+    }
+}
+
+fn report(id: &SandboxId, response: messages::StatusResponse) -> Option<Report> {
+    // Runtimes take an id as a prefix.
+    let status = response
+        .status
+        .filter(|status| status.state == messages::READY && status.id == id.as_str())?;
+    let metadata = status.metadata?;
+    let network = status.network.unwrap_or_default();
+    let ips = [&network.ip]
+        .into_iter()
+        .chain(network.additional_ips.iter().map(|entry| &entry.ip));
+    let options = status.linux.and_then(|linux| linux.namespaces?.options);
+    Some(Report {
+        pod: PodRef {
+            name: PodName::new(&metadata.namespace, &metadata.name),
+            uid: metadata.uid.into(),
+        },
+        host_network: options.is_some_and(|options| options.network == messages::NODE_NAMESPACE),
+        ips: ips
+            .filter_map(|ip| ip.parse().ok())
+            .filter(|&ip| is_routable(ip))
+            .collect(),
+        netns_path: response
+            .info
+            .get("info")
+            .and_then(|info| verbose::netns_path(info))
+            .map(Into::into),
+        born: Time::from_unix_nanos(status.created_at).min(Time::now()),
+    })
+}

@@ -1,0 +1,206 @@
+//! What the kernel shows.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use super::{
+    Output, Request, Tracker,
+    sandbox::{Phase, Sandbox, SetUp, Sighting},
+};
+use crate::model::{Ips, Observation, PodRef, Reason, SandboxId, Source, Tier, Time};
+
+/// Less than it takes to give a sandbox its address, start it, and start a container in it.
+const FASTEST_START: Duration = Duration::from_millis(150);
+/// Less than it takes to start a sandbox that has its first address, and a container in it.
+const FASTEST_START_AFTER_ADDRESS: Duration = Duration::from_millis(75);
+
+impl Tracker {
+    pub(super) fn observe(&mut self, observation: Observation) {
+        match observation {
+            Observation::Add {
+                sandbox,
+                pod,
+                netns_path,
+                at,
+            } => self.added(&sandbox, pod, netns_path, at),
+            Observation::Del(sandbox) | Observation::NetnsGone(sandbox) => self.end(&sandbox),
+            Observation::NetnsUnreachable(sandbox) => self.unreachable(&sandbox),
+            Observation::Assigned {
+                sandbox,
+                ip,
+                at,
+                tier,
+            } => {
+                self.sighted(&sandbox, Sighting { ip, at, tier });
+                self.announce(&sandbox);
+            }
+            Observation::Unassigned { sandbox, ip } => {
+                if self
+                    .set_up(&sandbox)
+                    .is_some_and(|set_up| set_up.seen.contains(ip))
+                {
+                    self.withdraw(&sandbox);
+                }
+            }
+            Observation::DadFailed { sandbox, ip } => self.dad_failed(&sandbox, ip),
+            Observation::Read { sandbox, ips, at } => self.read(&sandbox, &ips, at),
+            Observation::HostInterface { sandbox: id, name } => {
+                if let Some(sandbox) = self.sandboxes.get_mut(&id) {
+                    sandbox.host_interface.get_or_insert(name);
+                    self.announce(&id);
+                }
+            }
+            Observation::Unattributed => self.schedule.hint(self.now),
+            Observation::Lost { stage, count } => {
+                self.outputs.push(Output::Lost { stage, count });
+                self.schedule.rebuild(Reason::Loss, self.now);
+            }
+        }
+    }
+
+    fn set_up(&mut self, id: &SandboxId) -> Option<&mut SetUp> {
+        self.sandboxes.get_mut(id)?.set_up()
+    }
+
+    fn added(&mut self, id: &SandboxId, pod: PodRef, netns_path: Arc<str>, at: Time) {
+        if self.sandboxes.contains_key(id) {
+            return;
+        }
+        let set_up = SetUp {
+            seen: Ips::default(),
+            held: Vec::new(),
+            trusted_until: at + FASTEST_START,
+        };
+        let mut sandbox = Sandbox::new(pod.clone(), Phase::SettingUp(set_up), at, self.now);
+        sandbox.netns_path = Some(netns_path);
+        if !self.open(id, sandbox) {
+            return self.request(Request::Forget(id.clone()));
+        }
+        if let Some(older) = self.unconfirmed_by_pod.get(&pod).cloned() {
+            self.end(&older);
+        }
+        self.schedule
+            .expect_confirmation(self.unconfirmed.is_empty(), self.now);
+        self.unconfirmed_by_pod.insert(pod, id.clone());
+        self.unconfirmed.insert(id.clone());
+    }
+
+    fn sighted(&mut self, id: &SandboxId, sighting: Sighting) {
+        let Some(sandbox) = self.sandboxes.get_mut(id) else {
+            return;
+        };
+        if sandbox.dad_failed == Some(sighting.ip) {
+            return;
+        }
+        let Some(set_up) = sandbox.set_up() else {
+            return;
+        };
+        let is_first = set_up.seen.is_empty();
+        if !set_up.seen.insert(sighting.ip) {
+            return;
+        }
+        self.schedule.expect_confirmation(false, self.now);
+        if sighting.at <= set_up.trusted_until {
+            if is_first {
+                set_up.trusted_until = set_up
+                    .trusted_until
+                    .max(sighting.at + FASTEST_START_AFTER_ADDRESS);
+            }
+            self.accept(id, sighting);
+        } else {
+            set_up.held.push(sighting);
+            self.schedule.hurry();
+        }
+    }
+
+    /// The runtime, asked at that time, did not have the sandbox ready: nothing ran in it before.
+    pub(super) fn not_started(&mut self, id: &SandboxId, asked_at: Time) {
+        let Some(set_up) = self.set_up(id) else {
+            return;
+        };
+        let addressless = set_up.seen.iter().count() == set_up.held.len();
+        let margin = if addressless {
+            FASTEST_START
+        } else {
+            Duration::ZERO
+        };
+        set_up.trusted_until = set_up.trusted_until.max(asked_at + margin);
+        let trusted_until = set_up.trusted_until;
+        let cleared: Vec<_> = set_up
+            .held
+            .extract_if(.., |held| held.at <= trusted_until)
+            .collect();
+        for sighting in cleared {
+            self.accept(id, sighting);
+        }
+        self.announce(id);
+    }
+
+    fn accept(&mut self, id: &SandboxId, sighting: Sighting) {
+        // A sighting that waited must not undo a later assignment.
+        if self
+            .owners
+            .get(&sighting.ip)
+            .is_some_and(|owner| owner.since > sighting.at)
+        {
+            return;
+        }
+        if let Some(sandbox) = self.sandboxes.get_mut(id) {
+            sandbox
+                .first_seen
+                .get_or_insert((sighting.at, Source::Kernel(sighting.tier)));
+        }
+        self.take(id, sighting.ip, sighting.at);
+    }
+
+    fn read(&mut self, id: &SandboxId, ips: &[IpAddr], at: Time) {
+        let Some(set_up) = self.set_up(id) else {
+            return;
+        };
+        if set_up.seen.iter().any(|seen| !ips.contains(&seen)) {
+            return self.withdraw(id);
+        }
+        // Kernels list IPv4 addresses oldest first, but promise no such order for IPv6.
+        let ambiguous = ips.iter().filter(|ip| ip.is_ipv6()).count() > 1;
+        for &ip in ips.iter().filter(|ip| ip.is_ipv4() || !ambiguous) {
+            self.sighted(
+                id,
+                Sighting {
+                    ip,
+                    at,
+                    tier: Tier::Netlink,
+                },
+            );
+        }
+        self.announce(id);
+    }
+
+    fn dad_failed(&mut self, id: &SandboxId, ip: IpAddr) {
+        let Some(sandbox) = self.sandboxes.get_mut(id) else {
+            return;
+        };
+        match &mut sandbox.phase {
+            Phase::SettingUp(set_up) => {
+                set_up.seen.remove(ip);
+                set_up.held.retain(|held| held.ip != ip);
+                sandbox.dad_failed.get_or_insert(ip);
+            }
+            Phase::Confirmed { claimed, .. } if claimed.contains(ip) => {
+                claimed.remove(ip);
+                sandbox.dad_failed = Some(ip);
+            }
+            _ => {}
+        }
+        self.release(id, ip);
+        self.announce(id);
+    }
+
+    /// A missing path alone is no proof, since the daemon's mounts may be at fault.
+    fn unreachable(&mut self, id: &SandboxId) {
+        match self.sandboxes.get(id).map(|sandbox| &sandbox.phase) {
+            Some(Phase::SettingUp(_)) => self.withdraw(id),
+            Some(Phase::Confirmed { stopped: true, .. }) => self.end(id),
+            Some(Phase::Confirmed { .. }) => self.schedule.hint(self.now),
+            _ => {}
+        }
+    }
+}
