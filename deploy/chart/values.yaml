@@ -73,7 +73,7 @@ security:
   # false runs with the capabilities below and the runtime's default seccomp profile.
   privileged: true
   # Add SYS_RESOURCE before Linux 5.11. CHOWN is added when socket.groupID is set.
-  capabilities: [BPF, PERFMON, NET_ADMIN, NET_BROADCAST, SYS_ADMIN, SYS_PTRACE, SYS_NICE]
+  capabilities: [BPF, PERFMON, NET_ADMIN, NET_BROADCAST, SYS_ADMIN, SYS_NICE]
 
 monitoring:
   # Needs the Prometheus Operator.

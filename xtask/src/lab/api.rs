@@ -36,6 +36,8 @@ impl std::error::Error for Refusal {}
 pub struct Api {
     netns: Netns,
     tls: Arc<ClientConfig>,
+    /// Sent in place of the admin's certificate.
+    token: Option<String>,
     idle: Arc<Mutex<Vec<Connection>>>,
 }
 
@@ -58,8 +60,22 @@ impl Api {
         Ok(Self {
             netns,
             tls: tls.into(),
+            token: None,
             idle: Arc::default(),
         })
+    }
+
+    /// A client that has `token` and no other credential.
+    pub fn with_token(&self, token: &str) -> Self {
+        let mut tls = ClientConfig::clone(&self.tls);
+        tls.client_auth_cert_resolver = Arc::new(NoCertificate);
+        tls.resumption = rustls::client::Resumption::disabled();
+        Self {
+            netns: self.netns.clone(),
+            tls: tls.into(),
+            token: Some(token.trim().to_owned()),
+            idle: Arc::default(),
+        }
     }
 
     pub fn get(&self, path: &str) -> Result<Value> {
@@ -87,11 +103,13 @@ impl Api {
 
     /// Creates or updates the object at `path`, by server-side apply.
     pub fn apply(&self, path: &str, object: &Value) -> Result<Value> {
+        let mut named = object.clone();
+        named["metadata"]["name"] = path.rsplit('/').next().into();
         let path = format!("{path}?fieldManager=lab&force=true");
         self.call(
             "PATCH",
             &path,
-            Some(("application/apply-patch+yaml", object)),
+            Some(("application/apply-patch+yaml", &named)),
         )
     }
 
@@ -116,7 +134,11 @@ impl Api {
     }
 
     fn exchange(&self, method: &str, path: &str, body: Option<(&str, &str)>) -> Result<String> {
-        let request = http::request(method, path, body);
+        let mut request = http::request(method, path, body);
+        if let Some(token) = &self.token {
+            request =
+                request.replacen("\r\n", &format!("\r\nAuthorization: Bearer {token}\r\n"), 1);
+        }
         let attempt = |mut connection: Connection| -> Result<_> {
             let answer = connection.exchange(&request)?;
             unpoisoned(&self.idle).push(connection);
@@ -145,6 +167,23 @@ impl Api {
         socket.set_read_timeout(Some(Duration::from_secs(70)))?;
         let tls = ClientConnection::new(self.tls.clone(), APISERVER_IP.try_into()?)?;
         Ok(Connection::new(StreamOwned::new(tls, socket)))
+    }
+}
+
+#[derive(Debug)]
+struct NoCertificate;
+
+impl rustls::client::ResolvesClientCert for NoCertificate {
+    fn resolve(
+        &self,
+        _: &[&[u8]],
+        _: &[rustls::SignatureScheme],
+    ) -> Option<Arc<rustls::sign::CertifiedKey>> {
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
     }
 }
 

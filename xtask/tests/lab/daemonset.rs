@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::deploy::{self, Release, items};
-use xtask::lab::{APISERVER_IP, Lab, NODE_NAME, Options, Pod, PodSpec, millis, wait_until};
+use xtask::lab::{
+    APISERVER_IP, Guest, Kernel, Lab, NODE_NAME, Options, Pod, PodSpec, millis, wait_until,
+};
 
 const ACCOUNT: &str = "system:serviceaccount:kube-system:podip-observer";
 
@@ -61,11 +63,8 @@ fn the_chart_runs_with_capabilities_alone() -> Result<()> {
 
     let process = format!("/proc/{}", release.pid()?);
     let status = lab.read_file(format!("{process}/status"))?;
-    // CHOWN, NET_BROADCAST, NET_ADMIN, SYS_PTRACE, SYS_ADMIN, SYS_NICE, PERFMON, BPF.
-    let granted: u64 = [0, 11, 12, 19, 21, 23, 38, 39]
-        .iter()
-        .map(|bit| 1 << bit)
-        .sum();
+    // CHOWN, NET_BROADCAST, NET_ADMIN, SYS_ADMIN, SYS_NICE, PERFMON, BPF.
+    let granted: u64 = [0, 11, 12, 21, 23, 38, 39].iter().map(|bit| 1 << bit).sum();
     assert!(
         status.contains(&format!("CapBnd:\t{granted:016x}")),
         "{status}"
@@ -89,6 +88,40 @@ fn the_chart_runs_with_capabilities_alone() -> Result<()> {
     wait_until("the daemon's container to let go of the pod", || {
         Ok(!mounts()?.contains(&older_sandbox))
     })
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_the_capabilities_suffice_for_the_bpf_tiers() -> Result<()> {
+    let defaults = [
+        "BPF",
+        "PERFMON",
+        "NET_ADMIN",
+        "NET_BROADCAST",
+        "SYS_ADMIN",
+        "SYS_NICE",
+    ];
+    for (kernel, tier, added) in [
+        (Kernel::V6_12, "fentry", &[][..]),
+        (Kernel::V5_10, "kprobe", &["SYS_RESOURCE"]),
+    ] {
+        let lab = Lab::start(Options::in_guest(Guest {
+            kernel,
+            ..Guest::default()
+        }))?;
+        let capabilities = [&defaults[..], added].concat();
+        let values = json!({"kernel": {"probes": tier}, "security": {"privileged": false, "capabilities": capabilities}});
+        let release = deploy::install(&lab, &values)?;
+        let pods = lab.namespace("tier")?;
+        pods.create(PodSpec::new("web").held())?;
+        let ips = pods.own_view("web")?.ips;
+        pods.wait_first("web", "show its IPs", |pod| pod.ips() == ips)?;
+        assert_eq!(
+            release.metric("attributions_total", &[("source", tier)])?,
+            1.0
+        );
+    }
+    Ok(())
 }
 
 fn new_pods_are_published_early(lab: &Lab, release: &Release) -> Result<()> {
@@ -115,6 +148,7 @@ fn new_pods_are_published_early(lab: &Lab, release: &Release) -> Result<()> {
         "{leads:?}"
     );
 
+    assert_eq!(release.metric("early_identity", &[])?, 1.0);
     let seen = release.metric("attributions_total", &[])?;
     let from_the_runtime = release.metric("attributions_total", &[("source", "cri")])?;
     assert_eq!(

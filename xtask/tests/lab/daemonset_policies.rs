@@ -1,9 +1,9 @@
 //! What the daemon's own token may write, and what others may write in its name.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use xtask::deploy::{self, NAME, NAMESPACE, Release, items};
-use xtask::lab::{APISERVER_IP, Lab, NODE_NAME, Namespace, PodSpec, wait_until};
+use xtask::lab::{Api, Lab, NODE_NAME, PodSpec, Refusal, wait_until};
 
 const IPS: &str = "podip-observer/pod-ips";
 const SANDBOX: &str = "podip-observer/sandbox-id";
@@ -13,88 +13,35 @@ const CALICO_IP: &str = "cni.projectcalico.org/podIP";
 const CALICO_IPS: &str = "cni.projectcalico.org/podIPs";
 const AWS: &str = "vpc.amazonaws.com/pod-ips";
 
-/// Somebody who holds a token, and tries writes to one namespace as dry runs.
-struct Bearer<'a> {
-    lab: &'a Lab,
-    pods: &'a Namespace<'a>,
-    token: String,
-}
-
-impl Bearer<'_> {
-    /// The refusal, if there is one.
-    fn kubectl(&self, args: &[&str]) -> Result<Option<String>> {
-        let output = self
-            .lab
-            .command("kubectl")
-            .args([
-                "--kubeconfig=/dev/null",
-                "--namespace",
-                &self.pods.name,
-                "--token",
-                &self.token,
-            ])
-            .args([
-                "--server",
-                &format!("https://{APISERVER_IP}"),
-                "--certificate-authority",
-            ])
-            .arg(self.lab.path("pki/ca.crt"))
-            .args(args)
-            .output()?;
-        Ok(
-            (!output.status.success())
-                .then(|| String::from_utf8_lossy(&output.stderr).into_owned()),
-        )
-    }
-
-    fn patch_status(&self, pod: &str, patch: &Value) -> Result<Option<String>> {
-        let how = ["--subresource=status", "--type=merge", "--dry-run=server"];
-        self.kubectl(
-            &[
-                &["patch", "pod", pod, "--patch", &patch.to_string()][..],
-                &how,
-            ]
-            .concat(),
-        )
-    }
-
-    /// Succeeds if the patch is refused for `cause`, or accepted where there is none.
-    fn expect(&self, pod: &str, patch: &Value, cause: Option<&str>) -> Result<()> {
-        let refusal = self.patch_status(pod, patch)?;
-        let as_expected = match (&refusal, cause) {
-            (Some(refusal), Some(cause)) => refusal.contains(cause),
-            (refusal, cause) => refusal.is_none() && cause.is_none(),
-        };
-        ensure!(
-            as_expected,
-            "{patch} on {pod}: expected {cause:?}, got {refusal:?}"
-        );
-        Ok(())
+/// Succeeds if a request was refused for `cause`, or accepted where there is none.
+fn expect(answer: Result<Value>, cause: Option<&str>) -> Result<()> {
+    let names = |error: &anyhow::Error, cause| {
+        error
+            .downcast_ref::<Refusal>()
+            .is_some_and(|it| it.message.contains(cause))
+    };
+    match (answer, cause) {
+        (Ok(_), None) => Ok(()),
+        (Ok(_), Some(cause)) => bail!("accepted, not refused with {cause:?}"),
+        (Err(error), Some(cause)) if names(&error, cause) => Ok(()),
+        (Err(error), _) => Err(error.context(format!("expected {cause:?}"))),
     }
 }
 
-/// The token that kubelet mounted in the daemon's pod.
-fn daemon_token(lab: &Lab, release: &Release) -> Result<String> {
+/// A client with the token that kubelet mounted in the daemon's pod.
+fn as_the_daemon(lab: &Lab, release: &Release) -> Result<Api> {
     let pod = release.pod()?;
-    let volume = items(&pod["spec"]["volumes"])
-        .find_map(|volume| {
-            volume["name"]
-                .as_str()
-                .filter(|_| volume["projected"].is_object())
-        })
-        .context("the daemon has no token")?;
-    let uid = pod.uid();
-    lab.read_file(format!(
-        "/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~projected/{volume}/token"
-    ))
+    let volume = items(&pod["spec"]["volumes"]).find(|volume| volume["projected"].is_object());
+    let volume = volume
+        .and_then(|it| it["name"].as_str())
+        .context("no token")?;
+    let volumes = format!("/var/lib/kubelet/pods/{}/volumes", pod.uid());
+    let token = lab.read_file(format!("{volumes}/kubernetes.io~projected/{volume}/token"))?;
+    Ok(lab.api().with_token(&token))
 }
 
 fn annotate(key: &str, value: impl Into<Value>) -> Value {
     json!({"metadata": {"annotations": {key: value.into()}}})
-}
-
-fn set_ip() -> Value {
-    json!({"status": {"podIP": "10.244.3.3", "podIPs": [{"ip": "10.244.3.3"}]}})
 }
 
 #[test]
@@ -102,103 +49,70 @@ fn set_ip() -> Value {
 fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
     let lab = Lab::shared()?;
     let release = deploy::install(lab, &json!({}))?;
+    let daemon = as_the_daemon(lab, &release)?;
     let pods = lab.namespace("confined")?;
     pods.run(
         PodSpec::new("here")
             .label("app", "web")
             .annotation("owner", "web-team"),
     )?;
-    let daemon = Bearer {
-        lab,
-        pods: &pods,
-        token: daemon_token(lab, &release)?,
-    };
-    // Without the Node, the garbage collector would delete its pod.
-    lab.api().create(
-        "/api/v1/nodes",
-        &json!({"metadata": {"name": "other"}, "spec": {"unschedulable": true}}),
-    )?;
-    let elsewhere = pods
-        .create(PodSpec::new("elsewhere").spec(json!({"nodeName": "other"})))
-        .and_then(|_| {
-            wait_until("confinement to apply", || {
-                daemon
-                    .expect("elsewhere", &set_ip(), Some("its own node"))
-                    .map(|()| true)
-            })
-        });
-    lab.api().delete("/api/v1/nodes/other")?;
-    elsewhere?;
+    pods.create(PodSpec::new("elsewhere").spec(json!({"nodeName": "other"})))?;
     pods.create(PodSpec::new("unscheduled").spec(json!({"schedulerName": "nobody"})))?;
-    daemon.expect(
-        "unscheduled",
-        &annotate(IPS, "10.244.3.3"),
-        Some("its own node"),
-    )?;
+    let write = |who: &Api, pod: &str, patch: &Value, cause: Option<&str>| {
+        let path = pods.path(&format!("pods/{pod}/status?dryRun=All"));
+        expect(who.patch(&path, patch), cause).with_context(|| format!("{patch} on {pod}"))
+    };
+    let set_ip = json!({"status": {"podIP": "10.244.3.3", "podIPs": [{"ip": "10.244.3.3"}]}});
 
+    let foreign = Some("its own node");
+    wait_until("confinement to apply", || {
+        write(&daemon, "elsewhere", &set_ip, foreign).map(|()| true)
+    })?;
+    write(&daemon, "unscheduled", &set_ip, foreign)?;
+    let of_no_node = lab.kubectl(&["create", "token", NAME, "--namespace", NAMESPACE])?;
+    for pod in ["here", "unscheduled"] {
+        write(&lab.api().with_token(&of_no_node), pod, &set_ip, foreign)?;
+    }
+
+    let metadata = |fields| (json!({"metadata": fields}), "no metadata");
+    let status = |fields| (json!({"status": fields}), "no status field");
     for (patch, cause) in [
-        (
-            json!({"metadata": {"labels": {"app": "db"}}}),
-            "no metadata",
-        ),
-        (json!({"metadata": {"labels": null}}), "no metadata"),
-        (
-            json!({"metadata": {"finalizers": ["example.com/hold"]}}),
-            "no metadata",
-        ),
-        (json!({"status": {"phase": "Failed"}}), "no status field"),
-        (json!({"status": {"conditions": null}}), "no status field"),
+        metadata(json!({"labels": {"app": "db"}})),
+        metadata(json!({"labels": null})),
+        metadata(json!({"finalizers": ["example.com/hold"]})),
+        status(json!({"phase": "Failed"})),
+        status(json!({"conditions": null})),
         (annotate("owner", "db-team"), "no annotation"),
         (annotate("owner", Value::Null), "no annotation"),
         (annotate(OPT_OUT, "false"), "no annotation"),
     ] {
-        daemon.expect("here", &patch, Some(cause))?;
+        write(&daemon, "here", &patch, Some(cause))?;
     }
-    for forbidden in [
-        &["label", "pod", "here", "tier=db", "--dry-run=server"][..],
-        &["delete", "pod", "here", "--dry-run=server"],
-        &["get", "secrets"],
-        &["get", "node", NODE_NAME],
+    for answer in [
+        daemon.patch(&pods.path("pods/here"), &annotate(IPS, "10.244.3.3")),
+        daemon.delete(&pods.path("pods/here")).map(Value::from),
+        daemon.get(&pods.path("secrets")),
+        daemon.get(&format!("/api/v1/nodes/{NODE_NAME}")),
     ] {
-        let refusal = daemon.kubectl(forbidden)?;
-        assert!(
-            refusal.as_ref().is_some_and(|it| it.contains("forbidden")),
-            "{forbidden:?}: {refusal:?}"
-        );
+        expect(answer, Some("cannot"))?;
     }
 
-    let token = lab.kubectl(&["create", "token", NAME, "--namespace", NAMESPACE])?;
-    let of_no_node = Bearer {
-        token: token.trim().to_owned(),
-        ..daemon
-    };
-    of_no_node.expect("here", &set_ip(), Some("its own node"))?;
-
+    let calico = json!({"publish": ["calico"]});
+    let aws_and_follow = json!({"publish": ["status", "aws"], "followHostIP": true});
     for (mut values, may_set_ip, keys) in [
         (json!({}), true, &[IPS, SANDBOX][..]),
-        (
-            json!({"publish": ["calico"]}),
-            false,
-            &[IPS, SANDBOX, CALICO_IP, CALICO_IPS],
-        ),
-        (
-            json!({"publish": ["status", "aws"], "followHostIP": true}),
-            true,
-            &[IPS, SANDBOX, NODE_IPS, AWS],
-        ),
+        (calico, false, &[IPS, SANDBOX, CALICO_IP, CALICO_IPS]),
+        (aws_and_follow, true, &[IPS, SANDBOX, NODE_IPS, AWS]),
     ] {
         // The pod stays, and its token with it.
         values["updateStrategy"] = json!({"type": "OnDelete"});
         release.upgrade(&values)?;
         wait_until(&format!("the policy for {values}"), || {
-            daemon.expect(
-                "here",
-                &set_ip(),
-                (!may_set_ip).then_some("no status field"),
-            )?;
+            let cause = (!may_set_ip).then_some("no status field");
+            write(&daemon, "here", &set_ip, cause)?;
             for key in [IPS, SANDBOX, NODE_IPS, CALICO_IP, CALICO_IPS, AWS] {
                 let cause = (!keys.contains(&key)).then_some("no annotation");
-                daemon.expect("here", &annotate(key, "10.244.3.3"), cause)?;
+                write(&daemon, "here", &annotate(key, "10.244.3.3"), cause)?;
             }
             Ok(true)
         })?;

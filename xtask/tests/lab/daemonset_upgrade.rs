@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, thread};
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use xtask::deploy::{self, Release};
-use xtask::lab::{Lab, Namespace, Pod, PodSpec, Process, wait_until};
+use xtask::lab::{Lab, Namespace, Pod, PodSpec, Process, wait_for, wait_until};
 use xtask::{build, image};
 
 const IPS: &str = "podip-observer/pod-ips";
@@ -23,11 +23,7 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
     let next = format!("{}-next", image::NAME);
     deploy::import_image(lab, &next)?;
     let pods = lab.namespace("upgrade")?;
-    let daemon = build::daemon()?;
-    let subscriber = lab.spawn(daemon, |watch| {
-        watch.args(["watch", "-o", "json", "-n", &pods.name])
-    })?;
-    subscriber.wait_line("the first snapshot", |line| line["type"] == "synced")?;
+    let mut first_stream = subscribe(lab, &pods)?;
 
     // Kubelet cannot publish a held pod's IP, so only the daemon can keep it from going missing.
     let mut own = Owners::new();
@@ -37,21 +33,19 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
         Ok(())
     };
     let stop = AtomicBool::new(false);
-    let churned = thread::scope(|scope| {
+    let (second_stream, churned) = thread::scope(|scope| {
         let churners = ["a", "b"].map(|lane| scope.spawn(|| churn(&pods, lane, &stop)));
         let upgraded = hold("held-before").and_then(|()| {
-            let old = release.pod()?;
             release.upgrade(&json!({"image": {"tag": next.rsplit(':').next()}}))?;
-            wait_until("the old daemon to stop", || {
-                Ok(release.pod().map_or(true, |pod| pod.uid() != old.uid()))
-            })?;
+            first_stream.wait()?;
             hold("held-between")?;
+            let stream = wait_for("the new daemon", || subscribe(lab, &pods).map(Some))?;
             release.wait_rollout()?;
-            hold("held-after")
+            hold("held-after").map(|()| stream)
         });
         stop.store(true, Ordering::Relaxed);
         let churned = churners.map(|churner| churner.join().expect("a churner panicked"));
-        upgraded.and_then(|()| churned.into_iter().collect::<Result<Vec<_>>>())
+        anyhow::Ok((upgraded?, churned.into_iter().collect::<Result<Vec<_>>>()?))
     })?;
     own.extend(churned.into_iter().flatten());
     assert_eq!(release.pod()?["spec"]["containers"][0]["image"], next);
@@ -63,14 +57,15 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
     for (name, ips) in &alive {
         pods.wait_latest(name, "show its IPs", |pod| pod.ips() == *ips)?;
     }
+    assert!(replay(&first_stream, &own)?.contains_key("held-before"));
     wait_until("the subscriber to resync", || {
-        let (snapshots, seen) = replay(&subscriber, &own)?;
-        ensure!(
-            snapshots >= 2 && seen == alive,
-            "after {snapshots} snapshots: {seen:?}, not {alive:?}"
-        );
+        let seen = replay(&second_stream, &own)?;
+        ensure!(seen == alive, "it has {seen:?}, not {alive:?}");
         Ok(true)
     })?;
+    for name in ["held-before", "held-between", "held-after"] {
+        pods.release(name)?;
+    }
     for (name, ips) in &own {
         for pod in pods.history(name).into_iter().map(|version| version.pod) {
             let annotated = pod
@@ -100,31 +95,30 @@ fn churn(pods: &Namespace, lane: &str, stop: &AtomicBool) -> Result<Owners> {
     Ok(own)
 }
 
-/// How many snapshots a subscriber got, and what it believes now. Fails if it ever got a wrong IP.
-fn replay(subscriber: &Process, own: &Owners) -> Result<(usize, Owners)> {
-    let (mut snapshots, mut epoch, mut seen) = (0, Value::Null, Owners::new());
-    for line in subscriber.lines() {
-        let event = &line.json;
-        if event["epoch"] != epoch {
-            epoch = event["epoch"].clone();
-            seen.clear();
-        }
+fn subscribe<'a>(lab: &'a Lab, pods: &Namespace) -> Result<Process<'a>> {
+    let arguments = ["watch", "-o", "json", "-n", &pods.name];
+    let stream = lab.spawn(build::daemon()?, |command| command.args(arguments))?;
+    stream.wait_line("a snapshot", |line| line["type"] == "synced")?;
+    Ok(stream)
+}
+
+/// What a subscriber believes after its events so far. Fails if one of them had a wrong IP.
+fn replay(stream: &Process, own: &Owners) -> Result<Owners> {
+    let mut seen = Owners::new();
+    for event in stream.lines().into_iter().map(|line| line.json) {
         let name = event["record"]["name"].as_str().unwrap_or_default();
-        match event["type"].as_str() {
-            Some("synced") => snapshots += 1,
-            Some("remove") => drop(seen.remove(name)),
-            Some("upsert") => {
-                let ips: Vec<String> = serde_json::from_value(event["record"]["ips"].clone())?;
-                ensure!(
-                    ips.iter().all(|ip| own[name].contains(ip)),
-                    "a wrong IP: {event}"
-                );
-                seen.insert(name.to_owned(), ips);
-            }
-            _ => {}
+        if event["type"] == "upsert" {
+            let ips: Vec<String> = serde_json::from_value(event["record"]["ips"].clone())?;
+            ensure!(
+                ips.iter().all(|ip| own[name].contains(ip)),
+                "a wrong IP: {event}"
+            );
+            seen.insert(name.to_owned(), ips);
+        } else if event["type"] == "remove" {
+            seen.remove(name);
         }
     }
-    Ok((snapshots, seen))
+    Ok(seen)
 }
 
 #[test]
