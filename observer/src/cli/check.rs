@@ -106,6 +106,7 @@ fn check_kernel(run: &Run, findings: &mut Findings) {
         (capabilities::NET_BROADCAST, Verdict::Warn),
         (capabilities::BPF, Verdict::Warn),
         (capabilities::PERFMON, Verdict::Warn),
+        (capabilities::SYS_ADMIN, Verdict::Warn),
     ] {
         findings.judge(
             format!("CAP_{}", need.name),

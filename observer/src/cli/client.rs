@@ -86,7 +86,8 @@ pub async fn watch(args: Select) -> Result<()> {
         .await?
         .map_err(explain)?;
     let mut columns = Columns::default();
-    // The snapshot is printed at once, so that its columns line up.
+    columns.fit(&[15, 6, 12, 24, 32, 11, 7, 13].map(|width| " ".repeat(width)));
+    // The snapshot is printed at once, so that it can widen the usual columns.
     let mut rows = vec![output::cells(
         &[&["TIME", "EVENT"][..], &Record::HEADING].concat(),
     )];

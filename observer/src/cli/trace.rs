@@ -1,6 +1,7 @@
 //! `trace`: the kernel's events, before anything is decided about them.
 
 use std::{
+    collections::VecDeque,
     io,
     os::{fd::AsFd, unix::net::UnixStream},
     path::{Path, PathBuf},
@@ -18,11 +19,12 @@ use super::{
 };
 use crate::{
     grpc,
-    kernel::{AddressChange, Call, Event, Netns, Source, What},
+    kernel::{Address, AddressChange, Call, Event, Netns, Source, What},
     model::Time,
     runtime,
 };
 
+const REMEMBERED_INTERFACES: usize = 1024;
 const RUNTIME_CHECK: Duration = Duration::from_millis(500);
 
 pub async fn run(args: Trace) -> Result<()> {
@@ -50,6 +52,7 @@ pub async fn run(args: Trace) -> Result<()> {
         checked_at: Time::LONG_AGO,
         format: args.print.output,
         last: Time::now(),
+        interfaces: VecDeque::new(),
     };
     let mut tracing = tokio::task::spawn_blocking(move || tracer.run(&stopped));
     tokio::select! {
@@ -68,6 +71,8 @@ struct Tracer {
     checked_at: Time,
     format: Format,
     last: Time,
+    /// Names that came with IPv4 addresses, newest first.
+    interfaces: VecDeque<((Netns, u32), String)>,
 }
 
 impl Tracer {
@@ -85,8 +90,7 @@ impl Tracer {
         loop {
             let is_stopping = self.source.wait(stopped.as_fd());
             let (events, is_all) = self.source.drain();
-            for mut event in events.into_iter().chain(self.source.losses()) {
-                self.source.complete(&mut event);
+            for event in events.into_iter().chain(self.source.losses()) {
                 self.print_event(event)?;
             }
             if is_stopping && is_all {
@@ -132,7 +136,7 @@ impl Tracer {
                 let (ip, length, interface) = (
                     address.ip,
                     address.prefix_length,
-                    address.interface.unwrap_or_default(),
+                    self.interface(netns, address),
                 );
                 let fields = json!({"interface": interface, "address": ip, "prefixLength": length});
                 (
@@ -143,6 +147,8 @@ impl Tracer {
                 )
             }
             What::Cni(call) => {
+                call.netns_path()
+                    .inspect(|path| self.source.listen_to(path));
                 let (fields, detail) = describe_call(&call);
                 ("cni", None, fields, detail)
             }
@@ -167,6 +173,29 @@ impl Tracer {
             &place.map_or(String::new(), |(name, number)| format!("{name} {number}")),
             &detail,
         )
+    }
+
+    /// Netlink gives an IPv6 address's interface as a number only.
+    fn interface(&mut self, netns: Netns, address: Address) -> String {
+        let Some(index) = address.interface_index else {
+            return address.interface.unwrap_or_default();
+        };
+        if let Some(name) = address.interface {
+            self.interfaces
+                .retain(|(place, _)| *place != (netns, index));
+            self.interfaces.truncate(REMEMBERED_INTERFACES);
+            self.interfaces.push_front(((netns, index), name));
+        }
+        let remembered = self
+            .interfaces
+            .iter()
+            .find(|(place, _)| *place == (netns, index));
+        let asked =
+            || matches!(netns, Netns::Inode(_)).then(|| self.source.interface_name(index))?;
+        remembered
+            .map(|(_, name)| name.clone())
+            .or_else(asked)
+            .unwrap_or_else(|| format!("if{index}"))
     }
 
     fn print(

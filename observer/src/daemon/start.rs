@@ -34,6 +34,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     if let Err(error) = rustix::process::setpriority_process(None, settings.nice) {
         debug!(%error, "--nice needs CAP_SYS_NICE");
     }
+    return_large_blocks();
     let api = settings.cluster.clone().map(Api::new).transpose()?;
     let source = Source::attach(&settings.kernel)?;
     source.log_choice();
@@ -137,5 +138,14 @@ pub(super) fn release_free_memory() {
     // SAFETY: it only returns free pages to the kernel.
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+/// Stops glibc from moving large blocks to the heap, where growing one leaves its old copy behind.
+fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a threshold of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
     }
 }

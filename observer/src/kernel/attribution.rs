@@ -17,15 +17,13 @@ use tracing::warn;
 use super::{
     cni::Call,
     event::{Address, AddressChange, Event, Netns, What},
-    netns::Handle,
-    source::Source,
+    view::View,
 };
 use crate::model::{Loss, Observation, PRIMARY_INTERFACE, SandboxId, Time};
 
 /// While CNI calls are seen, an address in an unknown netns is rarely a pod's.
 const HINT_PAUSE_WITH_CALLS: Duration = Duration::from_secs(5);
 const HINT_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_CATCH_UP: Duration = Duration::from_millis(50);
 
 struct Watched {
     path: Arc<str>,
@@ -37,9 +35,11 @@ struct Watched {
     has_failed: bool,
 }
 
-pub struct Attribution {
-    pub source: Source,
+pub struct Attribution<V> {
+    pub source: V,
     pub sees_calls: bool,
+    /// When the thread last had nothing to do. No event that is handled now is older.
+    pub idle_at: Time,
     pub observations: Vec<Observation>,
     watched: HashMap<SandboxId, Watched>,
     by_netns: HashMap<Netns, SandboxId>,
@@ -47,9 +47,10 @@ pub struct Attribution {
     hinted_at: Time,
 }
 
-impl Attribution {
-    pub fn new(source: Source) -> Self {
+impl<V: View> Attribution<V> {
+    pub fn new(source: V) -> Self {
         Self {
+            idle_at: source.now(),
             source,
             sees_calls: false,
             observations: Vec::new(),
@@ -60,11 +61,29 @@ impl Attribution {
         }
     }
 
-    /// Applies the waiting events, and says whether the ring is empty now.
-    pub fn catch_up(&mut self) -> bool {
+    /// Takes one step of the waiting work, and says whether there was any.
+    pub fn work(&mut self) -> bool {
+        let had_unread = !self.unread.is_empty();
+        let (had_events, is_all) = self.catch_up();
+        // What has been observed goes out before a read, which may have to wait.
+        if is_all && self.observations.is_empty() {
+            self.read_next();
+        }
+        had_events || had_unread
+    }
+
+    /// Applies the waiting events. Says whether there were any, and whether the ring is empty now.
+    fn catch_up(&mut self) -> (bool, bool) {
         let (events, is_all) = self.source.drain();
+        let had_events = !events.is_empty();
         events.into_iter().for_each(|event| self.apply(event));
-        is_all
+        (had_events, is_all)
+    }
+
+    /// Reads a sandbox's netns, and watches it from then on.
+    pub fn check(&mut self, sandbox: &SandboxId, path: Arc<str>, settled: bool) {
+        self.watch(sandbox, path, settled);
+        self.read_later(sandbox);
     }
 
     pub fn apply(&mut self, Event { at, what }: Event) {
@@ -148,7 +167,7 @@ impl Attribution {
                 sandbox,
                 ip,
                 at,
-                tier: self.source.tier,
+                tier: self.source.tier(),
             },
             AddressChange::Removed => Observation::Unassigned { sandbox, ip },
             AddressChange::DadFailed => Observation::DadFailed { sandbox, ip },
@@ -162,14 +181,13 @@ impl Attribution {
         } else {
             HINT_PAUSE
         };
-        if netns != Netns::Inode(self.source.own_netns) && self.hinted_at + pause <= at {
+        if netns != Netns::Inode(self.source.own_netns()) && self.hinted_at + pause <= at {
             self.hinted_at = at;
             self.observations.push(Observation::Unattributed);
         }
     }
 
-    /// Watches a sandbox's netns from when it is first opened.
-    pub fn watch(&mut self, sandbox: &SandboxId, path: Arc<str>, settled: bool) {
+    fn watch(&mut self, sandbox: &SandboxId, path: Arc<str>, settled: bool) {
         let new = Watched {
             path,
             netns: None,
@@ -204,21 +222,23 @@ impl Attribution {
         }
     }
 
-    fn resolve(&self, sandbox: &SandboxId) -> io::Result<Option<Handle>> {
+    /// The netns that the sandbox's path leads to, and its inode, unless that has changed.
+    fn resolve(&self, sandbox: &SandboxId) -> io::Result<Option<(V::Handle, u32)>> {
         let Some(watched) = self.watched.get(sandbox) else {
             return Ok(None);
         };
-        let is_same =
-            |handle: &Handle| watched.netns.is_none_or(|(inode, _)| inode == handle.inode);
-        Ok(Handle::open(&*watched.path)?
-            .filter(|handle| is_same(handle) && handle.inode != self.source.own_netns))
+        let is_same = |inode| watched.netns.is_none_or(|(known, _)| known == inode);
+        Ok(self
+            .source
+            .open(&watched.path)?
+            .filter(|&(_, inode)| is_same(inode) && inode != self.source.own_netns()))
     }
 
     /// The sandbox's netns and its nsid. If there is none, that is observed.
-    fn open(&mut self, sandbox: &SandboxId) -> Option<(Handle, i32)> {
+    fn open(&mut self, sandbox: &SandboxId) -> Option<(V::Handle, i32)> {
         let known = self.watched.get(sandbox)?.netns;
         let resolved = self.resolve(sandbox);
-        let Some(handle) = self.or_report(sandbox, resolved)? else {
+        let Some((handle, inode)) = self.or_report(sandbox, resolved)? else {
             self.observations
                 .push(Observation::NetnsUnreachable(sandbox.clone()));
             return None;
@@ -226,13 +246,13 @@ impl Attribution {
         if let Some((_, nsid)) = known {
             return Some((handle, nsid));
         }
-        let nsid = self.source.query.nsid(&handle);
+        let nsid = self.source.nsid(&handle);
         let nsid = self.or_report(sandbox, nsid)?;
-        for netns in [Netns::Inode(handle.inode), Netns::Nsid(nsid)] {
+        for netns in [Netns::Inode(inode), Netns::Nsid(nsid)] {
             self.end_if_gone(netns);
             self.by_netns.insert(netns, sandbox.clone());
         }
-        self.watched.get_mut(sandbox)?.netns = Some((handle.inode, nsid));
+        self.watched.get_mut(sandbox)?.netns = Some((inode, nsid));
         Some((handle, nsid))
     }
 
@@ -251,27 +271,26 @@ impl Attribution {
         result.ok()
     }
 
-    pub fn read_later(&mut self, sandbox: &SandboxId) {
+    fn read_later(&mut self, sandbox: &SandboxId) {
         if !self.unread.contains(sandbox) {
             self.unread.push_back(sandbox.clone());
         }
     }
 
-    pub fn has_unread(&self) -> bool {
-        !self.unread.is_empty()
-    }
-
     /// Reads the addresses of the netns that has waited longest.
-    pub fn read_next(&mut self) -> Option<()> {
+    fn read_next(&mut self) -> Option<()> {
         let sandbox = self.unread.pop_front()?;
         let (handle, nsid) = self.open(&sandbox)?;
-        let addresses = self.primary_addresses(nsid);
-        let at = Time::now();
+        let addresses = self.source.primary_addresses(&handle, nsid);
+        let at = self.source.now();
         drop(handle);
         let addresses = self.or_report(&sandbox, addresses)?;
 
         // A DEL from before the read may have freed the address, though it is still on the link.
-        while !self.catch_up() && Time::now() - at < LONGEST_CATCH_UP {}
+        if let (_, false) = self.catch_up() {
+            self.read_later(&sandbox);
+            return None;
+        }
         self.watched.get(&sandbox)?;
         let (failed, usable): (Vec<_>, Vec<_>) =
             addresses.into_iter().partition(Address::failed_dad);
@@ -281,46 +300,32 @@ impl Attribution {
         });
         self.observations.extend(failures);
         let ips = usable.iter().map(|address| address.ip).collect();
-        self.observations
-            .push(Observation::Read { sandbox, ips, at });
+        self.observations.push(Observation::Read {
+            sandbox,
+            ips,
+            at,
+            lag: at - self.idle_at,
+        });
         Some(())
-    }
-
-    fn primary_addresses(&mut self, nsid: i32) -> io::Result<Vec<Address>> {
-        let mut addresses = self.source.query.addresses(nsid)?;
-        // An IPv4 address's label saves asking for the link, which waits for the RTNL lock.
-        let labelled = addresses
-            .iter()
-            .find(|address| address.interface.as_deref() == Some(PRIMARY_INTERFACE));
-        let index = match labelled {
-            Some(address) => address.interface_index,
-            None if addresses.is_empty() => None,
-            None => self
-                .source
-                .query
-                .link_named(nsid, PRIMARY_INTERFACE)?
-                .map(|link| link.index),
-        };
-        addresses.retain(|address| address.interface_index == index);
-        Ok(addresses)
     }
 
     /// Looks for the node's end of a sandbox's veth, once. Call it after its address has gone out.
     pub fn find_host_interface(&mut self, sandbox: &SandboxId) -> Option<()> {
         std::mem::take(&mut self.watched.get_mut(sandbox)?.wants_host_interface).then_some(())?;
-        let (_handle, nsid) = self.open(sandbox)?;
-        let inside = self
-            .source
-            .query
-            .link_named(nsid, PRIMARY_INTERFACE)
-            .ok()??;
-        let outside = self.source.query.link_at(None, inside.peer_index?).ok()??;
-        if outside.peer_index == Some(inside.index) && outside.peer_nsid == Some(nsid) {
-            self.observations.push(Observation::HostInterface {
-                sandbox: sandbox.clone(),
-                name: outside.name.into(),
-            });
-        }
+        let (handle, nsid) = self.open(sandbox)?;
+        let name = self.source.host_interface(&handle, nsid)?.into();
+        self.observations.push(Observation::HostInterface {
+            sandbox: sandbox.clone(),
+            name,
+        });
         Some(())
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.watched
+            .len()
+            .max(self.by_netns.len().div_ceil(2))
+            .max(self.unread.len())
     }
 }

@@ -29,6 +29,12 @@ pub const PERFMON: Need = Need {
     any_of: CapabilitySet::PERFMON.union(CapabilitySet::SYS_ADMIN),
 };
 
+pub const SYS_ADMIN: Need = Need {
+    name: "SYS_ADMIN",
+    purpose: "name host veths, and see IPv6-only pods early through netlink",
+    any_of: CapabilitySet::SYS_ADMIN,
+};
+
 #[derive(Debug, thiserror::Error)]
 #[error(
     "CAP_{name} is needed to {purpose}; run as root, or add {name} to the container's capabilities"

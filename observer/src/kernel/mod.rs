@@ -17,11 +17,14 @@ mod probes;
 mod ring;
 mod source;
 mod thread;
+mod view;
 
+#[cfg(test)]
+pub use self::{attribution::Attribution, view::View};
 pub use self::{
     btf::KERNEL_BTF,
     cni::Call,
-    event::{AddressChange, Event, Netns, What},
+    event::{Address, AddressChange, Event, Netns, What},
     hooks::describe_hooks,
     netns::is_netns,
     source::{Options, Source},

@@ -2,13 +2,14 @@
 
 use std::{
     io,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::fd::{AsFd, OwnedFd},
     path::Path,
 };
 
 use rustix::{
     fs::{Mode, OFlags, fstat, fstatfs, open},
     io::Errno,
+    thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 
 const NSFS_MAGIC: u64 = 0x6e73_6673;
@@ -31,13 +32,31 @@ impl Handle {
         let inode = fstat(&fd)?.st_ino as u32;
         Ok(is_namespace.then_some(Self { fd, inode }))
     }
+
+    /// The calling thread's netns.
+    pub fn own() -> io::Result<Self> {
+        Self::open("/proc/thread-self/ns/net")?
+            .ok_or_else(|| io::Error::other("/proc is not mounted"))
+    }
+
+    /// Runs `job` with the calling thread inside the netns.
+    pub fn within<T>(&self, job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let own = Self::own()?;
+        // Entering our own first proves that we are allowed to come back.
+        own.enter()?;
+        self.enter()?;
+        let result = job();
+        own.enter().and(result)
+    }
+
+    fn enter(&self) -> io::Result<()> {
+        Ok(move_into_link_name_space(
+            self.fd.as_fd(),
+            Some(LinkNameSpaceType::Network),
+        )?)
+    }
 }
 
 pub fn is_netns(path: &Path) -> io::Result<bool> {
     Ok(Handle::open(path)?.is_some())
-}
-
-/// The inode of one of this process's namespaces: `net` or `pid`.
-pub fn own_inode(kind: &str) -> io::Result<u32> {
-    Ok(std::fs::metadata(format!("/proc/self/ns/{kind}"))?.ino() as u32)
 }

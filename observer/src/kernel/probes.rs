@@ -3,7 +3,10 @@
 
 use std::{
     error::Error,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::MetadataExt,
+    },
     path::Path,
 };
 
@@ -20,7 +23,6 @@ use super::{
     btf::{Btf, BtfError, KERNEL_BTF},
     capabilities::{self, MissingCapability},
     hooks::{self, Hook, HookError},
-    netns,
     offsets::{self, MissingMember},
 };
 use crate::model::{Loss, Tier};
@@ -28,6 +30,7 @@ use crate::model::{Loss, Tier};
 /// Built from observer-ebpf by `cargo xtask probes`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
 
+const OWN_PID_NAMESPACE: &str = "/proc/self/ns/pid";
 const EXEC_PROGRAM: &str = "podip_exec";
 /// A verifier log can take megabytes, and its last lines say what is wrong.
 const ERROR_TAIL: usize = 1500;
@@ -195,8 +198,9 @@ impl Probes {
 
     /// Believes the CNI calls of this process's children, and of no others.
     pub fn believe(&mut self, pid: Option<u32>) -> Result<(), ProbeError> {
-        let pid_namespace =
-            netns::own_inode("pid").map_err(|error| refused("/proc/self/ns/pid", error))?;
+        let pid_namespace = std::fs::metadata(OWN_PID_NAMESPACE)
+            .map_err(|error| refused(OWN_PID_NAMESPACE, error))?
+            .ino() as u32;
         let runtime = Runtime {
             pid_namespace,
             pid: pid.unwrap_or(0),

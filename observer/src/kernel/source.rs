@@ -12,9 +12,9 @@ use tracing::{info, warn};
 
 use super::{
     capabilities::{self, MissingCapability},
-    event::{Event, Netns, What},
+    event::{Event, What},
     netlink::{Listener, Query},
-    netns,
+    netns::Handle,
     probes::{ProbeError, Probes},
     ring,
 };
@@ -68,7 +68,7 @@ impl Source {
             passed_over: Vec::new(),
             without_bpf: None,
             without_ipv6_hooks: None,
-            own_netns: netns::own_inode("net").map_err(AttachError::Netlink)?,
+            own_netns: Handle::own().map_err(AttachError::Netlink)?.inode,
             query: Query::open().map_err(AttachError::Netlink)?,
             probes: None,
             listener: None,
@@ -89,11 +89,7 @@ impl Source {
         }
         if source.tier == Tier::Netlink || source.without_ipv6_hooks.is_some() {
             capabilities::NET_BROADCAST.require()?;
-            let listener = Listener::open(
-                source.tier != Tier::Netlink,
-                options.ring_bytes,
-                source.own_netns,
-            );
+            let listener = Listener::open(source.tier != Tier::Netlink, options.ring_bytes);
             source.listener = Some(listener.map_err(AttachError::Netlink)?);
         }
         Ok(source)
@@ -210,31 +206,19 @@ impl Source {
             .collect()
     }
 
-    /// Fills in what netlink leaves out, for a person to read: an IPv6 address's interface, and
-    /// the events of a netns that would otherwise have no nsid.
-    pub fn complete(&mut self, event: &mut Event) {
-        match &mut event.what {
-            What::Address(_, netns, address) if address.interface.is_none() => {
-                let nsid = if let Netns::Nsid(nsid) = *netns {
-                    Some(nsid)
-                } else {
-                    None
-                };
-                let link = address
-                    .interface_index
-                    .and_then(|index| self.query.link_at(nsid, index).ok()?);
-                address.interface = link.map(|link| link.name);
-            }
-            What::Cni(call) if self.listens() && call.command() == Some("ADD") => {
-                if let Some(handle) = call
-                    .netns_path()
-                    .and_then(|path| netns::Handle::open(path).ok()?)
-                {
-                    let _ = self.query.nsid(&handle);
-                }
-            }
-            _ => {}
+    /// For `trace`: makes a netns heard that might otherwise never get an nsid.
+    pub fn listen_to(&mut self, netns_path: &str) {
+        if let Ok(Some(handle)) = Handle::open(netns_path)
+            && self.listens()
+        {
+            // A netns that has just gone has nothing more to say.
+            let _ = self.query.nsid(&handle);
         }
+    }
+
+    /// For `trace`: the name of an interface in our own netns.
+    pub fn interface_name(&mut self, index: u32) -> Option<String> {
+        Some(self.query.link_at(index).ok()??.name)
     }
 }
 

@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use super::{attribution::Attribution, source::Source};
-use crate::model::{Observation, SandboxId};
+use crate::model::{Observation, SandboxId, Time};
 
 /// When the daemon falls this far behind the thread waits, and the ring, which counts its drops, fills.
 const OBSERVATIONS: usize = 256;
@@ -58,7 +58,7 @@ pub fn spawn(source: Source) -> io::Result<(Commands, Receiver<Vec<Observation>>
 }
 
 struct Thread {
-    attribution: Attribution,
+    attribution: Attribution<Source>,
     commands: mpsc::Receiver<Command>,
     bell: Arc<OwnedFd>,
     sender: Sender<Vec<Observation>>,
@@ -67,12 +67,10 @@ struct Thread {
 impl Thread {
     /// `None` once the daemon has gone.
     fn turn(&mut self) -> Option<()> {
-        if !self.attribution.has_unread() {
+        if !self.attribution.work() {
             self.attribution.source.wait(self.bell.as_fd());
-        }
-        if self.attribution.catch_up() {
-            self.send()?;
-            self.attribution.read_next();
+            self.attribution.idle_at = Time::now();
+            self.attribution.work();
         }
         self.send()?;
 
@@ -101,10 +99,7 @@ impl Thread {
                 sandbox,
                 netns_path,
                 settled,
-            } => {
-                attribution.watch(&sandbox, netns_path, settled);
-                attribution.read_later(&sandbox);
-            }
+            } => attribution.check(&sandbox, netns_path, settled),
             Command::Forget(sandbox) => attribution.forget(&sandbox),
         }
     }

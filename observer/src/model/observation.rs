@@ -1,4 +1,4 @@
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use super::{Ips, PodRef, SandboxId, Time};
 
@@ -114,11 +114,13 @@ pub enum Observation {
         sandbox: SandboxId,
         ip: IpAddr,
     },
-    /// All the addresses that the interface had at that time, in the kernel's order.
+    /// All the addresses that the interface had at that time, in the kernel's order. A new one may
+    /// have been there for up to `lag` already.
     Read {
         sandbox: SandboxId,
         ips: Vec<IpAddr>,
         at: Time,
+        lag: Duration,
     },
     HostInterface {
         sandbox: SandboxId,

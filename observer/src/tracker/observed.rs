@@ -1,17 +1,19 @@
 //! What the kernel shows.
+//!
+//! A pod with NET_ADMIN can give its interface any address, so one only counts if no container can
+//! have run yet. Usually the clock proves that. If it does not, as after a slow set-up or when the
+//! daemon was held up, the address is held until the runtime has been asked.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use super::{
     Output, Request, Tracker,
-    sandbox::{Phase, Sandbox, SetUp, Sighting},
+    sandbox::{Held, Phase, Sandbox, SetUp, Sighting},
 };
 use crate::model::{Ips, Observation, PodRef, Reason, SandboxId, Source, Tier, Time};
 
-/// Less than it takes to give a sandbox its address, start it, and start a container in it.
+/// Less than it takes from a sandbox's first address to the first instruction of a container in it.
 const FASTEST_START: Duration = Duration::from_millis(150);
-/// Less than it takes to start a sandbox that has its first address, and a container in it.
-const FASTEST_START_AFTER_ADDRESS: Duration = Duration::from_millis(75);
 
 impl Tracker {
     pub(super) fn observe(&mut self, observation: Observation) {
@@ -30,7 +32,15 @@ impl Tracker {
                 at,
                 tier,
             } => {
-                self.sighted(&sandbox, Sighting { ip, at, tier });
+                self.sighted(
+                    &sandbox,
+                    Sighting {
+                        ip,
+                        at,
+                        lag: Duration::ZERO,
+                        tier,
+                    },
+                );
                 self.announce(&sandbox);
             }
             Observation::Unassigned { sandbox, ip } => {
@@ -42,7 +52,12 @@ impl Tracker {
                 }
             }
             Observation::DadFailed { sandbox, ip } => self.dad_failed(&sandbox, ip),
-            Observation::Read { sandbox, ips, at } => self.read(&sandbox, &ips, at),
+            Observation::Read {
+                sandbox,
+                ips,
+                at,
+                lag,
+            } => self.read(&sandbox, &ips, at, lag),
             Observation::HostInterface { sandbox: id, name } => {
                 if let Some(sandbox) = self.sandboxes.get_mut(&id) {
                     sandbox.host_interface.get_or_insert(name);
@@ -68,7 +83,7 @@ impl Tracker {
         let set_up = SetUp {
             seen: Ips::default(),
             held: Vec::new(),
-            trusted_until: at + FASTEST_START,
+            trusted: at..at + FASTEST_START,
         };
         let mut sandbox = Sandbox::new(pod.clone(), Phase::SettingUp(set_up), at, self.now);
         sandbox.netns_path = Some(netns_path);
@@ -99,40 +114,34 @@ impl Tracker {
             return;
         }
         self.schedule.expect_confirmation(false, self.now);
-        if sighting.at <= set_up.trusted_until {
+        if set_up.trusted.contains(&sighting.at) && set_up.trusted.contains(&(sighting.at + sighting.lag)) {
             if is_first {
-                set_up.trusted_until = set_up
-                    .trusted_until
-                    .max(sighting.at + FASTEST_START_AFTER_ADDRESS);
+                set_up.trusted.end = sighting.at - sighting.lag + FASTEST_START;
             }
             self.accept(id, sighting);
         } else {
-            set_up.held.push(sighting);
+            set_up.trusted.end = Time::LONG_AGO;
+            set_up.held.push(Held { sighting, unlisted_at: None });
             self.schedule.hurry();
         }
     }
 
-    /// The runtime, asked at that time, did not have the sandbox ready: nothing ran in it before.
-    pub(super) fn not_started(&mut self, id: &SandboxId, asked_at: Time) {
-        let Some(set_up) = self.set_up(id) else {
-            return;
-        };
-        let addressless = set_up.seen.iter().count() == set_up.held.len();
-        let margin = if addressless {
-            FASTEST_START
-        } else {
-            Duration::ZERO
-        };
-        set_up.trusted_until = set_up.trusted_until.max(asked_at + margin);
-        let trusted_until = set_up.trusted_until;
-        let cleared: Vec<_> = set_up
-            .held
-            .extract_if(.., |held| held.at <= trusted_until)
-            .collect();
-        for sighting in cleared {
-            self.accept(id, sighting);
+    /// Runtimes list a sandbox only once it has started, and this one was not listed when asked.
+    pub(super) fn unlisted(&mut self, id: &SandboxId, asked_at: Time) {
+        let now = self.now;
+        let Some(set_up) = self.set_up(id) else { return };
+        if set_up.seen.is_empty() {
+            let start = if set_up.trusted.contains(&now) { set_up.trusted.start } else { now };
+            set_up.trusted = start..set_up.trusted.end.max(asked_at + FASTEST_START);
         }
-        self.announce(id);
+        let mut needs_check = false;
+        for held in set_up.held.iter_mut().filter(|held| held.sighting.at <= asked_at) {
+            held.unlisted_at.get_or_insert(now);
+            needs_check = true;
+        }
+        if needs_check {
+            self.check(id);
+        }
     }
 
     fn accept(&mut self, id: &SandboxId, sighting: Sighting) {
@@ -152,12 +161,17 @@ impl Tracker {
         self.take(id, sighting.ip, sighting.at);
     }
 
-    fn read(&mut self, id: &SandboxId, ips: &[IpAddr], at: Time) {
+    fn read(&mut self, id: &SandboxId, ips: &[IpAddr], at: Time, lag: Duration) {
         let Some(set_up) = self.set_up(id) else {
             return;
         };
         if set_up.seen.iter().any(|seen| !ips.contains(&seen)) {
             return self.withdraw(id);
+        }
+        let is_cleared = |held: &mut Held| held.unlisted_at.is_some_and(|unlisted_at| unlisted_at <= at);
+        let cleared: Vec<_> = set_up.held.extract_if(.., is_cleared).collect();
+        for held in cleared {
+            self.accept(id, held.sighting);
         }
         // Kernels list IPv4 addresses oldest first, but promise no such order for IPv6.
         let ambiguous = ips.iter().filter(|ip| ip.is_ipv6()).count() > 1;
@@ -167,6 +181,7 @@ impl Tracker {
                 Sighting {
                     ip,
                     at,
+                    lag,
                     tier: Tier::Netlink,
                 },
             );
@@ -181,7 +196,7 @@ impl Tracker {
         match &mut sandbox.phase {
             Phase::SettingUp(set_up) => {
                 set_up.seen.remove(ip);
-                set_up.held.retain(|held| held.ip != ip);
+                set_up.held.retain(|held| held.sighting.ip != ip);
                 sandbox.dad_failed.get_or_insert(ip);
             }
             Phase::Confirmed { claimed, .. } if claimed.contains(ip) => {

@@ -73,7 +73,9 @@ impl Tracker {
         };
         match &mut sandbox.phase {
             Phase::SettingUp(_) => {
-                self.not_started(id, asked_at);
+                if !listed {
+ self.unlisted(id, asked_at);
+}
                 if rebuilding {
                     self.check(id);
                 }
@@ -150,8 +152,7 @@ impl Tracker {
             .collect();
         let held = sandbox
             .set_up()
-            .and_then(|set_up| set_up.held.first())
-            .filter(|h| claimed.contains(h.ip));
+            .and_then(|set_up| Some(set_up.held.first()?.sighting)).filter(|held| claimed.contains(held.ip));
         let seen = held.map_or((self.now, Source::Cri), |held| {
             (held.at, Source::Kernel(held.tier))
         });
@@ -191,7 +192,7 @@ impl Tracker {
         self.check(id);
     }
 
-    fn check(&mut self, id: &SandboxId) {
+    pub(super) fn check(&mut self, id: &SandboxId) {
         if let Some(sandbox) = self.sandboxes.get(id)
             && let Some(netns_path) = sandbox.netns_path.clone()
         {

@@ -1,4 +1,4 @@
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, ops::Range, sync::Arc, time::Duration};
 
 use crate::model::{Ips, PodRef, Record, SandboxId, Source, State, Tier, Time};
 
@@ -35,17 +35,25 @@ pub enum Phase {
 pub struct SetUp {
     /// The first address of each family.
     pub seen: Ips,
-    /// Those of `seen` that may have come from inside the pod, until the runtime shows that it had
-    /// not started yet.
-    pub held: Vec<Sighting>,
-    /// No container of the pod can have run before this.
-    pub trusted_until: Time,
+    /// Those of `seen` that may have come from inside the pod.
+    pub held: Vec<Held>,
+    /// No container of the pod can have assigned an address that is seen promptly within this time.
+    pub trusted: Range<Time>,
+}
+
+pub struct Held {
+    pub sighting: Sighting,
+    /// When the runtime said that it had no such sandbox. If its netns is still there after that,
+    /// the sandbox had not started yet, rather than been removed already.
+    pub unlisted_at: Option<Time>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Sighting {
     pub ip: IpAddr,
     pub at: Time,
+    /// How long before `at` it may have been assigned.
+    pub lag: Duration,
     pub tier: Tier,
 }
 

@@ -1,1 +1,434 @@
+use super::*;
+use crate::model::{Family, PodName, Record, Source, State, Tier};
 
+const X: &str = "10.0.0.7";
+const Y: &str = "10.0.0.8";
+const X6: &str = "fd00::7";
+
+/// A tracker, a clock, and all that the tracker has said.
+struct Story {
+    tracker: Tracker,
+    now: Time,
+    outputs: Vec<Output>,
+}
+
+fn pod(name: &str) -> PodRef {
+    PodRef {
+        name: PodName::new("default", name),
+        uid: format!("uid-{name}").into(),
+    }
+}
+
+fn report(name: &str, ips: &[&str], born: Time) -> Report {
+    let ips = Ips::parse(ips.iter().copied()).unwrap();
+    Report {
+        pod: pod(name),
+        host_network: false,
+        ips,
+        netns_path: Some("/netns".into()),
+        born,
+    }
+}
+
+impl Story {
+    fn unsynced() -> Self {
+        let now = Time(1_000_000_000_000);
+        Self {
+            tracker: Tracker::new(Duration::from_secs(30), now),
+            now,
+            outputs: Vec::new(),
+        }
+    }
+
+    /// An empty node that has been quiet for a while.
+    fn new() -> Self {
+        let mut story = Self::unsynced();
+        story.list(&[]);
+        story.wait(25_000);
+        story.list(&[]);
+        story.outputs.clear();
+        story
+    }
+
+    fn step(&mut self, input: Input) {
+        self.wait(1);
+        self.outputs.extend(self.tracker.step(input, self.now));
+    }
+
+    fn wait(&mut self, millis: u64) {
+        self.now = self.now + Duration::from_millis(millis);
+    }
+
+    fn see(&mut self, observation: Observation) {
+        self.step(Input::Kernel(observation));
+    }
+
+    fn add(&mut self, id: &str, name: &str) {
+        self.see(Observation::Add {
+            sandbox: id.into(),
+            pod: pod(name),
+            netns_path: "/netns".into(),
+            at: self.now,
+        });
+    }
+
+    fn assign(&mut self, id: &str, ip: &str) {
+        self.see(Observation::Assigned {
+            sandbox: id.into(),
+            ip: ip.parse().unwrap(),
+            at: self.now,
+            tier: Tier::Fentry,
+        });
+    }
+
+    fn read(&mut self, id: &str, ips: &[&str]) {
+        let ips = ips.iter().map(|ip| ip.parse().unwrap()).collect();
+        self.see(Observation::Read {
+            sandbox: id.into(),
+            ips,
+            at: self.now,
+            lag: Duration::ZERO,
+        });
+    }
+
+    /// Waits until the tracker asks for a list.
+    fn ask(&mut self) {
+        if let Some(deadline) = self.tracker.deadline() {
+            self.now = self.now.max(deadline);
+            self.step(Input::Tick);
+        }
+    }
+
+    fn list(&mut self, lines: &[(&str, bool)]) {
+        self.ask();
+        self.step(Input::Listing(Some(
+            lines
+                .iter()
+                .map(|&(id, ready)| Listed {
+                    sandbox: id.into(),
+                    ready,
+                })
+                .collect(),
+        )));
+    }
+
+    fn answer(&mut self, id: &str, report: Report) {
+        self.step(Input::Inspection {
+            sandbox: id.into(),
+            answer: Answer::Ready(report),
+        });
+    }
+
+    /// A sandbox whose pod has its name, from ADD to confirmation.
+    fn start(&mut self, id: &str, ip: &str) {
+        let born = self.now;
+        self.add(id, id);
+        self.assign(id, ip);
+        self.list(&[(id, true)]);
+        self.answer(id, report(id, &[ip], born));
+    }
+
+    /// What a subscriber has heard, like `+a 10.0.0.7` and `-a`.
+    fn heard(&self) -> Vec<String> {
+        let told = self.outputs.iter().filter_map(|output| match output {
+            Output::Change(Change::Upsert(record)) => {
+                Some(format!("+{} {}", record.sandbox, record.ips))
+            }
+            Output::Change(Change::Remove(record)) => Some(format!("-{}", record.sandbox)),
+            _ => None,
+        });
+        let mut heard: Vec<_> = told.collect();
+        heard.dedup();
+        heard
+    }
+
+    fn record(&self, id: &str) -> Option<&Record> {
+        self.tracker.sandboxes.get(&id.into())?.announced.as_deref()
+    }
+
+    fn disagreements(&self) -> usize {
+        self.outputs
+            .iter()
+            .filter(|output| matches!(output, Output::Disagreement { .. }))
+            .count()
+    }
+}
+
+#[test]
+fn the_first_address_of_each_family_goes_out_at_once() {
+    let mut story = Story::new();
+    story.add("a", "a");
+    story.add("a", "a");
+    [X6, X, Y].iter().for_each(|ip| story.assign("a", ip));
+    assert_eq!(story.heard(), ["+a fd00::7", "+a 10.0.0.7,fd00::7"]);
+    assert_eq!(
+        story.record("a").map(|r| (r.state, r.source)),
+        Some((State::Provisional, Source::Kernel(Tier::Fentry)))
+    );
+}
+
+#[test]
+fn the_runtimes_ips_replace_the_provisional_ones() {
+    let mut story = Story::new();
+    story.add("a", "a");
+    story.assign("a", X);
+    story.list(&[("a", true)]);
+    story.answer("a", report("a", &[Y], story.now));
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "+a 10.0.0.8"]);
+    assert_eq!(
+        (story.record("a").unwrap().state, story.disagreements()),
+        (State::Confirmed, 1)
+    );
+}
+
+#[test]
+fn nothing_inside_a_confirmed_sandbox_changes_it() {
+    let mut story = Story::new();
+    story.start("a", X);
+    story.see(Observation::Unassigned {
+        sandbox: "a".into(),
+        ip: X.parse().unwrap(),
+    });
+    story.assign("a", X6);
+    story.read("a", &[Y]);
+    assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+}
+
+#[test]
+fn a_late_address_waits_until_the_runtime_shows_that_the_pod_had_not_started() {
+    let mut story = Story::new();
+    story.add("a", "a");
+    story.wait(5_000);
+    story.read("a", &[X]);
+    story.list(&[("a", false)]);
+    story.read("a", &[X]);
+    story.list(&[]);
+    assert!(story.heard().is_empty());
+    story.read("a", &[X]);
+    assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+}
+
+#[test]
+fn a_late_address_in_a_sandbox_that_has_started_is_never_believed() {
+    let mut story = Story::new();
+    story.start("a", X);
+    let born = story.now;
+    story.add("b", "b");
+    story.wait(5_000);
+    story.read("b", &[X]);
+    story.list(&[("a", true), ("b", true)]);
+    story.answer("b", report("b", &[Y], born));
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "+b 10.0.0.8"]);
+}
+
+#[test]
+fn two_ipv6_addresses_read_at_once_are_left_to_the_runtime() {
+    let mut story = Story::new();
+    story.add("a", "a");
+    story.read("a", &[X, Y, X6, "fd00::8"]);
+    assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+}
+
+#[test]
+fn an_address_that_failed_dad_is_not_brought_back_by_the_runtime() {
+    let mut story = Story::new();
+    story.add("a", "a");
+    story.read("a", &[X, X6]);
+    story.see(Observation::DadFailed {
+        sandbox: "a".into(),
+        ip: X6.parse().unwrap(),
+    });
+    story.read("a", &[X]);
+    story.list(&[("a", true)]);
+    story.answer("a", report("a", &[X, X6], story.now));
+    assert_eq!(story.record("a").unwrap().ips.get(Family::V6), None);
+    assert_eq!(story.heard(), ["+a 10.0.0.7,fd00::7", "+a 10.0.0.7"]);
+}
+
+#[test]
+fn the_losers_removal_goes_first_and_its_end_touches_no_other() {
+    let mut story = Story::new();
+    story.start("a", X);
+    story.add("b", "b");
+    story.assign("b", X);
+    story.see(Observation::Del("a".into()));
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "-a", "+b 10.0.0.7"]);
+}
+
+#[test]
+fn an_observed_assignment_beats_an_older_sandboxs_claim_until_it_ends() {
+    let mut story = Story::new();
+    let born = story.now;
+    story.add("b", "b");
+    story.assign("b", X);
+    story.see(Observation::Unattributed);
+    story.list(&[("a", true)]);
+    story.answer("a", report("a", &[X], born));
+    assert_eq!(
+        (story.heard(), story.disagreements()),
+        (vec!["+b 10.0.0.7".into()], 1)
+    );
+
+    story.see(Observation::Del("b".into()));
+    story.list(&[("a", true)]);
+    story.answer("a", report("a", &[X], born));
+    assert_eq!(story.heard(), ["+b 10.0.0.7", "-b", "+a 10.0.0.7"]);
+}
+
+#[test]
+fn a_report_that_was_on_its_way_does_not_revive_an_ended_sandbox() {
+    let mut story = Story::new();
+    story.list(&[("a", true)]);
+    story.see(Observation::Del("a".into()));
+    story.answer("a", report("a", &[X], story.now));
+    story.add("a", "a");
+    story.assign("a", X);
+    assert!(story.heard().is_empty());
+}
+
+#[test]
+fn neither_not_ready_nor_a_silent_runtime_nor_a_missing_path_ends_a_sandbox_alone() {
+    let mut story = Story::new();
+    story.start("a", X);
+    story.see(Observation::NetnsUnreachable("a".into()));
+    story.ask();
+    story.step(Input::Listing(None));
+    story.list(&[("a", false)]);
+    assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+
+    story.see(Observation::NetnsUnreachable("a".into()));
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "-a"]);
+}
+
+#[test]
+fn a_list_drops_only_what_was_confirmed_before_it_was_asked_for() {
+    let mut story = Story::new();
+    story.list(&[("a", true)]);
+    story.ask();
+    story.answer("a", report("a", &[X], story.now));
+    story.list(&[]);
+    assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+    story.list(&[]);
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "-a"]);
+}
+
+#[test]
+fn a_provisional_sandbox_ends_with_its_address_a_successor_or_ten_minutes() {
+    let endings: [fn(&mut Story); 3] = [
+        |story| story.read("a", &[]),
+        |story| story.add("a2", "a"),
+        |story| {
+            story.wait(600_000);
+            story.list(&[]);
+        },
+    ];
+    for ending in endings {
+        let mut story = Story::new();
+        story.add("a", "a");
+        story.assign("a", X);
+        story.list(&[]);
+        story.list(&[("a", false)]);
+        assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+        ending(&mut story);
+        story.assign("a", X);
+        assert_eq!(story.heard(), ["+a 10.0.0.7", "-a"]);
+        assert!(
+            story
+                .outputs
+                .contains(&Output::Change(Change::Abandoned(pod("a"))))
+        );
+    }
+}
+
+#[test]
+fn a_host_network_sandbox_owns_nothing_and_is_inspected_once() {
+    let mut story = Story::new();
+    story.list(&[("a", true)]);
+    story.answer(
+        "a",
+        Report {
+            host_network: true,
+            ..report("a", &[X], story.now)
+        },
+    );
+    story.list(&[("a", true)]);
+    assert!(story.heard().is_empty() && story.tracker.inspecting.is_empty());
+}
+
+#[test]
+fn the_first_rebuild_ends_when_every_sandbox_is_accounted_for_or_has_failed_thrice() {
+    let mut story = Story::unsynced();
+    for _ in 0..3 {
+        assert!(!story.outputs.contains(&Output::Synced));
+        story.list(&[("a", true)]);
+        story.step(Input::Inspection {
+            sandbox: "a".into(),
+            answer: Answer::Failed,
+        });
+    }
+    assert_eq!(
+        story
+            .outputs
+            .iter()
+            .filter(|&output| *output == Output::Synced)
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn an_idle_node_is_only_asked_on_the_timer_and_a_loss_is_repaired_at_once() {
+    let mut story = Story::new();
+    story.list(&[]);
+    assert_eq!(
+        story.tracker.deadline(),
+        Some(story.now + Duration::from_secs(30))
+    );
+    story.wait(1_000);
+    story.see(Observation::Lost {
+        stage: Loss::Ring,
+        count: 2,
+    });
+    assert_eq!(
+        story.outputs.last(),
+        Some(&Output::Request(Request::List(None)))
+    );
+}
+
+#[test]
+fn sandboxes_beyond_the_limit_are_counted_as_lost() {
+    let mut story = Story::new();
+    (0..=MAX_SANDBOXES)
+        .map(|n| n.to_string())
+        .for_each(|id| story.add(&id, &id));
+    assert_eq!(story.tracker.footprint(), MAX_SANDBOXES);
+    assert!(story.outputs.contains(&Output::Lost {
+        stage: Loss::Tracker,
+        count: 1
+    }));
+}
+
+/// A measurement for `cargo xtask bench`.
+#[test]
+#[ignore = "a benchmark: run cargo xtask bench"]
+fn cost_per_event() {
+    const CYCLES: u32 = 20_000;
+    let ip = |n: u32| std::net::Ipv4Addr::from_bits((10 << 24) + n).to_string();
+    for resident in [100, 2500] {
+        let mut story = Story::new();
+        (0..resident).for_each(|n| story.start(&format!("{n:064}"), &ip(n)));
+        let started = std::time::Instant::now();
+        for n in resident..resident + CYCLES {
+            let id = format!("{n:064}");
+            story.outputs.clear();
+            story.add(&id, &id);
+            story.assign(&id, &ip(n));
+            story.see(Observation::Del(id.as_str().into()));
+        }
+        println!(
+            "tracker {resident} {}",
+            (started.elapsed() / (3 * CYCLES)).as_nanos()
+        );
+        assert_eq!(story.tracker.owners.len(), resident as usize);
+    }
+}

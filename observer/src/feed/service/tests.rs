@@ -1,1 +1,128 @@
+use futures_util::FutureExt;
+use tonic::Code;
 
+use super::*;
+use crate::{
+    feed::Instruments,
+    model::{Family, Ips, PodName, PodRef, Record, Source, State, Time},
+};
+
+fn service(ready: bool) -> Service {
+    let status = api::StatusResponse {
+        ready,
+        ..Default::default()
+    };
+    Service {
+        hub: Arc::new(Hub::new(status, Instruments::default())),
+        max_subscribers: 1,
+    }
+}
+
+fn upsert(service: &Service, namespace: &str, ip: &str) {
+    let record = Record {
+        sandbox: namespace.into(),
+        pod: PodRef {
+            name: PodName::new(namespace, "web"),
+            uid: "uid".into(),
+        },
+        ips: Ips::parse([ip]).unwrap(),
+        state: State::Confirmed,
+        netns_path: None,
+        host_interface: None,
+        born: Time(0),
+        observed_at: Time(0),
+        source: Source::Cri,
+    };
+    service.hub.upsert(&record, None, Family::V4);
+}
+
+async fn watch(
+    service: &Service,
+    namespaces: &[&str],
+) -> Result<<Service as Observer>::WatchStream, Code> {
+    let namespaces = namespaces.iter().map(|&name| name.to_owned()).collect();
+    let response = service
+        .watch(Request::new(api::WatchRequest { namespaces }))
+        .await;
+    response
+        .map(Response::into_inner)
+        .map_err(|status| status.code())
+}
+
+#[tokio::test]
+async fn a_filtered_watch_is_a_snapshot_a_marker_and_numbered_changes() {
+    let service = service(true);
+    upsert(&service, "a", "10.0.0.1");
+    upsert(&service, "b", "10.0.0.2");
+    let events = watch(&service, &["a"]).await.unwrap();
+    upsert(&service, "a", "10.0.0.1");
+    upsert(&service, "b", "10.0.0.3");
+    service.hub.remove(&"a".into());
+    service.hub.close();
+
+    let describe = |event: Result<api::WatchEvent, Status>| match event
+        .map(|event| (event.sequence, event.event))
+    {
+        Ok((sequence, Some(Event::Upsert(record)))) => format!("{sequence} +{}", record.namespace),
+        Ok((sequence, Some(Event::Remove(record)))) => format!("{sequence} -{}", record.namespace),
+        Ok((sequence, _)) => format!("{sequence} synced"),
+        Err(status) => format!("{:?}", status.code()),
+    };
+    assert_eq!(
+        events.map(describe).collect::<Vec<_>>().await,
+        ["2 +a", "2 synced", "4 -a", "Unavailable"]
+    );
+}
+
+#[tokio::test]
+async fn nothing_is_served_before_the_first_rebuild() {
+    assert_eq!(
+        watch(&service(false), &[]).await.err(),
+        Some(Code::Unavailable)
+    );
+}
+
+#[tokio::test]
+async fn a_subscriber_that_leaves_frees_its_place() {
+    let service = service(true);
+    let first = watch(&service, &[]).await;
+    assert_eq!(
+        watch(&service, &[]).await.err(),
+        Some(Code::ResourceExhausted)
+    );
+    drop(first);
+    assert!(watch(&service, &[]).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_waiting_lookup_answers_as_soon_as_there_is_an_owner() {
+    let service = service(true);
+    let lookup = |seconds| {
+        let wait = Some(prost_types::Duration { seconds, nanos: 0 });
+        service.lookup(Request::new(api::LookupRequest {
+            ip: "FD00::0001/64".into(),
+            wait,
+        }))
+    };
+    for (seconds, code) in [
+        (0, Code::NotFound),
+        (-1, Code::InvalidArgument),
+        (61, Code::InvalidArgument),
+    ] {
+        assert_eq!(lookup(seconds).await.unwrap_err().code(), code);
+    }
+    let mut waiting = lookup(60);
+    assert!((&mut waiting).now_or_never().is_none());
+    upsert(&service, "a", "fd00::1");
+    assert_eq!(
+        waiting
+            .now_or_never()
+            .unwrap()
+            .unwrap()
+            .into_inner()
+            .record
+            .unwrap()
+            .namespace,
+        "a"
+    );
+}

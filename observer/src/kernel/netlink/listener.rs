@@ -7,16 +7,24 @@ use std::{
 
 use rustix::net::{SocketFlags, bind, netlink::SocketAddrNetlink};
 
-use super::wire::{self, Message};
+use super::{
+    Query,
+    wire::{self, Message},
+};
 use crate::{
-    kernel::event::{AddressChange, Event, Netns, What},
+    kernel::{
+        event::{AddressChange, Event, Netns, What},
+        netns::Handle,
+    },
     model::{Loss, Time},
 };
 
 pub struct Listener {
     socket: OwnedFd,
     buffer: Vec<u8>,
-    own_netns: u32,
+    own_netns: Handle,
+    /// Once somebody gives our netns an nsid in itself, some kernels tag its events with that.
+    own_nsid: Option<i32>,
 }
 
 /// A `cmsghdr` with the one integer that `NETLINK_LISTEN_ALL_NSID` adds.
@@ -28,7 +36,7 @@ struct NsidControl {
 
 impl Listener {
     /// With `ipv6_only`, it stands in for the IPv6 hooks alone.
-    pub fn open(ipv6_only: bool, buffer_bytes: u32, own_netns: u32) -> io::Result<Self> {
+    pub fn open(ipv6_only: bool, buffer_bytes: u32) -> io::Result<Self> {
         let socket = super::open(SocketFlags::NONBLOCK)?;
         bind(&socket, &SocketAddrNetlink::new(0, 0))?;
         super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, 1)?;
@@ -54,10 +62,13 @@ impl Listener {
                 group.cast_signed(),
             )?;
         }
+        let own_netns = Handle::own()?;
+        let own_nsid = Query::open()?.existing_nsid(&own_netns)?;
         Ok(Self {
             socket,
             buffer: vec![0; super::DATAGRAM],
             own_netns,
+            own_nsid,
         })
     }
 
@@ -69,6 +80,8 @@ impl Listener {
             let at = Time::now();
             match received {
                 Ok((length, nsid)) => {
+                    self.notice_own_nsid(length, nsid);
+                    let nsid = nsid.filter(|_| nsid != self.own_nsid);
                     let messages = wire::messages(&self.buffer[..length]);
                     events.extend(
                         messages
@@ -90,6 +103,16 @@ impl Listener {
         events
     }
 
+    fn notice_own_nsid(&mut self, length: usize, from: Option<i32>) {
+        let names_its_sender =
+            |m: Message| m.kind == libc::RTM_NEWNSID && wire::nsid(m.body) == from;
+        if self.own_nsid.is_none() && wire::messages(&self.buffer[..length]).any(names_its_sender) {
+            self.own_nsid = Query::open()
+                .and_then(|mut query| query.existing_nsid(&self.own_netns))
+                .unwrap_or(None);
+        }
+    }
+
     fn decode(&self, message: &Message, from: Option<i32>) -> Option<What> {
         let change = match (message.kind, from) {
             // The nsids that another netns gives out mean nothing in ours.
@@ -105,7 +128,7 @@ impl Listener {
         };
         let address = wire::address(message.body)?;
         let is_failure = change == AddressChange::Added && address.failed_dad();
-        let netns = from.map_or(Netns::Inode(self.own_netns), Netns::Nsid);
+        let netns = from.map_or(Netns::Inode(self.own_netns.inode), Netns::Nsid);
         Some(What::Address(
             if is_failure {
                 AddressChange::DadFailed

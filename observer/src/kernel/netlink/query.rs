@@ -1,4 +1,4 @@
-//! Questions about another netns, asked by nsid, so that no thread has to enter it.
+//! Questions about a netns. Addresses are asked for by nsid, so that no thread has to enter it.
 
 use std::{
     io,
@@ -46,23 +46,28 @@ impl Query {
     /// The netns's nsid, which stays its own for as long as the handle is open. One is assigned
     /// if need be: without it the netns's events are not heard.
     pub fn nsid(&mut self, netns: &Handle) -> io::Result<i32> {
-        let fd = (wire::NETNSA_FD, &netns.fd.as_raw_fd().to_ne_bytes()[..]);
-        let head = [0; wire::NSID_HEAD];
-        let get = |query: &mut Self| query.ask_one(libc::RTM_GETNSID, &head, &[fd], wire::nsid);
-        if let Some(nsid) = get(self)? {
+        if let Some(nsid) = self.existing_nsid(netns)? {
             return Ok(nsid);
         }
+        let fd = (wire::NETNSA_FD, &netns.fd.as_raw_fd().to_ne_bytes()[..]);
         let any = (wire::NETNSA_NSID, &(-1i32).to_ne_bytes()[..]);
         match self.ask(
             libc::RTM_NEWNSID,
             libc::NLM_F_ACK,
-            &head,
+            &[0; wire::NSID_HEAD],
             &[fd, any],
             |_| (),
         ) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => get(self)?.ok_or_else(|| io::Error::other("the kernel assigned no nsid")),
+            _ => self
+                .existing_nsid(netns)?
+                .ok_or_else(|| io::Error::other("the kernel assigned no nsid")),
         }
+    }
+
+    pub fn existing_nsid(&mut self, netns: &Handle) -> io::Result<Option<i32>> {
+        let fd = (wire::NETNSA_FD, &netns.fd.as_raw_fd().to_ne_bytes()[..]);
+        self.ask_one(libc::RTM_GETNSID, &[0; wire::NSID_HEAD], &[fd], wire::nsid)
     }
 
     /// The addresses in a netns that could be a pod's, on any interface.
@@ -99,29 +104,23 @@ impl Query {
         Ok(addresses)
     }
 
-    pub fn link_named(&mut self, nsid: i32, name: &str) -> io::Result<Option<Link>> {
-        self.link(Some(nsid), 0, Some(&[name.as_bytes(), &[0]].concat()))
+    /// Asks from inside, which takes CAP_SYS_ADMIN. Asking for a veth by nsid would make the kernel
+    /// give the node's netns an nsid in itself, which changes what other netlink listeners hear.
+    pub fn link_inside(netns: &Handle, name: &str) -> io::Result<Option<Link>> {
+        netns
+            .within(Self::open)?
+            .link(0, Some(&[name.as_bytes(), &[0]].concat()))
     }
 
-    /// Without an nsid, in our own netns.
-    pub fn link_at(&mut self, nsid: Option<i32>, index: u32) -> io::Result<Option<Link>> {
-        self.link(nsid, index, None)
+    pub fn link_at(&mut self, index: u32) -> io::Result<Option<Link>> {
+        self.link(index, None)
     }
 
-    fn link(
-        &mut self,
-        nsid: Option<i32>,
-        index: u32,
-        name: Option<&[u8]>,
-    ) -> io::Result<Option<Link>> {
+    fn link(&mut self, index: u32, name: Option<&[u8]>) -> io::Result<Option<Link>> {
         let mut head = [0; wire::LINK_HEAD];
         head[4..8].copy_from_slice(&index.to_ne_bytes());
-        let (nsid, mask) = (nsid.map(i32::to_ne_bytes), SKIP_STATISTICS.to_ne_bytes());
+        let mask = SKIP_STATISTICS.to_ne_bytes();
         let mut attributes = vec![(libc::IFLA_EXT_MASK, &mask[..])];
-        attributes.extend(
-            nsid.as_ref()
-                .map(|nsid| (wire::IFLA_TARGET_NETNSID, &nsid[..])),
-        );
         attributes.extend(name.map(|name| (libc::IFLA_IFNAME, name)));
         match self.ask_one(libc::RTM_GETLINK, &head, &attributes, wire::link) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),

@@ -10,7 +10,6 @@ use crate::kernel::event::{Address, c_string};
 pub const NETNSA_NSID: u16 = 1;
 pub const NETNSA_FD: u16 = 3;
 pub const IFA_TARGET_NETNSID: u16 = 10;
-pub const IFLA_TARGET_NETNSID: u16 = 46;
 
 const HEADER: usize = 16;
 /// The sizes of `rtgenmsg` (padded), `ifaddrmsg` and `ifinfomsg`.
