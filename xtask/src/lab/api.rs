@@ -65,6 +65,11 @@ impl Api {
         })
     }
 
+    /// For a program that runs on the node.
+    pub fn on_node(pki: &Path) -> Result<Self> {
+        Self::new(Netns(super::machine::sys::pidfd(1)?.into()), pki)
+    }
+
     /// A client that has `token` and no other credential.
     pub fn with_token(&self, token: &str) -> Self {
         let mut tls = ClientConfig::clone(&self.tls);

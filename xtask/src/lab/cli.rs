@@ -66,12 +66,12 @@ pub fn run(Arguments { name, action }: Arguments) -> Result<()> {
                 guest,
                 ..Options::default()
             };
-            let lab = Lab::start_named(&name, options)?;
+            let mut lab = Lab::start_named(&name, options)?;
             println!(
                 "lab {name:?} is up; its logs are in {}",
                 lab.path("logs").display()
             );
-            lab.supervisor.map_or(Ok(()), Supervisor::detach)
+            lab.supervisor.take().map_or(Ok(()), Supervisor::detach)
         }
         Action::Exec { command } => Err(Lab::attach(&name)?
             .command(&command[0])

@@ -99,6 +99,30 @@ impl Namespace<'_> {
         wait_until(&format!("the hook of pod {name}"), touch)
     }
 
+    /// Kills the pause container, and returns once it is gone.
+    pub fn kill_sandbox(&self, name: &str) -> Result<()> {
+        let id = self.sandbox_id(name)?;
+        self.lab
+            .run(&["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id])?;
+        wait_until("the sandbox to end", || {
+            Ok(self.sandbox_id(name).ok().as_ref() != Some(&id))
+        })
+    }
+
+    /// The global addresses on `eth0` as the running main container sees them, IPv4 first.
+    pub fn current_ips(&self, name: &str) -> Result<Vec<String>> {
+        let shown = self.exec(
+            name,
+            &[
+                "ip", "-o", "address", "show", "dev", "eth0", "scope", "global",
+            ],
+        )?;
+        Ok(shown
+            .split_whitespace()
+            .filter_map(|word| Some(word.split_once('/')?.0.to_owned()))
+            .collect())
+    }
+
     /// The id of the pod's running sandbox.
     pub fn sandbox_id(&self, name: &str) -> Result<String> {
         self.running_task(name, r#"labels."io.cri-containerd.kind"==sandbox"#)
@@ -188,8 +212,23 @@ impl Namespace<'_> {
             "/var/lib/cni/results",
         ];
         wait_until("the pods' sandboxes to go", || {
+            self.end_hooks()?;
             Ok(!self.lab.command("grep").args(search).status()?.success())
         })
+    }
+
+    /// Kubelet waits for a postStart hook to end before it stops a pod.
+    fn end_hooks(&self) -> Result<()> {
+        for name in self.names() {
+            let hooked = |pod: &Pod| pod["spec"]["containers"][0]["lifecycle"].is_object();
+            if self.latest(&name).is_some_and(|last| hooked(&last.pod))
+                && let Ok(id) = self.container_id(&name, "main")
+            {
+                self.lab
+                    .run(&["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id])?;
+            }
+        }
+        Ok(())
     }
 
     fn remove(&self) -> Result<()> {
@@ -197,19 +236,6 @@ impl Namespace<'_> {
         self.lab
             .api
             .delete(&format!("/api/v1/namespaces/{}", self.name))?;
-        // Kubelet waits for a hook to end before it stops the pod.
-        for name in self.names() {
-            let hooked = |pod: &Pod| pod["spec"]["containers"][0]["lifecycle"].is_object();
-            if self
-                .latest(&name)
-                .is_some_and(|last| hooked(&last.pod) && last.pod.phase() == "Pending")
-                && let Ok(id) = self.container_id(&name, "main")
-            {
-                let _ = self
-                    .lab
-                    .run(&["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id]);
-            }
-        }
         self.empty()
     }
 

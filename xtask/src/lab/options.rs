@@ -21,8 +21,6 @@ pub const PAUSE_IMAGE: &str = "localhost/pause:lab";
 pub struct Options {
     pub families: Families,
     pub containerd: Containerd,
-    /// TOML appended to containerd's configuration (version 2).
-    pub containerd_config: String,
     /// Merged into the KubeletConfiguration, such as `{"maxPods": 250}`.
     pub kubelet_config: Value,
     /// By default, the flags that turn MutatingAdmissionPolicy on.
@@ -40,7 +38,6 @@ impl Default for Options {
         Self {
             families: Families::default(),
             containerd: Containerd::default(),
-            containerd_config: String::new(),
             kubelet_config: json!({}),
             apiserver_flags: vec![
                 "--feature-gates=MutatingAdmissionPolicy=true".into(),

@@ -52,7 +52,12 @@ impl Service {
 impl Lab {
     /// Starts a stopped service and waits until it answers.
     pub fn start_service(&self, service: Service) -> Result<()> {
-        self.launch(service)?;
+        self.start_service_with(service, &[])
+    }
+
+    /// Like `start_service`, with more variables in the service's environment.
+    pub fn start_service_with(&self, service: Service, env: &[(String, String)]) -> Result<()> {
+        self.launch(service, env)?;
         self.await_service(service)
     }
 
@@ -80,6 +85,12 @@ impl Lab {
         Ok(pid.trim().parse()?)
     }
 
+    /// Restarts kubelet with `changes` to [`Options::kubelet_config`](super::Options::kubelet_config).
+    pub fn reconfigure_kubelet(&mut self, changes: &serde_json::Value) -> Result<()> {
+        merge(&mut self.options.kubelet_config, changes);
+        self.restart_service(Service::Kubelet)
+    }
+
     /// Restarts kubelet with another `--node-ip`, after giving the node those addresses.
     pub fn set_node_ips(&self, ips: &[&str]) -> Result<()> {
         let present = self.run(&["ip", "-oneline", "address"])?;
@@ -97,7 +108,7 @@ impl Lab {
         self.path(format!("services/{}.pid", service.name()))
     }
 
-    pub(super) fn launch(&self, service: Service) -> Result<()> {
+    pub(super) fn launch(&self, service: Service, env: &[(String, String)]) -> Result<()> {
         ensure!(
             !self.pid_file(service).exists(),
             "{} is running already",
@@ -109,6 +120,7 @@ impl Lab {
                 .arg(format!("--nice={}", service.nice()))
                 .args(["--", service.name()])
                 .args(self.arguments(service)?)
+                .envs(env.iter().cloned())
                 .current_dir("/"),
         )?;
         tools::write(&self.pid_file(service), pid)
@@ -218,8 +230,7 @@ disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/opt/cni/bin"
 conf_dir = "/etc/cni/net.d"
-{}"#,
-            self.options.containerd_config
+"#
         )
     }
 

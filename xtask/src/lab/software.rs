@@ -1,5 +1,6 @@
 //! The programs and images that a lab runs.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -7,7 +8,7 @@ use std::{env, fs};
 use anyhow::Result;
 use serde_json::json;
 
-use super::options::{BUSYBOX_IMAGE, Containerd, PAUSE_IMAGE};
+use super::options::{BUSYBOX_IMAGE, Containerd, Options, PAUSE_IMAGE};
 use crate::oci::{self, Archive};
 use crate::tools::{self, Suite};
 
@@ -24,32 +25,42 @@ pub const IDLE: &str = "trap 'exit 0' TERM INT; sleep 2147483647 & wait";
 
 pub struct Software {
     /// The node's `PATH`.
-    pub path: String,
+    pub path: OsString,
     pub cni_plugins: PathBuf,
     pub images: [PathBuf; 2],
 }
 
 impl Software {
-    pub fn fetch(containerd: Containerd) -> Result<Self> {
+    pub fn fetch(options: &Options) -> Result<Self> {
         tools::require("ip", "iproute2")?;
         tools::require("openssl", "openssl")?;
-        let (name, suite) = match containerd {
+        let (name, suite) = match options.containerd {
             Containerd::Host => ("containerd", Suite::Host),
             Containerd::V1_6 => ("containerd-1.6", Suite::Named("bookworm")),
             Containerd::V1_7 => ("containerd-1.7", Suite::Named("trixie")),
             Containerd::V2 => ("containerd-2", Suite::Named("forky")),
         };
         let kubernetes = tools::conda("kubernetes", &KUBERNETES)?;
-        let runtime = tools::debian(name, suite, &["containerd", "runc"])?.root;
+        let (runtime, runc) = if suite == Suite::Host {
+            let runtime = tools::debian(name, suite, &["containerd", "runc"])?.root;
+            (runtime.join("usr/bin"), runtime.join("usr/sbin"))
+        } else {
+            // Another suite's runc needs that suite's C library.
+            let runc = tools::conda("runc", &["runc>=1.2"])?.join("bin");
+            (
+                tools::debian(name, suite, &["containerd"])?
+                    .root
+                    .join("usr/bin"),
+                runc,
+            )
+        };
         let busybox = busybox()?;
         let images = tools::cached("lab-images", IDLE, |dir| write_images(dir, &busybox))?;
+        let own = [runtime, runc, kubernetes.join("bin")];
+        let machine = env::var_os("PATH").unwrap_or_default();
+        let folders = own.into_iter().chain(env::split_paths(&machine));
         Ok(Self {
-            path: format!(
-                "{runtime}/usr/bin:{runtime}/usr/sbin:{}/bin:{}:/usr/sbin:/sbin",
-                kubernetes.display(),
-                env::var("PATH").unwrap_or_default(),
-                runtime = runtime.display(),
-            ),
+            path: env::join_paths(folders.chain(["/usr/sbin".into(), "/sbin".into()]))?,
             cni_plugins: kubernetes.join("lib/cni"),
             images: ["pause.tar", "busybox.tar"].map(|name| images.join(name)),
         })

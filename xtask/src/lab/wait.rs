@@ -1,16 +1,21 @@
 //! Waiting for conditions, and the lab's clock.
 
+use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
 
 /// Generous, because it only passes when a test fails and machines can be very busy.
+/// `LAB_PATIENCE=SECONDS` overrides it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` gives a value. An error counts as "not yet" and is shown on timeout.
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    wait_within(PATIENCE, what, probe)
+    let seconds = env::var("LAB_PATIENCE")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    wait_within(seconds.map_or(PATIENCE, Duration::from_secs), what, probe)
 }
 
 /// Like [`wait_for`], for a plain condition.

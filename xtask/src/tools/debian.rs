@@ -59,10 +59,24 @@ pub fn debian(name: &str, suite: Suite, packages: &[&str]) -> Result<Unpacked> {
 
 /// Unpacks `packages` of this machine's release, and those dependencies that it lacks.
 pub fn debian_with_dependencies(name: &str, packages: &[&str]) -> Result<Unpacked> {
-    let recipe = format!("{} with dependencies", packages.join(" "));
+    with_dependencies(name, Suite::Host, packages)
+}
+
+/// Unpacks `packages` of another suite with all that they need, down to the C library. Run its
+/// programs through its own dynamic loader.
+pub fn debian_self_contained(
+    name: &str,
+    suite: &'static str,
+    packages: &[&str],
+) -> Result<Unpacked> {
+    with_dependencies(name, Suite::Named(suite), packages)
+}
+
+fn with_dependencies(name: &str, suite: Suite, packages: &[&str]) -> Result<Unpacked> {
+    let recipe = format!("{suite:?} {} with dependencies", packages.join(" "));
     let root = cached(name, &recipe, |root| {
         progress(format_args!("fetching {} with apt", packages.join(" ")));
-        with_lists(Suite::Host, |apt| {
+        with_lists(suite, |apt| {
             let plan = run(apt
                 .command("apt-get")
                 .args(["install", "--simulate", "--no-install-recommends"])

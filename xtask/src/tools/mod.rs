@@ -12,7 +12,9 @@ use std::{env, fmt};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use conda::conda;
-pub use debian::{Suite, Unpacked, debian, debian_package_names, debian_with_dependencies};
+pub use debian::{
+    Suite, Unpacked, debian, debian_package_names, debian_self_contained, debian_with_dependencies,
+};
 
 /// The root of the checkout.
 pub fn workspace() -> &'static Path {

@@ -32,7 +32,7 @@ pub fn run(state: &State) -> Result<()> {
     mount("none", "/", "", MS_REC | MS_SHARED, "")?;
 
     let guest = state.options()?.guest.context("the lab has no guest")?;
-    let modules = ["virtio_net", "virtio_rng"]
+    let modules = ["virtio_net"]
         .into_iter()
         .chain(guest.modules.iter().map(String::as_str));
     modules.map(modprobe).collect::<Result<()>>()?;

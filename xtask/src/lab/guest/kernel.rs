@@ -9,17 +9,18 @@ use anyhow::{Context, Result};
 use crate::lab::{Kernel, busybox};
 use crate::tools::{self, Suite};
 
-/// Modules outside these paths are deleted, which saves some 300 MB a kernel.
-const KEPT_MODULES: [&str; 9] = [
-    "/net/",
-    "/lib/",
+/// Only modules with one of these in their path are kept, which saves some 300 MB a kernel.
+const KEPT_MODULES: [&str; 10] = [
+    "/modules.",
+    "kernel/net/",
+    "kernel/lib/",
     "/crypto/",
     "/fs/9p",
     "/fs/netfs",
     "/fs/fscache",
     "/fs/overlayfs",
     "virtio",
-    "rng-core",
+    "vlan",
 ];
 
 pub struct KernelFiles {
@@ -115,14 +116,11 @@ fn keep_essentials(unpacked: &Path, dir: &Path) -> Result<()> {
 }
 
 fn is_kept(module: &str) -> bool {
-    let hardware = module
-        .split_once("/drivers/")
-        .is_some_and(|(_, path)| path.matches('/').count() > 1);
-    let wanted = KEPT_MODULES.iter().any(|part| module.contains(part));
-    module.contains("/modules.")
-        || module.contains("virtio")
-        || module.contains("vlan")
-        || (wanted && !hardware)
+    // Drivers for hardware are in subfolders, unlike veth and its kin.
+    let is_virtual_link = Path::new(module)
+        .parent()
+        .is_some_and(|dir| dir.ends_with("drivers/net"));
+    is_virtual_link || KEPT_MODULES.iter().any(|part| module.contains(part))
 }
 
 fn only_entry(dir: &Path) -> Result<PathBuf> {

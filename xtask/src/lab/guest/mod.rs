@@ -9,7 +9,7 @@ mod kernel;
 pub mod remote;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
@@ -20,11 +20,8 @@ pub use kernel::KernelFiles;
 /// What a guest boots from.
 pub(super) struct Hardware {
     kernel: KernelFiles,
-    /// Absent where the machine has a QEMU of its own.
-    unpacked_qemu: Option<Unpacked>,
+    qemu: Unpacked,
 }
-
-const QEMU: &str = "qemu-system-x86_64";
 
 impl Hardware {
     pub fn fetch(guest: &Guest) -> Result<Self> {
@@ -32,9 +29,9 @@ impl Hardware {
             cfg!(target_arch = "x86_64"),
             "guests need an x86-64 machine"
         );
-        let unpack = || tools::debian_with_dependencies("qemu", &["qemu-system-x86"]);
         Ok(Self {
-            unpacked_qemu: tools::which(QEMU).is_none().then(unpack).transpose()?,
+            // Before 8.1, QEMU's emulation races with a kernel that patches its own code.
+            qemu: tools::debian_self_contained("qemu-trixie", "trixie", &["qemu-system-x86"])?,
             kernel: KernelFiles::fetch(guest.kernel)?,
         })
     }
@@ -50,29 +47,26 @@ impl Lab {
 
         let mut qemu = self.helper(Place::ControlPlane, "spawn");
         qemu.arg(self.state.log("guest")).args(["--nice=0", "--"]);
-        match &hardware.unpacked_qemu {
-            None => qemu.arg(QEMU),
-            Some(files) => {
-                qemu.env("LD_LIBRARY_PATH", files.library_path())
-                    .env(
-                        "QEMU_MODULE_DIR",
-                        files.root.join("usr/lib/x86_64-linux-gnu/qemu"),
-                    )
-                    .arg(files.program(QEMU)?)
-                    .args(["qemu", "seabios"].iter().flat_map(|dir| {
-                        [PathBuf::from("-L"), files.root.join("usr/share").join(dir)]
-                    }))
-            }
-        };
+        let files = &hardware.qemu;
+        qemu.arg(
+            files
+                .root
+                .join("usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"),
+        )
+        .args(["--library-path", &files.library_path()])
+        .arg(files.program("qemu-system-x86_64")?);
+        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+            qemu.arg("-L").arg(files.root.join(firmware));
+        }
         if can_accelerate() {
             qemu.args(["-accel", "kvm"]);
         }
         let share = "local,security_model=passthrough,multidevs=remap";
         let machine = format!(
-            "-accel tcg -cpu Nehalem -smp 2 -m 4G -nodefaults -display none -no-reboot
+            "-accel tcg -cpu Nehalem,+rdrand -smp 2 -m 4G -nodefaults -display none -no-reboot
              -chardev file,id=console,path={console},append=on -serial chardev:console
              -netdev tap,id=net,ifname=guest0,script=no,downscript=no
-             -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci
+             -device virtio-net-pci,netdev=net,romfile=
              -virtfs {share},mount_tag=root,path=/,readonly=on
              -virtfs {share},mount_tag=state,path={state}",
             console = self.state.log("guest").display(),
@@ -80,7 +74,7 @@ impl Lab {
         );
         let command_line = format!(
             "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 no_timer_check tsc=reliable \
-             cryptomgr.notests {} rdinit=/xtask -- helper guest-init {}",
+             random.trust_cpu=on cryptomgr.notests {} rdinit=/xtask -- helper guest-init {}",
             guest.boot_args.join(" "),
             self.state.name,
         );

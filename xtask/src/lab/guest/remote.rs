@@ -10,7 +10,7 @@ use std::process::{ChildStdin, Command, Stdio, exit};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -96,10 +96,17 @@ pub fn stand_in(state: &State, argv: Vec<String>) -> Result<()> {
     sender.pump(STDIN, io::stdin());
 
     sys::on_termination(note);
-    let lab = state.init()?;
+    let qemu = fs::read_to_string(state.path("services/guest.pid"))?;
+    let qemu = PathBuf::from(format!(
+        "/proc/{}/root/proc/{}",
+        state.init_pid()?,
+        qemu.trim()
+    ));
     thread::spawn(move || {
         // A guest that is gone closes no connection.
-        while let Ok(None) = sys::first_readable(&[&parent, &lab], 50) {
+        while let Ok(None) = sys::first_readable(&[&parent], 50)
+            && qemu.exists()
+        {
             if let signal @ 1.. = PENDING_SIGNAL.swap(0, Ordering::Relaxed) {
                 let _ = sender.send(SIGNAL, &[signal]);
             }

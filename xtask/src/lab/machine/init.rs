@@ -68,6 +68,8 @@ fn set_up_mounts(state: &State, cgroups: &Cgroups) -> Result<()> {
             "",
         )?;
     }
+    // A pod with a user namespace can mount proc only where one is free of such stand-ins.
+    mount("proc", "/run/proc", "proc", 0, "")?;
     // Propagation to the machine is cut above, so this shares mounts with pods only.
     mount("none", "/", "", MS_REC | MS_SHARED, "")
 }
