@@ -2,14 +2,20 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{go, lab, probes, test};
+use xtask::{bench, churn, demo, go, lab, probes, test};
 
 /// Builds, tests and demonstrates podip-observer. Each task fetches what it needs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Start pods on a real node without and with the daemon, and compare
+    Demo,
     /// Check formatting, lints, unit tests and the tests on real components
     Test(test::Arguments),
+    /// Measure the daemon beside kubelet and the floor
+    Bench(bench::Arguments),
+    /// Churn pods while the daemon is killed and the runtime restarted, and look for a wrong IP
+    Churn(churn::Arguments),
     /// Rebuild the committed eBPF object from observer-ebpf
     Probes {
         /// Only check that it matches its source
@@ -38,10 +44,13 @@ enum Task {
     },
     #[command(hide = true, subcommand)]
     Helper(lab::machine::Helper),
+    #[command(hide = true, subcommand)]
+    StandIn(bench::StandIn),
 }
 
 fn run(task: Task) -> Result<()> {
     match task {
+        Task::Demo => demo::run(),
         Task::Test(arguments) => test::run(&arguments),
         Task::Probes { check: true } => probes::check(),
         Task::Probes { check: false } => probes::update(),
@@ -51,6 +60,9 @@ fn run(task: Task) -> Result<()> {
         Task::Manifests { check: false } => xtask::deploy::render_manifests(),
         Task::Manifests { check: true } => xtask::deploy::check(),
         Task::Load { setup } => xtask::deploy::measure_load(setup),
+        Task::Bench(arguments) => bench::run(&arguments),
+        Task::Churn(arguments) => churn::run(&arguments),
+        Task::StandIn(stand_in) => stand_in.run(),
         Task::Helper(helper) => helper.run(),
     }
 }

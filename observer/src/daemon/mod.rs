@@ -65,7 +65,7 @@ struct Daemon {
     observations: mpsc::Receiver<Vec<Observation>>,
 
     runtime: watch::Receiver<Option<Runtime>>,
-    answers: JoinSet<tracker::Input>,
+    answers: JoinSet<(tracker::Input, Option<tonic::Status>)>,
 
     api: Option<Api>,
     pods: Option<mpsc::Receiver<Update<Arc<Pod>>>>,
@@ -92,7 +92,7 @@ impl Daemon {
                     }
                 }
                 Ok(()) = self.runtime.changed() => self.runtime_changed(),
-                Some(answer) = self.answers.join_next() => self.track(answer?),
+                Some(answer) = self.answers.join_next() => self.answered(answer?),
                 Some(update) = next(&mut self.pods) => self.pods_changed(update),
                 Some(update) = next(&mut self.node) => self.node_changed(update),
                 Some(write) = self.writes.join_next() => {

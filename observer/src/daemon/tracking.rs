@@ -1,5 +1,7 @@
 //! Carries out what the tracker returns.
 
+use futures_util::future::OptionFuture;
+use tonic::Status;
 use tracing::{debug, info, warn};
 
 use super::{Daemon, start::release_free_memory};
@@ -7,6 +9,7 @@ use crate::{
     kernel::Command,
     model::{Change, Loss, Reason, Record, Source, Time},
     publish,
+    runtime::Runtime,
     tracker::{Answer, Input, Output, Request},
 };
 
@@ -80,39 +83,21 @@ impl Daemon {
     }
 
     fn request(&mut self, request: Request) {
-        let runtime = self.runtime.borrow().clone();
         match request {
-            Request::List(only) => {
-                self.answers.spawn(async move {
-                    let Some(runtime) = runtime else {
-                        return Input::Listing(None);
-                    };
-                    let listed = runtime.list(only.as_ref()).await;
-                    Input::Listing(
-                        listed
-                            .inspect_err(|status| {
-                                warn!(error = status.message(), "cannot list sandboxes")
-                            })
-                            .ok(),
-                    )
-                });
-            }
+            Request::List(only) => self.ask(Input::Listing(None), |runtime| async move {
+                Ok(Input::Listing(Some(runtime.list(only.as_ref()).await?)))
+            }),
             Request::Inspect(sandbox) => {
-                self.answers.spawn(async move {
-                    let Some(runtime) = runtime else {
-                        return Input::Inspection {
-                            sandbox,
-                            answer: Answer::Failed,
-                        };
-                    };
-                    let answer = match runtime.inspect(&sandbox).await {
-                        Ok(report) => report.map_or(Answer::NotReady, Answer::Ready),
-                        Err(status) => {
-                            warn!(%sandbox, error = status.message(), "cannot inspect the sandbox");
-                            Answer::Failed
-                        }
-                    };
-                    Input::Inspection { sandbox, answer }
+                let failure = Input::Inspection {
+                    sandbox: sandbox.clone(),
+                    answer: Answer::Failed,
+                };
+                self.ask(failure, |runtime| async move {
+                    let answer = runtime
+                        .inspect(&sandbox)
+                        .await?
+                        .map_or(Answer::NotReady, Answer::Ready);
+                    Ok(Input::Inspection { sandbox, answer })
                 });
             }
             Request::Check {
@@ -126,6 +111,33 @@ impl Daemon {
             }),
             Request::Forget(sandbox) => self.command(Command::Forget(sandbox)),
         }
+    }
+
+    /// The tracker gets `failure` if the runtime gives no answer.
+    fn ask<F>(&mut self, failure: Input, question: impl FnOnce(Runtime) -> F)
+    where
+        F: Future<Output = Result<Input, Status>> + Send + 'static,
+    {
+        let answer = self.runtime.borrow().clone().map(question);
+        self.answers.spawn(async move {
+            match OptionFuture::from(answer).await {
+                Some(Ok(input)) => (input, None),
+                Some(Err(status)) => (failure, Some(status)),
+                None => (failure, None),
+            }
+        });
+    }
+
+    pub(super) fn answered(&mut self, (input, error): (Input, Option<Status>)) {
+        if let Some(status) = error
+            && self.may_complain()
+        {
+            warn!(
+                error = status.message(),
+                "a request to the runtime failed; will ask again"
+            );
+        }
+        self.track(input);
     }
 
     fn command(&mut self, command: Command) {

@@ -16,6 +16,8 @@ pub struct MissingMember {
 const REGISTERS: ([u32; 3], u32) = ([112, 104, 96], 80);
 #[cfg(target_arch = "aarch64")]
 const REGISTERS: ([u32; 3], u32) = ([0, 8, 16], 0);
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("podip-observer supports x86-64 and arm64");
 
 const POINTER: u32 = 8;
 

@@ -114,14 +114,19 @@ impl Tracker {
             return;
         }
         self.schedule.expect_confirmation(false, self.now);
-        if set_up.trusted.contains(&sighting.at) && set_up.trusted.contains(&(sighting.at + sighting.lag)) {
+        if set_up.trusted.contains(&sighting.at)
+            && set_up.trusted.contains(&(sighting.at + sighting.lag))
+        {
             if is_first {
                 set_up.trusted.end = sighting.at - sighting.lag + FASTEST_START;
             }
             self.accept(id, sighting);
         } else {
             set_up.trusted.end = Time::LONG_AGO;
-            set_up.held.push(Held { sighting, unlisted_at: None });
+            set_up.held.push(Held {
+                sighting,
+                unlisted_at: None,
+            });
             self.schedule.hurry();
         }
     }
@@ -129,13 +134,23 @@ impl Tracker {
     /// Runtimes list a sandbox only once it has started, and this one was not listed when asked.
     pub(super) fn unlisted(&mut self, id: &SandboxId, asked_at: Time) {
         let now = self.now;
-        let Some(set_up) = self.set_up(id) else { return };
+        let Some(set_up) = self.set_up(id) else {
+            return;
+        };
         if set_up.seen.is_empty() {
-            let start = if set_up.trusted.contains(&now) { set_up.trusted.start } else { now };
+            let start = if set_up.trusted.contains(&now) {
+                set_up.trusted.start
+            } else {
+                now
+            };
             set_up.trusted = start..set_up.trusted.end.max(asked_at + FASTEST_START);
         }
         let mut needs_check = false;
-        for held in set_up.held.iter_mut().filter(|held| held.sighting.at <= asked_at) {
+        for held in set_up
+            .held
+            .iter_mut()
+            .filter(|held| held.sighting.at <= asked_at)
+        {
             held.unlisted_at.get_or_insert(now);
             needs_check = true;
         }
@@ -168,7 +183,10 @@ impl Tracker {
         if set_up.seen.iter().any(|seen| !ips.contains(&seen)) {
             return self.withdraw(id);
         }
-        let is_cleared = |held: &mut Held| held.unlisted_at.is_some_and(|unlisted_at| unlisted_at <= at);
+        let is_cleared = |held: &mut Held| {
+            held.unlisted_at
+                .is_some_and(|unlisted_at| unlisted_at <= at)
+        };
         let cleared: Vec<_> = set_up.held.extract_if(.., is_cleared).collect();
         for held in cleared {
             self.accept(id, held.sighting);

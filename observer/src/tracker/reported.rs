@@ -74,8 +74,8 @@ impl Tracker {
         match &mut sandbox.phase {
             Phase::SettingUp(_) => {
                 if !listed {
- self.unlisted(id, asked_at);
-}
+                    self.unlisted(id, asked_at);
+                }
                 if rebuilding {
                     self.check(id);
                 }
@@ -152,7 +152,8 @@ impl Tracker {
             .collect();
         let held = sandbox
             .set_up()
-            .and_then(|set_up| Some(set_up.held.first()?.sighting)).filter(|held| claimed.contains(held.ip));
+            .and_then(|set_up| Some(set_up.held.first()?.sighting))
+            .filter(|held| claimed.contains(held.ip));
         let seen = held.map_or((self.now, Source::Cri), |held| {
             (held.at, Source::Kernel(held.tier))
         });

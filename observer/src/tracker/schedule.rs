@@ -66,7 +66,7 @@ impl Schedule {
     pub fn rebuild(&mut self, reason: Reason, now: Time) {
         self.rebuild.get_or_insert(reason);
         if reason == Reason::Reconnect {
-            self.not_before = now;
+            (self.paused_at, self.not_before) = (Time::LONG_AGO, now);
         }
         self.hint(now);
     }

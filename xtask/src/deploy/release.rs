@@ -79,9 +79,9 @@ impl<'a> Release<'a> {
         })
     }
 
-    /// Runs `helm upgrade` and returns without waiting for the rollout.
+    /// Runs `helm upgrade` with `values` over the current ones. It does not wait for the rollout.
     pub fn upgrade(&self, values: &Value) -> Result<()> {
-        run(&mut helm_on(self.lab, "upgrade", values)?).map(drop)
+        run(helm_on(self.lab, "upgrade", values)?.arg("--reset-then-reuse-values")).map(drop)
     }
 
     pub fn wait_rollout(&self) -> Result<()> {

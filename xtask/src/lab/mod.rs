@@ -9,6 +9,7 @@ mod api;
 mod audit;
 pub mod cli;
 mod daemon;
+mod feed;
 mod guest;
 mod http;
 pub mod machine;
@@ -17,8 +18,10 @@ mod node;
 mod options;
 mod pki;
 mod pod;
+mod policy;
 mod process;
 mod recorder;
+mod scripted_cni;
 mod services;
 mod software;
 mod wait;
@@ -35,12 +38,15 @@ pub use address_clock::AddressClock;
 pub use api::{Api, Refusal};
 pub use audit::PodWrite;
 pub use daemon::{DAEMON_ROLE, Daemon, DaemonSpec, metric};
+pub use feed::{Feed, Record};
 pub use namespace::{Namespace, OwnView};
 pub use node::{CONFLIST, ConflistGuard, Netns, STATIC_PODS};
 pub use options::*;
-pub use pod::{Pod, PodSpec};
+pub use pod::{POD_IPS, Pod, PodSpec, SANDBOX_ID};
+pub use policy::Policy;
 pub use process::{Line, Process};
 pub use recorder::{PodRecorder, Version};
+pub use scripted_cni::{POD_FROM_CNI_ARGS, ScriptedCni, Step};
 pub use services::Service;
 pub use software::busybox;
 pub use wait::{PATIENCE, millis, wait_for, wait_until, wait_within};
@@ -97,13 +103,13 @@ impl Lab {
         tools::require_root()?;
         let state = State::named(name);
         state.init_pid()?;
-        let software = Software::fetch(state.options()?.containerd)?;
+        let software = Software::fetch(&state.options()?)?;
         Self::connect(state, software, None)
     }
 
     fn start_named(name: &str, options: Options) -> Result<Self> {
         tools::require_root()?;
-        let software = Software::fetch(options.containerd)?;
+        let software = Software::fetch(&options)?;
         let hardware = options.guest.as_ref().map(Hardware::fetch).transpose()?;
         let state = State::named(name);
         let supervisor = Supervisor::start(&state, &options)?;
@@ -135,7 +141,7 @@ impl Lab {
             self.launch_guest(guest, hardware)?;
         }
         self.start_service(Service::Etcd)?;
-        self.launch(Service::Apiserver)?;
+        self.launch(Service::Apiserver, &[])?;
         if hardware.is_some() {
             self.await_guest()?;
         }
@@ -162,7 +168,7 @@ impl Lab {
             Service::Scheduler,
             Service::Kubelet,
         ] {
-            self.launch(service)?;
+            self.launch(service, &[])?;
         }
         self.await_service(Service::Kubelet)?;
         wait_until("the node to accept pods", || {
@@ -197,6 +203,15 @@ impl Lab {
             &String::from_utf8_lossy(&fs::read(self.state.log(name)).unwrap_or_default()),
             lines,
         )
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        // The test harness shows this only for a test that failed.
+        if under_test() && self.options.guest.is_some() {
+            eprintln!("--- the guest's console\n{}", self.log_tail("guest", 60));
+        }
     }
 }
 

@@ -8,6 +8,10 @@ use super::merge;
 use super::options::BUSYBOX_IMAGE;
 use super::software::IDLE;
 
+/// The daemon's receipt.
+pub const POD_IPS: &str = "podip-observer/pod-ips";
+pub const SANDBOX_ID: &str = "podip-observer/sandbox-id";
+
 /// What a pod's main container prints first: the time, then its addresses.
 const REPORT: &str = "adjtimex; ip -o address show dev eth0 scope global; echo reported";
 
@@ -68,6 +72,12 @@ impl PodSpec {
         self.merge(json!({"metadata": {"annotations": {key: value}}}))
     }
 
+    /// Makes every sandbox of the pod fail after CNI ADD.
+    pub fn failing_sandbox(self) -> Self {
+        let sysctl = json!({"name": "net.ipv4.ip_local_port_range", "value": "nonsense"});
+        self.spec(json!({"securityContext": {"sysctls": [sysctl]}}))
+    }
+
     pub fn host_network(self) -> Self {
         self.spec(json!({"hostNetwork": true}))
     }
@@ -125,6 +135,19 @@ impl Pod {
 
     pub fn has_ip(&self) -> bool {
         self["status"]["podIP"].is_string()
+    }
+
+    /// The IPs that the daemon's receipt names.
+    pub fn receipt(&self) -> Vec<String> {
+        self.annotation(POD_IPS)
+            .into_iter()
+            .flat_map(|ips| ips.split(','))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn receipt_sandbox(&self) -> Option<&str> {
+        self.annotation(SANDBOX_ID)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

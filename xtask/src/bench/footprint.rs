@@ -1,0 +1,164 @@
+//! What the daemon costs the node.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+use super::latency::{Load, start_pods};
+use super::report::{Report, Spread};
+use super::stand_ins;
+use crate::lab::{Daemon, Lab, machine::sys, millis};
+use crate::tools::{self, progress};
+
+const IDLE: Duration = Duration::from_secs(60);
+const EXECS: u32 = 3000;
+
+pub fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
+    let pods = lab.namespace("footprint")?;
+    progress("footprint: start with 110 pods");
+    start_pods(&pods, Load::Burst(110))?;
+    sleep(Duration::from_secs(5));
+    let starts = (0..5)
+        .map(|_| start_to_ready(lab))
+        .collect::<Result<Vec<_>>>()?;
+    report.add_figure(
+        "Start to ready with 110 pods, median of 5",
+        Spread::of(starts).context("no start")?.p50,
+        "ms",
+    )?;
+
+    progress("footprint: 250 pods");
+    let daemon = Daemon::start(lab, &[])?;
+    for _ in 0..2 {
+        start_pods(&pods, Load::Burst(70))?;
+    }
+    sleep(Duration::from_secs(5));
+    let cpu = || daemon.metric("process_cpu_seconds_total", &[]);
+    let before = cpu()?;
+    sleep(IDLE);
+    report.add_figure(
+        "Idle CPU with 250 pods, over 60 s",
+        (cpu()? - before) / IDLE.as_secs_f64() * 100.0,
+        "% of a core",
+    )?;
+    report.add_figure(
+        "Resident memory with 250 pods",
+        memory(lab, &daemon, "VmRSS")?,
+        "MiB",
+    )?;
+    report.add_figure(
+        "Peak resident memory",
+        memory(lab, &daemon, "VmHWM")?,
+        "MiB",
+    )?;
+    report.add_figure(
+        "Probe time on an unrelated exec",
+        exec_cost(lab, &daemon)?,
+        "µs",
+    )?;
+    drop((daemon, pods));
+
+    progress("footprint: 10,000 sandboxes");
+    stand_ins::cycle_sandboxes(lab, [2_000, 10_000], |count, daemon| {
+        report.add_figure(
+            format!("Resident memory after {count} sandboxes"),
+            memory(lab, daemon, "VmRSS")?,
+            "MiB",
+        )
+    })?;
+    tracker_cost(report)
+}
+
+fn start_to_ready(lab: &Lab) -> Result<f64> {
+    lab.daemon_kubeconfig()?;
+    let daemon = Daemon::start(lab, &["--log-format", "json"])?;
+    let lines = daemon
+        .log()
+        .lines()
+        .map(serde_json::from_str)
+        .collect::<Result<Vec<serde_json::Value>, _>>()?;
+    let logged = |message| {
+        let line = lines
+            .iter()
+            .find(|line| line["message"] == message)
+            .context("a log line is missing")?;
+        time_of_day(line["timestamp"].as_str().unwrap_or_default())
+    };
+    Ok(millis(logged("starting")?, logged("ready")?))
+}
+
+/// The time of day in `2030-01-02T03:04:05.678Z`, or in `03:04:05.678`.
+pub fn time_of_day(text: &str) -> Result<SystemTime> {
+    let clock = text
+        .rsplit('T')
+        .next()
+        .unwrap_or(text)
+        .trim_end_matches('Z');
+    let seconds = clock.split(':').try_fold(0.0, |sum, part| {
+        part.parse().map(|part: f64| sum * 60.0 + part)
+    })?;
+    Ok(SystemTime::UNIX_EPOCH + Duration::from_secs_f64(seconds))
+}
+
+/// The first number after `field:` in a file of /proc.
+fn number(text: &str, field: &str) -> Option<f64> {
+    text.lines().find_map(|line| {
+        line.strip_prefix(field)?
+            .strip_prefix(':')?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
+}
+
+fn memory(lab: &Lab, daemon: &Daemon, field: &str) -> Result<f64> {
+    let status = lab.read_file(format!("/proc/{}/status", daemon.pid()?))?;
+    Ok(number(&status, field).context("no memory figure")? / 1024.0)
+}
+
+/// By the kernel's own accounting, which includes reading the clock twice.
+fn exec_cost(lab: &Lab, daemon: &Daemon) -> Result<f64> {
+    const BPF_ENABLE_STATS: libc::c_int = 32;
+    let run_time = 0u32;
+    // SAFETY: the attribute is the one u32 that the command reads, and the descriptor is new.
+    let _accounting = unsafe {
+        OwnedFd::from_raw_fd(sys::check(libc::syscall(
+            libc::SYS_bpf,
+            BPF_ENABLE_STATS,
+            &raw const run_time,
+            4,
+        ) as _)?)
+    };
+    lab.run(&[
+        "sh",
+        "-c",
+        &format!("for i in $(seq {EXECS}); do /bin/true; done"),
+    ])?;
+    let programs = lab.run(&[
+        "sh",
+        "-c",
+        &format!(
+            "cat $(grep -l 'prog_type:.17' /proc/{}/fdinfo/*)",
+            daemon.pid()?
+        ),
+    ])?;
+    let (nanos, runs) = number(&programs, "run_time_ns")
+        .zip(number(&programs, "run_cnt"))
+        .context("no exec probe")?;
+    Ok(nanos / runs / 1e3)
+}
+
+fn tracker_cost(report: &mut Report) -> Result<()> {
+    let test = "test --locked --package=podip-observer cost_per_event -- --ignored --nocapture";
+    for line in tools::run(tools::cargo().args(test.split(' ')))?.lines() {
+        if let [.., "tracker", sandboxes, nanos] = line.split(' ').collect::<Vec<_>>()[..] {
+            let name =
+                format!("Tracker time per event with {sandboxes} sandboxes, unoptimised build");
+            report.add_figure(name, nanos.parse::<f64>()? / 1e3, "µs")?;
+        }
+    }
+    Ok(())
+}

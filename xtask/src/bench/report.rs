@@ -1,0 +1,196 @@
+//! The results: as tables, and saved as JSON and a chart each time that one is added.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::chart;
+use crate::lab::{Daemon, Lab, NODE_NAME};
+use crate::tools;
+
+/// Milliseconds. Percentiles are by nearest rank, so with n of 100 or less p99 is at or next to the maximum.
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub p50: f64,
+    pub p99: f64,
+    pub max: f64,
+    pub n: usize,
+}
+
+impl Spread {
+    pub fn of(samples: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut samples: Vec<_> = samples.into_iter().collect();
+        samples.sort_by(f64::total_cmp);
+        let (n, max) = (samples.len(), *samples.last()?);
+        let rank = |percent: usize| samples[(n * percent).div_ceil(100) - 1];
+        Some(Self {
+            p50: rank(50),
+            p99: rank(99),
+            max,
+            n,
+        })
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} | {} | {} | {}",
+            rounded(self.p50),
+            rounded(self.p99),
+            rounded(self.max),
+            self.n
+        )
+    }
+}
+
+/// To three digits, or to a whole number.
+pub fn rounded(value: f64) -> String {
+    let decimals = [100.0, 10.0]
+        .iter()
+        .filter(|&&limit| value.abs() < limit)
+        .count();
+    format!("{value:.decimals$}")
+}
+
+/// One arm under one load.
+#[derive(Serialize)]
+pub struct Run {
+    pub load: String,
+    pub arm: &'static str,
+    /// From the address's assignment.
+    pub to_watch: Spread,
+    pub to_socket: Option<Spread>,
+    /// From the pod's creation.
+    pub to_first_instruction: Spread,
+    pub visible_before_first_instruction: usize,
+    pub writes_per_pod: Option<f64>,
+    /// How long each erased IP stayed away.
+    pub holes: Option<Spread>,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub setting: String,
+    pub runs: Vec<Run>,
+    pub floors: Vec<(&'static str, Spread)>,
+    figures: Vec<(String, f64, &'static str)>,
+    #[serde(skip)]
+    folder: PathBuf,
+}
+
+impl Report {
+    pub fn new(lab: &Lab) -> Result<Self> {
+        let node = lab.api().get(&format!("/api/v1/nodes/{NODE_NAME}"))?;
+        let tier = Daemon::start(lab, &[])?.json(&["status"])?["tier"].take();
+        let [kernel, kubelet, runtime] =
+            ["kernelVersion", "kubeletVersion", "containerRuntimeVersion"].map(|key| {
+                node["status"]["nodeInfo"][key]
+                    .as_str()
+                    .unwrap_or_default()
+                    .replace("://", " ")
+            });
+        let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
+        let model = cpus
+            .lines()
+            .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let setting = format!(
+            "{} tier, Linux {}, Kubernetes {kubelet}, {runtime}, {} cores of {}",
+            tier.as_str().unwrap_or_default(),
+            kernel.split('-').next().unwrap_or_default(),
+            std::thread::available_parallelism()?,
+            model.map_or(std::env::consts::ARCH, |(_, name)| name),
+        );
+        let folder = tools::target_dir().join("bench");
+        Ok(Self {
+            setting,
+            runs: Vec::new(),
+            floors: Vec::new(),
+            figures: Vec::new(),
+            folder,
+        })
+    }
+
+    pub fn add_run(&mut self, run: Run) -> Result<()> {
+        self.runs.push(run);
+        self.save()
+    }
+
+    pub fn add_figure(
+        &mut self,
+        name: impl Into<String>,
+        value: f64,
+        unit: &'static str,
+    ) -> Result<()> {
+        self.figures.push((name.into(), value, unit));
+        self.save()
+    }
+
+    fn save(&self) -> Result<()> {
+        tools::write(
+            &self.folder.join("results.json"),
+            serde_json::to_string_pretty(self)?,
+        )?;
+        tools::write(&self.folder.join("latency.svg"), chart::draw(self))
+    }
+
+    pub fn print(&self) {
+        println!("\n{}. Times are in ms.", self.setting);
+        println!(
+            "\n| Address to status on a watch | Arm | p50 | p99 | max | n | Before first instruction | Writes per pod | Creation to first instruction, p50 |"
+        );
+        println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
+        for run in &self.runs {
+            let writes = run.writes_per_pod.map_or(String::new(), rounded);
+            let (early, start) = (
+                run.visible_before_first_instruction,
+                rounded(run.to_first_instruction.p50),
+            );
+            println!(
+                "| {} | {} | {} | {early} | {writes} | {start} |",
+                run.load, run.arm, run.to_watch
+            );
+        }
+        self.print_spreads("Address to socket subscriber", |run| run.to_socket);
+        self.print_spreads("Erasure to restored status", |run| run.holes);
+        println!("\n| Floor | p50 | p99 | max | n |\n|---|--:|--:|--:|--:|");
+        for (name, spread) in &self.floors {
+            println!("| {name} | {spread} |");
+        }
+        println!("\n| Figure | Value |\n|---|--:|");
+        for (name, value, unit) in &self.figures {
+            println!("| {name} | {} {unit} |", rounded(*value));
+        }
+        println!("\nThe JSON and the chart are in {}", self.folder.display());
+    }
+
+    fn print_spreads(&self, title: &str, spread: fn(&Run) -> Option<Spread>) {
+        println!("\n| {title} | Arm | p50 | p99 | max | n |\n|---|---|--:|--:|--:|--:|");
+        for (run, spread) in self.runs.iter().filter_map(|run| Some((run, spread(run)?))) {
+            println!("| {} | {} | {spread} |", run.load, run.arm);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank() {
+        assert_eq!(
+            Spread::of((1..=200).rev().map(f64::from))
+                .map(|s| s.to_string())
+                .as_deref(),
+            Some("100 | 198 | 200 | 200")
+        );
+        assert_eq!(
+            Spread::of([0.123]).map(|s| s.to_string()).as_deref(),
+            Some("0.12 | 0.12 | 0.12 | 1")
+        );
+        assert!(Spread::of([]).is_none());
+    }
+}
