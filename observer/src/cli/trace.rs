@@ -90,7 +90,7 @@ impl Tracer {
         loop {
             let is_stopping = self.source.wait(stopped.as_fd());
             let (events, is_all) = self.source.drain();
-            for event in events.into_iter().chain(self.source.losses()) {
+            for event in events.into_iter().chain(self.source.tend()) {
                 self.print_event(event)?;
             }
             if is_stopping && is_all {

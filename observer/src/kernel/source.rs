@@ -183,27 +183,33 @@ impl Source {
             events.push(ring::decode(&item).unwrap_or_else(|| lost(Loss::Malformed, 1)));
         }
         let is_all = events.len() < BATCH;
-        events.extend(heard);
-        (events, is_all)
+        // Drops are told first, since they may have come before any of these events.
+        let drops = self
+            .probes
+            .iter_mut()
+            .flat_map(Probes::new_drops)
+            .filter(|&(_, count)| count > 0);
+        (
+            drops
+                .map(|(stage, count)| lost(stage, count))
+                .chain(events)
+                .chain(heard)
+                .collect(),
+            is_all,
+        )
     }
 
-    /// Reports what the probes lost, and passes on their log. Call it after each wait.
-    pub fn losses(&mut self) -> Vec<Event> {
+    /// Passes on the probes' log, and reports the times that the kernel skipped one. Call it after each wait.
+    pub fn tend(&mut self) -> Option<Event> {
         let now = Time::now();
-        let are_misses_due = self.misses_due <= now;
-        if are_misses_due {
+        let is_due = self.misses_due <= now;
+        if is_due {
             self.misses_due = now + MISS_CHECK;
         }
-        let Some(probes) = &mut self.probes else {
-            return Vec::new();
-        };
+        let probes = self.probes.as_mut()?;
         probes.flush_log();
-        let misses = are_misses_due.then(|| (Loss::Recursion, probes.new_misses()));
-        let losses = probes.new_drops().into_iter().chain(misses);
-        losses
-            .filter(|&(_, count)| count > 0)
-            .map(|(stage, count)| lost(stage, count))
-            .collect()
+        let misses = if is_due { probes.new_misses() } else { 0 };
+        (misses > 0).then(|| lost(Loss::Recursion, misses))
     }
 
     /// For `trace`: makes a netns heard that might otherwise never get an nsid.

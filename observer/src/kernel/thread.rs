@@ -83,7 +83,7 @@ impl Thread {
                 Err(mpsc::TryRecvError::Disconnected) => return None,
             }
         }
-        for loss in self.attribution.source.losses() {
+        if let Some(loss) = self.attribution.source.tend() {
             self.attribution.apply(loss);
         }
         self.send()

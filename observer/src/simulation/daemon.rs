@@ -75,8 +75,7 @@ impl Daemon {
         attribution.idle_at = attribution
             .idle_at
             .min(attribution.source.oldest_event().unwrap_or(Time(i64::MAX)));
-        let has_worked =
-            attribution.work() || !self.commands.is_empty() || attribution.source.unreported_loss;
+        let has_worked = attribution.work() || !self.commands.is_empty();
         for command in self.commands.drain(..) {
             match command {
                 Request::Check {
@@ -90,8 +89,6 @@ impl Daemon {
         }
         if !has_worked {
             attribution.idle_at = attribution.source.now;
-        } else if let Some(loss) = attribution.source.take_loss() {
-            attribution.apply(loss);
         }
         self.observations.extend(attribution.observations.drain(..));
         has_worked

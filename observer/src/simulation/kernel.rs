@@ -26,8 +26,7 @@ pub struct Kernel {
     namespaces: BTreeMap<String, Namespace>,
     ring: Vec<Event>,
     netlink: Vec<Event>,
-    /// As in the real kernel, a loss is only noticed after the events around it.
-    pub unreported_loss: bool,
+    has_lost: bool,
 }
 
 fn address(ip: IpAddr) -> Address {
@@ -56,7 +55,7 @@ impl Kernel {
             namespaces: BTreeMap::new(),
             ring: Vec::new(),
             netlink: Vec::new(),
-            unreported_loss: false,
+            has_lost: false,
         }
     }
 
@@ -136,7 +135,7 @@ impl Kernel {
 
     fn send(&mut self, what: What, by_netlink: bool) {
         let is_dropped = self.dice.percent(self.fault_percent);
-        self.unreported_loss |= is_dropped;
+        self.has_lost |= is_dropped;
         let copies = if is_dropped {
             0
         } else {
@@ -148,14 +147,6 @@ impl Kernel {
             &mut self.ring
         };
         queue.extend(std::iter::repeat_n(Event { at: self.now, what }, copies));
-    }
-
-    pub fn take_loss(&mut self) -> Option<Event> {
-        let what = What::Lost {
-            stage: Loss::Ring,
-            count: 1,
-        };
-        std::mem::take(&mut self.unreported_loss).then_some(Event { at: self.now, what })
     }
 
     pub fn oldest_event(&self) -> Option<Time> {
@@ -202,7 +193,15 @@ impl View for Kernel {
             queue.drain(..count).collect::<Vec<_>>()
         };
         let (ring, netlink) = (some_of(&mut self.ring), some_of(&mut self.netlink));
-        ([ring, netlink].concat(), self.ring.is_empty())
+        let what = What::Lost {
+            stage: Loss::Ring,
+            count: 1,
+        };
+        let loss = std::mem::take(&mut self.has_lost).then_some(Event { at: self.now, what });
+        (
+            loss.into_iter().chain(ring).chain(netlink).collect(),
+            self.ring.is_empty(),
+        )
     }
 
     fn open(&self, path: &str) -> io::Result<Option<(String, u32)>> {

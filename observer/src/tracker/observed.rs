@@ -4,7 +4,7 @@
 //! have run yet. Usually the clock proves that. If it does not, as after a slow set-up or when the
 //! daemon was held up, the address is held until the runtime has been asked.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, ops::Range, sync::Arc, time::Duration};
 
 use super::{
     Output, Request, Tracker,
@@ -68,6 +68,12 @@ impl Tracker {
             Observation::Lost { stage, count } => {
                 self.outputs.push(Output::Lost { stage, count });
                 self.schedule.rebuild(Reason::Loss, self.now);
+                // Any of these may have had an address for longer than we know.
+                for id in &self.unconfirmed {
+                    if let Some(set_up) = self.sandboxes.get_mut(id).and_then(Sandbox::set_up) {
+                        set_up.trusted = None;
+                    }
+                }
             }
         }
     }
@@ -83,7 +89,7 @@ impl Tracker {
         let set_up = SetUp {
             seen: Ips::default(),
             held: Vec::new(),
-            trusted: at..at + FASTEST_START,
+            trusted: Some(at..at + FASTEST_START),
         };
         let mut sandbox = Sandbox::new(pod.clone(), Phase::SettingUp(set_up), at, self.now);
         sandbox.netns_path = Some(netns_path);
@@ -114,15 +120,16 @@ impl Tracker {
             return;
         }
         self.schedule.expect_confirmation(false, self.now);
-        if set_up.trusted.contains(&sighting.at)
-            && set_up.trusted.contains(&(sighting.at + sighting.lag))
-        {
+        let is_within = |trusted: &Range<Time>| {
+            trusted.contains(&sighting.at) && trusted.contains(&(sighting.at + sighting.lag))
+        };
+        set_up.trusted = set_up.trusted.take().filter(is_within);
+        if let Some(trusted) = &mut set_up.trusted {
             if is_first {
-                set_up.trusted.end = sighting.at - sighting.lag + FASTEST_START;
+                trusted.end = sighting.at - sighting.lag + FASTEST_START;
             }
             self.accept(id, sighting);
         } else {
-            set_up.trusted.end = Time::LONG_AGO;
             set_up.held.push(Held {
                 sighting,
                 unlisted_at: None,
@@ -137,13 +144,13 @@ impl Tracker {
         let Some(set_up) = self.set_up(id) else {
             return;
         };
-        if set_up.seen.is_empty() {
-            let start = if set_up.trusted.contains(&now) {
-                set_up.trusted.start
+        if let Some(trusted) = set_up.trusted.as_mut().filter(|_| set_up.seen.is_empty()) {
+            let start = if trusted.contains(&now) {
+                trusted.start
             } else {
                 now
             };
-            set_up.trusted = start..set_up.trusted.end.max(asked_at + FASTEST_START);
+            *trusted = start..trusted.end.max(asked_at + FASTEST_START);
         }
         let mut needs_check = false;
         for held in set_up

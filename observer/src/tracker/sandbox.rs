@@ -38,7 +38,8 @@ pub struct SetUp {
     /// Those of `seen` that may have come from inside the pod.
     pub held: Vec<Held>,
     /// No container of the pod can have assigned an address that is seen promptly within this time.
-    pub trusted: Range<Time>,
+    /// `None` once an address has been held, or events have been lost.
+    pub trusted: Option<Range<Time>>,
 }
 
 pub struct Held {
