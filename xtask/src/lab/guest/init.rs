@@ -32,10 +32,10 @@ pub fn run(state: &State) -> Result<()> {
     mount("none", "/", "", MS_REC | MS_SHARED, "")?;
 
     let guest = state.options()?.guest.context("the lab has no guest")?;
-    let modules = ["virtio_net"]
+    let mut modules = ["virtio_net"]
         .into_iter()
         .chain(guest.modules.iter().map(String::as_str));
-    modules.map(modprobe).collect::<Result<()>>()?;
+    modules.try_for_each(modprobe)?;
     set_up_network()?;
     // A process of its own, because it waits for its children itself.
     state.helper("guest-agent").spawn()?;

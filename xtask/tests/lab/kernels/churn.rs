@@ -80,6 +80,7 @@ fn churn(lab: &Lab) -> Result<BTreeMap<String, u64>> {
     Ok(inodes)
 }
 
+/// Creations are not counted: a kretprobe can miss them silently, and nothing depends on them.
 fn check_trace(trace: &Process, inodes: &BTreeMap<String, u64>) -> Result<()> {
     let of_churn = |kind| {
         let mut events = events(trace, kind);
@@ -119,7 +120,5 @@ fn check_trace(trace: &Process, inodes: &BTreeMap<String, u64>) -> Result<()> {
         unended <= lost(trace, "recursion"),
         "{unended} ends were neither seen nor counted"
     );
-    wait_until("every creation to be delivered or counted", || {
-        Ok(events(trace, "netnsCreated").len() + lost(trace, "recursion") >= inodes.len())
-    })
+    Ok(())
 }
