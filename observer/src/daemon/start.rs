@@ -35,11 +35,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         debug!(%error, "--nice needs CAP_SYS_NICE");
     }
     return_large_blocks();
-    let api = settings.cluster.clone().map(Api::new).transpose()?;
     let source = Source::attach(&settings.kernel)?;
     source.log_choice();
     release_free_memory();
 
+    let api = settings.cluster.clone().map(Api::new).transpose()?;
     let (_socket_file, listener) = Socket::bind(&settings.socket, settings.socket_group).await?;
     let metrics = Arc::new(Metrics::new(source.tier));
     let hub = Arc::new(Hub::new(
