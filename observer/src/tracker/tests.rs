@@ -416,7 +416,11 @@ fn cost_per_event() {
     let ip = |n: u32| std::net::Ipv4Addr::from_bits((10 << 24) + n).to_string();
     for resident in [100, 2500] {
         let mut story = Story::new();
-        (0..resident).for_each(|n| story.start(&format!("{n:064}"), &ip(n)));
+        for n in 0..resident {
+            let id = format!("{n:064}");
+            story.add(&id, &id);
+            story.assign(&id, &ip(n));
+        }
         let started = std::time::Instant::now();
         for n in resident..resident + CYCLES {
             let id = format!("{n:064}");
