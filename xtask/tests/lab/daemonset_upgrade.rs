@@ -7,7 +7,7 @@ use std::{io, thread};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::deploy::{self, Release};
-use xtask::lab::{Lab, Namespace, Pod, PodSpec, Process, wait_for, wait_until};
+use xtask::lab::{Feed, Lab, Namespace, Pod, PodSpec, Record, wait_for, wait_until};
 use xtask::{build, image};
 
 const IPS: &str = "podip-observer/pod-ips";
@@ -23,7 +23,7 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
     let next = format!("{}-next", image::NAME);
     deploy::import_image(lab, &next)?;
     let pods = lab.namespace("upgrade")?;
-    let mut first_stream = subscribe(lab, &pods)?;
+    let mut first_stream = subscribe(lab)?;
 
     // Kubelet cannot publish a held pod's IP, so only the daemon can keep it from going missing.
     let mut own = Owners::new();
@@ -37,9 +37,9 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
         let churners = ["a", "b"].map(|lane| scope.spawn(|| churn(&pods, lane, &stop)));
         let upgraded = hold("held-before").and_then(|()| {
             release.upgrade(&json!({"image": {"tag": next.rsplit(':').next()}}))?;
-            first_stream.wait()?;
+            first_stream.0.wait()?;
             hold("held-between")?;
-            let stream = wait_for("the new daemon", || subscribe(lab, &pods).map(Some))?;
+            let stream = wait_for("the new daemon", || subscribe(lab).map(Some))?;
             release.wait_rollout()?;
             hold("held-after").map(|()| stream)
         });
@@ -95,30 +95,27 @@ fn churn(pods: &Namespace, lane: &str, stop: &AtomicBool) -> Result<Owners> {
     Ok(own)
 }
 
-fn subscribe<'a>(lab: &'a Lab, pods: &Namespace) -> Result<Process<'a>> {
-    let arguments = ["watch", "-o", "json", "-n", &pods.name];
-    let stream = lab.spawn(build::daemon()?, |command| command.args(arguments))?;
+fn subscribe(lab: &Lab) -> Result<Feed<'_>> {
+    let stream = lab.spawn(build::daemon()?, |command| {
+        command.args(["watch", "-o", "json"])
+    })?;
     stream.wait_line("a snapshot", |line| line["type"] == "synced")?;
-    Ok(stream)
+    Ok(Feed(stream))
 }
 
-/// What a subscriber believes after its events so far. Fails if one of them had a wrong IP.
-fn replay(stream: &Process, own: &Owners) -> Result<Owners> {
-    let mut seen = Owners::new();
-    for event in stream.lines().into_iter().map(|line| line.json) {
-        let name = event["record"]["name"].as_str().unwrap_or_default();
-        if event["type"] == "upsert" {
-            let ips: Vec<String> = serde_json::from_value(event["record"]["ips"].clone())?;
-            ensure!(
-                ips.iter().all(|ip| own[name].contains(ip)),
-                "a wrong IP: {event}"
-            );
-            seen.insert(name.to_owned(), ips);
-        } else if event["type"] == "remove" {
-            seen.remove(name);
-        }
+/// What a subscriber believes about the pods in `own`. Fails if it ever got a wrong IP for one.
+fn replay(stream: &Feed, own: &Owners) -> Result<Owners> {
+    let name = |record: &Record| record["name"].as_str().unwrap_or_default().to_owned();
+    for (_, record) in stream.all("upsert") {
+        let is_right = |ips: &Vec<String>| record.ips().iter().all(|ip| ips.contains(ip));
+        ensure!(
+            own.get(&name(&record)).is_none_or(is_right),
+            "a wrong IP: {record:?}"
+        );
     }
-    Ok(seen)
+    let records = stream.records()?.into_iter();
+    let seen = records.map(|record| (name(&record), record.ips()));
+    Ok(seen.filter(|(name, _)| own.contains_key(name)).collect())
 }
 
 #[test]
