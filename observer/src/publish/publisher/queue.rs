@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Note, Output, Publisher};
 use crate::{
-    model::{Key, Outcome, Phase, PodName, Record, Source, State, Time},
+    model::{Key, Outcome, Phase, Pod, PodName, Record, Source, State, Time},
     publish::{
-        Write, entry,
-        plan::{self, Ended, Situation},
+        Write,
+        entry::{self, Live},
+        plan::{self, Ended, Plan, Situation},
     },
 };
 
@@ -165,28 +166,10 @@ impl Publisher {
             receipt_ended,
         });
 
-        if let Some(live) = current.filter(|live| live.record.state == State::Confirmed) {
-            let own = live.record.ips;
-            let status = plan.status_disagrees.then(|| pod.status_ips.clone());
-            if std::mem::replace(&mut live.reported_status, status.clone()) != status
-                && let Some(status) = status
-            {
-                self.outputs.push(Output::Note(
-                    name.clone(),
-                    Note::StatusDisagrees { status, own },
-                ));
-            }
-        }
-        if let Some(live) =
-            entry::current(&mut entry.sandboxes, &pod).filter(|_| plan.key_disagrees)
-            && !std::mem::replace(&mut live.reported_key, true)
-        {
-            self.outputs.push(Output::Note(
-                name.clone(),
-                Note::KeyDisagrees {
-                    own: live.record.ips,
-                },
-            ));
+        if let Some(live) = current {
+            let notes = new_disagreements(live, &pod, &plan).into_iter();
+            self.outputs
+                .extend(notes.map(|note| Output::Note(name.clone(), note)));
         }
 
         let write = plan.write.filter(|_| self.settings.targets.annotation)?;
@@ -254,4 +237,21 @@ impl Publisher {
         }
         self.review(name);
     }
+}
+
+/// The plan's disagreements that have not been noted yet.
+fn new_disagreements(live: &mut Live, pod: &Pod, plan: &Plan) -> Vec<Note> {
+    let own = live.record.ips;
+    let mut notes = Vec::new();
+    if live.record.state == State::Confirmed {
+        let status = plan.status_disagrees.then(|| pod.status_ips.clone());
+        if live.reported_status != status {
+            live.reported_status.clone_from(&status);
+            notes.extend(status.map(|status| Note::StatusDisagrees { status, own }));
+        }
+    }
+    if plan.key_disagrees && !std::mem::replace(&mut live.reported_key, true) {
+        notes.push(Note::KeyDisagrees { own });
+    }
+    notes
 }
