@@ -75,6 +75,8 @@ struct Line {
     record: Option<Record>,
     epoch: u64,
     sequence: u64,
+    /// When this client received the event.
+    time: String,
 }
 
 pub async fn watch(args: Select) -> Result<()> {
@@ -98,6 +100,7 @@ pub async fn watch(args: Select) -> Result<()> {
         event,
     }) = events.message().await.map_err(explain)?
     {
+        let received = SystemTime::now();
         let (r#type, record) = match event {
             Some(Event::Upsert(record)) => ("upsert", Some(Record::from(record))),
             Some(Event::Remove(record)) => ("remove", Some(Record::from(record))),
@@ -110,11 +113,12 @@ pub async fn watch(args: Select) -> Result<()> {
                 record,
                 epoch,
                 sequence,
+                time: output::timestamp(received),
             })?;
             continue;
         }
         is_synced |= record.is_none();
-        let lead = vec![output::time_of_day(SystemTime::now()), r#type.to_owned()];
+        let lead = vec![output::time_of_day(received), r#type.to_owned()];
         rows.push([lead, record.as_ref().map(Record::row).unwrap_or_default()].concat());
         if is_synced {
             columns.print_all(&std::mem::take(&mut rows))?;

@@ -1,6 +1,7 @@
 //! The only wiring. One task owns the tracker and the publisher, feeds them what the kernel thread,
 //! the runtime and the apiserver deliver, and carries out what they return. It never waits for I/O.
 
+mod process;
 mod publishing;
 mod start;
 mod tracking;

@@ -10,9 +10,9 @@ use std::{
 
 use anyhow::Context;
 use tokio::{task::JoinSet, time::sleep};
-use tracing::{debug, error, info};
+use tracing::{error, info};
 
-use super::{Daemon, Settings};
+use super::{Daemon, Settings, process};
 use crate::{
     admin::{self, Metrics},
     cluster::{Api, Collection, Permission},
@@ -30,14 +30,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         node = settings.node_name,
         "starting"
     );
-    // Threads inherit it. A burst of pods, when the daemon matters most, also starves the node.
-    if let Err(error) = rustix::process::setpriority_process(None, settings.nice) {
-        debug!(%error, "--nice needs CAP_SYS_NICE");
-    }
-    return_large_blocks();
+    process::raise_priority(settings.nice);
+    process::return_large_blocks();
     let source = Source::attach(&settings.kernel)?;
     source.log_choice();
-    release_free_memory();
+    process::release_free_memory();
 
     let api = settings.cluster.clone().map(Api::new).transpose()?;
     let (_socket_file, listener) = Socket::bind(&settings.socket, settings.socket_group).await?;
@@ -129,23 +126,5 @@ async fn verify_permission(api: Api) {
             // The pod watch reports an apiserver that is down.
             Err(_) => sleep(Duration::from_secs(30)).await,
         }
-    }
-}
-
-/// Parsing BTF and listing pods take megabytes for a moment, which glibc would keep.
-pub(super) fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only returns free pages to the kernel.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
-/// Stops glibc from moving large blocks to the heap, where growing one leaves its old copy behind.
-fn return_large_blocks() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only sets a threshold of the allocator.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
     }
 }

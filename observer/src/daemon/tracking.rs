@@ -4,7 +4,7 @@ use futures_util::future::OptionFuture;
 use tonic::Status;
 use tracing::{debug, info, warn};
 
-use super::{Daemon, start::release_free_memory};
+use super::{Daemon, process::release_free_memory};
 use crate::{
     kernel::Command,
     model::{Change, Loss, Reason, Record, Source, Time},

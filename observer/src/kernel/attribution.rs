@@ -17,6 +17,7 @@ use tracing::warn;
 use super::{
     cni::Call,
     event::{Address, AddressChange, Event, Netns, What},
+    host_interface::Question,
     view::View,
 };
 use crate::model::{Loss, Observation, PRIMARY_INTERFACE, SandboxId, Time};
@@ -309,16 +310,23 @@ impl<V: View> Attribution<V> {
         Some(())
     }
 
-    /// Looks for the node's end of a sandbox's veth, once. Call it after its address has gone out.
-    pub fn find_host_interface(&mut self, sandbox: &SandboxId) -> Option<()> {
-        std::mem::take(&mut self.watched.get_mut(sandbox)?.wants_host_interface).then_some(())?;
-        let (handle, nsid) = self.open(sandbox)?;
-        let name = self.source.host_interface(&handle, nsid)?.into();
-        self.observations.push(Observation::HostInterface {
-            sandbox: sandbox.clone(),
-            name,
-        });
-        Some(())
+    /// Offers the question of a sandbox's host interface, unless `ask` has accepted it before.
+    pub fn ask_for_host_interface(
+        &mut self,
+        sandbox: SandboxId,
+        ask: impl FnOnce(Question) -> bool,
+    ) {
+        if let Some(watched) = self.watched.get_mut(&sandbox)
+            && watched.wants_host_interface
+            && let Some((inode, nsid)) = watched.netns
+        {
+            watched.wants_host_interface = !ask(Question {
+                sandbox,
+                netns_path: watched.path.clone(),
+                inode,
+                nsid,
+            });
+        }
     }
 
     #[cfg(test)]

@@ -10,6 +10,7 @@ pub mod capabilities;
 mod cni;
 mod event;
 mod hooks;
+mod host_interface;
 mod netlink;
 mod netns;
 mod offsets;

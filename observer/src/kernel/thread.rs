@@ -9,7 +9,11 @@ use std::{
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
-use super::{attribution::Attribution, source::Source};
+use super::{
+    attribution::Attribution,
+    host_interface::{self, Question},
+    source::Source,
+};
 use crate::model::{Observation, SandboxId, Time};
 
 /// When the daemon falls this far behind the thread waits, and the ring, which counts its drops, fills.
@@ -49,6 +53,7 @@ pub fn spawn(source: Source) -> io::Result<(Commands, Receiver<Vec<Observation>>
         attribution: Attribution::new(source),
         commands,
         bell: bell.clone(),
+        host_interfaces: host_interface::spawn(sender.clone())?,
         sender,
     };
     std::thread::Builder::new()
@@ -62,6 +67,7 @@ struct Thread {
     commands: mpsc::Receiver<Command>,
     bell: Arc<OwnedFd>,
     sender: Sender<Vec<Observation>>,
+    host_interfaces: mpsc::SyncSender<Question>,
 }
 
 impl Thread {
@@ -105,22 +111,26 @@ impl Thread {
     }
 
     fn send(&mut self) -> Option<()> {
-        while !self.attribution.observations.is_empty() {
-            let observations = std::mem::take(&mut self.attribution.observations);
-            let addressed: Vec<_> = (observations.iter())
-                .filter_map(|observation| match observation {
-                    Observation::Assigned { sandbox, .. } => Some(sandbox.clone()),
-                    Observation::Read { sandbox, ips, .. } if !ips.is_empty() => {
-                        Some(sandbox.clone())
-                    }
-                    _ => None,
-                })
-                .collect();
-            self.sender.blocking_send(observations).ok()?;
-            for sandbox in &addressed {
-                self.attribution.find_host_interface(sandbox);
-            }
+        let observations = std::mem::take(&mut self.attribution.observations);
+        if observations.is_empty() {
+            return Some(());
+        }
+        let addressed: Vec<_> = observations.iter().filter_map(addressed).cloned().collect();
+        self.sender.blocking_send(observations).ok()?;
+        // With a full queue, the sandbox's next read asks again.
+        let ask = |question| self.host_interfaces.try_send(question).is_ok();
+        for sandbox in addressed {
+            self.attribution.ask_for_host_interface(sandbox, ask);
         }
         Some(())
+    }
+}
+
+/// The sandbox that an observation shows an address of.
+fn addressed(observation: &Observation) -> Option<&SandboxId> {
+    match observation {
+        Observation::Assigned { sandbox, .. } => Some(sandbox),
+        Observation::Read { sandbox, ips, .. } if !ips.is_empty() => Some(sandbox),
+        _ => None,
     }
 }

@@ -25,7 +25,6 @@ pub trait View {
     fn open(&self, path: &str) -> io::Result<Option<(Self::Handle, u32)>>;
     fn nsid(&mut self, netns: &Self::Handle) -> io::Result<i32>;
     fn primary_addresses(&mut self, netns: &Self::Handle, nsid: i32) -> io::Result<Vec<Address>>;
-    fn host_interface(&mut self, netns: &Self::Handle, nsid: i32) -> Option<String>;
 }
 
 impl View for Source {
@@ -76,12 +75,5 @@ impl View for Source {
         };
         addresses.retain(|address| address.interface_index == index);
         Ok(addresses)
-    }
-
-    fn host_interface(&mut self, netns: &Handle, nsid: i32) -> Option<String> {
-        let inside = Query::link_inside(netns, PRIMARY_INTERFACE).ok()??;
-        let outside = self.query.link_at(inside.peer_index?).ok()??;
-        (outside.peer_index == Some(inside.index) && outside.peer_nsid == Some(nsid))
-            .then_some(outside.name)
     }
 }

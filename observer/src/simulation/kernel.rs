@@ -232,8 +232,4 @@ impl View for Kernel {
             .unwrap();
         Ok(namespace.addresses.iter().copied().map(address).collect())
     }
-
-    fn host_interface(&mut self, _: &String, _: i32) -> Option<String> {
-        None
-    }
 }

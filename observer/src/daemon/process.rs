@@ -1,0 +1,57 @@
+//! What the daemon asks of the scheduler and the allocator.
+
+use std::{io, time::Duration};
+
+use rustix::process::{getpriority_process, setpriority_process};
+use tracing::debug;
+
+/// About what one event takes, and below the kernel's default of at least 0.7 ms.
+const TIME_SLICE: Duration = Duration::from_micros(300);
+
+/// A burst of pods, when the daemon matters most, also starves the node. Later threads inherit this.
+pub fn raise_priority(nice: i32) {
+    if let Err(error) = setpriority_process(None, nice) {
+        debug!(%error, "--nice needs CAP_SYS_NICE");
+    }
+    if let Err(error) = shorten_time_slice() {
+        debug!(%error, "cannot shorten the time slice");
+    }
+}
+
+/// From Linux 6.12 on, a thread that asks for short turns gets them sooner, though no more CPU in
+/// all. Unlike a nice value this also counts outside its container. Older kernels ignore it.
+fn shorten_time_slice() -> io::Result<()> {
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: 0,
+        sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
+        sched_nice: getpriority_process(None)?,
+        sched_priority: 0,
+        sched_runtime: TIME_SLICE.as_nanos() as u64,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the pointer is to a value of the size that it states, which outlives the call.
+    match unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Parsing BTF and listing pods take megabytes for a moment, which glibc would keep.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only returns free pages to the kernel.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Stops glibc from moving large blocks to the heap, where growing one leaves its old copy behind.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a threshold of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
