@@ -1,6 +1,6 @@
 //! The README's chart: each load's median and p99, on a logarithmic scale.
 
-use super::latency::Arm;
+use super::arm::Arm;
 use super::report::{Report, rounded};
 
 const LEFT: f64 = 170.0;

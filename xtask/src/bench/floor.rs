@@ -1,19 +1,23 @@
-//! What no daemon can beat, measured on an idle node.
+//! What no daemon can beat.
 
 use std::io::{Read, Write};
+use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc::Receiver;
 use std::thread::{self, sleep};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::load::pod_names;
 use super::report::{Report, Spread};
-use crate::lab::{Lab, PodSpec, millis};
+use crate::lab::{Lab, Namespace, PodSpec, machine::sys, millis};
 
 const SAMPLES: u8 = 100;
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// On an idle node.
 pub fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
     for (name, samples) in [
         ("one warm PATCH, until seen on a watch", patch(lab)?),
@@ -33,12 +37,9 @@ fn patch(lab: &Lab) -> Result<Vec<f64>> {
     let sample = |number| {
         sleep(PAUSE);
         let ip = format!("10.244.3.{number}");
-        let patch = json!([
-            {"op": "add", "path": "/status/podIP", "value": ip},
-            {"op": "add", "path": "/status/podIPs", "value": [{"ip": ip}]},
-        ]);
         let sent = SystemTime::now();
-        lab.api().patch(&pods.path("pods/idle/status"), &patch)?;
+        lab.api()
+            .patch(&pods.path("pods/idle/status"), &bare_patch(&[&ip]))?;
         Ok(millis(
             sent,
             pods.wait_first("idle", "show the IP", |pod| pod.ips() == [ip.as_str()])?
@@ -46,6 +47,39 @@ fn patch(lab: &Lab) -> Result<Vec<f64>> {
         ))
     };
     (1..=SAMPLES).map(sample).collect()
+}
+
+/// The floor while pods start: each is patched the moment that it has an address of each family.
+/// Nothing has to find out whose they are, because single pods get them in turn.
+pub fn patch_each_pod(lab: &Lab, pods: &Namespace, assigned: Receiver<IpAddr>) {
+    let (api, collection, mut names) = (lab.api().clone(), pods.path("pods"), pod_names(pods));
+    thread::spawn(move || {
+        sys::never_queue();
+        let mut ips = Vec::new();
+        for ip in assigned {
+            let is_link_local = matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+            if !is_link_local && !ip.is_loopback() {
+                ips.push(ip.to_string());
+            }
+            if let [v4, v6] = &ips[..]
+                && let Some(name) = names.next()
+            {
+                let path = format!("{collection}/{name}/status");
+                if let Err(error) = api.patch(&path, &bare_patch(&[v4, v6])) {
+                    eprintln!("the floor has missed a pod: {error:#}");
+                }
+                ips.clear();
+            }
+        }
+    });
+}
+
+fn bare_patch(ips: &[&str]) -> Value {
+    let list: Value = ips.iter().map(|ip| json!({"ip": ip})).collect();
+    json!([
+        {"op": "add", "path": "/status/podIP", "value": ips.first()},
+        {"op": "add", "path": "/status/podIPs", "value": list},
+    ])
 }
 
 fn socket_hop() -> Result<Vec<f64>> {

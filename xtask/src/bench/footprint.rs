@@ -2,23 +2,24 @@
 
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::latency::{Load, start_pods};
+use super::load::Load;
 use super::report::{Report, Spread};
 use super::stand_ins;
-use crate::lab::{Daemon, Lab, machine::sys, millis};
+use crate::lab::{Daemon, Lab, machine::sys, millis, parse_time};
 use crate::tools::{self, progress};
 
 const IDLE: Duration = Duration::from_secs(60);
 const EXECS: u32 = 3000;
 
-pub fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
+pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
+    Load::Burst(110).prepare(lab)?;
     let pods = lab.namespace("footprint")?;
     progress("footprint: start with 110 pods");
-    start_pods(&pods, Load::Burst(110))?;
+    Load::Burst(110).start(&pods)?;
     sleep(Duration::from_secs(5));
     let starts = (0..5)
         .map(|_| start_to_ready(lab))
@@ -32,7 +33,7 @@ pub fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
     progress("footprint: 250 pods");
     let daemon = Daemon::start(lab, &[])?;
     for _ in 0..2 {
-        start_pods(&pods, Load::Burst(70))?;
+        Load::Burst(70).start(&pods)?;
     }
     sleep(Duration::from_secs(5));
     let cpu = || daemon.metric("process_cpu_seconds_total", &[]);
@@ -84,22 +85,9 @@ fn start_to_ready(lab: &Lab) -> Result<f64> {
             .iter()
             .find(|line| line["message"] == message)
             .context("a log line is missing")?;
-        time_of_day(line["timestamp"].as_str().unwrap_or_default())
+        parse_time(&line["timestamp"])
     };
     Ok(millis(logged("starting")?, logged("ready")?))
-}
-
-/// The time of day in `2030-01-02T03:04:05.678Z`, or in `03:04:05.678`.
-pub fn time_of_day(text: &str) -> Result<SystemTime> {
-    let clock = text
-        .rsplit('T')
-        .next()
-        .unwrap_or(text)
-        .trim_end_matches('Z');
-    let seconds = clock.split(':').try_fold(0.0, |sum, part| {
-        part.parse().map(|part: f64| sum * 60.0 + part)
-    })?;
-    Ok(SystemTime::UNIX_EPOCH + Duration::from_secs_f64(seconds))
 }
 
 /// The first number after `field:` in a file of /proc.

@@ -1,19 +1,24 @@
 //! `cargo xtask bench`: the daemon beside kubelet, its alternatives and the floor, on one lab node.
 //! docs/performance.md gives the method.
 
+mod arm;
 mod chart;
+mod cpu;
 mod floor;
 mod footprint;
 mod latency;
+mod load;
 mod report;
 mod stand_ins;
 mod tiers;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use self::latency::Load;
+use self::arm::Arm;
+use self::latency::Samples;
+use self::load::Load;
 use self::report::Report;
 pub use self::stand_ins::StandIn;
 use crate::lab::{Lab, Options};
@@ -26,10 +31,23 @@ pub struct Arguments {
     only: Vec<Part>,
     /// Run only these arms
     #[arg(long, value_enum, value_delimiter = ',')]
-    arms: Vec<latency::Arm>,
+    arms: Vec<Arm>,
     /// How many single pods each arm starts
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=250))]
     singles: u16,
+    /// The sizes of the bursts
+    #[arg(long, value_delimiter = ',', default_values_t = [50, 110], value_parser = clap::value_parser!(u16).range(1..=250))]
+    bursts: Vec<u16>,
+    /// How often each arm runs each burst
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// Chart values for the daemon's arms, as a JSON object
+    #[arg(long, default_value = "{}", value_parser = json_object)]
+    values: Value,
+}
+
+fn json_object(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str::<Map<_, _>>(text).map(Value::Object)
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -48,30 +66,26 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let wants = |part| arguments.only.is_empty() || arguments.only.contains(&part);
     let mut lab = Lab::start(Options {
         audit: false,
-        kubelet_config: json!({"maxPods": 260}),
+        // Without a DNS address, kubelet writes an event each time that it looks at a pod.
+        kubelet_config: json!({"maxPods": 260, "clusterDNS": ["10.96.0.10"]}),
         ..Options::default()
     })?;
     let mut report = Report::new(&lab)?;
 
-    let loads = [
-        (Part::Singles, Load::Singles(arguments.singles.into())),
-        (Part::Bursts, Load::Burst(50)),
-        (Part::Bursts, Load::Burst(110)),
-        (Part::Hook, Load::Hook),
-        (Part::SlowKubelet, Load::SlowKubelet),
-    ];
+    let bursts = (arguments.bursts.iter()).map(|&pods| (Part::Bursts, Load::Burst(pods.into())));
+    let loads = [(Part::Singles, Load::Singles(arguments.singles.into()))]
+        .into_iter()
+        .chain(bursts)
+        .chain([
+            (Part::Hook, Load::Hook),
+            (Part::SlowKubelet, Load::SlowKubelet),
+        ]);
     floor::measure(&lab, &mut report)?;
-    for (_, load) in loads.into_iter().filter(|(part, _)| wants(*part)) {
-        for arm in load
-            .arms()
-            .filter(|arm| arguments.arms.is_empty() || arguments.arms.contains(arm))
-        {
-            tools::progress(format!("{}: {}", load.name(), arm.name()));
-            report.add_run(latency::measure(&mut lab, load, arm)?)?;
-        }
+    for (_, load) in loads.filter(|(part, _)| wants(*part)) {
+        compare_arms(&mut lab, load, arguments, &mut report)?;
     }
     if wants(Part::Footprint) {
-        footprint::measure(&lab, &mut report)?;
+        footprint::measure(&mut lab, &mut report)?;
     }
     drop(lab);
     if wants(Part::Tiers) {
@@ -79,4 +93,30 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     report.print();
     Ok(())
+}
+
+/// Each round starts with another arm, so that a drift of the machine's speed favours none.
+fn compare_arms(
+    lab: &mut Lab,
+    load: Load,
+    arguments: &Arguments,
+    report: &mut Report,
+) -> Result<()> {
+    let mut arms: Vec<_> = (load.arms())
+        .filter(|arm| arguments.arms.is_empty() || arguments.arms.contains(arm))
+        .map(|arm| (arm, Samples::default()))
+        .collect();
+    let rounds = match load {
+        Load::Burst(_) => arguments.rounds.into(),
+        _ => 1,
+    };
+    let count = arms.len();
+    for round in 0..rounds {
+        for turn in 0..count {
+            let (arm, samples) = &mut arms[(round + turn) % count];
+            tools::progress(format!("{}: {}", load.name(), arm.name()));
+            samples.add_round(lab, load, *arm, &arguments.values)?;
+        }
+    }
+    (arms.into_iter()).try_for_each(|(arm, samples)| report.add_run(samples.summarise(load, arm)?))
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::chart;
+use super::cpu::Cpu;
 use crate::lab::{Daemon, Lab, NODE_NAME};
 use crate::tools;
 
@@ -66,8 +67,10 @@ pub struct Run {
     pub to_socket: Option<Spread>,
     /// From the pod's creation.
     pub to_first_instruction: Spread,
+    pub to_first_instruction_by_round: Vec<Spread>,
     pub visible_before_first_instruction: usize,
     pub writes_per_pod: Option<f64>,
+    pub cpu_per_pod: Cpu,
     /// How long each erased IP stayed away.
     pub holes: Option<Spread>,
 }
@@ -140,20 +143,18 @@ impl Report {
     pub fn print(&self) {
         println!("\n{}. Times are in ms.", self.setting);
         println!(
-            "\n| Address to status on a watch | Arm | p50 | p99 | max | n | Before first instruction | Writes per pod | Creation to first instruction, p50 |"
+            "\n| Address to status on a watch | Arm | p50 | p99 | max | n | Before first instruction | Writes per pod |"
         );
-        println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
+        println!("|---|---|--:|--:|--:|--:|--:|--:|");
         for run in &self.runs {
             let writes = run.writes_per_pod.map_or(String::new(), rounded);
-            let (early, start) = (
-                run.visible_before_first_instruction,
-                rounded(run.to_first_instruction.p50),
-            );
+            let early = run.visible_before_first_instruction;
             println!(
-                "| {} | {} | {} | {early} | {writes} | {start} |",
+                "| {} | {} | {} | {early} | {writes} |",
                 run.load, run.arm, run.to_watch
             );
         }
+        self.print_costs();
         self.print_spreads("Address to socket subscriber", |run| run.to_socket);
         self.print_spreads("Erasure to restored status", |run| run.holes);
         println!("\n| Floor | p50 | p99 | max | n |\n|---|--:|--:|--:|--:|");
@@ -165,6 +166,26 @@ impl Report {
             println!("| {name} | {} {unit} |", rounded(*value));
         }
         println!("\nThe JSON and the chart are in {}", self.folder.display());
+    }
+
+    fn print_costs(&self) {
+        let users = Cpu::USERS.join(" | ");
+        println!(
+            "\n| Creation to first instruction | Arm | p50 | By round | CPU per pod: {users} |"
+        );
+        println!("|---|---|--:|--:|{}", "--:|".repeat(Cpu::USERS.len()));
+        for run in &self.runs {
+            let rounds = run.to_first_instruction_by_round.iter();
+            let medians: Vec<_> = rounds.map(|round| rounded(round.p50)).collect();
+            println!(
+                "| {} | {} | {} | {} | {} |",
+                run.load,
+                run.arm,
+                rounded(run.to_first_instruction.p50),
+                medians.join(", "),
+                run.cpu_per_pod.0.map(rounded).join(" | ")
+            );
+        }
     }
 
     fn print_spreads(&self, title: &str, spread: fn(&Run) -> Option<Spread>) {

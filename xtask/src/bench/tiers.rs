@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use super::footprint::time_of_day;
 use super::report::{Report, Spread};
-use crate::lab::{Daemon, Guest, Lab, Options, PodSpec, millis, wait_for};
+use crate::lab::{Daemon, Guest, Lab, Options, PodSpec, millis, parse_time};
 use crate::{build, tools};
 
 const PODS: usize = 10;
@@ -32,7 +31,10 @@ fn median(lab: &Lab, tier: &str) -> Result<f64> {
         command.args(["trace", "--probes", "fentry", "-o", "json"])
     })?;
     let watch = lab.spawn("nice", |command| {
-        command.args(["-n", "-10"]).arg(&binary).arg("watch")
+        command
+            .args(["-n", "-10"])
+            .arg(&binary)
+            .args(["watch", "-o", "json"])
     })?;
     trace.wait_line("the probes", |line| line["type"] == "attached")?;
 
@@ -44,14 +46,10 @@ fn median(lab: &Lab, tier: &str) -> Result<f64> {
         let assigned = trace.wait_line("the address", |line| {
             line["type"] == "addressAdded" && line["address"] == *ip
         })?;
-        let names_ip = |line: &crate::lab::Line| line.text.split([' ', ',']).any(|word| word == ip);
-        let arrived = wait_for("the record", || {
-            Ok(watch.lines().into_iter().find(names_ip))
-        })?;
-        let arrived = time_of_day(arrived.text.split(' ').next().unwrap_or_default())?;
+        let arrived = watch.wait_line("the record", |line| line["record"]["ips"][0] == *ip)?;
         Ok(millis(
-            time_of_day(assigned.json["time"].as_str().unwrap_or_default())?,
-            arrived,
+            parse_time(&assigned.json["time"])?,
+            parse_time(&arrived.json["time"])?,
         ))
     };
     Ok(

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::{NAME, NAMESPACE, helm, items, path};
-use crate::lab::{DAEMON_ROLE, Lab, NODE_IPV4, Pod, metric, wait_until};
+use crate::lab::{DAEMON_ROLE, Lab, NODE_IPV4, Pod, Process, metric, wait_until};
 use crate::tools::run;
 use crate::{build, image};
 
 const DAEMONSET: &str = "daemonset/podip-observer";
+const SOCKET: &str = "/run/podip-observer/observer.sock";
 const SELECTOR: &str = "app.kubernetes.io/name=podip-observer";
 
 /// An installation, which is uninstalled on drop.
@@ -127,6 +128,11 @@ impl<'a> Release<'a> {
     /// Runs `podip-observer ARGS` in the daemon's container.
     pub fn exec(&self, args: &[&str]) -> Result<String> {
         self.kubectl(&[&["exec", DAEMONSET, "--", NAME], args].concat())
+    }
+
+    /// A subscriber on the node; see [`Lab::watch`].
+    pub fn watch(&self) -> Result<Process<'a>> {
+        self.lab.watch(&build::daemon()?, SOCKET)
     }
 
     /// See [`metric`].

@@ -1,9 +1,11 @@
 //! Notes when each pod address is assigned, independently of the daemon.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::SystemTime;
@@ -13,10 +15,25 @@ use anyhow::{Context, Result, ensure};
 use super::machine::sys::{self, check};
 use super::{Lab, unpoisoned, wait_for};
 
-type Assignments = Mutex<Vec<(IpAddr, SystemTime)>>;
+#[derive(Default)]
+struct Heard {
+    /// When each address was first assigned.
+    assignments: HashMap<IpAddr, SystemTime>,
+    subscriber: Option<Sender<IpAddr>>,
+}
+
+impl Heard {
+    fn note(&mut self, ip: IpAddr, at: SystemTime) {
+        if let Entry::Vacant(entry) = self.assignments.entry(ip) {
+            entry.insert(at);
+            self.subscriber
+                .take_if(|subscriber| subscriber.send(ip).is_err());
+        }
+    }
+}
 
 /// Hears the node and every pod that is joined to it by a veth, until dropped.
-pub struct AddressClock(Arc<Assignments>);
+pub struct AddressClock(Arc<Mutex<Heard>>);
 
 impl AddressClock {
     pub fn start(lab: &Lab) -> Result<Self> {
@@ -26,11 +43,11 @@ impl AddressClock {
         );
         let socket = lab
             .netns()
-            .run(subscribe)
+            .run(open_socket)
             .context("cannot listen to rtnetlink")?;
         let clock = Self(Arc::default());
-        let assignments = Arc::downgrade(&clock.0);
-        thread::spawn(move || listen(&socket, &assignments));
+        let heard = Arc::downgrade(&clock.0);
+        thread::spawn(move || listen(&socket, &heard));
         Ok(clock)
     }
 
@@ -38,10 +55,7 @@ impl AddressClock {
     pub fn assigned(&self, ip: &str) -> Result<SystemTime> {
         let ip: IpAddr = ip.parse()?;
         wait_for(&format!("the assignment of {ip}"), || {
-            Ok(unpoisoned(&self.0)
-                .iter()
-                .find(|(seen, _)| *seen == ip)
-                .map(|(_, at)| *at))
+            Ok(unpoisoned(&self.0).assignments.get(&ip).copied())
         })
     }
 
@@ -53,11 +67,18 @@ impl AddressClock {
 
     /// Forgets the past, for addresses that are about to be used again.
     pub fn clear(&self) {
-        unpoisoned(&self.0).clear();
+        unpoisoned(&self.0).assignments.clear();
+    }
+
+    /// Each new address from now on.
+    pub fn subscribe(&self) -> Receiver<IpAddr> {
+        let (sender, receiver) = channel();
+        unpoisoned(&self.0).subscriber = Some(sender);
+        receiver
     }
 }
 
-fn subscribe() -> Result<OwnedFd> {
+fn open_socket() -> Result<OwnedFd> {
     let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
     // SAFETY: the descriptor is new, all zeroes is a valid sockaddr_nl, and each pointer comes with
     // the size of the value behind it.
@@ -91,20 +112,21 @@ fn subscribe() -> Result<OwnedFd> {
     }
 }
 
-fn listen(socket: &OwnedFd, assignments: &Weak<Assignments>) -> Result<()> {
-    // The time of the wake-up is the measurement.
-    sys::set_nice(-20);
+fn listen(socket: &OwnedFd, heard: &Weak<Mutex<Heard>>) -> Result<()> {
+    sys::never_queue();
     let mut reader = File::from(socket.try_clone()?);
     let mut message = [0; 8192];
     loop {
         let readable = sys::first_readable(&[socket], 200)?.is_some();
         let at = SystemTime::now();
-        let Some(assignments) = assignments.upgrade() else {
+        let Some(heard) = heard.upgrade() else {
             return Ok(());
         };
         match readable.then(|| reader.read(&mut message)) {
             Some(Ok(length)) => {
-                unpoisoned(&assignments).extend(new_address(&message[..length]).map(|ip| (ip, at)));
+                if let Some(ip) = new_address(&message[..length]) {
+                    unpoisoned(&heard).note(ip, at);
+                }
             }
             Some(Err(error)) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
             _ => {}

@@ -1,7 +1,7 @@
 //! podip-observer on the lab's node, under a service account with no more than it needs.
 
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -146,13 +146,9 @@ impl<'a> Daemon<'a> {
         )?)
     }
 
-    /// Starts `watch -o json` and waits for the end of its snapshot.
+    /// See [`Lab::watch`].
     pub fn watch(&self) -> Result<Process<'a>> {
-        let watch = self.lab.spawn(&self.binary, |command| {
-            command.args(["watch", "-o", "json", "--socket", &self.socket()])
-        })?;
-        watch.wait_line("the end of the snapshot", |line| line["type"] == "synced")?;
-        Ok(watch)
+        self.lab.watch(&self.binary, &self.socket())
     }
 }
 
@@ -189,6 +185,15 @@ pub fn metric(page: &str, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
 }
 
 impl Lab {
+    /// Starts `watch -o json` and waits for the end of its snapshot.
+    pub fn watch(&self, binary: &Path, socket: &str) -> Result<Process<'_>> {
+        let watch = self.spawn(binary, |command| {
+            command.args(["watch", "-o", "json", "--socket", socket])
+        })?;
+        watch.wait_line("the end of the snapshot", |line| line["type"] == "synced")?;
+        Ok(watch)
+    }
+
     /// A kubeconfig for the service account `kube-system/podip-observer`, with a token file.
     pub fn daemon_kubeconfig(&self) -> Result<PathBuf> {
         let path = self.path("daemon/kubeconfig");

@@ -49,7 +49,7 @@ pub use recorder::{PodRecorder, Version};
 pub use scripted_cni::{POD_FROM_CNI_ARGS, ScriptedCni, Step};
 pub use services::Service;
 pub use software::busybox;
-pub use wait::{PATIENCE, millis, wait_for, wait_until, wait_within};
+pub use wait::{PATIENCE, millis, parse_time, wait_for, wait_until, wait_within};
 
 use crate::tools;
 use guest::Hardware;

@@ -43,8 +43,7 @@ impl PodRecorder {
         let recorder = Self(watch.recording.clone());
         let mut connection = Ok(watch.open()?);
         thread::spawn(move || {
-            // Arrival times are measurements, so this thread must not queue for the CPU.
-            sys::set_nice(-20);
+            sys::never_queue();
             while !unpoisoned(&watch.recording).stopped {
                 if connection
                     .and_then(|connection| watch.follow(connection))

@@ -118,6 +118,7 @@ impl Lab {
             self.helper(service.place(), "spawn")
                 .arg(self.state.log(service.name()))
                 .arg(format!("--nice={}", service.nice()))
+                .args(matches!(service.place(), Place::Node).then_some("--system-slice"))
                 .args(["--", service.name()])
                 .args(self.arguments(service)?)
                 .envs(env.iter().cloned())

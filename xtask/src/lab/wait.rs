@@ -4,7 +4,8 @@ use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
 
 /// Generous, because it only passes when a test fails and machines can be very busy.
 /// `LAB_PATIENCE=SECONDS` overrides it.
@@ -52,4 +53,10 @@ pub fn millis(from: SystemTime, to: SystemTime) -> f64 {
         Ok(later) => later.as_secs_f64() * 1e3,
         Err(earlier) => earlier.duration().as_secs_f64() * -1e3,
     }
+}
+
+/// A timestamp in the daemon's JSON.
+pub fn parse_time(time: &Value) -> Result<SystemTime> {
+    let text = time.as_str().context("a timestamp is missing")?;
+    Ok(text.parse::<jiff::Timestamp>()?.into())
 }

@@ -37,7 +37,7 @@ impl Cgroups {
     /// Creates them below the caller's own cgroups where possible, so that its limits still apply.
     pub fn create(state: &State) -> Result<Self> {
         let name = state.dir.file_name().context("the lab has no folder")?;
-        let v2 = Path::new(ROOT).join("cgroup.controllers").exists();
+        let v2 = is_v2();
         let mut cgroups = Vec::new();
         for line in fs::read_to_string("/proc/self/cgroup")?.lines() {
             let [_, controllers, own] = line.splitn(3, ':').collect::<Vec<_>>()[..] else {
@@ -123,6 +123,21 @@ impl Cgroups {
             .iter()
             .try_for_each(|cgroup| remove_tree(&cgroup.path))
     }
+}
+
+/// On the node: shares the CPU as services do under systemd, as one group beside the pods'.
+/// Otherwise each of their hundreds of threads would weigh half as much as all pods together.
+pub fn join_system_slice() -> Result<()> {
+    let root = Path::new(ROOT);
+    // Under v1, kubelet wants these two to agree.
+    let hierarchies: &[_] = if is_v2() { &[""] } else { &["cpu", "memory"] };
+    hierarchies.iter().try_for_each(|hierarchy| {
+        tools::write(&root.join(hierarchy).join("system.slice/cgroup.procs"), "0")
+    })
+}
+
+fn is_v2() -> bool {
+    Path::new(ROOT).join("cgroup.controllers").exists()
 }
 
 /// The nearest v2 cgroup whose children get the controllers, else the root after enabling them.

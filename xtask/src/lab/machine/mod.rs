@@ -62,6 +62,8 @@ pub enum Helper {
         log: PathBuf,
         #[arg(long, allow_hyphen_values = true)]
         nice: i32,
+        #[arg(long)]
+        system_slice: bool,
         #[arg(last = true, required = true)]
         argv: Vec<OsString>,
     },
@@ -95,11 +97,19 @@ impl Helper {
             Self::EnterGuest { name, argv } => guest::remote::stand_in(&State::named(&name), argv),
             Self::GuestInit { name } => guest::init::run(&State::named(&name)),
             Self::GuestAgent => guest::remote::agent(),
-            Self::Spawn { log, nice, argv } => {
+            Self::Spawn {
+                log,
+                nice,
+                system_slice,
+                argv,
+            } => {
                 // SAFETY: this is the first thing that the process does.
                 unsafe { sys::leave_caller() };
                 let log = File::options().create(true).append(true).open(log)?;
                 sys::set_nice(nice);
+                if system_slice {
+                    cgroups::join_system_slice()?;
+                }
                 let child = command(&argv)
                     .process_group(0)
                     .stdin(Stdio::null())

@@ -1,0 +1,93 @@
+//! The patterns in which pods are started.
+
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde_json::json;
+
+use super::arm::Arm;
+use crate::lab::{Lab, Namespace, Pod, PodSpec, Service, wait_until};
+
+/// Long enough for each pod to start alone, and out of step with kubelet's one-second relist.
+const SINGLES_PACE: Duration = Duration::from_millis(730);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Load {
+    Singles(usize),
+    Burst(usize),
+    Hook,
+    SlowKubelet,
+}
+
+impl Load {
+    pub fn name(self) -> String {
+        match self {
+            Self::Singles(_) => "single pods".into(),
+            Self::Burst(pods) => format!("burst of {pods}"),
+            Self::Hook => "21 s postStart hook".into(),
+            Self::SlowKubelet => "30 pods, kubelet at 5 QPS".into(),
+        }
+    }
+
+    /// A setting is only varied under the load where it shows.
+    pub fn arms(self) -> impl Iterator<Item = Arm> {
+        let all = Arm::value_variants().iter().copied();
+        all.filter(move |arm| match arm {
+            Arm::Keep | Arm::NoWrites => matches!(self, Self::Burst(_)),
+            Arm::Unconfined | Arm::Floor => matches!(self, Self::Singles(_)),
+            _ => true,
+        })
+    }
+
+    /// Gives every round a fresh runtime and kubelet. Left to itself, kubelet would remove one
+    /// round's stopped sandboxes during a later one.
+    pub fn prepare(self, lab: &mut Lab) -> Result<()> {
+        wait_until("the earlier sandboxes to be removed", || {
+            let containers = ["ctr", "--namespace=k8s.io", "containers"];
+            let listed = lab.run(&[&containers[..], &["list", "--quiet"]].concat())?;
+            let ids: Vec<_> = listed.lines().collect();
+            if !ids.is_empty() {
+                lab.run(&[&containers[..], &["delete"], &ids].concat())?;
+            }
+            Ok(ids.is_empty())
+        })?;
+
+        let (qps, burst) = (self == Self::SlowKubelet).then_some((5, 10)).unzip();
+        lab.reconfigure_kubelet(&json!({"kubeAPIQPS": qps, "kubeAPIBurst": burst}))?;
+        // In this order, because kubelet exits if it starts while the runtime still recovers.
+        lab.restart_service(Service::Containerd)
+    }
+
+    /// Returns each pod's name and time of creation, once all of them run.
+    pub fn start(self, pods: &Namespace) -> Result<Vec<(String, SystemTime)>> {
+        let (count, pace) = match self {
+            Self::Singles(pods) => (pods, SINGLES_PACE),
+            Self::Burst(pods) => (pods, Duration::ZERO),
+            Self::Hook => (5, SINGLES_PACE),
+            Self::SlowKubelet => (30, Duration::ZERO),
+        };
+
+        let mut created = Vec::new();
+        for name in pod_names(pods).take(count) {
+            let spec = PodSpec::new(&name);
+            created.push((name, SystemTime::now()));
+            pods.create(if self == Self::Hook {
+                spec.post_start("sleep 21")
+            } else {
+                spec
+            })?;
+            sleep(pace);
+        }
+        for (name, _) in &created {
+            pods.wait_first(name, "run", Pod::is_running)?;
+        }
+        Ok(created)
+    }
+}
+
+/// The names of the next pods that a load will start.
+pub fn pod_names(pods: &Namespace) -> impl Iterator<Item = String> + use<> {
+    (pods.names().len()..).map(|number| format!("pod-{number}"))
+}
