@@ -108,6 +108,8 @@ pub struct Tracker {
     /// When each unanswered [`Request::Inspect`] was made.
     inspecting: HashMap<SandboxId, Time>,
     schedule: Schedule,
+    /// When a loss of kernel events was last told.
+    lost_at: Time,
     now: Time,
     outputs: Vec<Output>,
 }
@@ -122,6 +124,7 @@ impl Tracker {
             ended: Tombstones::default(),
             inspecting: HashMap::new(),
             schedule: Schedule::new(resync_interval, now),
+            lost_at: Time::LONG_AGO,
             now,
             outputs: Vec::new(),
         }

@@ -13,7 +13,10 @@ use super::{
 use crate::model::{Ips, Observation, PodRef, Reason, SandboxId, Source, Tier, Time};
 
 /// Less than it takes from a sandbox's first address to the first instruction of a container in it.
-const FASTEST_START: Duration = Duration::from_millis(150);
+const FASTEST_START: Duration = Duration::from_millis(50);
+/// How long after a sign that set-up is still going on an address is taken for the sandbox's first.
+/// Only if the plugin's own went unseen could it be another.
+const SET_UP_GOES_ON: Duration = Duration::from_millis(150);
 
 impl Tracker {
     pub(super) fn observe(&mut self, observation: Observation) {
@@ -68,6 +71,7 @@ impl Tracker {
             Observation::Lost { stage, count } => {
                 self.outputs.push(Output::Lost { stage, count });
                 self.schedule.rebuild(Reason::Loss, self.now);
+                self.lost_at = self.now;
                 // Any of these may have had an address for longer than we know.
                 for id in &self.unconfirmed {
                     if let Some(set_up) = self.sandboxes.get_mut(id).and_then(Sandbox::set_up) {
@@ -89,7 +93,8 @@ impl Tracker {
         let set_up = SetUp {
             seen: Ips::default(),
             held: Vec::new(),
-            trusted: Some(at..at + FASTEST_START),
+            // A loss can be told before an ADD that came first.
+            trusted: (at > self.lost_at).then(|| at..at + SET_UP_GOES_ON),
         };
         let mut sandbox = Sandbox::new(pod.clone(), Phase::SettingUp(set_up), at, self.now);
         sandbox.netns_path = Some(netns_path);
@@ -123,7 +128,8 @@ impl Tracker {
         let is_within = |trusted: &Range<Time>| {
             trusted.contains(&sighting.at) && trusted.contains(&(sighting.at + sighting.lag))
         };
-        set_up.trusted = set_up.trusted.take().filter(is_within);
+        set_up.trusted = (set_up.trusted.take())
+            .filter(|trusted| is_within(trusted) && sighting.lag < FASTEST_START);
         if let Some(trusted) = &mut set_up.trusted {
             if is_first {
                 trusted.end = sighting.at - sighting.lag + FASTEST_START;
@@ -150,7 +156,7 @@ impl Tracker {
             } else {
                 now
             };
-            *trusted = start..trusted.end.max(asked_at + FASTEST_START);
+            *trusted = start..trusted.end.max(asked_at + SET_UP_GOES_ON);
         }
         let mut needs_check = false;
         for held in set_up

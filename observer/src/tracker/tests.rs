@@ -222,6 +222,43 @@ fn a_late_address_in_a_sandbox_that_has_started_is_never_believed() {
 }
 
 #[test]
+fn an_address_that_a_quick_container_could_have_added_is_held() {
+    let mut story = Story::new();
+    story.add("a", "a");
+    story.assign("a", X);
+    story.wait(50);
+    story.assign("a", X6);
+
+    story.add("b", "b");
+    story.wait(50);
+    story.see(Observation::Read {
+        sandbox: "b".into(),
+        ips: vec![Y.parse().unwrap()],
+        at: story.now,
+        lag: Duration::from_millis(50),
+    });
+    assert_eq!(story.heard(), ["+a 10.0.0.7"]);
+}
+
+#[test]
+fn an_address_is_held_if_an_earlier_one_may_have_been_lost() {
+    let mut story = Story::new();
+    let at = story.now;
+    story.see(Observation::Lost {
+        stage: Loss::Ring,
+        count: 1,
+    });
+    story.see(Observation::Add {
+        sandbox: "a".into(),
+        pod: pod("a"),
+        netns_path: "/netns".into(),
+        at,
+    });
+    story.assign("a", X);
+    assert!(story.heard().is_empty());
+}
+
+#[test]
 fn two_ipv6_addresses_read_at_once_are_left_to_the_runtime() {
     let mut story = Story::new();
     story.add("a", "a");

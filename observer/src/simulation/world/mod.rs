@@ -17,7 +17,7 @@ use crate::{
 const STEPS: usize = 250;
 const NAMES: [&str; 3] = ["a", "b", "c"];
 /// From a sandbox's first address to a container's first instruction.
-const START_TIME: Duration = Duration::from_millis(151);
+const START_TIME: Duration = Duration::from_millis(51);
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Stage {
