@@ -146,11 +146,7 @@ impl Churn<'_> {
 
     fn collect_upserts(&mut self) -> Result<()> {
         self.feed.records()?;
-        let all = self
-            .feed
-            .all("upsert")
-            .into_iter()
-            .map(|(_, record)| record);
+        let all = self.feed.all("upsert").into_iter();
         self.upserts
             .extend(all.filter(|record| record["namespace"] == *self.pods.name));
         Ok(())

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::stand_ins;
 use crate::deploy::{self, Release};
-use crate::lab::{ConflistGuard, Feed, Lab, merge};
+use crate::lab::{ConflistGuard, Lab, Process, merge};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Arm {
@@ -23,7 +23,7 @@ pub enum Arm {
 /// An arm's additions to the node, which go when it drops.
 pub struct Installed<'a> {
     /// One with the daemon's own priority, as a dataplane would have, and one that is stopped.
-    pub subscribers: Option<[Feed<'a>; 2]>,
+    pub subscribers: Option<[Process<'a>; 2]>,
     pub release: Option<Release<'a>>,
     _plugin: Option<ConflistGuard<'a>>,
 }
@@ -76,10 +76,10 @@ impl Arm {
     }
 }
 
-fn subscribe<'a>(lab: &Lab, release: &Release<'a>) -> Result<[Feed<'a>; 2]> {
+fn subscribe<'a>(lab: &Lab, release: &Release<'a>) -> Result<[Process<'a>; 2]> {
     let (live, stopped) = (release.watch()?, release.watch()?);
     let pid = live.pid()?.to_string();
     lab.run(&["renice", "--priority", "-10", "--pid", &pid])?;
     stopped.signal(libc::SIGSTOP)?;
-    Ok([Feed(live), Feed(stopped)])
+    Ok([live, stopped])
 }

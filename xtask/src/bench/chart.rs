@@ -38,7 +38,7 @@ pub fn draw(report: &Report) -> String {
     for daemon in report
         .runs
         .iter()
-        .filter(|run| run.arm == Arm::Daemon.name())
+        .filter(|run| run.arm == Arm::Daemon.name() && run.is_charted)
     {
         let kubelet = report
             .runs

@@ -1,10 +1,10 @@
-//! Where the machine's CPU time goes.
+//! The machine's CPU: who may use it, and who did.
 
 use std::fs;
-use std::thread::sleep;
+use std::thread::{available_parallelism, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::deploy::Release;
@@ -61,6 +61,33 @@ pub fn wait_quiet() -> Result<()> {
         sleep(QUIET_FOR);
         Ok((machine()? - before) / 1e3 < QUIET_CORES * start.elapsed().as_secs_f64())
     })
+}
+
+/// With `apart`, the control plane gets the first core and the node the others. Otherwise both get
+/// all. What the runtime starts later inherits its cores.
+pub fn share_cores(lab: &Lab, apart: bool) -> Result<()> {
+    let last = available_parallelism()?.get() - 1;
+    ensure!(
+        !apart || last > 0,
+        "keeping the cores apart takes two of them"
+    );
+    for service in Service::ALL {
+        let cores = match (apart, service.is_on_node()) {
+            (false, _) => format!("0-{last}"),
+            (true, false) => "0".into(),
+            (true, true) => format!("1-{last}"),
+        };
+        let pid = lab.service_pid(service)?.to_string();
+        lab.run(&[
+            "taskset",
+            "--all-tasks",
+            "--cpu-list",
+            "--pid",
+            &cores,
+            &pid,
+        ])?;
+    }
+    Ok(())
 }
 
 fn process(stat: &str) -> Result<f64> {

@@ -7,27 +7,41 @@ use std::sync::mpsc::Receiver;
 use std::thread::{self, sleep};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
+use super::cpu;
 use super::load::pod_names;
-use super::report::{Report, Spread};
+use super::report::Spread;
 use crate::lab::{Lab, Namespace, PodSpec, machine::sys, millis};
 
-const SAMPLES: u8 = 100;
+const SAMPLES: u8 = 25;
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// On an idle node.
-pub fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
-    for (name, samples) in [
-        ("one warm PATCH, until seen on a watch", patch(lab)?),
-        ("one unix-socket hop", socket_hop()?),
-    ] {
-        report
-            .floors
-            .push((name, Spread::of(samples).context("no samples")?));
+/// The floor on an idle node. It is sampled before every round, since a machine's speed drifts.
+#[derive(Default)]
+pub struct Idle {
+    patches: Vec<f64>,
+    socket_hops: Vec<f64>,
+}
+
+impl Idle {
+    pub fn add_round(&mut self, lab: &Lab) -> Result<()> {
+        cpu::wait_quiet()?;
+        self.patches.extend(patch(lab)?);
+        self.socket_hops.extend(socket_hop()?);
+        Ok(())
     }
-    Ok(())
+
+    pub fn summarise(self) -> Vec<(&'static str, Spread)> {
+        [
+            ("one warm PATCH, until seen on a watch", self.patches),
+            ("one unix-socket hop", self.socket_hops),
+        ]
+        .into_iter()
+        .filter_map(|(name, samples)| Some((name, Spread::of(samples)?)))
+        .collect()
+    }
 }
 
 fn patch(lab: &Lab) -> Result<Vec<f64>> {

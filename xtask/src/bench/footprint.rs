@@ -5,13 +5,17 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use serde_json::json;
 
 use super::load::Load;
 use super::report::{Report, Spread};
 use super::stand_ins;
+use crate::deploy;
 use crate::lab::{Daemon, Lab, machine::sys, millis, parse_time};
 use crate::tools::{self, progress};
 
+/// Longer than the daemon goes on polling the runtime after a start or an unattributed address.
+const SETTLING: Duration = Duration::from_secs(25);
 const IDLE: Duration = Duration::from_secs(60);
 const EXECS: u32 = 3000;
 
@@ -31,12 +35,13 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
     )?;
 
     progress("footprint: 250 pods");
-    let daemon = Daemon::start(lab, &[])?;
+    let release = deploy::install(lab, &json!({}))?;
+    let pid = release.pid()?;
     for _ in 0..2 {
         Load::Burst(70).start(&pods)?;
     }
-    sleep(Duration::from_secs(5));
-    let cpu = || daemon.metric("process_cpu_seconds_total", &[]);
+    sleep(SETTLING);
+    let cpu = || release.metric("process_cpu_seconds_total", &[]);
     let before = cpu()?;
     sleep(IDLE);
     report.add_figure(
@@ -46,26 +51,22 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
     )?;
     report.add_figure(
         "Resident memory with 250 pods",
-        memory(lab, &daemon, "VmRSS")?,
+        memory(lab, pid, "VmRSS")?,
         "MiB",
     )?;
-    report.add_figure(
-        "Peak resident memory",
-        memory(lab, &daemon, "VmHWM")?,
-        "MiB",
-    )?;
+    report.add_figure("Peak resident memory", memory(lab, pid, "VmHWM")?, "MiB")?;
     report.add_figure(
         "Probe time on an unrelated exec",
-        exec_cost(lab, &daemon)?,
+        exec_cost(lab, pid)?,
         "µs",
     )?;
-    drop((daemon, pods));
+    drop((release, pods));
 
     progress("footprint: 10,000 sandboxes");
     stand_ins::cycle_sandboxes(lab, [2_000, 10_000], |count, daemon| {
         report.add_figure(
             format!("Resident memory after {count} sandboxes"),
-            memory(lab, daemon, "VmRSS")?,
+            memory(lab, daemon.pid()?, "VmRSS")?,
             "MiB",
         )
     })?;
@@ -102,13 +103,13 @@ fn number(text: &str, field: &str) -> Option<f64> {
     })
 }
 
-fn memory(lab: &Lab, daemon: &Daemon, field: &str) -> Result<f64> {
-    let status = lab.read_file(format!("/proc/{}/status", daemon.pid()?))?;
+fn memory(lab: &Lab, pid: i32, field: &str) -> Result<f64> {
+    let status = lab.read_file(format!("/proc/{pid}/status"))?;
     Ok(number(&status, field).context("no memory figure")? / 1024.0)
 }
 
 /// By the kernel's own accounting, which includes reading the clock twice.
-fn exec_cost(lab: &Lab, daemon: &Daemon) -> Result<f64> {
+fn exec_cost(lab: &Lab, pid: i32) -> Result<f64> {
     const BPF_ENABLE_STATS: libc::c_int = 32;
     let run_time = 0u32;
     // SAFETY: the attribute is the one u32 that the command reads, and the descriptor is new.
@@ -128,10 +129,7 @@ fn exec_cost(lab: &Lab, daemon: &Daemon) -> Result<f64> {
     let programs = lab.run(&[
         "sh",
         "-c",
-        &format!(
-            "cat $(grep -l 'prog_type:.17' /proc/{}/fdinfo/*)",
-            daemon.pid()?
-        ),
+        &format!("cat $(grep -l 'prog_type:.17' /proc/{pid}/fdinfo/*)"),
     ])?;
     let (nanos, runs) = number(&programs, "run_time_ns")
         .zip(number(&programs, "run_cnt"))

@@ -52,8 +52,8 @@ impl Samples {
             self.early += usize::from(visible.at < own.first_instruction);
             self.holes.extend(holes_in(&pods.history(name)));
             to_first_instruction.push(millis(*created_at, own.first_instruction));
-            if let Some([feed, _]) = &installed.subscribers {
-                let line = feed.0.wait_line("the pod's record", |line| {
+            if let Some([live, _]) = &installed.subscribers {
+                let line = live.wait_line("the pod's record", |line| {
                     line["record"]["namespace"] == *pods.name && line["record"]["name"] == **name
                 })?;
                 self.to_socket
@@ -78,6 +78,7 @@ impl Samples {
             writes_per_pod: self.writes.map(|writes| writes / pods),
             cpu_per_pod: Cpu(self.cpu.0.map(|millis| millis / pods)),
             holes: Spread::of(self.holes),
+            is_charted: !matches!(load, Load::BurstApart(_)),
         })
     }
 }

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use super::arm::Arm;
+use super::cpu;
 use crate::lab::{Lab, Namespace, Pod, PodSpec, Service, wait_until};
 
 /// Long enough for each pod to start alone, and out of step with kubelet's one-second relist.
@@ -17,6 +18,8 @@ const SINGLES_PACE: Duration = Duration::from_millis(730);
 pub enum Load {
     Singles(usize),
     Burst(usize),
+    /// A burst with the control plane on one core and the node on the others.
+    BurstApart(usize),
     Hook,
     SlowKubelet,
 }
@@ -26,6 +29,7 @@ impl Load {
         match self {
             Self::Singles(_) => "single pods".into(),
             Self::Burst(pods) => format!("burst of {pods}"),
+            Self::BurstApart(pods) => format!("burst of {pods}, cores apart"),
             Self::Hook => "21 s postStart hook".into(),
             Self::SlowKubelet => "30 pods, kubelet at 5 QPS".into(),
         }
@@ -37,7 +41,8 @@ impl Load {
         all.filter(move |arm| match arm {
             Arm::Keep | Arm::NoWrites => matches!(self, Self::Burst(_)),
             Arm::Unconfined | Arm::Floor => matches!(self, Self::Singles(_)),
-            _ => true,
+            Arm::CriAlone | Arm::Chained => !matches!(self, Self::BurstApart(_)),
+            Arm::Kubelet | Arm::Daemon => true,
         })
     }
 
@@ -57,14 +62,15 @@ impl Load {
         let (qps, burst) = (self == Self::SlowKubelet).then_some((5, 10)).unzip();
         lab.reconfigure_kubelet(&json!({"kubeAPIQPS": qps, "kubeAPIBurst": burst}))?;
         // In this order, because kubelet exits if it starts while the runtime still recovers.
-        lab.restart_service(Service::Containerd)
+        lab.restart_service(Service::Containerd)?;
+        cpu::share_cores(lab, matches!(self, Self::BurstApart(_)))
     }
 
     /// Returns each pod's name and time of creation, once all of them run.
     pub fn start(self, pods: &Namespace) -> Result<Vec<(String, SystemTime)>> {
         let (count, pace) = match self {
             Self::Singles(pods) => (pods, SINGLES_PACE),
-            Self::Burst(pods) => (pods, Duration::ZERO),
+            Self::Burst(pods) | Self::BurstApart(pods) => (pods, Duration::ZERO),
             Self::Hook => (5, SINGLES_PACE),
             Self::SlowKubelet => (30, Duration::ZERO),
         };

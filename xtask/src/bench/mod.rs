@@ -19,7 +19,7 @@ use serde_json::{Map, Value, json};
 use self::arm::Arm;
 use self::latency::Samples;
 use self::load::Load;
-use self::report::Report;
+use self::report::{Report, Run};
 pub use self::stand_ins::StandIn;
 use crate::lab::{Lab, Options};
 use crate::{build, tools};
@@ -32,14 +32,14 @@ pub struct Arguments {
     /// Run only these arms
     #[arg(long, value_enum, value_delimiter = ',')]
     arms: Vec<Arm>,
-    /// How many single pods each arm starts
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=250))]
+    /// How many single pods each arm starts in a round
+    #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u16).range(1..=250))]
     singles: u16,
     /// The sizes of the bursts
     #[arg(long, value_delimiter = ',', default_values_t = [50, 110], value_parser = clap::value_parser!(u16).range(1..=250))]
     bursts: Vec<u16>,
-    /// How often each arm runs each burst
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    /// How often each arm runs the single pods and each burst
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// Chart values for the daemon's arms, as a JSON object
     #[arg(long, default_value = "{}", value_parser = json_object)]
@@ -54,6 +54,7 @@ fn json_object(text: &str) -> serde_json::Result<Value> {
 enum Part {
     Singles,
     Bursts,
+    Apart,
     Hook,
     SlowKubelet,
     Footprint,
@@ -77,13 +78,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .into_iter()
         .chain(bursts)
         .chain([
+            (Part::Apart, Load::BurstApart(50)),
             (Part::Hook, Load::Hook),
             (Part::SlowKubelet, Load::SlowKubelet),
         ]);
-    floor::measure(&lab, &mut report)?;
+    let mut idle = floor::Idle::default();
     for (_, load) in loads.filter(|(part, _)| wants(*part)) {
-        compare_arms(&mut lab, load, arguments, &mut report)?;
+        for run in compare_arms(&mut lab, load, arguments, &mut idle)? {
+            report.add_run(run)?;
+        }
     }
+    report.add_floors(idle.summarise())?;
     if wants(Part::Footprint) {
         footprint::measure(&mut lab, &mut report)?;
     }
@@ -100,23 +105,26 @@ fn compare_arms(
     lab: &mut Lab,
     load: Load,
     arguments: &Arguments,
-    report: &mut Report,
-) -> Result<()> {
+    idle: &mut floor::Idle,
+) -> Result<Vec<Run>> {
     let mut arms: Vec<_> = (load.arms())
         .filter(|arm| arguments.arms.is_empty() || arguments.arms.contains(arm))
         .map(|arm| (arm, Samples::default()))
         .collect();
     let rounds = match load {
-        Load::Burst(_) => arguments.rounds.into(),
-        _ => 1,
+        Load::Hook | Load::SlowKubelet => 1,
+        _ => arguments.rounds.into(),
     };
     let count = arms.len();
     for round in 0..rounds {
+        idle.add_round(lab)?;
         for turn in 0..count {
             let (arm, samples) = &mut arms[(round + turn) % count];
             tools::progress(format!("{}: {}", load.name(), arm.name()));
             samples.add_round(lab, load, *arm, &arguments.values)?;
         }
     }
-    (arms.into_iter()).try_for_each(|(arm, samples)| report.add_run(samples.summarise(load, arm)?))
+    (arms.into_iter())
+        .map(|(arm, samples)| samples.summarise(load, arm))
+        .collect()
 }

@@ -73,13 +73,15 @@ pub struct Run {
     pub cpu_per_pod: Cpu,
     /// How long each erased IP stayed away.
     pub holes: Option<Spread>,
+    #[serde(skip)]
+    pub is_charted: bool,
 }
 
 #[derive(Serialize)]
 pub struct Report {
     pub setting: String,
     pub runs: Vec<Run>,
-    pub floors: Vec<(&'static str, Spread)>,
+    floors: Vec<(&'static str, Spread)>,
     figures: Vec<(String, f64, &'static str)>,
     #[serde(skip)]
     folder: PathBuf,
@@ -119,6 +121,11 @@ impl Report {
 
     pub fn add_run(&mut self, run: Run) -> Result<()> {
         self.runs.push(run);
+        self.save()
+    }
+
+    pub fn add_floors(&mut self, floors: Vec<(&'static str, Spread)>) -> Result<()> {
+        self.floors = floors;
         self.save()
     }
 

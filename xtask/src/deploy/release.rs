@@ -103,7 +103,7 @@ impl<'a> Release<'a> {
     }
 
     /// The daemon's PID as the node sees it.
-    pub fn pid(&self) -> Result<u32> {
+    pub fn pid(&self) -> Result<i32> {
         let pod = self.pod()?;
         let id = items(&pod["status"]["containerStatuses"])
             .find_map(|status| {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -77,24 +76,20 @@ impl Feed<'_> {
         Ok(records.into_values().collect())
     }
 
-    /// Every upsert, or every removal, so far, with the time of its arrival.
-    pub fn all(&self, kind: &str) -> Vec<(SystemTime, Record)> {
-        let lines = self
-            .0
-            .lines()
-            .into_iter()
-            .filter(|line| line.json["type"] == kind);
+    /// Every upsert, or every removal, so far.
+    pub fn all(&self, kind: &str) -> Vec<Record> {
+        let lines = self.0.lines().into_iter();
         lines
-            .map(|mut line| (line.at, Record(line.json["record"].take())))
+            .filter(|line| line.json["type"] == kind)
+            .map(|mut line| Record(line.json["record"].take()))
             .collect()
     }
 
     /// The same for the pods of one name.
-    pub fn events(&self, kind: &str, namespace: &str, name: &str) -> Vec<(SystemTime, Record)> {
-        self.all(kind)
-            .into_iter()
-            .filter(|(_, record)| record.is_of(namespace, name))
-            .collect()
+    pub fn events(&self, kind: &str, namespace: &str, name: &str) -> Vec<Record> {
+        let mut records = self.all(kind);
+        records.retain(|record| record.is_of(namespace, name));
+        records
     }
 
     /// Waits until the pod has a record that satisfies `wanted`.

@@ -8,18 +8,15 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::machine::sys;
 use super::{Lab, Place, under_test, unpoisoned, wait_for};
 
 /// A line of a program's standard output.
 #[derive(Clone, Debug)]
 pub struct Line {
-    pub at: SystemTime,
     pub text: String,
     /// Null unless the line is JSON.
     pub json: Value,
@@ -63,11 +60,9 @@ impl Lab {
         let lines = Arc::<Mutex<Vec<Line>>>::default();
         let recorded = lines.clone();
         let reader = thread::spawn(move || {
-            sys::set_nice(-20);
             for text in output.lines().map_while(Result::ok) {
-                let at = SystemTime::now();
                 let json = serde_json::from_str(&text).unwrap_or_default();
-                unpoisoned(&recorded).push(Line { at, text, json });
+                unpoisoned(&recorded).push(Line { text, json });
             }
         });
         Ok(Process {

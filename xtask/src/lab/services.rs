@@ -20,6 +20,15 @@ pub enum Service {
 }
 
 impl Service {
+    pub const ALL: [Self; 6] = [
+        Self::Etcd,
+        Self::Apiserver,
+        Self::Scheduler,
+        Self::ControllerManager,
+        Self::Containerd,
+        Self::Kubelet,
+    ];
+
     /// The name of its program and its log.
     pub fn name(self) -> &'static str {
         match self {
@@ -32,10 +41,15 @@ impl Service {
         }
     }
 
+    pub fn is_on_node(self) -> bool {
+        matches!(self, Self::Containerd | Self::Kubelet)
+    }
+
     fn place(self) -> Place {
-        match self {
-            Self::Containerd | Self::Kubelet => Place::Node,
-            _ => Place::ControlPlane,
+        if self.is_on_node() {
+            Place::Node
+        } else {
+            Place::ControlPlane
         }
     }
 
@@ -118,7 +132,7 @@ impl Lab {
             self.helper(service.place(), "spawn")
                 .arg(self.state.log(service.name()))
                 .arg(format!("--nice={}", service.nice()))
-                .args(matches!(service.place(), Place::Node).then_some("--system-slice"))
+                .args(service.is_on_node().then_some("--system-slice"))
                 .args(["--", service.name()])
                 .args(self.arguments(service)?)
                 .envs(env.iter().cloned())

@@ -106,7 +106,7 @@ fn subscribe(lab: &Lab) -> Result<Feed<'_>> {
 /// What a subscriber believes about the pods in `own`. Fails if it ever got a wrong IP for one.
 fn replay(stream: &Feed, own: &Owners) -> Result<Owners> {
     let name = |record: &Record| record["name"].as_str().unwrap_or_default().to_owned();
-    for (_, record) in stream.all("upsert") {
+    for record in stream.all("upsert") {
         let is_right = |ips: &Vec<String>| record.ips().iter().all(|ip| ips.contains(ip));
         ensure!(
             own.get(&name(&record)).is_none_or(is_right),

@@ -66,11 +66,7 @@ impl<'a> Scene<'a> {
 
     /// Every upsert, or every removal, that the subscriber got for the pod.
     pub fn events(&self, kind: &str, pod: &str) -> Vec<Record> {
-        self.feed
-            .events(kind, &self.name, pod)
-            .into_iter()
-            .map(|(_, record)| record)
-            .collect()
+        self.feed.events(kind, &self.name, pod)
     }
 
     /// Waits until the socket, the status and the receipt all say `ips`.
