@@ -87,7 +87,7 @@ fn receipt_ips(pod: &Pod) -> Option<Ips> {
     Ips::parse(pod.annotation(Key::PodIps)?.split(','))
 }
 
-fn status_matches_receipt(pod: &Pod) -> bool {
+pub fn status_matches_receipt(pod: &Pod) -> bool {
     receipt_ips(pod).is_some_and(|ips| pod.status() == Some(ips))
 }
 

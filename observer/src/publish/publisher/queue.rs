@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{Note, Output, Publisher};
 use crate::{
-    model::{Key, Outcome, Phase, Pod, PodName, Record, Source, State, Time},
+    model::{Outcome, Phase, Pod, PodName, Record, Source, State, Time},
     publish::{
         Write,
         entry::{self, Live},
@@ -148,9 +148,7 @@ impl Publisher {
         // A sandbox that ended behind our back on a pod that never ran is likely to have failed.
         known.distrusted |= receipt_ended.is_some_and(|ended| ended.state.is_none())
             && pod.phase() == Phase::Pending
-            && pod
-                .annotation(Key::PodIps)
-                .is_some_and(|ips| *ips == pod.status_ips.join(","));
+            && plan::status_matches_receipt(&pod);
 
         let publishable = record.as_deref().filter(|record| {
             let is_final = record.state == State::Confirmed || is_named;
