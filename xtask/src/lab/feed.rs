@@ -6,7 +6,7 @@ use std::ops::Deref;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{Line, Process, wait_for};
+use super::{Line, Process, parse_time, wait_for};
 
 /// A record from the socket. Index it like JSON for whatever has no method.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +47,7 @@ impl Feed<'_> {
         let mut records = BTreeMap::<String, Record>::new();
         let mut last_sequence = None;
         for Line { json, .. } in self.0.lines() {
+            parse_time(&json["time"])?;
             let sequence = json["sequence"].as_u64();
             ensure!(
                 last_sequence.is_none_or(|last| sequence == Some(last + 1)),
