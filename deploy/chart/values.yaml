@@ -93,7 +93,7 @@ monitoring:
     labels:
       grafana_dashboard: "1"
 
-# The request covers the peak in docs/performance.md.
+# The memory request covers the peak in docs/performance.md.
 # No CPU limit: throttling would delay IPs just when many pods start.
 resources:
   requests:

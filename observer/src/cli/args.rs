@@ -85,7 +85,7 @@ pub struct Run {
     /// How often to rebuild from the runtime when nothing was lost
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::interval)]
     resync_interval: Duration,
-    /// The daemon's scheduling priority, if it is allowed to set it
+    /// The daemon's priority within its cgroup, if it is allowed to set it
     #[arg(long, value_name = "N", default_value_t = -10, allow_negative_numbers = true, value_parser = value_parser!(i32).range(-20..=19))]
     nice: i32,
     #[command(flatten)]
