@@ -151,11 +151,12 @@ impl<'a> Release<'a> {
             Some(Installer::Kubectl) => {
                 run(kubectl_on_manifest(self.lab, "delete").arg("--cascade=foreground"))?
             }
-            Some(Installer::Helm) => run(self
-                .lab
-                .command(helm()?)
-                .args(["uninstall", NAME, "--namespace", NAMESPACE])
-                .args(["--cascade=foreground", "--wait"]))?,
+            Some(Installer::Helm) => {
+                let uninstall = ["uninstall", NAME, "--namespace", NAMESPACE];
+                run(self.lab.command(helm()?).args(uninstall))?;
+                let wait = ["wait", "--for=delete", "--timeout=5m"];
+                self.kubectl(&[&wait[..], &["pods", "--selector", SELECTOR]].concat())?
+            }
         };
         run(self
             .lab
