@@ -7,8 +7,8 @@ use std::{io, thread};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::deploy::{self, Release};
+use xtask::image;
 use xtask::lab::{Feed, Lab, Namespace, Pod, PodSpec, Record, wait_for, wait_until};
-use xtask::{build, image};
 
 const IPS: &str = "podip-observer/pod-ips";
 
@@ -23,7 +23,7 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
     let next = format!("{}-next", image::NAME);
     deploy::import_image(lab, &next)?;
     let pods = lab.namespace("upgrade")?;
-    let mut first_stream = subscribe(lab)?;
+    let mut first_stream = Feed(release.watch()?);
 
     // Kubelet cannot publish a held pod's IP, so only the daemon can keep it from going missing.
     let mut own = Owners::new();
@@ -39,7 +39,7 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
             release.upgrade(&json!({"image": {"tag": next.rsplit(':').next()}}))?;
             first_stream.0.wait()?;
             hold("held-between")?;
-            let stream = wait_for("the new daemon", || subscribe(lab).map(Some))?;
+            let stream = wait_for("the new daemon", || release.watch().map(Feed).map(Some))?;
             release.wait_rollout()?;
             hold("held-after").map(|()| stream)
         });
@@ -93,14 +93,6 @@ fn churn(pods: &Namespace, lane: &str, stop: &AtomicBool) -> Result<Owners> {
         }
     }
     Ok(own)
-}
-
-fn subscribe(lab: &Lab) -> Result<Feed<'_>> {
-    let stream = lab.spawn(build::daemon()?, |command| {
-        command.args(["watch", "-o", "json"])
-    })?;
-    stream.wait_line("a snapshot", |line| line["type"] == "synced")?;
-    Ok(Feed(stream))
 }
 
 /// What a subscriber believes about the pods in `own`. Fails if it ever got a wrong IP for one.
