@@ -1,0 +1,149 @@
+//! What was decided, and why. The doc comments are the messages.
+
+use std::{collections::VecDeque, net::IpAddr, time::Duration};
+
+use displaydoc::Display;
+
+use crate::{Ips, Loss, Outcome, PodName, Rebuild, SandboxId, Source, Time};
+
+/// A pod's start takes about ten entries.
+const CAPACITY: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub at: Time,
+    pub pod: Option<PodName>,
+    pub sandbox: Option<SandboxId>,
+    pub note: Note,
+}
+
+#[derive(Clone, Debug, Display, PartialEq)]
+pub enum Note {
+    /// the runtime executed CNI ADD
+    Opened,
+    /// the kernel shows [{0}] on the primary interface
+    Assigned(Ips),
+    /// sealed: {0}
+    Sealed(Seal),
+    /// {0} was seen only after the seal, so it counts only if the runtime reports it
+    Refused(IpAddr),
+    /// {0} failed duplicate address detection
+    FailedDad(IpAddr),
+    /// the netns cannot be read
+    Unreadable,
+    /// the runtime reports [{0}]
+    Confirmed(Ips),
+    /// the kernel and the runtime disagree on who has these IPs
+    RuntimeDisagrees { kernel: Ips, cri: Ips },
+    /// two pods have one IP; the socket gives it to the later one, and each status keeps it
+    Shared { ip: IpAddr, other: PodName },
+    /// ended: {0}
+    Ended(End),
+    /// on the socket
+    Announced { source: Source, after: Duration },
+
+    /// not written: {0}
+    Held(Hold),
+    /// the write was answered: {0:?}
+    Answered(Outcome),
+    /// published
+    Published { ips: Ips, after: Option<Duration> },
+    /// kubelet published the IPs
+    PublishedByKubelet { after: Duration },
+    /// the IP was erased from the status
+    Erased,
+    /// took back the IPs of an ended sandbox
+    Retracted,
+    /// a Calico or AWS annotation disagrees with the pod's sandbox; leaving it alone
+    KeyDisagrees { own: Ips },
+
+    /// lost kernel events; rebuilding from the runtime
+    Lost { stage: Loss, count: u64 },
+    /// rebuilding from the runtime and the kernel
+    Rebuilding(Rebuild),
+    /// ready
+    Ready { sandboxes: u32 },
+}
+
+/// Why a sandbox's addresses no longer count.
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+pub enum Seal {
+    /// a program started in its netns
+    Exec,
+    /// kernel events were lost, and the seal may be among them
+    Gap,
+    /// its netns path leads to no netns here
+    NoNetns,
+    /// its CNI ADD was not seen
+    Unseen,
+}
+
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+pub enum End {
+    /// the runtime executed CNI DEL
+    Del,
+    /// its netns is gone
+    NetnsGone,
+    /// the runtime no longer lists it
+    Removed,
+    /// its pod has a newer sandbox
+    Superseded,
+    /// it is not ready, and has no network left
+    TornDown,
+    /// its netns path has gone before the runtime confirmed it
+    PathGone,
+    /// the runtime has not confirmed it in ten minutes
+    Expired,
+}
+
+/// Why a pod is not written to, for now or for good.
+#[derive(Clone, Debug, Display, PartialEq)]
+pub enum Hold {
+    /// --publish is none
+    ObserveOnly,
+    /// the pod or its namespace has opted out
+    OptedOut,
+    /// the pod is being deleted
+    Deleting,
+    /// an earlier sandbox of the pod failed, so this one must be confirmed first
+    EarlierFailure,
+    /// the node's primary IP family is not known yet
+    UnknownOrder,
+    /// an IP of the other family is expected
+    OtherFamily,
+    /// the end of a confirmed sandbox is kubelet's to report
+    LeftToKubelet,
+    /// the runtime must first say which sandboxes the pod has
+    Listing,
+    /// the runtime has yet to report on a sandbox of the pod
+    Report,
+    /// the receipt names an unknown sandbox, so its IPs are being looked for
+    Search(Ips),
+    /// an unknown netns has the receipt's IPs, so its sandbox may still be starting
+    StillStarting,
+    /// the status disagrees with the pod's sandbox; leaving it alone
+    StatusDisagrees { status: Vec<String>, own: Ips },
+    /// kubelet must first see the node's new addresses
+    NodeSettling,
+    /// the pod's last writes failed, or were too many
+    PodBackoff,
+    /// the node's write limit is reached, or the apiserver asked for a pause
+    NodeBackoff,
+}
+
+/// The latest entries.
+#[derive(Default)]
+pub struct Journal(VecDeque<Entry>);
+
+impl Journal {
+    pub fn push(&mut self, entry: Entry) {
+        if self.0.len() == CAPACITY {
+            self.0.pop_front();
+        }
+        self.0.push_back(entry);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter()
+    }
+}

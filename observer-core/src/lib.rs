@@ -1,0 +1,25 @@
+//! Every decision of podip-observer, with no I/O and no clock of its own.
+//!
+//! [`Node::step`] takes one [`Input`] and the time, and returns the [`Effect`]s to carry out. The
+//! daemon and the simulation run the same `Node`. docs/architecture.md explains the design.
+//!
+//! `sandboxes` knows which sandbox has which IP, `feed` what the socket has been told, `pods` what
+//! the apiserver shows, and `publish` what to write there. Each says why in the `journal`.
+
+mod feed;
+mod interface;
+mod journal;
+mod model;
+mod node;
+mod pods;
+mod publish;
+mod sandboxes;
+mod step;
+
+pub use self::{
+    interface::{Effect, Health, Input, Settings},
+    journal::{End, Entry, Hold, Note, Seal},
+    model::*,
+    node::Node,
+    publish::{InvalidTargets, Targets, Write, cleanup},
+};

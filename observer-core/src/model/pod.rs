@@ -1,0 +1,241 @@
+//! A pod on the apiserver, trimmed to the fields in use while it is parsed.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use serde::Deserialize;
+
+use super::{Family, Ips, PodName, PodRef, SandboxId};
+
+/// The annotations that the daemon writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    PodIps,
+    SandboxId,
+    NodeIps,
+    CalicoPodIp,
+    CalicoPodIps,
+    AwsPodIps,
+}
+
+impl Key {
+    const ALL: [Self; 6] = [
+        Self::PodIps,
+        Self::SandboxId,
+        Self::NodeIps,
+        Self::CalicoPodIp,
+        Self::CalicoPodIps,
+        Self::AwsPodIps,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PodIps => "podip-observer/pod-ips",
+            Self::SandboxId => "podip-observer/sandbox-id",
+            Self::NodeIps => "podip-observer/node-ips",
+            Self::CalicoPodIp => "cni.projectcalico.org/podIP",
+            Self::CalicoPodIps => "cni.projectcalico.org/podIPs",
+            Self::AwsPodIps => "vpc.amazonaws.com/pod-ips",
+        }
+    }
+}
+
+pub type Annotations = BTreeMap<Key, String>;
+
+const OPT_OUT: &str = "podip-observer/publish";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Succeeded or Failed, or a phase that this version does not know.
+    Finished,
+}
+
+/// What network policy selects a pod by.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub labels: BTreeMap<String, String>,
+    pub service_account: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Pod {
+    pub name: PodName,
+    pub uid: Arc<str>,
+    /// For a static pod's mirror, the UID that the runtime knows.
+    pub mirror_of: Option<Arc<str>>,
+    pub resource_version: String,
+    pub deletion_timestamp: Option<String>,
+    pub identity: Arc<Identity>,
+    pub annotations: Annotations,
+    pub has_other_annotations: bool,
+    pub opted_out: bool,
+    pub host_network: bool,
+    pub raw_phase: Option<String>,
+    /// As written, since anybody may have written them.
+    pub status_ips: Vec<String>,
+    pub host_family: Option<Family>,
+    pub has_dual_stack_host: bool,
+    /// Kubelet has said that the pod has a ready sandbox, or has started its containers.
+    pub kubelet_has_sandbox: bool,
+}
+
+impl Pod {
+    pub fn is(&self, pod: &PodRef) -> bool {
+        self.name == pod.name && *self.mirror_of.as_ref().unwrap_or(&self.uid) == pod.uid
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self.raw_phase.as_deref() {
+            None | Some("Pending") => Phase::Pending,
+            Some("Running" | "Unknown") => Phase::Running,
+            Some(_) => Phase::Finished,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.phase() != Phase::Finished && self.deletion_timestamp.is_none()
+    }
+
+    /// `None` if the status holds something that is no set of pod IPs.
+    pub fn status(&self) -> Option<Ips> {
+        Ips::parse(self.status_ips.iter().map(String::as_str))
+    }
+
+    pub fn annotation(&self, key: Key) -> Option<&str> {
+        self.annotations.get(&key).map(String::as_str)
+    }
+
+    pub fn has_receipt(&self) -> bool {
+        self.annotations.contains_key(&Key::PodIps)
+            || self.annotations.contains_key(&Key::SandboxId)
+    }
+
+    pub fn receipt_names(&self, sandbox: &SandboxId) -> bool {
+        self.annotation(Key::SandboxId) == Some(sandbox.as_str())
+    }
+
+    pub fn receipt_ips(&self) -> Option<Ips> {
+        Ips::parse(self.annotation(Key::PodIps)?.split(','))
+    }
+
+    pub fn status_matches_receipt(&self) -> bool {
+        self.receipt_ips()
+            .is_some_and(|ips| self.status() == Some(ips))
+    }
+
+    /// Whether this version is known to precede `other`.
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        match (
+            self.resource_version.parse::<u128>(),
+            other.resource_version.parse::<u128>(),
+        ) {
+            (Ok(own), Ok(other)) => own < other,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    deletion_timestamp: Option<String>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    host_network: bool,
+    service_account_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: Option<String>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<PodIp>,
+    #[serde(rename = "hostIP")]
+    host_ip: String,
+    #[serde(rename = "hostIPs")]
+    host_ips: Vec<PodIp>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+impl From<Wire> for Pod {
+    fn from(
+        Wire {
+            metadata,
+            spec,
+            status,
+        }: Wire,
+    ) -> Self {
+        let mut others = metadata.annotations;
+        let annotations = Key::ALL
+            .into_iter()
+            .filter_map(|key| Some((key, others.remove(key.name())?)))
+            .collect();
+        let sandbox_condition = status
+            .conditions
+            .iter()
+            .find(|c| c.r#type == "PodReadyToStartContainers");
+        Self {
+            name: PodName::new(&metadata.namespace, &metadata.name),
+            uid: metadata.uid.into(),
+            mirror_of: others.get(MIRROR).map(|uid| uid.as_str().into()),
+            resource_version: metadata.resource_version,
+            deletion_timestamp: metadata.deletion_timestamp,
+            identity: Arc::new(Identity {
+                labels: metadata.labels,
+                service_account: spec.service_account_name,
+            }),
+            annotations,
+            has_other_annotations: !others.is_empty(),
+            opted_out: others.get(OPT_OUT).is_some_and(|value| means_no(value)),
+            host_network: spec.host_network,
+            kubelet_has_sandbox: sandbox_condition
+                .map_or(status.phase.as_deref() == Some("Running"), |c| {
+                    c.status == "True"
+                }),
+            raw_phase: status.phase,
+            status_ips: status.pod_ips.into_iter().map(|entry| entry.ip).collect(),
+            host_family: status.host_ip.parse::<IpAddr>().ok().map(Family::of),
+            has_dual_stack_host: status.host_ips.len() > 1,
+        }
+    }
+}
+
+fn means_no(value: &str) -> bool {
+    ["false", "no", "off", "none", "0"]
+        .iter()
+        .any(|no| value.trim().eq_ignore_ascii_case(no))
+}

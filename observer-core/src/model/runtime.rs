@@ -1,0 +1,62 @@
+//! What the runtime says over CRI.
+
+use std::sync::Arc;
+
+use super::{Ips, PodRef, SandboxId, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Connection {
+    /// The runtime's name and version.
+    pub description: Arc<str>,
+    /// Whether the probes see the CNI calls of this runtime.
+    pub early_identity: bool,
+}
+
+/// One line of the runtime's list. A sandbox is listed from the end of its set-up until it is removed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub sandbox: SandboxId,
+    pub pod: PodRef,
+    pub ready: bool,
+    pub created_at: Time,
+    /// How many sandboxes kubelet knew the pod to have had before this one.
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Report(Report),
+    NotFound,
+    Failed,
+}
+
+/// The runtime's account of a sandbox's network.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub host_network: bool,
+    /// Once the network is torn down, some runtimes report none and others the released ones.
+    pub ips: Ips,
+    pub netns_path: Option<Arc<str>>,
+}
+
+/// Why state is rebuilt from the runtime and the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rebuild {
+    Start,
+    Loss,
+    Timer,
+    Reconnect,
+}
+
+impl Rebuild {
+    pub const ALL: [Self; 4] = [Self::Start, Self::Loss, Self::Timer, Self::Reconnect];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Start => "start",
+            Self::Loss => "loss",
+            Self::Timer => "timer",
+            Self::Reconnect => "reconnect",
+        }
+    }
+}

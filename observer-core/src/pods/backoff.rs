@@ -1,0 +1,71 @@
+//! How soon the next write may go.
+
+use std::time::Duration;
+
+use crate::Time;
+
+/// Ample for a pod's start; a fight with another writer slows to one write a second.
+const WRITES_PER_POD: (Duration, u32) = (Duration::from_secs(1), 8);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+
+/// A token bucket, kept as the time at which it is full again.
+pub struct Limit {
+    per_token: Duration,
+    burst: u32,
+    full_at: Time,
+}
+
+impl Limit {
+    pub fn new(per_token: Duration, burst: u32) -> Self {
+        Self {
+            per_token,
+            burst,
+            full_at: Time::LONG_AGO,
+        }
+    }
+
+    pub fn available_at(&self) -> Time {
+        self.full_at - self.per_token * self.burst.saturating_sub(1)
+    }
+
+    pub fn take(&mut self, now: Time) {
+        self.full_at = self.full_at.max(now) + self.per_token;
+    }
+}
+
+/// One pod's pace.
+pub struct Backoff {
+    pub limit: Limit,
+    pub failures: u32,
+    retry_at: Time,
+    /// The last write may have been planned from an outdated version.
+    awaits_newer_version: bool,
+}
+
+impl Backoff {
+    pub fn new() -> Self {
+        Self {
+            limit: Limit::new(WRITES_PER_POD.0, WRITES_PER_POD.1),
+            failures: 0,
+            retry_at: Time::LONG_AGO,
+            awaits_newer_version: false,
+        }
+    }
+
+    pub fn not_before(&self) -> Time {
+        self.retry_at.max(self.limit.available_at())
+    }
+
+    pub fn fail(&mut self, awaits_newer_version: bool, now: Time) {
+        self.awaits_newer_version = awaits_newer_version;
+        self.retry_at = now + (FIRST_RETRY * (1 << self.failures.min(8))).min(SLOWEST_RETRY);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn saw_newer_version(&mut self) {
+        if std::mem::take(&mut self.awaits_newer_version) {
+            self.retry_at = Time::LONG_AGO;
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! From what is known about a pod to a write, or the reason for none. It changes nothing, so the
+//! same knowledge gives the same plan in whatever order it came.
+//!
+//! Filling an empty status needs only a sandbox. Taking an IP away needs proof that the pod does not
+//! have it, which is a list from the runtime that is newer than the status.
+
+use std::time::Duration;
+
+use super::{Write, search::Search};
+use crate::{
+    Hold, Ips, Key, Netns, Phase, Pod, SandboxId, Settings, Time,
+    pods::{Known, Pods},
+    sandboxes::{Sandbox, Sandboxes},
+};
+
+/// Longer than a throttled kubelet lags in a burst.
+const KUBELETS_TURN: Duration = Duration::from_secs(30);
+/// Kubelet must have seen the Node's new addresses before it is made to look at a pod again.
+const NODE_SETTLING: Duration = Duration::from_millis(300);
+const SEARCH_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
+
+/// Why nothing is written, and when that ends if only time has to pass.
+pub struct Held(pub Hold, pub Option<Time>);
+
+pub type Plan<T = Option<Write>> = Result<T, Held>;
+
+pub struct Planner<'a> {
+    pub known: &'a Known,
+    pub pods: &'a Pods,
+    pub sandboxes: &'a Sandboxes,
+    pub search: &'a Search,
+    pub settings: &'a Settings,
+    pub now: Time,
+}
+
+impl Planner<'_> {
+    pub fn plan(&self) -> Plan {
+        let write = self.wanted_write()?;
+        if write.is_some() {
+            self.wait_until(self.known.backoff.not_before(), Hold::PodBackoff)?;
+        }
+        Ok(write)
+    }
+
+    fn wanted_write(&self) -> Plan {
+        let pod = &self.known.pod;
+        if pod.phase() == Phase::Finished {
+            return Ok(None);
+        }
+        if let Some(write) = self.follow_node()? {
+            return Ok(Some(write));
+        }
+        let Some(sandbox) = self.sandboxes.current(pod).filter(|_| !pod.host_network) else {
+            return self.retract(false);
+        };
+        let Some(reason) = self.reason_to_withhold(sandbox) else {
+            self.await_all_ips(sandbox)?;
+            return self.publish(sandbox, sandbox.ips(), true);
+        };
+        // What is published already stays for as long as it is right.
+        let receipt = pod.receipt_ips().unwrap_or_default();
+        let kept = receipt.only(|ip| sandbox.ips().contains(ip));
+        let write = match kept {
+            _ if kept.is_empty() => self.retract(true)?,
+            _ if kept == receipt || !pod.is_live() => None,
+            _ => self.publish(sandbox, kept, false)?,
+        };
+        write.map(Some).ok_or(Held(reason, None))
+    }
+
+    fn has_opted_out(&self) -> bool {
+        let (pod, excluded) = (&self.known.pod, &self.settings.excluded_namespaces);
+        pod.opted_out || excluded.iter().any(|name| *name == *pod.name.namespace)
+    }
+
+    fn reason_to_withhold(&self, sandbox: &Sandbox) -> Option<Hold> {
+        let pod = &self.known.pod;
+        let is_new = !sandbox.is_confirmed() && !pod.receipt_names(&sandbox.id);
+        if !pod.is_live() {
+            Some(Hold::Deleting)
+        } else if self.has_opted_out() {
+            Some(Hold::OptedOut)
+        } else {
+            (is_new && self.known.has_failed_sandbox).then_some(Hold::EarlierFailure)
+        }
+    }
+
+    fn await_all_ips(&self, sandbox: &Sandbox) -> Plan<()> {
+        let families = &self.pods.families;
+        if sandbox.ips().is_dual_stack() && families.primary().is_none() {
+            return Err(Held(Hold::UnknownOrder, None));
+        }
+        match sandbox.first_seen {
+            Some((seen_at, _))
+                if sandbox.is_open() && !self.known.pod.receipt_names(&sandbox.id) =>
+            {
+                self.wait_until(
+                    seen_at + families.patience(sandbox.ips()),
+                    Hold::OtherFamily,
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Without `may_fill`, only what we published ourselves is changed.
+    fn publish(&self, sandbox: &Sandbox, ips: Ips, may_fill: bool) -> Plan {
+        let (pod, status) = (&self.known.pod, self.known.pod.status());
+        // Kubelet reports an IP that failed DAD, and would put it back.
+        let agrees =
+            status == Some(ips) || (pod.kubelet_has_sandbox && status == Some(sandbox.assigned));
+        let is_free = |status: Ips| status.is_empty() || self.is_left_over(status, sandbox);
+        let replaces =
+            !agrees && (pod.status_matches_receipt() || (may_fill && status.is_some_and(is_free)));
+
+        let primary = self.pods.families.primary().unwrap_or_default();
+        let write = (replaces || pod.has_receipt())
+            .then(|| {
+                Write::publication(
+                    pod,
+                    &sandbox.id,
+                    ips,
+                    primary,
+                    self.settings.targets,
+                    replaces,
+                )
+            })
+            .flatten();
+        let Some(write) = write else {
+            if agrees || replaces || !sandbox.is_confirmed() {
+                return Ok(None);
+            }
+            self.await_listing(self.known.changed_at)?;
+            let status = pod.status_ips.clone();
+            return Err(Held(Hold::StatusDisagrees { status, own: ips }, None));
+        };
+        if !self.settings.targets.annotation {
+            return Err(Held(Hold::ObserveOnly, None));
+        }
+        let drops = |published: Option<Ips>| published.is_some_and(|it| !it.is_within(ips));
+        if drops(pod.receipt_ips()) && pod.receipt_names(&sandbox.id) && !sandbox.is_fully_known {
+            return Err(Held(Hold::Report, None));
+        }
+        // A sandbox that has lost an IP to another has most likely ended unseen.
+        if (write.status.is_some() && drops(status))
+            || self.sandboxes.owned_by(sandbox) != sandbox.ips()
+        {
+            self.await_listing(self.known.changed_at)?;
+        }
+        Ok(Some(write))
+    }
+
+    /// Until kubelet has a ready sandbox, any IP that it reports is an earlier sandbox's.
+    fn is_left_over(&self, status: Ips, sandbox: &Sandbox) -> bool {
+        let pod = &self.known.pod;
+        let had_sandbox = pod.phase() == Phase::Running
+            || sandbox.listed.as_ref().is_some_and(|line| line.attempt > 0)
+            || self.has_new_owner(status);
+        self.known.former.contains(&status) || (had_sandbox && !pod.kubelet_has_sandbox)
+    }
+
+    fn has_new_owner(&self, ips: Ips) -> bool {
+        let mut owners = ips.iter().filter_map(|ip| self.sandboxes.owner(ip));
+        owners.any(|owner| !self.known.pod.is(&owner.pod))
+    }
+
+    /// Takes back a receipt none of whose IPs the pod is known to have.
+    fn retract(&self, has_other_ips: bool) -> Plan {
+        let (pod, targets) = (&self.known.pod, self.settings.targets);
+        if !pod.has_receipt() || !targets.annotation {
+            return Ok(None);
+        }
+        let ips = pod.receipt_ips().unwrap_or_default();
+        let id = SandboxId::from(pod.annotation(Key::SandboxId).unwrap_or_default());
+        let named = self.sandboxes.of(pod).find(|sandbox| sandbox.id == id);
+        let ending = self.sandboxes.ending(&id);
+        // Anybody can forge a receipt, so one of an unknown sandbox does not overrule kubelet.
+        let clears_status = named.is_some() || ending.is_some() || !pod.kubelet_has_sandbox;
+        let write = if pod.is_live() {
+            Write::retraction(pod, targets, clears_status)
+        } else {
+            Write::release(pod, targets, !has_other_ips)
+        };
+        if write.is_none() {
+            return Ok(None);
+        }
+
+        let mut gone_at = self.known.changed_at;
+        match (named, ending) {
+            (Some(sandbox), _) if !sandbox.is_fully_known => return Err(Held(Hold::Report, None)),
+            (None, Some(ending))
+                if ending.was_listed && !has_other_ips && !self.has_new_owner(ips) =>
+            {
+                self.wait_until(ending.at + KUBELETS_TURN, Hold::LeftToKubelet)?;
+            }
+            (None, None) => gone_at = self.await_absence(ips)?,
+            _ => {}
+        }
+        self.await_listing(gone_at)?;
+        Ok(write)
+    }
+
+    /// Returns a time at which no unknown netns had one of the IPs.
+    fn await_absence(&self, ips: Ips) -> Plan<Time> {
+        let (changed_at, search) = (self.known.changed_at, || Held(Hold::Search(ips), None));
+        let mut absent_at = changed_at;
+        for ip in ips.iter() {
+            let sighting = self.search.sightings.get(&ip);
+            let sighting = sighting
+                .filter(|it| it.asked_at >= changed_at)
+                .ok_or_else(search)?;
+            let at = sighting.answered_at;
+            if sighting
+                .nsids
+                .iter()
+                .any(|&nsid| !self.sandboxes.has_netns(Netns::Nsid(nsid)))
+            {
+                let pause = ((at - changed_at) / 4).clamp(SEARCH_PAUSES.0, SEARCH_PAUSES.1);
+                self.wait_until(at + pause, Hold::StillStarting)?;
+                return Err(search());
+            }
+            absent_at = absent_at.max(at);
+        }
+        Ok(absent_at)
+    }
+
+    /// Waits until each sandbox that the runtime had for the pod at that time is known.
+    fn await_listing(&self, since: Time) -> Plan<()> {
+        if self.sandboxes.schedule.listed_at < since {
+            Err(Held(Hold::Listing, None))
+        } else if self
+            .sandboxes
+            .of(&self.known.pod)
+            .any(Sandbox::is_unexplained)
+        {
+            Err(Held(Hold::Report, None))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn follow_node(&self) -> Plan {
+        let pod: &Pod = &self.known.pod;
+        let follows = pod.host_network && pod.is_live() && !self.has_opted_out();
+        let Some((changed_at, ips)) = self.pods.node_ips.filter(|_| follows) else {
+            return Ok(None);
+        };
+        let primary = self.pods.families.primary().unwrap_or_default();
+        let write = Write::prompt(&self.known.pod, ips, primary);
+        if write.is_some() {
+            self.wait_until(changed_at + NODE_SETTLING, Hold::NodeSettling)?;
+        }
+        Ok(write)
+    }
+
+    fn wait_until(&self, time: Time, reason: Hold) -> Plan<()> {
+        if self.now < time {
+            Err(Held(reason, Some(time)))
+        } else {
+            Ok(())
+        }
+    }
+}

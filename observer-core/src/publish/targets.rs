@@ -1,0 +1,103 @@
+use std::str::FromStr;
+
+use crate::Key;
+
+/// The value of `--publish`: where IPs are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Targets {
+    /// The receipt, which every other target implies.
+    pub annotation: bool,
+    pub status: bool,
+    pub calico: bool,
+    pub aws: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidTargets {
+    #[error("{0:?} is no target; list any of status, annotation, calico and aws, or say none")]
+    Unknown(String),
+    #[error("none cannot be combined with a target")]
+    NoneAndMore,
+}
+
+impl Targets {
+    pub const ALL: Self = Self {
+        annotation: true,
+        status: true,
+        calico: true,
+        aws: true,
+    };
+
+    pub fn names(self) -> Vec<&'static str> {
+        let all = [
+            (self.status, "status"),
+            (self.annotation, "annotation"),
+            (self.calico, "calico"),
+            (self.aws, "aws"),
+            (!self.annotation, "none"),
+        ];
+        all.into_iter()
+            .filter_map(|(on, name)| on.then_some(name))
+            .collect()
+    }
+
+    /// The keys that other software writes too, in groups that are written together.
+    pub(super) fn shared_keys(self) -> impl Iterator<Item = &'static [Key]> {
+        let calico = self
+            .calico
+            .then_some(&[Key::CalicoPodIp, Key::CalicoPodIps][..]);
+        calico
+            .into_iter()
+            .chain(self.aws.then_some(&[Key::AwsPodIps][..]))
+    }
+}
+
+impl FromStr for Targets {
+    type Err = InvalidTargets;
+
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        let mut targets = Self::default();
+        let mut none = false;
+        for word in list
+            .split([',', ' '])
+            .map(str::trim)
+            .filter(|word| !word.is_empty())
+        {
+            match word.to_ascii_lowercase().as_str() {
+                "none" => none = true,
+                "annotation" | "annotations" => targets.annotation = true,
+                "status" => targets.status = true,
+                "calico" => targets.calico = true,
+                "aws" => targets.aws = true,
+                _ => return Err(InvalidTargets::Unknown(word.to_owned())),
+            }
+        }
+        targets.annotation = targets != Self::default();
+        match (none, targets.annotation) {
+            (true, true) => Err(InvalidTargets::NoneAndMore),
+            (false, false) => Err(InvalidTargets::Unknown(list.to_owned())),
+            _ => Ok(targets),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_target_implies_the_annotation() {
+        assert_eq!(
+            "Status, calico,".parse::<Targets>().unwrap().names(),
+            ["status", "annotation", "calico"]
+        );
+        assert_eq!("none".parse::<Targets>().unwrap().names(), ["none"]);
+    }
+
+    #[test]
+    fn refuses_lists_that_say_nothing_clear() {
+        for list in ["", ",", "none,status", "stats"] {
+            assert!(list.parse::<Targets>().is_err(), "{list:?}");
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! When to ask the runtime for its sandboxes. One question is open at a time.
+//!
+//! The runtime has no event that is safe to subscribe to, so it is polled: briskly when something
+//! is expected, ever more slowly as that wait grows, and otherwise only for the periodic rebuild.
+
+use std::time::Duration;
+
+use crate::{Rebuild, SandboxId, Time};
+
+/// Most runtimes confirm a sandbox only after its seal.
+const PAUSE_WHILE_OPEN: Duration = Duration::from_millis(200);
+/// The runtime answers for one sandbox far more cheaply than for all.
+const PAUSE_FOR_ONE: Duration = Duration::from_millis(25);
+const PAUSE_FOR_ALL: Duration = Duration::from_millis(60);
+/// When a write waits for the list.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// Between rebuilds, and after a failure.
+const LONG_PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Scan {
+    asked_at: Time,
+    pub only: Option<SandboxId>,
+    pub rebuild: Option<Rebuild>,
+}
+
+/// A reason to poll, which fades.
+#[derive(Clone, Copy, Default)]
+struct Expectation(Option<Poll>);
+
+#[derive(Clone, Copy)]
+struct Poll {
+    expected_since: Time,
+    due: Time,
+}
+
+impl Expectation {
+    fn renew(&mut self, pause: Duration, now: Time) {
+        let due = self.due().map_or(now + pause, |due| due.min(now + pause));
+        self.0 = Some(Poll {
+            expected_since: now,
+            due,
+        });
+    }
+
+    fn postpone(&mut self, pause: Duration, now: Time) {
+        if let Some(poll) = &mut self.0 {
+            poll.due = now + pause.max((now - poll.expected_since) / 4);
+        }
+    }
+
+    fn due(self) -> Option<Time> {
+        self.0.map(|poll| poll.due)
+    }
+}
+
+pub struct Schedule {
+    resync_interval: Duration,
+    open: Option<Scan>,
+    not_before: Time,
+    /// When the last answered list of all sandboxes was asked for.
+    pub listed_at: Time,
+    rebuilt_at: Time,
+    rebuild: Option<Rebuild>,
+    is_awaited: bool,
+    set_up: Expectation,
+    confirmation: Expectation,
+    unseen: Expectation,
+}
+
+impl Schedule {
+    pub fn new(resync_interval: Duration, now: Time) -> Self {
+        Self {
+            resync_interval,
+            open: None,
+            not_before: now,
+            listed_at: Time::LONG_AGO,
+            rebuilt_at: Time::LONG_AGO,
+            rebuild: Some(Rebuild::Start),
+            is_awaited: false,
+            set_up: Expectation::default(),
+            confirmation: Expectation::default(),
+            unseen: Expectation::default(),
+        }
+    }
+
+    /// A sandbox whose ADD was missed is listed only once it is set up, so the polling goes on.
+    pub fn rebuild(&mut self, rebuild: Rebuild, now: Time) {
+        self.rebuild.get_or_insert(rebuild);
+        if rebuild == Rebuild::Reconnect {
+            self.not_before = now;
+        }
+        self.suspect_unseen(now);
+    }
+
+    /// Some sandbox may be starting or ending unseen.
+    pub fn suspect_unseen(&mut self, now: Time) {
+        self.unseen.renew(PAUSE_FOR_ALL, now);
+    }
+
+    pub fn expect_set_up(&mut self, now: Time) {
+        self.set_up.renew(PAUSE_WHILE_OPEN, now);
+    }
+
+    pub fn expect_confirmation(&mut self, now: Time) {
+        self.confirmation.renew(PAUSE_FOR_ONE, now);
+    }
+
+    pub fn forget_set_ups(&mut self) {
+        (self.set_up, self.confirmation) = Default::default();
+    }
+
+    /// A write waits for a list of all sandboxes. One that is open already may be too old for it.
+    pub fn await_listing(&mut self) {
+        self.is_awaited |= self.open.is_none();
+    }
+
+    /// `None` while an answer is awaited.
+    pub fn deadline(&self, has_unconfirmed: bool) -> Option<Time> {
+        let set_ups = [self.set_up.due(), self.confirmation.due()];
+        let set_ups = set_ups.into_iter().flatten().filter(|_| has_unconfirmed);
+        let due = set_ups.fold(self.all_due(), Time::min);
+        self.open.is_none().then_some(due.max(self.not_before))
+    }
+
+    fn rebuild_due(&self) -> Time {
+        self.rebuilt_at + self.rebuild.map_or(self.resync_interval, |_| LONG_PAUSE)
+    }
+
+    fn all_due(&self) -> Time {
+        let others = [self.unseen.due(), self.is_awaited.then_some(Time::LONG_AGO)];
+        others
+            .into_iter()
+            .flatten()
+            .fold(self.rebuild_due(), Time::min)
+    }
+
+    /// Opens a scan, and says whether asking about the `sole` unconfirmed sandbox will do.
+    pub fn begin(&mut self, sole: Option<&SandboxId>, now: Time) -> Option<SandboxId> {
+        let only = sole.filter(|_| now < self.all_due()).cloned();
+        let rebuild =
+            (self.rebuild_due() <= now).then(|| self.rebuild.take().unwrap_or(Rebuild::Timer));
+        self.is_awaited = false;
+        self.open = Some(Scan {
+            asked_at: now,
+            only: only.clone(),
+            rebuild,
+        });
+        only
+    }
+
+    pub fn finish(&mut self, is_answered: bool, now: Time) -> Option<Scan> {
+        let scan = self.open.take()?;
+        if !is_answered {
+            self.not_before = now + LONG_PAUSE;
+            self.rebuild = scan
+                .rebuild
+                .filter(|&it| it != Rebuild::Timer)
+                .or(self.rebuild);
+            return None;
+        }
+        self.not_before = now + SHORTEST_PAUSE;
+        self.set_up.postpone(PAUSE_WHILE_OPEN, now);
+        if scan.only.is_some() {
+            self.confirmation.postpone(PAUSE_FOR_ONE, now);
+        } else {
+            self.confirmation.postpone(PAUSE_FOR_ALL, now);
+            self.unseen.postpone(PAUSE_FOR_ALL, now);
+            self.listed_at = scan.asked_at;
+        }
+        if scan.rebuild.is_some() {
+            self.rebuilt_at = now;
+        }
+        Some(scan)
+    }
+}
