@@ -23,8 +23,10 @@ spec:
   variables:
     - name: statusFields
       expression: '["podIP","podIPs"]'
+    - name: fieldsToFill
+      expression: '["hostIP","hostIPs"]'
     - name: annotationKeys
-      expression: '["podip-observer/pod-ips","podip-observer/sandbox-id"]'
+      expression: '["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"]'
     - name: tokenNode
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - name: status
@@ -45,7 +47,7 @@ spec:
     - message: podip-observer may change no status field but those of its publish modes
       expression: >-
         variables.status.all(k, k in variables.statusFields ||
-        (k in variables.oldStatus && variables.oldStatus[k] == variables.status[k])) &&
+        (k in variables.oldStatus ? variables.oldStatus[k] == variables.status[k] : k in variables.fieldsToFill)) &&
         variables.oldStatus.all(k, k in variables.statusFields || k in variables.status)
     - message: podip-observer may change no metadata but annotations
       expression: >-
@@ -92,6 +94,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # To report whether kubelet's erasures are prevented.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    resourceNames: [podip-observer-keep-early-ip]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -170,10 +177,10 @@ spec:
               value: "auto"
             - name: PODIP_OBSERVER_PROBES
               value: "auto"
-            - name: PODIP_OBSERVER_PUBLISH
-              value: "status,annotation"
             - name: PODIP_OBSERVER_RING_SIZE
               value: "1024"
+            - name: PODIP_OBSERVER_WRITE_AFTER
+              value: "address"
             - name: PODIP_OBSERVER_WRITE_BURST
               value: "500"
             - name: PODIP_OBSERVER_WRITE_QPS

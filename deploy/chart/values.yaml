@@ -9,8 +9,12 @@ image:
 imagePullSecrets: []
 
 # Where on the Pod object an IP is written: status, annotation, calico, aws. Each implies annotation.
+# auto is status and annotation, and calico where Calico is installed; it can be combined with others.
 # [none] only observes, and gets no write permission.
-publish: [status, annotation]
+publish: [auto]
+# address writes as soon as the IP is assigned. set-up waits until the whole CNI chain has succeeded,
+# for plugins that update the pod themselves and for Istio ambient. The socket is early either way.
+writeAfter: address
 # Pods in these namespaces are never written to. The socket still serves them.
 excludeNamespaces: []
 # Which family comes first in podIPs: auto, ipv4 or ipv6.
@@ -22,11 +26,14 @@ followHostIP: false
 policies:
   # Denies the daemon any write but to its own fields on its own node's pods.
   confine: true
-  # Stops kubelet from erasing an IP that it does not know yet. Mutating.
-  keepEarlyIP: false
-  # Drops the daemon's annotations when anybody else sets them. Mutating.
-  stripAnnotations: false
-  # The version of MutatingAdmissionPolicy: v1, v1beta1, or auto to ask the cluster.
+  # The next two are mutating policies. auto installs one where the cluster serves them, true fails
+  # where it does not, and false leaves it out.
+  # Stops kubelet from erasing an IP that it does not know yet.
+  keepEarlyIP: auto
+  # Drops the daemon's annotations when anybody else sets them.
+  stripAnnotations: auto
+  # The version of MutatingAdmissionPolicy: v1, v1beta1, v1alpha1, or auto to ask the cluster.
+  # `helm template` cannot ask, so it renders mutating policies only if a version is named here.
   mutatingAPIVersion: auto
 
 runtime:

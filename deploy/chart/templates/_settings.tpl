@@ -1,6 +1,10 @@
 {{/* The daemon's flags, by the names of their variables. */}}
 {{- define "podip-observer.settings" -}}
+{{- /* auto is the daemon's default. Leaving it unsaid also suits an image that predates the word. */}}
+{{- if ne (join "," .Values.publish) "auto" }}
 PUBLISH: {{ join "," .Values.publish | quote }}
+{{- end }}
+WRITE_AFTER: {{ .Values.writeAfter | default "address" | quote }}
 PRIMARY_FAMILY: {{ quote .Values.primaryFamily }}
 CRI_SOCKET: {{ include "podip-observer.criSocket" . | quote }}
 PROBES: {{ quote .Values.kernel.probes }}

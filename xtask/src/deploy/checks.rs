@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Objects, helm, items, manifests, path, render, template};
+use super::{helm, items, manifests, path, policy_checks, render, template};
 use crate::image;
 use crate::tools::{self, Suite, progress, run};
 
@@ -20,8 +20,7 @@ pub fn check() -> Result<()> {
     bad_values_are_refused_by_name()?;
     presets_mount_the_directory_of_their_socket()?;
     values_reach_the_daemon()?;
-    permissions_follow_the_modes()?;
-    mutating_policies_take_the_version_that_is_served()?;
+    policy_checks::check()?;
     monitoring_objects_carry_the_files()?;
     every_value_and_alert_is_documented()?;
     alerts_pass_their_tests()
@@ -37,7 +36,7 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-fn expect(what: &str, actual: &Value, wanted: impl Into<Value>) -> Result<()> {
+pub(super) fn expect(what: &str, actual: &Value, wanted: impl Into<Value>) -> Result<()> {
     let wanted = wanted.into();
     ensure!(*actual == wanted, "{what} is {actual}, not {wanted}");
     Ok(())
@@ -62,6 +61,11 @@ fn bad_values_are_refused_by_name() -> Result<()> {
         (json!({"publish": []}), "/publish"),
         (json!({"publish": ["cilium"]}), "/publish/0"),
         (json!({"publish": "status"}), "/publish"),
+        (json!({"writeAfter": "setup"}), "/writeAfter"),
+        (
+            json!({"policies": {"keepEarlyIP": "false"}}),
+            "/policies/keepEarlyIP",
+        ),
         (
             json!({"excludeNamespaces": ["a,b"]}),
             "/excludeNamespaces/0",
@@ -183,6 +187,8 @@ fn values_reach_the_daemon() -> Result<()> {
     let digest = format!("sha256:{}", "a".repeat(64));
     let pod = pod_spec(&json!({
         "image": {"repository": "registry.example/observer", "digest": digest},
+        "publish": ["auto", "aws"],
+        "writeAfter": "set-up",
         "excludeNamespaces": ["ci", "123"],
         "kernel": {"btfFile": "/opt/vmlinux"},
         "apiserver": {"url": "https://[fd00::1]:6443", "writeBurst": 1_000_000},
@@ -195,6 +201,8 @@ fn values_reach_the_daemon() -> Result<()> {
     let container = &pod["containers"][0];
     let btf = &named(&container["volumeMounts"], "btf")["mountPath"];
     for (flag, wanted) in [
+        ("PUBLISH", "auto,aws"),
+        ("WRITE_AFTER", "set-up"),
         ("EXCLUDE_NAMESPACES", "ci,123"),
         (
             "BTF",
@@ -227,40 +235,6 @@ fn values_reach_the_daemon() -> Result<()> {
     )?;
     let capabilities = &container["securityContext"]["capabilities"]["add"];
     expect("the capabilities", capabilities, ["BPF", "CHOWN"])
-}
-
-fn permissions_follow_the_modes() -> Result<()> {
-    let follow = json!({"followHostIP": true, "policies": {"mutatingAPIVersion": "v1"}});
-    let read = |resource| json!([[resource], ["get", "list", "watch"]]);
-    let write = json!([["pods/status"], ["patch"]]);
-    for (values, wanted) in [
-        (json!({"publish": ["none"]}), json!([read("pods")])),
-        (json!({}), json!([read("pods"), write])),
-        (follow, json!([read("pods"), write, read("nodes")])),
-    ] {
-        let objects = render(&values)?;
-        let rules = items(&objects.get("ClusterRole")?["rules"]);
-        let rules = rules.map(|rule| json!([rule["resources"], rule["verbs"]]));
-        expect(&format!("the role for {values}"), &rules.collect(), wanted)?;
-    }
-    Ok(())
-}
-
-fn mutating_policies_take_the_version_that_is_served() -> Result<()> {
-    const GROUP: &str = "admissionregistration.k8s.io";
-    for (served, wanted) in [(&["v1beta1"][..], "v1beta1"), (&["v1beta1", "v1"], "v1")] {
-        let flag = |version| format!("--api-versions={GROUP}/{version}/MutatingAdmissionPolicy");
-        let mut command = template(&json!({"policies": {"keepEarlyIP": true}}))?;
-        let objects = Objects::parse(&run(command.args(served.iter().map(flag)))?)?;
-        for kind in ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"] {
-            expect(
-                kind,
-                &objects.get(kind)?["apiVersion"],
-                format!("{GROUP}/{wanted}"),
-            )?;
-        }
-    }
-    Ok(())
 }
 
 fn monitoring_objects_carry_the_files() -> Result<()> {

@@ -3,6 +3,7 @@
 mod checks;
 mod load;
 mod manifests;
+mod policy_checks;
 mod release;
 
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use xtask::deploy::{self, NAME, NAMESPACE, Release, items};
-use xtask::lab::{Api, Lab, NODE_NAME, PodSpec, Refusal, wait_until};
+use xtask::lab::{Api, Lab, NODE_IPV4, NODE_NAME, PodSpec, Refusal, wait_until};
 
 const IPS: &str = "podip-observer/pod-ips";
 const SANDBOX: &str = "podip-observer/sandbox-id";
@@ -82,6 +82,10 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
         metadata(json!({"finalizers": ["example.com/hold"]})),
         status(json!({"phase": "Failed"})),
         status(json!({"conditions": null})),
+        status(json!({"nominatedNodeName": "other"})),
+        status(json!({"hostIP": "10.9.9.9", "hostIPs": [{"ip": "10.9.9.9"}]})),
+        status(json!({"hostIPs": [{"ip": NODE_IPV4}]})),
+        status(json!({"hostIP": null, "hostIPs": null})),
         (annotate("owner", "db-team"), "no annotation"),
         (annotate("owner", Value::Null), "no annotation"),
         (annotate(OPT_OUT, "false"), "no annotation"),
@@ -97,10 +101,19 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
         expect(answer, Some("cannot"))?;
     }
 
+    // As before kubelet's first write. Kubelet may put them back at any time.
+    let fill_host_ips = |cause| {
+        let status = pods.path("pods/here/status");
+        let absent = json!({"status": {"hostIP": null, "hostIPs": null}});
+        lab.api().patch(&status, &absent)?;
+        let filled = json!({"status": {"hostIP": "10.9.9.9", "hostIPs": [{"ip": "10.9.9.9"}]}});
+        write(&daemon, "here", &filled, cause)
+    };
     let calico = json!({"publish": ["calico"]});
     let aws_and_follow = json!({"publish": ["status", "aws"], "followHostIP": true});
     for (mut values, may_set_ip, keys) in [
-        (json!({}), true, &[IPS, SANDBOX][..]),
+        (json!({}), true, &[IPS, SANDBOX, CALICO_IP, CALICO_IPS][..]),
+        (json!({"publish": ["status"]}), true, &[IPS, SANDBOX]),
         (calico, false, &[IPS, SANDBOX, CALICO_IP, CALICO_IPS]),
         (aws_and_follow, true, &[IPS, SANDBOX, NODE_IPS, AWS]),
     ] {
@@ -110,6 +123,7 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
         wait_until(&format!("the policy for {values}"), || {
             let cause = (!may_set_ip).then_some("no status field");
             write(&daemon, "here", &set_ip, cause)?;
+            fill_host_ips(cause)?;
             for key in [IPS, SANDBOX, NODE_IPS, CALICO_IP, CALICO_IPS, AWS] {
                 let cause = (!keys.contains(&key)).then_some("no annotation");
                 write(&daemon, "here", &annotate(key, "10.244.3.3"), cause)?;
@@ -124,7 +138,7 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn forged_annotations_are_stripped_and_the_opt_out_is_not() -> Result<()> {
     let lab = Lab::shared()?;
-    let _release = deploy::install(lab, &json!({"policies": {"stripAnnotations": true}}))?;
+    let _release = deploy::install(lab, &json!({}))?;
     let pods = lab.namespace("forged")?;
     let forged = |name| {
         let spec = PodSpec::new(name)

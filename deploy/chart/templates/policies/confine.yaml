@@ -1,4 +1,5 @@
 {{- if .Values.policies.confine -}}
+{{- $writesStatus := not (empty (include "podip-observer.writesStatus" .)) -}}
 # RBAC on pods/status also allows changing the labels and phase of any pod in the cluster.
 # This narrows it to the daemon's own fields, on the pods of the node that its token names.
 apiVersion: admissionregistration.k8s.io/v1
@@ -20,7 +21,9 @@ spec:
       expression: request.userInfo.username == '{{ include "podip-observer.username" . }}'
   variables:
     - name: statusFields
-      expression: '{{ ternary (list "podIP" "podIPs") (list) (has "status" .Values.publish) | toJson }}'
+      expression: '{{ ternary (list "podIP" "podIPs") (list) $writesStatus | toJson }}'
+    - name: fieldsToFill
+      expression: '{{ ternary (list "hostIP" "hostIPs") (list) $writesStatus | toJson }}'
     - name: annotationKeys
       expression: '{{ include "podip-observer.writtenAnnotations" . }}'
     - name: tokenNode
@@ -43,7 +46,7 @@ spec:
     - message: podip-observer may change no status field but those of its publish modes
       expression: >-
         variables.status.all(k, k in variables.statusFields ||
-        (k in variables.oldStatus && variables.oldStatus[k] == variables.status[k])) &&
+        (k in variables.oldStatus ? variables.oldStatus[k] == variables.status[k] : k in variables.fieldsToFill)) &&
         variables.oldStatus.all(k, k in variables.statusFields || k in variables.status)
     - message: podip-observer may change no metadata but annotations
       expression: >-

@@ -1,4 +1,5 @@
-{{- if .Values.policies.stripAnnotations -}}
+{{- if include "podip-observer.stripsAnnotations" . -}}
+{{- $ours := "['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips']" -}}
 # Drops the daemon's annotations when anybody else adds them, and undoes changes to them. Denying
 # such writes would break restores and copied pods. Removing one is allowed, which `cleanup` needs,
 # and podip-observer/publish belongs to the pod's author.
@@ -21,16 +22,32 @@ spec:
   matchConditions:
     - name: not-the-daemon
       expression: request.userInfo.username != '{{ include "podip-observer.username" . }}'
-    - name: annotated
-      expression: has(object.metadata.annotations)
+    - name: forges
+      expression: >-
+        has(object.metadata.annotations) && {{ $ours }}.exists(k,
+        k in object.metadata.annotations &&
+        (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
   variables:
     - name: before
       expression: "oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"
-    - name: forged
+    - name: changed
       expression: >-
-        ['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips'].filter(k,
+        ({{ $ours }} +
+        ['cni.projectcalico.org/podIP', 'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips']).filter(k,
         k in object.metadata.annotations &&
         !(k in variables.before && variables.before[k] == object.metadata.annotations[k]))
+    # A pod has at most two IPs. The limit keeps a long value from exhausting the policy's budget.
+    - name: forgedIPs
+      expression: >-
+        'podip-observer/pod-ips' in variables.changed
+        ? object.metadata.annotations['podip-observer/pod-ips'].split(',', 3).map(ip, ip.trim()).filter(ip, ip != '') : []
+    # Calico's and AWS's keys go with a receipt that they match: without it the daemon could not
+    # tell that they were copied, and would leave the other pod's IP in them.
+    - name: forged
+      expression: >-
+        variables.changed.filter(k, k.startsWith('podip-observer/') ||
+        object.metadata.annotations[k].split(',', 3).all(item,
+        variables.forgedIPs.exists(ip, item.trim() in [string(ip), string(ip) + '/32', string(ip) + '/128'])))
   mutations:
     - patchType: JSONPatch
       jsonPatch:

@@ -1,0 +1,90 @@
+//! Which permissions and policies the chart gives, by its values and by what the cluster serves.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::checks::expect;
+use super::{Objects, items, render, template};
+use crate::tools::run;
+
+const GROUP: &str = "admissionregistration.k8s.io";
+const KEEP: &str = "podip-observer-keep-early-ip";
+const STRIP: &str = "podip-observer-strip-annotations";
+
+pub fn check() -> Result<()> {
+    permissions_follow_the_modes()?;
+    mutating_policies_take_the_newest_version_that_is_served()?;
+    mutating_policies_follow_the_values()
+}
+
+fn permissions_follow_the_modes() -> Result<()> {
+    let follow = json!({"followHostIP": true, "policies": {"mutatingAPIVersion": "v1"}});
+    let read = |resource| json!([[resource], null, ["get", "list", "watch"]]);
+    let write = json!([["pods/status"], null, ["patch"]]);
+    let policies = [
+        "mutatingadmissionpolicies",
+        "mutatingadmissionpolicybindings",
+    ];
+    let look = json!([policies, [KEEP], ["get"]]);
+    for (values, wanted) in [
+        (json!({"publish": ["none"]}), json!([read("pods")])),
+        (json!({"publish": ["aws"]}), json!([read("pods"), write])),
+        (json!({}), json!([read("pods"), write, look])),
+        (follow, json!([read("pods"), write, look, read("nodes")])),
+    ] {
+        let objects = render(&values)?;
+        let rules = items(&objects.get("ClusterRole")?["rules"]);
+        let rules =
+            rules.map(|rule| json!([rule["resources"], rule["resourceNames"], rule["verbs"]]));
+        expect(&format!("the role for {values}"), &rules.collect(), wanted)?;
+    }
+    Ok(())
+}
+
+fn mutating_policies_take_the_newest_version_that_is_served() -> Result<()> {
+    for (served, named, wanted) in [
+        (&["v1alpha1"][..], "auto", "v1alpha1"),
+        (&["v1beta1", "v1alpha1"], "auto", "v1beta1"),
+        (&["v1beta1", "v1"], "auto", "v1"),
+        (&["v1beta1", "v1"], "v1beta1", "v1beta1"),
+        (&[], "v1", "v1"),
+    ] {
+        let values = json!({"policies": {"mutatingAPIVersion": named}});
+        expect_policies(&values, served, wanted, &[KEEP, STRIP])?;
+    }
+    expect_policies(&json!({}), &[], "", &[])
+}
+
+fn mutating_policies_follow_the_values() -> Result<()> {
+    let policies =
+        |keep, strip| json!({"policies": {"keepEarlyIP": keep, "stripAnnotations": strip}});
+    for (values, wanted) in [
+        (policies(false, false), &[][..]),
+        (policies(true, false), &[KEEP]),
+        (policies(false, true), &[STRIP]),
+        (json!({"publish": ["status", "annotation"]}), &[KEEP, STRIP]),
+        (json!({"publish": ["calico"]}), &[STRIP]),
+        (json!({"publish": ["none"]}), &[]),
+    ] {
+        expect_policies(&values, &["v1"], "v1", wanted)?;
+    }
+    Ok(())
+}
+
+fn expect_policies(values: &Value, served: &[&str], version: &str, names: &[&str]) -> Result<()> {
+    let flag = |version| format!("--api-versions={GROUP}/{version}/MutatingAdmissionPolicy");
+    let objects = Objects::parse(&run(template(values)?.args(served.iter().map(flag)))?)?;
+    for kind in ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"] {
+        let found = objects.0.iter().filter(|object| object["kind"] == kind);
+        let found = found.map(|object| json!([object["apiVersion"], object["metadata"]["name"]]));
+        let wanted = names
+            .iter()
+            .map(|name| json!([format!("{GROUP}/{version}"), name]));
+        expect(
+            &format!("each {kind} for {values} where {served:?} is served"),
+            &found.collect(),
+            wanted.collect::<Value>(),
+        )?;
+    }
+    Ok(())
+}
