@@ -15,6 +15,8 @@ pub mod kind {
     pub const CNI_EXEC: u32 = 7;
     /// A child of the runtime whose environment could not be read whole. Only the header is sent.
     pub const CNI_EXEC_TRUNCATED: u32 = 8;
+    /// The first program in a netns since the last CNI call, outside the runtime's mount namespace.
+    pub const EXEC: u32 = 9;
 }
 
 /// Starts every ring event, and is the whole of a netns event.
@@ -24,7 +26,7 @@ pub struct Header {
     /// `CLOCK_MONOTONIC`.
     pub time_ns: u64,
     pub kind: u32,
-    /// The netns inode; 0 in exec events.
+    /// The netns inode; 0 in CNI events.
     pub netns: u32,
 }
 
@@ -59,6 +61,7 @@ pub struct Counters {
     pub truncated_execs: u64,
     /// Events given up because kernel memory could not be read.
     pub read_errors: u64,
+    pub cni_calls: u64,
 }
 
 /// The one value of `podip_runtime`: the process whose children are believed.
@@ -69,6 +72,8 @@ pub struct Runtime {
     pub pid_namespace: u32,
     /// The runtime's PID in that namespace; 0 believes nobody.
     pub pid: u32,
+    /// Inode of the daemon's netns, which is no sandbox's.
+    pub node_netns: u32,
 }
 
 /// Byte offsets in the running kernel, set before the probes load, since rustc emits no CO-RE.
@@ -85,6 +90,8 @@ pub struct Offsets {
     pub task_mm: u32,
     pub task_nsproxy: u32,
     pub nsproxy_net: u32,
+    pub nsproxy_mounts: u32,
+    pub mount_namespace_inode: u32,
     pub mm_env_start: u32,
     pub mm_env_end: u32,
 

@@ -13,7 +13,7 @@ use observer_common::{Header, MAX_VARIABLE, MAX_VARIABLES, Runtime, kind};
 
 use crate::{
     kernel::{Pointer, load, offset},
-    ring,
+    ring, seal,
 };
 
 /// How deep the daemon's PID namespace may be nested.
@@ -44,7 +44,9 @@ pub struct Scan {
 #[inline(always)]
 pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
     let task = Pointer::current_task();
-    if !is_child_of(RUNTIME.get(0)?, task)? {
+    let runtime = RUNTIME.get(0)?;
+    seal::executed(runtime, task)?;
+    if !is_child_of(runtime, task)? {
         return Some(());
     }
     // SAFETY: the value is this CPU's, and the kernel does not re-enter a program on one CPU.
@@ -71,6 +73,7 @@ pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
             .wrapping_add(core::mem::offset_of!(Scan, header));
         // SAFETY: `variables` directly follows `header`, and `length` is within it.
         ring::send(unsafe { core::slice::from_raw_parts(event, size_of::<Header>() + length) });
+        seal::rearm(task)?;
     }
     Some(())
 }

@@ -10,6 +10,7 @@ mod exec;
 mod kernel;
 mod network;
 mod ring;
+mod seal;
 
 use aya_ebpf::{
     EbpfContext,

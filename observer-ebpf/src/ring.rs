@@ -7,6 +7,8 @@ use aya_ebpf::{
 };
 use observer_common::{Counters, Header};
 
+use crate::kernel::load;
+
 /// The daemon sets the size.
 #[btf_map(name = "podip_events")]
 static EVENTS: RingBuf<Header, 4096> = RingBuf::new();
@@ -53,6 +55,16 @@ pub fn send<T: ?Sized>(event: &T) {
 #[inline(always)]
 pub fn count_truncated() {
     count!(truncated_execs);
+}
+
+#[inline(always)]
+pub fn count_cni_call() {
+    count!(cni_calls);
+}
+
+#[inline(always)]
+pub fn cni_calls() -> Option<u64> {
+    Some(load(&COUNTERS.get(0)?.cni_calls))
 }
 
 #[inline(always)]

@@ -3,17 +3,13 @@
 
 mod admin;
 mod cli;
+mod clock;
 mod cluster;
 mod daemon;
 mod feed;
 mod grpc;
 mod kernel;
-mod model;
-mod publish;
 mod runtime;
-#[cfg(test)]
-mod simulation;
-mod tracker;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,5 +1,6 @@
 //! Every metric. None has a per-pod label, and labelled counters exist from the start.
 
+use observer_core::{Health, Loss, Outcome, Rebuild, Tier};
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -13,7 +14,6 @@ use prometheus_client::{
 };
 
 use super::process::Process;
-use crate::model::{Loss, Outcome, Reason, Tier};
 
 /// A metric with one label.
 pub struct By<M> {
@@ -29,13 +29,13 @@ impl<M: Default + Clone> By<M> {
 
 pub struct Metrics {
     registry: Registry,
-    pub early_identity: Gauge,
-    pub ready: Gauge,
-    pub runtime_connected: Gauge,
-    pub apiserver_connected: Gauge,
-    pub sandboxes: By<Gauge>,
+    early_identity: Gauge,
+    ready: Gauge,
+    runtime_connected: Gauge,
+    apiserver_connected: Gauge,
+    sandboxes: By<Gauge>,
     pub subscribers: Gauge,
-    pub pods: Gauge,
+    pods: Gauge,
     pub attributions: By<Counter>,
     pub address_to_socket: Histogram,
     pub address_to_apiserver: Histogram,
@@ -46,6 +46,7 @@ pub struct Metrics {
     pub disagreements: By<Counter>,
     pub lost_events: By<Counter>,
     pub rebuilds: By<Counter>,
+    pub runtime_requests: By<Counter>,
     pub subscriber_disconnects: By<Counter>,
 }
 
@@ -175,7 +176,13 @@ impl Metrics {
                 "rebuilds",
                 "Rebuilds from the runtime and the kernel",
                 "reason",
-                &Reason::ALL.map(Reason::name),
+                &Rebuild::ALL.map(Rebuild::name),
+            ),
+            runtime_requests: r.by(
+                "runtime_requests",
+                "Questions to the runtime",
+                "method",
+                &["list", "status"],
             ),
             subscriber_disconnects: r.by(
                 "subscriber_disconnects",
@@ -187,7 +194,18 @@ impl Metrics {
         }
     }
 
-    pub fn encode(&self) -> String {
+    pub fn encode(&self, health: &Health) -> String {
+        self.early_identity.set(health.early_identity().into());
+        self.ready.set(health.ready.into());
+        self.runtime_connected.set(health.runtime.is_some().into());
+        self.apiserver_connected
+            .set(health.apiserver_connected.into());
+        self.sandboxes
+            .get("provisional")
+            .set(health.provisional.into());
+        self.sandboxes.get("confirmed").set(health.confirmed.into());
+        self.pods.set(health.pods as i64);
+
         let mut body = String::new();
         // Writing to a String cannot fail.
         let _ = text::encode(&mut body, &self.registry);

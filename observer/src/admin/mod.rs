@@ -14,9 +14,10 @@ use std::{
 use http::{Response, StatusCode, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use observer_core::Health;
 use tokio::{
     net::TcpListener,
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     time::{sleep, timeout},
 };
 
@@ -34,7 +35,11 @@ pub struct ListenError {
     cause: io::Error,
 }
 
-pub async fn serve(address: SocketAddr, metrics: Arc<Metrics>) -> Result<(), ListenError> {
+pub async fn serve(
+    address: SocketAddr,
+    metrics: Arc<Metrics>,
+    health: watch::Receiver<Health>,
+) -> Result<(), ListenError> {
     let listener = match TcpListener::bind(address).await {
         Err(error)
             if error.raw_os_error() == Some(libc::EAFNOSUPPORT)
@@ -52,9 +57,14 @@ pub async fn serve(address: SocketAddr, metrics: Arc<Metrics>) -> Result<(), Lis
                 sleep(Duration::from_secs(1)).await;
                 continue;
             };
-            let metrics = metrics.clone();
+            let (metrics, health) = (metrics.clone(), health.clone());
             let service = service_fn(move |request: http::Request<_>| {
-                std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &metrics)))
+                let health = health.borrow().clone();
+                std::future::ready(Ok::<_, Infallible>(respond(
+                    request.uri().path(),
+                    &metrics,
+                    &health,
+                )))
             });
             tokio::spawn(async move {
                 let mut http = http1::Builder::new();
@@ -71,10 +81,10 @@ pub async fn serve(address: SocketAddr, metrics: Arc<Metrics>) -> Result<(), Lis
     Ok(())
 }
 
-fn respond(path: &str, metrics: &Metrics) -> Response<String> {
+fn respond(path: &str, metrics: &Metrics, health: &Health) -> Response<String> {
     let (status, kind, body) = match path {
-        "/metrics" => (StatusCode::OK, OPENMETRICS, metrics.encode()),
-        "/readyz" if metrics.ready.get() == 0 => (
+        "/metrics" => (StatusCode::OK, OPENMETRICS, metrics.encode(health)),
+        "/readyz" if !health.ready => (
             StatusCode::SERVICE_UNAVAILABLE,
             "text/plain",
             "waiting for the runtime\n".into(),

@@ -4,16 +4,14 @@ use std::{env, net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser, value_parser};
+use observer_core::{Family, Targets, Tier, parse_ip};
 use tracing::level_filters::LevelFilter;
 
 use super::values::{self, Listen};
 use crate::{
     cluster::{self, ConfigError},
     daemon::Settings,
-    feed, kernel,
-    model::{Family, Tier, parse_ip},
-    publish::{self, Targets},
-    runtime,
+    feed, kernel, runtime,
 };
 
 /// Publishes a Kubernetes pod's IP the moment its CNI plugin assigns it.
@@ -252,7 +250,9 @@ impl Run {
             max_subscribers: self.max_subscribers,
             listen: self.listen.0,
             kernel: self.kernel.options(),
-            publish: publish::Settings {
+            core: observer_core::Settings {
+                tier: Tier::Netlink,
+                resync_interval: self.resync_interval,
                 targets: self.publish,
                 primary_family: match self.primary_family {
                     PrimaryFamily::Auto => None,
@@ -264,7 +264,6 @@ impl Run {
                 write_burst: self.write_burst,
             },
             follow_node: self.host_network == HostNetwork::Follow,
-            resync_interval: self.resync_interval,
             nice: self.nice,
         })
     }

@@ -4,6 +4,7 @@
 use std::{fmt::Display, path::Path};
 
 use anyhow::Result;
+use observer_core::Answer;
 use serde::Serialize;
 
 use super::{
@@ -177,7 +178,7 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
 
     // The youngest sandbox shows best whether new mounts reach this process.
     for line in listed.iter().rev().filter(|line| line.ready) {
-        if let Ok(Some(report)) = runtime.inspect(&line.sandbox).await
+        if let Ok(Answer::Report(report)) = runtime.inspect(&line.sandbox, true).await
             && let Some(path) = report.netns_path.filter(|_| !report.host_network)
         {
             let seen = kernel::is_netns(Path::new(&*path))

@@ -3,17 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use observer_core::{Outcome, Pod, Write};
 use serde::Serialize;
 
 use super::{
     args::{Cleanup, Format},
     output,
 };
-use crate::{
-    cluster::{Api, Collection, ConfigError},
-    model::{Outcome, Pod},
-    publish::{self, Write},
-};
+use crate::cluster::{Api, Collection, ConfigError};
 
 /// A pod that changes while it is cleaned is planned again from a new list.
 const ROUNDS: usize = 5;
@@ -86,7 +83,7 @@ async fn clean(
             .list::<Arc<Pod>>(api)
             .await?
             .iter()
-            .filter_map(publish::cleanup)
+            .filter_map(observer_core::cleanup)
         {
             let pod = &write.pod.name;
             let result = if dry_run {

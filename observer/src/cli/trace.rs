@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
+use observer_core::{AddressChange, Netns, Time};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
@@ -18,9 +19,8 @@ use super::{
     output,
 };
 use crate::{
-    grpc,
-    kernel::{Address, AddressChange, Call, Event, Netns, Source, What},
-    model::Time,
+    clock, grpc,
+    kernel::{Address, Belief, Call, Event, Source, What},
     runtime,
 };
 
@@ -42,16 +42,18 @@ pub async fn run(args: Trace) -> Result<()> {
     };
     let mut source = Source::attach(&args.kernel.options())?;
     source.log_choice();
-    source.believe(args.runtime_pid);
+    let mut belief = source.take_belief();
+    belief.believe(args.runtime_pid);
 
     let (stopped, stop) = io::pipe()?;
     let tracer = Tracer {
         source,
+        belief,
         socket,
         runtime: None,
         checked_at: Time::LONG_AGO,
         format: args.print.output,
-        last: Time::now(),
+        last: clock::now(),
         interfaces: VecDeque::new(),
     };
     let mut tracing = tokio::task::spawn_blocking(move || tracer.run(&stopped));
@@ -66,6 +68,7 @@ pub async fn run(args: Trace) -> Result<()> {
 
 struct Tracer {
     source: Source,
+    belief: Belief,
     socket: Option<PathBuf>,
     runtime: Option<u32>,
     checked_at: Time,
@@ -81,7 +84,7 @@ impl Tracer {
         self.follow_runtime();
         let tier = self.source.tier.name();
         self.print(
-            Time::now(),
+            clock::now(),
             "attached",
             json!({"tier": tier}),
             "",
@@ -89,11 +92,10 @@ impl Tracer {
         )?;
         loop {
             let is_stopping = self.source.wait(stopped.as_fd());
-            let (events, is_all) = self.source.drain();
-            for event in events.into_iter().chain(self.source.tend()) {
+            for event in self.source.drain().0 {
                 self.print_event(event)?;
             }
-            if is_stopping && is_all {
+            if is_stopping {
                 return Ok(());
             }
             self.follow_runtime();
@@ -105,11 +107,11 @@ impl Tracer {
         let Some(socket) = self
             .socket
             .as_deref()
-            .filter(|_| self.checked_at + RUNTIME_CHECK <= Time::now())
+            .filter(|_| self.checked_at + RUNTIME_CHECK <= clock::now())
         else {
             return;
         };
-        self.checked_at = Time::now();
+        self.checked_at = clock::now();
         if self
             .runtime
             .is_none_or(|pid| !Path::new(&format!("/proc/{pid}")).exists())
@@ -118,7 +120,7 @@ impl Tracer {
                 .and_then(|stream| grpc::peer_pid(&stream))
                 .ok();
             self.runtime = peer.and_then(|pid| runtime::believable_peer(pid).ok());
-            self.source.believe(self.runtime);
+            self.belief.believe(self.runtime);
         }
     }
 
@@ -147,11 +149,15 @@ impl Tracer {
                 )
             }
             What::Cni(call) => {
-                call.netns_path()
-                    .inspect(|path| self.source.listen_to(path));
+                // Netlink might otherwise never hear this netns. One that has gone has nothing to say.
+                let _ = call
+                    .netns_path()
+                    .map(|path| self.source.lookup.resolve(path));
                 let (fields, detail) = describe_call(&call);
                 ("cni", None, fields, detail)
             }
+            What::Exec { inode } => ("exec", Some(Netns::Inode(inode)), json!({}), String::new()),
+            What::HostLink { .. } => return Ok(()),
             What::Lost { stage, count } => (
                 "lost",
                 None,
@@ -190,8 +196,9 @@ impl Tracer {
             .interfaces
             .iter()
             .find(|(place, _)| *place == (netns, index));
-        let asked =
-            || matches!(netns, Netns::Inode(_)).then(|| self.source.interface_name(index))?;
+        let asked = || {
+            matches!(netns, Netns::Inode(_)).then(|| self.source.lookup.interface_name(index))?
+        };
         remembered
             .map(|(_, name)| name.clone())
             .or_else(asked)
@@ -208,13 +215,13 @@ impl Tracer {
     ) -> io::Result<()> {
         let delta = (at - std::mem::replace(&mut self.last, at)).as_secs_f64() * 1e3;
         if self.format == Format::Table {
-            let time = output::time_of_day(at.to_wall_clock());
+            let time = output::time_of_day(clock::to_wall_clock(at));
             return output::line(
                 format!("{time} {delta:>+11.3}ms  {kind:<14}  {place:<16}  {detail}").trim_end(),
             );
         }
         fields["type"] = kind.into();
-        fields["time"] = output::timestamp(at.to_wall_clock()).into();
+        fields["time"] = output::timestamp(clock::to_wall_clock(at)).into();
         fields["monotonicNs"] = at.0.into();
         output::json_line(&fields)
     }

@@ -1,7 +1,6 @@
 use k8s_openapi::api::core::v1::NodeAddress;
+use observer_core::Ips;
 use serde::Deserialize;
-
-use crate::model::Ips;
 
 /// A Node, trimmed to its addresses.
 #[derive(Deserialize)]

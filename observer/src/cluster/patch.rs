@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use http::{Request, header};
+use observer_core::{Outcome, PodName};
 use serde_json::Value;
 
 use super::{Api, ApiError, watch::Object};
-use crate::model::{Outcome, PodName};
 
 /// The apiserver is told too, so that it drops a write that we have given up on.
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,40 +1,29 @@
-//! The only wiring. One task owns the tracker and the publisher, feeds them what the kernel thread,
-//! the runtime and the apiserver deliver, and carries out what they return. It never waits for I/O.
+//! The only wiring. Each adapter hands its news to [`Daemon::step`], which runs the core and starts
+//! what it asks for. Nothing in there waits for an answer.
 
 mod process;
-mod publishing;
+mod report;
 mod start;
-mod tracking;
 
 use std::{
-    collections::HashMap, future::pending, net::SocketAddr, path::PathBuf, sync::Arc,
+    collections::HashMap,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use anyhow::Context;
+use observer_core::{Answer, Effect, Health, Input, Node, Outcome, PodName, Time, Write};
 use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::{mpsc, oneshot, watch},
-    task::JoinSet,
+    runtime::Handle,
+    sync::{oneshot, watch},
     time::{sleep, timeout},
 };
-use tracing::info;
+use tonic::Status;
 
+use self::report::Reporter;
 pub use self::start::run;
-use crate::{
-    admin::Metrics,
-    cluster::{Api, ApiError, NodeIps, Update},
-    feed::Hub,
-    kernel,
-    model::{Observation, Pod, PodName, Time},
-    publish::{self, Publisher},
-    runtime::Runtime,
-    tracker::{self, Tracker},
-};
-
-/// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
-const LAST_WORDS: Duration = Duration::from_millis(50);
-const LAST_WRITES: Duration = Duration::from_secs(1);
+use crate::{clock, cluster::Api, feed::Hub, kernel, runtime::Runtime};
 
 pub struct Settings {
     pub node_name: String,
@@ -46,80 +35,141 @@ pub struct Settings {
     pub max_subscribers: u32,
     pub listen: Option<SocketAddr>,
     pub kernel: kernel::Options,
-    pub publish: publish::Settings,
+    /// Its tier is replaced by the one that attaches.
+    pub core: observer_core::Settings,
     pub follow_node: bool,
-    pub resync_interval: Duration,
     pub nice: i32,
 }
 
-/// `None` if the write was cancelled.
-type WriteResult = Option<Result<String, ApiError>>;
-
 struct Daemon {
-    tracker: Tracker,
-    publisher: Publisher,
+    /// A lock rather than a queue, so that an address reaches the socket on the thread that saw it.
+    state: Mutex<State>,
+    health: watch::Sender<Health>,
+    deadline: watch::Sender<Option<Time>>,
     hub: Arc<Hub>,
-    metrics: Arc<Metrics>,
-
-    kernel: kernel::Commands,
-    has_bpf: bool,
-    observations: mpsc::Receiver<Vec<Observation>>,
-
+    reporter: Reporter,
+    kernel: kernel::Questions,
     runtime: watch::Receiver<Option<Runtime>>,
-    answers: JoinSet<(tracker::Input, Option<tonic::Status>)>,
-
     api: Option<Api>,
-    pods: Option<mpsc::Receiver<Update<Arc<Pod>>>>,
-    node: Option<mpsc::Receiver<Update<NodeIps>>>,
-    writes: JoinSet<(PodName, WriteResult)>,
-    /// Dropping a sender cancels that pod's write.
-    cancellations: HashMap<PodName, oneshot::Sender<()>>,
-    complained_at: Time,
+    tasks: Handle,
+}
+
+struct State {
+    node: Node,
+    /// One for each write in flight. Taking the sender cancels it.
+    writes: HashMap<PodName, Option<oneshot::Sender<()>>>,
 }
 
 impl Daemon {
-    async fn serve(mut self) -> anyhow::Result<()> {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-                observations = self.observations.recv() => {
-                    for observation in observations.context("the kernel thread has ended")? {
-                        self.track(tracker::Input::Kernel(observation));
-                    }
+    /// Effects are started under the lock, so that the socket hears them in the core's order.
+    fn step(self: &Arc<Self>, input: Input) {
+        let mut state = self.lock();
+        if let Input::Written(pod, _) = &input {
+            state.writes.remove(pod);
+        }
+        let mut entries = Vec::new();
+        for effect in state.node.step(input, clock::now()) {
+            match effect {
+                Effect::Upsert(record) => self.hub.upsert(&record),
+                Effect::Remove(record) => self.hub.remove(&record.sandbox),
+                Effect::Read {
+                    sandbox,
+                    netns_path,
+                } => self.kernel.read(sandbox, netns_path),
+                Effect::FindHostLink {
+                    sandbox,
+                    netns_path,
+                    netns,
+                } => {
+                    self.kernel.find_host_link(sandbox, netns_path, netns);
                 }
-                Ok(()) = self.runtime.changed() => self.runtime_changed(),
-                Some(answer) = self.answers.join_next() => self.answered(answer?),
-                Some(update) = next(&mut self.pods) => self.pods_changed(update),
-                Some(update) = next(&mut self.node) => self.node_changed(update),
-                Some(write) = self.writes.join_next() => {
-                    let (pod, result) = write?;
-                    self.write_finished(pod, result);
+                Effect::Search(ips) => self.kernel.search(ips),
+                Effect::List(only) => self.ask(
+                    "list",
+                    |runtime| async move { runtime.list(only.as_ref()).await },
+                    Input::Listing,
+                ),
+                Effect::Inspect { sandbox, ready } => {
+                    let id = sandbox.clone();
+                    self.ask(
+                        "status",
+                        move |runtime| async move { runtime.inspect(&id, ready).await },
+                        |answer| Input::Inspection(sandbox, answer.unwrap_or(Answer::Failed)),
+                    );
                 }
-                () = until(self.tracker.deadline()) => self.track(tracker::Input::Tick),
-                () = until(self.publisher.deadline()) => self.publish(publish::Input::Tick),
+                Effect::Write(write) => self.send(write, &mut state),
+                Effect::Cancel(pod) => drop(state.writes.get_mut(&pod).map(Option::take)),
+                Effect::Journal(entry) => entries.push(entry),
             }
         }
-        info!("stopping");
-        self.hub.close();
-        sleep(LAST_WORDS).await;
-        // The next daemon finds whatever lands later by its receipt.
-        let _ = timeout(LAST_WRITES, self.writes.join_all()).await;
-        Ok(())
+        set(&self.health, state.node.health());
+        set(&self.deadline, state.node.deadline());
+        drop(state);
+        entries.iter().for_each(|entry| self.reporter.report(entry));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `answered` gets `None` if the runtime gives no answer.
+    fn ask<T, F>(
+        self: &Arc<Self>,
+        method: &'static str,
+        question: impl FnOnce(Runtime) -> F,
+        answered: impl FnOnce(Option<T>) -> Input + Send + 'static,
+    ) where
+        F: Future<Output = Result<T, Status>> + Send + 'static,
+    {
+        let (daemon, call) = (self.clone(), self.runtime.borrow().clone().map(question));
+        self.tasks.spawn(async move {
+            let answer = match call {
+                Some(call) => daemon.reporter.runtime_request(method, call.await),
+                None => None,
+            };
+            daemon.step(answered(answer));
+        });
+    }
+
+    fn send(self: &Arc<Self>, write: Write, state: &mut State) {
+        // Writes are only planned for pods, and those come from the apiserver.
+        let Some(api) = self.api.clone() else { return };
+        let (keep, cancelled) = oneshot::channel();
+        state.writes.insert(write.pod.name.clone(), Some(keep));
+        let daemon = self.clone();
+        self.tasks.spawn(async move {
+            let (pod, patch) = (write.pod.name.clone(), write.json_patch());
+            let outcome = tokio::select! {
+                biased;
+                // Its sandbox has ended, which is a conflict that we saw coming.
+                _ = cancelled => Outcome::Conflict,
+                result = api.patch_status(&pod, &patch) => match result {
+                    Ok(resource_version) => Outcome::Written { resource_version },
+                    Err(error) => daemon.reporter.write_failed(&pod, &error),
+                },
+            };
+            daemon.step(Input::Written(pod, outcome));
+        });
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        let mut deadline = self.deadline.subscribe();
+        loop {
+            let due = *deadline.borrow_and_update();
+            let pause = due.map_or(Duration::MAX, |due| due - clock::now());
+            if timeout(pause, deadline.changed()).await.is_err() {
+                self.step(Input::Tick);
+            }
+        }
+    }
+
+    async fn finish_writes(&self) {
+        while !self.lock().writes.is_empty() {
+            sleep(Duration::from_millis(5)).await;
+        }
     }
 }
 
-async fn next<T>(updates: &mut Option<mpsc::Receiver<T>>) -> Option<T> {
-    updates.as_mut()?.recv().await
-}
-
-async fn until(deadline: Option<Time>) {
-    match deadline {
-        Some(deadline) => sleep(deadline - Time::now()).await,
-        None => pending().await,
-    }
+fn set<T: PartialEq>(current: &watch::Sender<T>, value: T) {
+    current.send_if_modified(|current| std::mem::replace(current, value) != *current);
 }

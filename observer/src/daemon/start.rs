@@ -1,30 +1,38 @@
-//! Start-up. Probes attach before anything is scanned, and nothing here waits for the runtime or
+//! Start-up and shutdown. Probes attach before anything is scanned, and nothing here waits for the runtime or
 //! the apiserver.
 
 use std::{
     collections::HashMap,
     hash::BuildHasher,
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
 use anyhow::Context;
-use tokio::{task::JoinSet, time::sleep};
+use observer_core::{Connection, Health, Input, Node, Pod};
+use tokio::{
+    runtime::Handle,
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
+};
 use tracing::{error, info};
 
-use super::{Daemon, Settings, process};
+use super::{Daemon, Settings, State, process, report::Reporter};
 use crate::{
     admin::{self, Metrics},
-    cluster::{Api, Collection, Permission},
+    clock,
+    cluster::{Api, Collection, NodeIps, Permission, Update},
     feed::{self, Hub, Instruments, Socket, api::StatusResponse},
-    kernel::{self, Source},
-    model::{Tier, Time},
-    publish::Publisher,
+    kernel::{Belief, Source, Threads},
     runtime,
-    tracker::Tracker,
 };
 
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
+/// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+const LAST_WRITES: Duration = Duration::from_secs(1);
+
+pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     info!(
         version = env!("CARGO_PKG_VERSION"),
         node = settings.node_name,
@@ -32,67 +40,131 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     );
     process::raise_priority(settings.nice);
     process::return_large_blocks();
-    let source = Source::attach(&settings.kernel)?;
+    let mut source = Source::attach(&settings.kernel)?;
+    settings.core.tier = source.tier;
     source.log_choice();
     process::release_free_memory();
 
     let api = settings.cluster.clone().map(Api::new).transpose()?;
     let (_socket_file, listener) = Socket::bind(&settings.socket, settings.socket_group).await?;
+    let health = watch::Sender::new(Health::default());
     let metrics = Arc::new(Metrics::new(source.tier));
-    let hub = Arc::new(Hub::new(
-        first_status(&settings, source.tier),
+    let hub = Hub::new(
+        first_status(&settings),
+        health.subscribe(),
         instruments(&metrics),
-    ));
+    );
+    let hub = Arc::new(hub);
     feed::serve(listener, hub.clone(), settings.max_subscribers)?;
     if let Some(address) = settings.listen {
-        admin::serve(address, metrics.clone()).await?;
+        admin::serve(address, metrics.clone(), health.subscribe()).await?;
     }
     match &api {
-        Some(api) if settings.publish.targets.annotation => {
+        Some(api) if settings.core.targets.annotation => {
             drop(tokio::spawn(verify_permission(api.clone())))
         }
         Some(_) => {}
         None => info!("running without an apiserver, so records have no labels"),
     }
 
-    let has_bpf = source.without_bpf.is_none();
-    let (kernel, observations) = kernel::spawn(source).context("cannot start the kernel thread")?;
-    let node = &settings.node_name;
-    let daemon = Daemon {
-        tracker: Tracker::new(settings.resync_interval, Time::now()),
-        publisher: Publisher::new(settings.publish),
-        hub,
-        metrics,
-        kernel,
-        has_bpf,
-        observations,
-        runtime: runtime::maintain(settings.cri_socket),
-        answers: JoinSet::new(),
-        pods: api
-            .clone()
-            .map(|api| Collection::pods(Some(node)).follow(api)),
-        node: api
-            .clone()
-            .filter(|_| settings.follow_node)
-            .map(|api| Collection::node(node).follow(api)),
-        api,
-        writes: JoinSet::new(),
-        cancellations: HashMap::new(),
-        complained_at: Time::LONG_AGO,
+    let (threads, kernel) = Threads::prepare().context("cannot prepare the kernel's threads")?;
+    let state = State {
+        node: Node::new(settings.core, clock::now()),
+        writes: HashMap::new(),
     };
-    daemon.serve().await
+    let daemon = Arc::new(Daemon {
+        deadline: watch::Sender::new(state.node.deadline()),
+        state: Mutex::new(state),
+        health,
+        hub,
+        reporter: Reporter::new(metrics),
+        kernel,
+        runtime: runtime::maintain(settings.cri_socket),
+        api,
+        tasks: Handle::current(),
+    });
+    tokio::spawn(daemon.clone().keep_time());
+    tokio::spawn(follow_runtime(daemon.clone(), source.take_belief()));
+    if let Some(api) = &daemon.api {
+        let pods = Collection::pods(Some(&settings.node_name)).follow(api.clone());
+        tokio::spawn(forward(daemon.clone(), pods, pod_input));
+        if settings.follow_node {
+            let node = Collection::node(&settings.node_name).follow(api.clone());
+            tokio::spawn(forward(daemon.clone(), node, node_input));
+        }
+    }
+    let stepper = daemon.clone();
+    (threads.spawn(source, move |input| stepper.step(input)))
+        .context("cannot start the kernel's threads")?;
+
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopping");
+    daemon.hub.close();
+    sleep(LAST_WORDS).await;
+    // The next daemon finds whatever lands later by its receipt.
+    let _ = timeout(LAST_WRITES, daemon.finish_writes()).await;
+    Ok(())
 }
 
-fn first_status(settings: &Settings, tier: Tier) -> StatusResponse {
+async fn follow_runtime(daemon: Arc<Daemon>, mut belief: Belief) {
+    let mut current = daemon.runtime.clone();
+    while current.changed().await.is_ok() {
+        let runtime = current.borrow_and_update().clone();
+        let early_identity = belief.believe(runtime.as_ref().and_then(|runtime| runtime.pid.ok()));
+        daemon.step(Input::Runtime(runtime.map(|runtime| Connection {
+            description: runtime.description.into(),
+            early_identity,
+        })));
+    }
+}
+
+async fn forward<T>(
+    daemon: Arc<Daemon>,
+    mut updates: mpsc::Receiver<T>,
+    input: fn(T) -> Option<Input>,
+) {
+    while let Some(update) = updates.recv().await {
+        if let Some(input) = input(update) {
+            daemon.step(input);
+        }
+    }
+}
+
+fn pod_input(update: Update<Arc<Pod>>) -> Option<Input> {
+    Some(match update {
+        Update::Listed(pods) => Input::Pods(pods),
+        Update::Changed(pod) => Input::Pod(pod),
+        Update::Deleted(pod) => Input::PodDeleted(pod.name.clone()),
+        Update::Connected(connected) => Input::Apiserver { connected },
+    })
+}
+
+fn node_input(update: Update<NodeIps>) -> Option<Input> {
+    let ips = match update {
+        Update::Listed(mut nodes) => nodes.pop()?.ips(),
+        Update::Changed(node) => node.ips(),
+        Update::Deleted(_) | Update::Connected(_) => return None,
+    };
+    (!ips.is_empty()).then_some(Input::NodeIps(ips))
+}
+
+fn first_status(settings: &Settings) -> StatusResponse {
     StatusResponse {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         node_name: settings.node_name.clone(),
         // Random, not zero, and exact as a JSON number.
         epoch: std::hash::RandomState::new().hash_one(()) >> 11 | 1,
         started_at: Some(SystemTime::now().into()),
-        tier: tier.name().to_owned(),
+        tier: settings.core.tier.name().to_owned(),
         publish: settings
-            .publish
+            .core
             .targets
             .names()
             .into_iter()
@@ -104,8 +176,6 @@ fn first_status(settings: &Settings, tier: Tier) -> StatusResponse {
 
 fn instruments(metrics: &Metrics) -> Instruments {
     Instruments {
-        provisional: metrics.sandboxes.get("provisional"),
-        confirmed: metrics.sandboxes.get("confirmed"),
         subscribers: metrics.subscribers.clone(),
         lagged: metrics.subscriber_disconnects.get("lagged"),
         over_limit: metrics.subscriber_disconnects.get("limit"),

@@ -4,20 +4,19 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use observer_core::{Health, Ips, PRIMARY_INTERFACE, Record, SandboxId, Source, State, Tier};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
-use tokio::sync::{Notify, broadcast};
+use tokio::sync::{Notify, broadcast, watch};
 use tonic::Status;
 
 use super::api;
-use crate::model::{Family, Ips, Pod, Record, SandboxId, Source, State, Tier};
+use crate::clock;
 
 /// The changes that a subscriber may be behind: several bursts of a whole node's pods.
 const BACKLOG: usize = 2048;
 
 #[derive(Clone, Default)]
 pub struct Instruments {
-    pub provisional: Gauge,
-    pub confirmed: Gauge,
     pub subscribers: Gauge,
     pub lagged: Counter,
     pub over_limit: Counter,
@@ -32,6 +31,7 @@ pub(super) struct Update {
 
 pub struct Hub {
     contents: Mutex<Contents>,
+    health: watch::Receiver<Health>,
     pub(super) upserted: Notify,
     pub(super) instruments: Instruments,
 }
@@ -45,7 +45,11 @@ pub(super) struct Contents {
 }
 
 impl Hub {
-    pub fn new(status: api::StatusResponse, instruments: Instruments) -> Self {
+    pub fn new(
+        status: api::StatusResponse,
+        health: watch::Receiver<Health>,
+        instruments: Instruments,
+    ) -> Self {
         let updates = Some(broadcast::Sender::new(BACKLOG));
         let contents = Contents {
             status,
@@ -55,47 +59,49 @@ impl Hub {
         };
         Self {
             contents: Mutex::new(contents),
+            health,
             upserted: Notify::new(),
             instruments,
         }
     }
 
-    /// Without `pod`, the labels that were last known stay: a sandbox can outlive its pod.
-    pub fn upsert(&self, record: &Record, pod: Option<&Pod>, primary: Family) {
+    pub fn upsert(&self, record: &Record) {
         let mut contents = self.lock();
-        let before = contents
-            .records
-            .get(&record.sandbox)
-            .map(|(_, before)| &**before);
-        let wire = Arc::new(to_wire(record, pod, primary, before));
-        if before == Some(&wire) {
-            return;
-        }
-        self.unindex(&mut contents, &record.sandbox);
+        let before = contents.remove(&record.sandbox);
+        let wire = Arc::new(to_wire(record, before.as_deref()));
         contents
             .owners
             .extend(record.ips.iter().map(|ip| (ip, record.sandbox.clone())));
         contents
             .records
             .insert(record.sandbox.clone(), (record.ips, wire.clone()));
-        self.gauge(&wire).inc();
         contents.send(wire, false);
         self.upserted.notify_waiters();
     }
 
     pub fn remove(&self, sandbox: &SandboxId) {
         let mut contents = self.lock();
-        if let Some(record) = self.unindex(&mut contents, sandbox) {
+        if let Some(record) = contents.remove(sandbox) {
             contents.send(record, true);
         }
     }
 
-    pub fn has(&self, sandbox: &SandboxId) -> bool {
-        self.lock().records.contains_key(sandbox)
-    }
-
-    pub fn update_status(&self, update: impl FnOnce(&mut api::StatusResponse)) {
-        update(&mut self.lock().status);
+    pub(super) fn status(&self) -> api::StatusResponse {
+        let (contents, health) = (self.lock(), self.health.borrow().clone());
+        api::StatusResponse {
+            ready: health.ready,
+            early_identity: health.early_identity(),
+            runtime: health
+                .runtime
+                .map(|it| it.description.to_string())
+                .unwrap_or_default(),
+            apiserver_connected: health.apiserver_connected,
+            provisional: health.provisional,
+            confirmed: health.confirmed,
+            lost_events: health.lost_events,
+            subscribers: contents.subscribers(),
+            ..contents.status.clone()
+        }
     }
 
     /// Ends every watch, once it has been sent all that came before.
@@ -104,29 +110,13 @@ impl Hub {
         self.upserted.notify_waiters();
     }
 
-    fn unindex(&self, contents: &mut Contents, sandbox: &SandboxId) -> Option<Arc<api::Record>> {
-        let (ips, record) = contents.records.remove(sandbox)?;
-        for ip in ips.iter() {
-            contents.owners.remove(&ip);
-        }
-        self.gauge(&record).dec();
-        Some(record)
-    }
-
-    fn gauge(&self, record: &api::Record) -> &Gauge {
-        match record.state() {
-            api::State::Confirmed => &self.instruments.confirmed,
-            _ => &self.instruments.provisional,
-        }
-    }
-
     pub(super) fn lock(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn lock_if_serving(&self) -> Result<MutexGuard<'_, Contents>, Status> {
         let contents = self.lock();
-        match (contents.status.ready, &contents.updates) {
+        match (self.health.borrow().ready, &contents.updates) {
             (false, _) => Err(Status::unavailable(
                 "the daemon has not had its first answer from the runtime yet",
             )),
@@ -141,6 +131,20 @@ pub(super) fn stopping() -> Status {
 }
 
 impl Contents {
+    fn remove(&mut self, sandbox: &SandboxId) -> Option<Arc<api::Record>> {
+        let (ips, record) = self.records.remove(sandbox)?;
+        for ip in ips.iter() {
+            self.owners.remove(&ip);
+        }
+        Some(record)
+    }
+
+    pub fn subscribers(&self) -> u32 {
+        self.updates
+            .as_ref()
+            .map_or(0, |updates| updates.receiver_count() as u32)
+    }
+
     fn send(&mut self, record: Arc<api::Record>, is_removal: bool) {
         self.status.sequence += 1;
         if let Some(updates) = &self.updates {
@@ -180,16 +184,8 @@ pub(super) fn is_within(record: &api::Record, namespaces: &[String]) -> bool {
     namespaces.is_empty() || namespaces.contains(&record.namespace)
 }
 
-fn to_wire(
-    record: &Record,
-    pod: Option<&Pod>,
-    primary: Family,
-    before: Option<&api::Record>,
-) -> api::Record {
-    let known = before
-        .filter(|before| before.metadata_known)
-        .map(|b| (&b.labels, &b.service_account));
-    let metadata = pod.map(|pod| (&pod.labels, &pod.service_account)).or(known);
+fn to_wire(record: &Record, before: Option<&api::Record>) -> api::Record {
+    let identity = record.identity.as_deref();
     let state = match record.state {
         State::Provisional => api::State::Provisional,
         State::Confirmed => api::State::Confirmed,
@@ -205,10 +201,10 @@ fn to_wire(
         namespace: record.pod.name.namespace.to_string(),
         name: record.pod.name.name.to_string(),
         uid: record.pod.uid.to_string(),
-        ips: record.ips.ordered(primary),
+        ips: record.ips.ordered(record.primary),
         state: state.into(),
         netns_path: record.netns_path.as_deref().unwrap_or_default().to_owned(),
-        interface: crate::model::PRIMARY_INTERFACE.to_owned(),
+        interface: PRIMARY_INTERFACE.to_owned(),
         host_interface: record
             .host_interface
             .as_deref()
@@ -216,16 +212,14 @@ fn to_wire(
             .to_owned(),
         // Converted once, since the two clocks drift.
         observed_at: before.map_or_else(
-            || Some(record.observed_at.to_wall_clock().into()),
+            || Some(clock::to_wall_clock(record.observed_at).into()),
             |b| b.observed_at,
         ),
         source: source.into(),
-        metadata_known: metadata.is_some(),
-        labels: metadata
-            .map(|(labels, _)| labels.clone())
-            .unwrap_or_default(),
-        service_account: metadata
-            .map(|(_, account)| account.clone())
+        metadata_known: identity.is_some(),
+        labels: identity.map(|it| it.labels.clone()).unwrap_or_default(),
+        service_account: identity
+            .map(|it| it.service_account.clone())
             .unwrap_or_default(),
     }
 }

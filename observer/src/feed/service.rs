@@ -6,6 +6,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use observer_core::parse_ip;
 use tokio::{
     sync::broadcast::{Receiver, error::RecvError},
     time::{Instant, timeout_at},
@@ -16,7 +17,6 @@ use super::{
     api::{self, observer_server::Observer, watch_event::Event},
     hub::{self, Hub, Update},
 };
-use crate::model::parse_ip;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -82,7 +82,7 @@ impl Observer for Service {
         let instruments = &self.hub.instruments;
         // One lock covers the snapshot and the subscription, so that no change falls between them.
         let contents = self.hub.lock_if_serving()?;
-        if instruments.subscribers.get() >= self.max_subscribers.into() {
+        if contents.subscribers() >= self.max_subscribers {
             instruments.over_limit.inc();
             let limit = self.max_subscribers;
             return Err(Status::resource_exhausted(format!(
@@ -168,13 +168,7 @@ impl Observer for Service {
         &self,
         _: Request<api::StatusRequest>,
     ) -> Result<Response<api::StatusResponse>, Status> {
-        let instruments = &self.hub.instruments;
-        Ok(Response::new(api::StatusResponse {
-            provisional: instruments.provisional.get() as u32,
-            confirmed: instruments.confirmed.get() as u32,
-            subscribers: instruments.subscribers.get() as u32,
-            ..self.hub.lock().status.clone()
-        }))
+        Ok(Response::new(self.hub.status()))
     }
 }
 

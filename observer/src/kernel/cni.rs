@@ -1,6 +1,6 @@
 //! The `CNI_*` variables of one plugin execution. They take at most 4 KiB, which the probe enforces.
 
-use crate::model::{PRIMARY_INTERFACE, PodName, PodRef};
+use observer_core::{PRIMARY_INTERFACE, PodName, PodRef};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {

@@ -1,7 +1,8 @@
 use std::net::IpAddr;
 
+use observer_core::{AddressChange, Loss, Netns, Time, is_routable};
+
 use super::cni::Call;
-use crate::model::{Loss, Time, is_routable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -16,22 +17,19 @@ pub enum What {
     NetnsGone(Netns),
     Address(AddressChange, Netns, Address),
     Cni(Call),
-    Lost { stage: Loss, count: u64 },
-}
-
-/// Both kinds of number are reused as soon as a netns is gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Netns {
-    Inode(u32),
-    Nsid(i32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AddressChange {
-    Added,
-    Removed,
-    DadCompleted,
-    DadFailed,
+    /// The first program in a netns since the last CNI call, outside the runtime's mount namespace.
+    Exec {
+        inode: u32,
+    },
+    /// A link in the node's own netns.
+    HostLink {
+        link: Link,
+        is_deleted: bool,
+    },
+    Lost {
+        stage: Loss,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +53,15 @@ impl Address {
     pub fn failed_dad(&self) -> bool {
         self.ip.is_ipv6() && self.flags & libc::IFA_F_DADFAILED != 0
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// Set for one end of a veth or netkit pair.
+    pub peer_index: Option<u32>,
+    pub peer_nsid: Option<i32>,
 }
 
 /// The text before the first NUL.

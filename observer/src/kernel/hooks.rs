@@ -3,8 +3,9 @@
 
 use std::path::Path;
 
+use observer_core::Tier;
+
 use super::btf::{Btf, BtfError, KERNEL_BTF};
-use crate::model::Tier;
 
 pub struct Hook {
     pub function: &'static str,

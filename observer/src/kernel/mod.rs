@@ -1,33 +1,30 @@
-//! Sees netns, address and CNI events in the kernel, and says which sandbox each concerns.
+//! Sees netns, address and CNI events in the kernel, and looks into namespaces when asked.
 //!
 //! A [`Source`] merges the probes' ring and rtnetlink into [`Event`]s, which `trace` prints. For the
-//! daemon, [`spawn`] runs it on a thread of its own, since netlink queries can wait for the kernel's
-//! RTNL lock, and `attribution` turns the events into observations.
+//! daemon, [`Threads`] put them in the core's words and answer its questions.
 
-mod attribution;
 mod btf;
 pub mod capabilities;
 mod cni;
 mod event;
 mod hooks;
-mod host_interface;
+mod lookup;
 mod netlink;
 mod netns;
 mod offsets;
 mod probes;
 mod ring;
 mod source;
-mod thread;
-mod view;
+mod threads;
+mod translate;
 
-#[cfg(test)]
-pub use self::{attribution::Attribution, view::View};
 pub use self::{
     btf::KERNEL_BTF,
     cni::Call,
-    event::{Address, AddressChange, Event, Netns, What},
+    event::{Address, Event, What},
     hooks::describe_hooks,
     netns::is_netns,
+    probes::Belief,
     source::{Options, Source},
-    thread::{Command, Commands, spawn},
+    threads::{Questions, Threads},
 };

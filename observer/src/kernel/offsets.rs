@@ -45,6 +45,8 @@ pub fn read(btf: &Btf) -> Result<(Offsets, Result<(), MissingMember>), MissingMe
         task_mm: at("task_struct", "mm", POINTER)?,
         task_nsproxy: at("task_struct", "nsproxy", POINTER)?,
         nsproxy_net: at("nsproxy", "net_ns", POINTER)?,
+        nsproxy_mounts: at("nsproxy", "mnt_ns", POINTER)?,
+        mount_namespace_inode: at("mnt_namespace", "ns.inum", 4)?,
         mm_env_start: at("mm_struct", "env_start", POINTER)?,
         mm_env_end: at("mm_struct", "env_end", POINTER)?,
 

@@ -3,29 +3,34 @@
 
 use std::{
     error::Error,
+    fs::File,
+    io,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd},
-        unix::fs::MetadataExt,
+        unix::fs::{FileExt, MetadataExt},
     },
     path::Path,
 };
 
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, MapData, RingBuf},
+    maps::{Array, MapData},
     programs::{Program, ProgramError, RawTracePoint},
 };
 use aya_log::{EbpfLogger, Level};
 use observer_common::{Counters, Runtime};
+use observer_core::{Loss, Tier};
 use rustix::process::{Resource, Rlimit, setrlimit};
+use tracing::warn;
 
 use super::{
     btf::{Btf, BtfError, KERNEL_BTF},
     capabilities::{self, MissingCapability},
     hooks::{self, Hook, HookError},
+    netns::Handle,
     offsets::{self, MissingMember},
+    ring::Ring,
 };
-use crate::model::{Loss, Tier};
 
 /// Built from observer-ebpf by `cargo xtask probes`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
@@ -65,10 +70,12 @@ fn refused(what: &str, error: impl Error + 'static) -> ProbeError {
 
 pub struct Probes {
     ebpf: Ebpf,
-    pub ring: RingBuf<MapData>,
+    pub ring: Ring,
     logger: EbpfLogger<&'static dyn log::Log>,
     counters: Array<MapData, [u8; size_of::<Counters>()]>,
-    runtime: Array<MapData, [u8; size_of::<Runtime>()]>,
+    pub belief: Belief,
+    /// The kernel's account of each attached program whose events matter.
+    program_infos: Vec<File>,
     required_hooks: Result<(), HookError>,
     ipv6_hooks: Result<(), String>,
     counted: Counters,
@@ -113,9 +120,11 @@ impl Probes {
         let logger =
             EbpfLogger::init(&mut ebpf).map_err(|error| refused("the probes' log", error))?;
         let mut probes = Self {
-            ring: take_map(&mut ebpf, "podip_events")?,
+            ring: Ring::new(take_map(&mut ebpf, "podip_events")?)
+                .map_err(|error| refused("the ring's positions", error))?,
             counters: take_map(&mut ebpf, "podip_counters")?,
-            runtime: take_map(&mut ebpf, "podip_runtime")?,
+            belief: Belief(Some(take_map(&mut ebpf, "podip_runtime")?)),
+            program_infos: Vec::new(),
             ebpf,
             logger,
             required_hooks,
@@ -196,19 +205,18 @@ impl Probes {
         })
     }
 
-    /// Believes the CNI calls of this process's children, and of no others.
-    pub fn believe(&mut self, pid: Option<u32>) -> Result<(), ProbeError> {
-        let pid_namespace = std::fs::metadata(OWN_PID_NAMESPACE)
-            .map_err(|error| refused(OWN_PID_NAMESPACE, error))?
-            .ino() as u32;
-        let runtime = Runtime {
-            pid_namespace,
-            pid: pid.unwrap_or(0),
-        };
-        let bytes: [u8; size_of::<Runtime>()] = bytemuck::cast(runtime);
-        self.runtime
-            .set(0, bytes, 0)
-            .map_err(|error| refused("the runtime's PID", error))
+    /// Call it once all is attached. The kernel often skips the probe on netns creation, on which
+    /// nothing rests.
+    pub fn watch_for_misses(&mut self) -> io::Result<()> {
+        let programs = self
+            .ebpf
+            .programs()
+            .filter(|(name, _)| !name.ends_with("ns_new"));
+        self.program_infos = programs
+            .filter_map(|(_, program)| Some(program.fd().ok()?.as_fd().as_raw_fd()))
+            .map(|fd| File::open(format!("/proc/self/fdinfo/{fd}")))
+            .collect::<io::Result<_>>()?;
+        Ok(())
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
@@ -219,42 +227,59 @@ impl Probes {
         self.logger.flush();
     }
 
-    /// What the probes have counted as lost since the last call.
-    pub fn new_drops(&mut self) -> [(Loss, u64); 2] {
+    /// What has been lost since the last call.
+    pub fn new_losses(&mut self) -> [(Loss, u64); 3] {
         let now = self
             .counters
             .get(&0, 0)
             .map_or(self.counted, bytemuck::cast);
         let before = std::mem::replace(&mut self.counted, now);
+        let misses: u64 = self.program_infos.iter().filter_map(misses).sum();
+        let new_misses = misses.saturating_sub(self.counted_misses);
+        self.counted_misses += new_misses;
         [
             (Loss::Ring, now.ring_drops.saturating_sub(before.ring_drops)),
             (
                 Loss::Malformed,
                 now.read_errors.saturating_sub(before.read_errors),
             ),
+            (Loss::Recursion, new_misses),
         ]
     }
+}
 
-    /// How often the kernel has skipped a probe since the last call. It tells from 5.12 on.
-    pub fn new_misses(&mut self) -> u64 {
-        let misses = |program: &Program| {
-            let fd = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            info.lines().find_map(|line| {
-                line.strip_prefix("recursion_misses:")?
-                    .trim()
-                    .parse::<u64>()
-                    .ok()
-            })
+/// How often the kernel has skipped a program. It does so, and tells, from 5.12 on.
+fn misses(info: &File) -> Option<u64> {
+    let mut text = [0; 1024];
+    let length = info.read_at(&mut text, 0).ok()?;
+    let mut lines = str::from_utf8(&text[..length]).ok()?.lines();
+    lines.find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())
+}
+
+/// Whose children's CNI calls the probes believe. The default stands for no probes.
+#[derive(Default)]
+pub struct Belief(Option<Array<MapData, [u8; size_of::<Runtime>()]>>);
+
+impl Belief {
+    /// Says whether any CNI calls will be seen.
+    pub fn believe(&mut self, runtime: Option<u32>) -> bool {
+        let Some(map) = &mut self.0 else {
+            return false;
         };
-        let total: u64 = self
-            .ebpf
-            .programs()
-            .filter_map(|(_, program)| misses(program))
-            .sum();
-        let new = total.saturating_sub(self.counted_misses);
-        self.counted_misses += new;
-        new
+        let mut set = || {
+            let runtime = Runtime {
+                pid_namespace: std::fs::metadata(OWN_PID_NAMESPACE)?.ino() as u32,
+                pid: runtime.unwrap_or(0),
+                node_netns: Handle::own()?.inode,
+            };
+            anyhow::Ok(map.set(
+                0,
+                bytemuck::cast::<_, [u8; size_of::<Runtime>()]>(runtime),
+                0,
+            )?)
+        };
+        let believed = set().inspect_err(|error| warn!(%error, "CNI calls will not be seen"));
+        believed.is_ok() && runtime.is_some()
     }
 }
 

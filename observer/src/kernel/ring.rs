@@ -1,17 +1,72 @@
-//! Decodes the ring's events, none of which is longer than a header and 4 KiB.
+//! Drains the ring and decodes its events, none of which is longer than a header and 4 KiB.
 
-use std::net::IpAddr;
+use std::{
+    io,
+    net::IpAddr,
+    os::fd::{AsFd, BorrowedFd},
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
+use aya::maps::{MapData, RingBuf};
 use bytemuck::try_pod_read_unaligned;
+use memmap2::{MmapOptions, MmapRaw};
 use observer_common::{AddressEvent, Header, MAX_VARIABLES, kind};
+use observer_core::{AddressChange, Loss, Netns, Time};
+use rustix::param::page_size;
 
 use super::{
     cni::Call,
-    event::{Address, AddressChange, Event, Netns, What, c_string},
+    event::{Address, Event, What, c_string},
 };
-use crate::model::{Loss, Time};
 
-pub fn decode(bytes: &[u8]) -> Option<Event> {
+/// A probe commits its record at once, unless it is preempted.
+const COMMIT_PAUSE: Duration = Duration::from_micros(20);
+const CONSUMER_PAGE: usize = 0;
+const PRODUCER_PAGE: usize = 1;
+
+pub struct Ring {
+    records: RingBuf<MapData>,
+    /// The ring's first two pages, each of which starts with a position. aya does not show them.
+    positions: MmapRaw,
+}
+
+impl Ring {
+    pub fn new(records: RingBuf<MapData>) -> io::Result<Self> {
+        let positions = MmapOptions::new()
+            .len(2 * page_size())
+            .map_raw_read_only(&records)?;
+        Ok(Self { records, positions })
+    }
+
+    /// Takes every record up to where the producer stands now; `None` stands for a malformed one.
+    /// It waits for one that is reserved but not yet committed, since that hides those behind it.
+    pub fn drain(&mut self) -> Vec<Option<Event>> {
+        let end = self.position(PRODUCER_PAGE);
+        let mut events = Vec::new();
+        while self.position(CONSUMER_PAGE) < end {
+            match self.records.next() {
+                Some(record) => events.push(decode(&record)),
+                None => std::thread::sleep(COMMIT_PAUSE),
+            }
+        }
+        events
+    }
+
+    fn position(&self, page: usize) -> usize {
+        let position = self.positions.as_ptr().wrapping_add(page * page_size());
+        // SAFETY: the page is mapped and aligned, and the kernel and aya write this word atomically.
+        unsafe { &*position.cast::<AtomicUsize>() }.load(Ordering::Acquire)
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.records.as_fd()
+    }
+}
+
+fn decode(bytes: &[u8]) -> Option<Event> {
     let (header, rest) = bytes.split_at_checked(size_of::<Header>())?;
     let header: Header = try_pod_read_unaligned(header).ok()?;
     let netns = Netns::Inode(header.netns);
@@ -23,6 +78,9 @@ pub fn decode(bytes: &[u8]) -> Option<Event> {
         kind::ADDRESS_REMOVED => address(AddressChange::Removed)?,
         kind::DAD_COMPLETED => address(AddressChange::DadCompleted)?,
         kind::DAD_FAILED => address(AddressChange::DadFailed)?,
+        kind::EXEC => What::Exec {
+            inode: header.netns,
+        },
         kind::CNI_EXEC if rest.len() <= MAX_VARIABLES => What::Cni(Call::parse(rest)?),
         kind::CNI_EXEC_TRUNCATED => What::Lost {
             stage: Loss::Truncated,

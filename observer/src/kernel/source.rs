@@ -7,23 +7,23 @@ use std::{
     time::Duration,
 };
 
+use observer_core::{Loss, Tier};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{info, warn};
 
 use super::{
     capabilities::{self, MissingCapability},
     event::{Event, What},
-    netlink::{Listener, Query},
-    netns::Handle,
-    probes::{ProbeError, Probes},
-    ring,
+    lookup::Lookup,
+    netlink::Listener,
+    probes::{Belief, ProbeError, Probes},
 };
-use crate::model::{Loss, Tier, Time};
+use crate::clock;
 
-/// The most events taken at once, so that a flood starves nothing.
+/// The most datagrams taken at once, so that a flood starves nothing.
 const BATCH: usize = 512;
-/// Skipped probes wake nobody, so their counter is read on a timer.
-const MISS_CHECK: Duration = Duration::from_secs(1);
+/// A skipped probe wakes nobody, so the wait has an end.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -43,6 +43,8 @@ pub enum AttachError {
     Capability(#[from] MissingCapability),
     #[error("cannot set up rtnetlink: {0}; the daemon must be root in the node's user namespace")]
     Netlink(io::Error),
+    #[error("cannot read whether the kernel skips a probe: {0}; /proc must be mounted")]
+    Misses(io::Error),
 }
 
 pub struct Source {
@@ -53,11 +55,11 @@ pub struct Source {
     pub without_bpf: Option<String>,
     /// Why a BPF tier hears IPv6 through netlink.
     pub without_ipv6_hooks: Option<String>,
-    pub(super) own_netns: u32,
-    pub(super) query: Query,
+    pub lookup: Lookup,
     probes: Option<Probes>,
-    listener: Option<Listener>,
-    misses_due: Time,
+    listeners: Vec<Listener>,
+    /// The last drain found a loss, which may lie among events that it did not take yet.
+    has_open_gap: bool,
 }
 
 impl Source {
@@ -68,11 +70,12 @@ impl Source {
             passed_over: Vec::new(),
             without_bpf: None,
             without_ipv6_hooks: None,
-            own_netns: Handle::own().map_err(AttachError::Netlink)?.inode,
-            query: Query::open().map_err(AttachError::Netlink)?,
+            lookup: Lookup::open().map_err(AttachError::Netlink)?,
             probes: None,
-            listener: None,
-            misses_due: Time::now() + MISS_CHECK,
+            listeners: vec![
+                Listener::host_links(options.ring_bytes).map_err(AttachError::Netlink)?,
+            ],
+            has_open_gap: false,
         };
         match (
             Probes::load(options.btf.as_deref(), options.ring_bytes),
@@ -89,8 +92,10 @@ impl Source {
         }
         if source.tier == Tier::Netlink || source.without_ipv6_hooks.is_some() {
             capabilities::NET_BROADCAST.require()?;
-            let listener = Listener::open(source.tier != Tier::Netlink, options.ring_bytes);
-            source.listener = Some(listener.map_err(AttachError::Netlink)?);
+            let listener = Listener::addresses(source.tier != Tier::Netlink, options.ring_bytes);
+            source
+                .listeners
+                .push(listener.map_err(AttachError::Netlink)?);
         }
         Ok(source)
     }
@@ -113,6 +118,7 @@ impl Source {
                 Err(cause) => self.passed_over.push((tier, cause.to_string())),
             }
         }
+        probes.watch_for_misses().map_err(AttachError::Misses)?;
         self.probes = Some(probes);
         Ok(())
     }
@@ -134,20 +140,12 @@ impl Source {
         info!(tier = self.tier.name(), "attached");
     }
 
-    /// Believes the CNI calls of this process's children, and says whether any will be seen.
-    pub fn believe(&mut self, runtime: Option<u32>) -> bool {
-        let Some(probes) = &mut self.probes else {
-            return false;
-        };
-        let believed = probes
-            .believe(runtime)
-            .inspect_err(|error| warn!(%error, "CNI calls will not be seen"));
-        believed.is_ok() && runtime.is_some()
-    }
-
-    /// Whether some addresses are heard through netlink.
-    pub(super) fn listens(&self) -> bool {
-        self.listener.is_some()
+    pub fn take_belief(&mut self) -> Belief {
+        let belief = self
+            .probes
+            .as_mut()
+            .map(|probes| std::mem::take(&mut probes.belief));
+        belief.unwrap_or_default()
     }
 
     /// Blocks until there may be events, or `other` is readable, or a second has passed.
@@ -155,12 +153,17 @@ impl Source {
     pub fn wait(&self, other: BorrowedFd) -> bool {
         let probes = self.probes.iter().flat_map(Probes::descriptors);
         let all = probes
-            .chain(self.listener.as_ref().map(AsFd::as_fd))
+            .chain(self.listeners.iter().map(AsFd::as_fd))
             .chain([other]);
         let mut descriptors: Vec<_> = all
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        let timeout = Timespec::try_from(self.misses_due - Time::now()).unwrap_or_default();
+        let timeout = if self.has_open_gap {
+            Duration::ZERO
+        } else {
+            LONGEST_WAIT
+        };
+        let timeout = Timespec::try_from(timeout).unwrap_or_default();
         // An interruption only makes the caller look for events early.
         let _ = poll(&mut descriptors, Some(&timeout));
         descriptors
@@ -168,69 +171,36 @@ impl Source {
             .is_some_and(|other| !other.revents().is_empty())
     }
 
-    /// The waiting events, and whether that was all that the ring held.
+    /// The waiting events, and whether some of the ring's may be missing among them.
     pub fn drain(&mut self) -> (Vec<Event>, bool) {
         // Netlink is read first and told last, so that an ADD always precedes its address.
-        let heard = self
-            .listener
-            .as_mut()
-            .map(|listener| listener.drain(BATCH))
-            .unwrap_or_default();
-        let mut events = Vec::new();
-        while events.len() < BATCH
-            && let Some(item) = self.probes.as_mut().and_then(|probes| probes.ring.next())
-        {
-            events.push(ring::decode(&item).unwrap_or_else(|| lost(Loss::Malformed, 1)));
-        }
-        let is_all = events.len() < BATCH;
-        // Drops are told first, since they may have come before any of these events.
-        let drops = self
-            .probes
+        let heard: Vec<_> = self
+            .listeners
             .iter_mut()
-            .flat_map(Probes::new_drops)
-            .filter(|&(_, count)| count > 0);
-        (
-            drops
-                .map(|(stage, count)| lost(stage, count))
-                .chain(events)
-                .chain(heard)
-                .collect(),
-            is_all,
-        )
-    }
-
-    /// Passes on the probes' log, and reports the times that the kernel skipped one. Call it after each wait.
-    pub fn tend(&mut self) -> Option<Event> {
-        let now = Time::now();
-        let is_due = self.misses_due <= now;
-        if is_due {
-            self.misses_due = now + MISS_CHECK;
-        }
-        let probes = self.probes.as_mut()?;
+            .flat_map(|it| it.drain(BATCH))
+            .collect();
+        let Some(probes) = &mut self.probes else {
+            return (heard, false);
+        };
         probes.flush_log();
-        let misses = if is_due { probes.new_misses() } else { 0 };
-        (misses > 0).then(|| lost(Loss::Recursion, misses))
-    }
-
-    /// For `trace`: makes a netns heard that might otherwise never get an nsid.
-    pub fn listen_to(&mut self, netns_path: &str) {
-        if let Ok(Some(handle)) = Handle::open(netns_path)
-            && self.listens()
-        {
-            // A netns that has just gone has nothing more to say.
-            let _ = self.query.nsid(&handle);
-        }
-    }
-
-    /// For `trace`: the name of an interface in our own netns.
-    pub fn interface_name(&mut self, index: u32) -> Option<String> {
-        Some(self.query.link_at(index).ok()??.name)
+        let records = probes.ring.drain();
+        // Counted after the drain, so no event is taken before a loss that preceded it is known.
+        let malformed = records.iter().filter(|record| record.is_none()).count();
+        let losses = probes
+            .new_losses()
+            .into_iter()
+            .chain([(Loss::Malformed, malformed as u64)]);
+        let mut events: Vec<_> = losses.filter(|&(_, count)| count > 0).map(lost).collect();
+        let has_lost = !events.is_empty();
+        let has_gaps = std::mem::replace(&mut self.has_open_gap, has_lost) || has_lost;
+        events.extend(records.into_iter().flatten().chain(heard));
+        (events, has_gaps)
     }
 }
 
-fn lost(stage: Loss, count: u64) -> Event {
+fn lost((stage, count): (Loss, u64)) -> Event {
     Event {
-        at: Time::now(),
+        at: clock::now(),
         what: What::Lost { stage, count },
     }
 }

@@ -39,6 +39,8 @@ pub struct List {
 pub struct ListItem {
     #[prost(string, tag = "1")]
     pub id: String,
+    #[prost(message, optional, tag = "2")]
+    pub metadata: Option<Metadata>,
     #[prost(int32, tag = "3")]
     pub state: i32,
     #[prost(int64, tag = "4")]
@@ -65,12 +67,6 @@ pub struct StatusResponse {
 pub struct SandboxStatus {
     #[prost(string, tag = "1")]
     pub id: String,
-    #[prost(message, optional, tag = "2")]
-    pub metadata: Option<Metadata>,
-    #[prost(int32, tag = "3")]
-    pub state: i32,
-    #[prost(int64, tag = "4")]
-    pub created_at: i64,
     #[prost(message, optional, tag = "5")]
     pub network: Option<Network>,
     #[prost(message, optional, tag = "6")]
@@ -85,6 +81,8 @@ pub struct Metadata {
     pub uid: String,
     #[prost(string, tag = "3")]
     pub namespace: String,
+    #[prost(uint32, tag = "4")]
+    pub attempt: u32,
 }
 
 #[derive(Message)]

@@ -12,6 +12,7 @@ use std::{
 };
 
 use http::uri::PathAndQuery;
+use observer_core::{Answer, Listed, PodName, PodRef, Report, SandboxId, is_routable};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -22,8 +23,8 @@ use tracing::{debug, info, warn};
 
 pub use self::endpoint::{Unbelievable, believable_peer, locate, parse_endpoint};
 use crate::{
+    clock,
     grpc::{self, Channel},
-    model::{Listed, PodName, PodRef, Report, SandboxId, Time, is_routable},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -136,17 +137,10 @@ impl Runtime {
             )
             .await?;
         list.items.sort_by_key(|item| item.created_at);
-        let lines = list.items.iter();
-        Ok(lines
-            .map(|item| Listed {
-                sandbox: item.id.as_str().into(),
-                ready: item.state == messages::READY,
-            })
-            .collect())
+        Ok(list.items.into_iter().filter_map(listed).collect())
     }
 
-    /// `None` unless the sandbox is ready.
-    pub async fn inspect(&self, id: &SandboxId) -> Result<Option<Report>, Status> {
+    pub async fn inspect(&self, id: &SandboxId, is_ready: bool) -> Result<Answer, Status> {
         let _turn = self.inspections.acquire().await;
         let ask = |verbose, limit| {
             let request = messages::StatusRequest {
@@ -159,17 +153,24 @@ impl Runtime {
                 limit,
             )
         };
-        let response = match ask(true, VERBOSE_TIMEOUT).await {
-            Err(status) if status.code() != Code::NotFound => {
-                debug!(sandbox = %id, %status, "no verbose status, so no netns path");
-                ask(false, TIMEOUT).await
-            }
-            response => response,
-        };
-        match response {
-            Ok(response) => Ok(report(id, response)),
-            Err(status) if status.code() == Code::NotFound => Ok(None),
+        let answer = |response| match response {
+            Ok(response) => Ok(report(id, response).map_or(Answer::NotFound, Answer::Report)),
+            Err::<_, Status>(status) if status.code() == Code::NotFound => Ok(Answer::NotFound),
             Err(status) => Err(status),
+        };
+        // The verbose status is costly, and a node may have thousands of sandboxes with no IP left.
+        if !is_ready {
+            match answer(ask(false, TIMEOUT).await)? {
+                Answer::Report(report) if !report.ips.is_empty() => {}
+                nothing => return Ok(nothing),
+            }
+        }
+        match answer(ask(true, VERBOSE_TIMEOUT).await) {
+            Err(status) => {
+                debug!(sandbox = %id, %status, "no verbose status, so no netns path");
+                answer(ask(false, TIMEOUT).await)
+            }
+            answer => answer,
         }
     }
 
@@ -206,22 +207,29 @@ impl Runtime {
     }
 }
 
+fn listed(item: messages::ListItem) -> Option<Listed> {
+    let metadata = item.metadata?;
+    Some(Listed {
+        sandbox: item.id.as_str().into(),
+        pod: PodRef {
+            name: PodName::new(&metadata.namespace, &metadata.name),
+            uid: metadata.uid.into(),
+        },
+        ready: item.state == messages::READY,
+        created_at: clock::from_unix_nanos(item.created_at).min(clock::now()),
+        attempt: metadata.attempt,
+    })
+}
+
 fn report(id: &SandboxId, response: messages::StatusResponse) -> Option<Report> {
     // Runtimes take an id as a prefix.
-    let status = response
-        .status
-        .filter(|status| status.state == messages::READY && status.id == id.as_str())?;
-    let metadata = status.metadata?;
+    let status = response.status.filter(|status| status.id == id.as_str())?;
     let network = status.network.unwrap_or_default();
     let ips = [&network.ip]
         .into_iter()
         .chain(network.additional_ips.iter().map(|entry| &entry.ip));
     let options = status.linux.and_then(|linux| linux.namespaces?.options);
     Some(Report {
-        pod: PodRef {
-            name: PodName::new(&metadata.namespace, &metadata.name),
-            uid: metadata.uid.into(),
-        },
         host_network: options.is_some_and(|options| options.network == messages::NODE_NAMESPACE),
         ips: ips
             .filter_map(|ip| ip.parse().ok())
@@ -232,6 +240,5 @@ fn report(id: &SandboxId, response: messages::StatusResponse) -> Option<Report> 
             .get("info")
             .and_then(|info| verbose::netns_path(info))
             .map(Into::into),
-        born: Time::from_unix_nanos(status.created_at).min(Time::now()),
     })
 }

@@ -1,19 +1,17 @@
 use futures_util::FutureExt;
+use observer_core::{Family, Health, Ips, PodName, PodRef, Record, Source, State, Time};
 use tonic::Code;
 
 use super::*;
-use crate::{
-    feed::Instruments,
-    model::{Family, Ips, PodName, PodRef, Record, Source, State, Time},
-};
+use crate::feed::Instruments;
 
 fn service(ready: bool) -> Service {
-    let status = api::StatusResponse {
+    let (_, health) = tokio::sync::watch::channel(Health {
         ready,
-        ..Default::default()
-    };
+        ..Health::default()
+    });
     Service {
-        hub: Arc::new(Hub::new(status, Instruments::default())),
+        hub: Arc::new(Hub::new(Default::default(), health, Instruments::default())),
         max_subscribers: 1,
     }
 }
@@ -29,11 +27,12 @@ fn upsert(service: &Service, namespace: &str, ip: &str) {
         state: State::Confirmed,
         netns_path: None,
         host_interface: None,
-        born: Time(0),
+        primary: Family::V4,
+        identity: None,
         observed_at: Time(0),
         source: Source::Cri,
     };
-    service.hub.upsert(&record, None, Family::V4);
+    service.hub.upsert(&record);
 }
 
 async fn watch(
@@ -55,7 +54,6 @@ async fn a_filtered_watch_is_a_snapshot_a_marker_and_numbered_changes() {
     upsert(&service, "a", "10.0.0.1");
     upsert(&service, "b", "10.0.0.2");
     let events = watch(&service, &["a"]).await.unwrap();
-    upsert(&service, "a", "10.0.0.1");
     upsert(&service, "b", "10.0.0.3");
     service.hub.remove(&"a".into());
     service.hub.close();

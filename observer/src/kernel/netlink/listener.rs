@@ -1,10 +1,11 @@
-//! One socket that hears address changes in every netns that has an nsid in ours.
+//! Sockets that hear address changes in every netns that has an nsid in ours, or link changes in ours.
 
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
+use observer_core::{AddressChange, Loss, Netns};
 use rustix::net::{SocketFlags, bind, netlink::SocketAddrNetlink};
 
 use super::{
@@ -12,11 +13,11 @@ use super::{
     wire::{self, Message},
 };
 use crate::{
+    clock,
     kernel::{
-        event::{AddressChange, Event, Netns, What},
+        event::{Event, What},
         netns::Handle,
     },
-    model::{Loss, Time},
 };
 
 pub struct Listener {
@@ -36,25 +37,34 @@ struct NsidControl {
 
 impl Listener {
     /// With `ipv6_only`, it stands in for the IPv6 hooks alone.
-    pub fn open(ipv6_only: bool, buffer_bytes: u32) -> io::Result<Self> {
+    pub fn addresses(ipv6_only: bool, buffer_bytes: u32) -> io::Result<Self> {
+        let groups = [
+            libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV4_IFADDR,
+            libc::RTNLGRP_NSID,
+        ];
+        let groups = if ipv6_only { &groups[..1] } else { &groups };
+        Self::open(groups, true, buffer_bytes)
+    }
+
+    /// A socket of its own, so that it does not hear the links of pods.
+    pub fn host_links(buffer_bytes: u32) -> io::Result<Self> {
+        Self::open(&[libc::RTNLGRP_LINK], false, buffer_bytes)
+    }
+
+    fn open(groups: &[u32], hears_all: bool, buffer_bytes: u32) -> io::Result<Self> {
         let socket = super::open(SocketFlags::NONBLOCK)?;
         bind(&socket, &SocketAddrNetlink::new(0, 0))?;
-        super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, 1)?;
+        if hears_all {
+            super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, 1)?;
+        }
         super::set_option(
             &socket,
             libc::SOL_SOCKET,
             libc::SO_RCVBUFFORCE,
             buffer_bytes.cast_signed(),
         )?;
-        let groups = [
-            libc::RTNLGRP_IPV6_IFADDR,
-            libc::RTNLGRP_IPV4_IFADDR,
-            libc::RTNLGRP_NSID,
-        ];
-        for group in groups
-            .into_iter()
-            .take(if ipv6_only { 1 } else { groups.len() })
-        {
+        for group in groups {
             super::set_option(
                 &socket,
                 libc::SOL_NETLINK,
@@ -77,7 +87,7 @@ impl Listener {
         let mut events = Vec::new();
         for _ in 0..limit {
             let received = self.receive();
-            let at = Time::now();
+            let at = clock::now();
             match received {
                 Ok((length, nsid)) => {
                     self.notice_own_nsid(length, nsid);
@@ -121,6 +131,13 @@ impl Listener {
             }
             (libc::RTM_DELNSID, None) => {
                 return Some(What::NetnsGone(Netns::Nsid(wire::nsid(message.body)?)));
+            }
+            // A bridge tells of its ports in another family, where a deletion only means leaving it.
+            (libc::RTM_NEWLINK | libc::RTM_DELLINK, None) if message.body.first() == Some(&0) => {
+                return Some(What::HostLink {
+                    link: wire::link(message.body)?,
+                    is_deleted: message.kind == libc::RTM_DELLINK,
+                });
             }
             (libc::RTM_NEWADDR, _) => AddressChange::Added,
             (libc::RTM_DELADDR, _) => AddressChange::Removed,

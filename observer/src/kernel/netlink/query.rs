@@ -15,8 +15,11 @@ use rustix::{
     },
 };
 
-use super::wire::{self, Link};
-use crate::kernel::{event::Address, netns::Handle};
+use super::wire;
+use crate::kernel::{
+    event::{Address, Link},
+    netns::Handle,
+};
 
 /// A pod can add any number of addresses. Its own come first.
 const MAX_ADDRESSES: usize = 1024;
@@ -68,6 +71,20 @@ impl Query {
     pub fn existing_nsid(&mut self, netns: &Handle) -> io::Result<Option<i32>> {
         let fd = (wire::NETNSA_FD, &netns.fd.as_raw_fd().to_ne_bytes()[..]);
         self.ask_one(libc::RTM_GETNSID, &[0; wire::NSID_HEAD], &[fd], wire::nsid)
+    }
+
+    /// Those of every netns that has one in ours.
+    pub fn nsids(&mut self) -> io::Result<Vec<i32>> {
+        let mut nsids = Vec::new();
+        let each = |body: &[u8]| nsids.extend(wire::nsid(body));
+        self.ask(
+            libc::RTM_GETNSID,
+            libc::NLM_F_DUMP,
+            &[0; wire::NSID_HEAD],
+            &[],
+            each,
+        )?;
+        Ok(nsids)
     }
 
     /// The addresses in a netns that could be a pod's, on any interface.

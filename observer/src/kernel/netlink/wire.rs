@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use bytes::{Buf, BufMut};
 
-use crate::kernel::event::{Address, c_string};
+use crate::kernel::event::{Address, Link, c_string};
 
 pub const NETNSA_NSID: u16 = 1;
 pub const NETNSA_FD: u16 = 3;
@@ -22,15 +22,6 @@ pub struct Message<'a> {
     pub flags: u16,
     pub sequence: u32,
     pub body: &'a [u8],
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Link {
-    pub index: u32,
-    pub name: String,
-    /// Set for one end of a veth or netkit pair.
-    pub peer_index: Option<u32>,
-    pub peer_nsid: Option<i32>,
 }
 
 pub fn request(

@@ -1,0 +1,132 @@
+//! The log and the counters, as views of the journal and of failed requests.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use observer_core::{Entry, Hold, Note, Outcome, PodName, Rebuild, Source, Time};
+use tonic::Status;
+use tracing::{debug, field::display, info, warn};
+
+use super::process::release_free_memory;
+use crate::{admin::Metrics, clock, cluster::ApiError};
+
+/// Failures that come in floods are all counted, but logged only this often.
+const COMPLAINT_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Reporter {
+    metrics: Arc<Metrics>,
+    complained_at: Mutex<Time>,
+}
+
+impl Reporter {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self {
+            metrics,
+            complained_at: Mutex::new(Time::LONG_AGO),
+        }
+    }
+
+    pub fn report(&self, entry: &Entry) {
+        self.count(&entry.note);
+        self.log(entry);
+        if entry.note == Note::Rebuilding(Rebuild::Timer) {
+            release_free_memory();
+        }
+    }
+
+    fn count(&self, note: &Note) {
+        let metrics = &self.metrics;
+        let counter = match note {
+            Note::Announced {
+                source: Source::Kernel(tier),
+                after,
+            } => {
+                metrics.address_to_socket.observe(after.as_secs_f64());
+                metrics.attributions.get(tier.name())
+            }
+            Note::Announced { .. } => metrics.attributions.get("cri"),
+            Note::Published {
+                after: Some(after), ..
+            } => {
+                return metrics.address_to_apiserver.observe(after.as_secs_f64());
+            }
+            Note::PublishedByKubelet { after } => {
+                return metrics.kubelet_lag.observe(after.as_secs_f64());
+            }
+            Note::Lost { stage, count } => {
+                metrics.lost_events.get(stage.name()).inc_by(*count);
+                return;
+            }
+            Note::Answered(outcome) => metrics.writes.get(outcome.name()),
+            Note::Erased => metrics.erasures.clone(),
+            Note::Retracted => metrics.retractions.clone(),
+            Note::RuntimeDisagrees { .. } | Note::Shared { .. } => {
+                metrics.disagreements.get("kernel_cri")
+            }
+            Note::Held(Hold::StatusDisagrees { .. }) => metrics.disagreements.get("status"),
+            Note::KeyDisagrees { .. } => metrics.disagreements.get("annotation"),
+            Note::Rebuilding(rebuild) => metrics.rebuilds.get(rebuild.name()),
+            _ => return,
+        };
+        counter.inc();
+    }
+
+    fn log(
+        &self,
+        Entry {
+            pod, sandbox, note, ..
+        }: &Entry,
+    ) {
+        let (pod, sandbox) = (pod.as_ref().map(display), sandbox.as_ref().map(display));
+        match note {
+            Note::Ready { sandboxes } => info!(sandboxes, "{note}"),
+            Note::Published { ips, after } => {
+                let after_ms = after.map(|after| after.as_micros() as f64 / 1e3);
+                info!(pod, %ips, after_ms, "{note}");
+            }
+            Note::Retracted => info!(pod, "{note}"),
+            Note::RuntimeDisagrees { kernel, cri } => warn!(pod, sandbox, %kernel, %cri, "{note}"),
+            Note::Shared { ip, other } => warn!(pod, %other, %ip, "{note}"),
+            Note::Held(hold @ Hold::StatusDisagrees { status, own }) => {
+                warn!(pod, status = status.join(","), %own, "{hold}");
+            }
+            Note::KeyDisagrees { own } => warn!(pod, %own, "{note}"),
+            Note::Lost { stage, count } if self.may_complain() => {
+                warn!(stage = stage.name(), count, "{note}")
+            }
+            _ => debug!(pod, sandbox, "{note}"),
+        }
+    }
+
+    pub fn runtime_request<T>(&self, method: &'static str, result: Result<T, Status>) -> Option<T> {
+        self.metrics.runtime_requests.get(method).inc();
+        if let Err(status) = &result
+            && self.may_complain()
+        {
+            warn!(
+                error = status.message(),
+                "a request to the runtime failed; will ask again"
+            );
+        }
+        result.ok()
+    }
+
+    pub fn write_failed(&self, pod: &PodName, error: &ApiError) -> Outcome {
+        let outcome = error.outcome();
+        if !matches!(outcome, Outcome::Conflict | Outcome::Gone) && self.may_complain() {
+            warn!(%pod, %error, "cannot write the pod's status; will plan again and retry");
+        } else {
+            debug!(%pod, %error, "write not applied");
+        }
+        outcome
+    }
+
+    fn may_complain(&self) -> bool {
+        let now = clock::now();
+        let last = self.complained_at.lock().ok();
+        let last = last.filter(|last| **last + COMPLAINT_PAUSE <= now);
+        last.map(|mut last| *last = now).is_some()
+    }
+}

@@ -1,0 +1,102 @@
+//! Answers the core's questions about namespaces. A path is resolved anew for each one.
+
+use std::{io, net::IpAddr};
+
+use observer_core::{Contents, HostLink, NetnsIds, PRIMARY_INTERFACE};
+use tracing::debug;
+
+use super::{event::Address, netlink::Query, netns::Handle};
+
+/// No netns has it, so the core takes it for one that it does not know.
+const UNKNOWN_NSID: i32 = -1;
+
+pub struct Lookup {
+    query: Query,
+    pub own_netns: u32,
+}
+
+impl Lookup {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            query: Query::open()?,
+            own_netns: Handle::own()?.inode,
+        })
+    }
+
+    /// The netns at a path, unless that is the node's. Netlink hears it from now on.
+    pub fn resolve(&mut self, path: &str) -> io::Result<Option<(Handle, NetnsIds)>> {
+        let Some(handle) = Handle::open(path)?.filter(|it| it.inode != self.own_netns) else {
+            return Ok(None);
+        };
+        let (inode, nsid) = (handle.inode, self.query.nsid(&handle)?);
+        Ok(Some((handle, NetnsIds { inode, nsid })))
+    }
+
+    pub fn read(&mut self, path: &str) -> Contents {
+        self.try_read(path).unwrap_or_else(|error| {
+            debug!(path, %error, "cannot read a netns");
+            Contents::Unreadable
+        })
+    }
+
+    fn try_read(&mut self, path: &str) -> io::Result<Contents> {
+        let Some((handle, netns)) = self.resolve(path)? else {
+            return Ok(Contents::NoNetns);
+        };
+        let addresses = self.query.addresses(netns.nsid)?;
+        // An IPv4 address's label saves asking for the link, which waits for the RTNL lock.
+        let is_labelled = |it: &&Address| it.interface.as_deref() == Some(PRIMARY_INTERFACE);
+        let index = match addresses.iter().find(is_labelled) {
+            Some(address) => address.interface_index,
+            None if addresses.is_empty() => None,
+            None => Query::link_inside(&handle, PRIMARY_INTERFACE)?.map(|link| link.index),
+        };
+        let primary = addresses.iter().filter(|it| it.interface_index == index);
+        let ips = |has_failed| {
+            let chosen = primary.clone().filter(|it| it.failed_dad() == has_failed);
+            chosen.map(|address| address.ip).collect()
+        };
+        Ok(Contents::Addresses {
+            netns,
+            usable: ips(false),
+            failed_dad: ips(true),
+        })
+    }
+
+    /// `None` for other link types than veth and netkit, and for a netns that has gone.
+    pub fn host_link(&mut self, path: &str, netns: NetnsIds) -> Option<HostLink> {
+        let handle = Handle::open(path)
+            .ok()?
+            .filter(|it| it.inode == netns.inode)?;
+        let inside = Query::link_inside(&handle, PRIMARY_INTERFACE).ok()??;
+        let outside = self.query.link_at(inside.peer_index?).ok()??;
+        let points_back =
+            outside.peer_index == Some(inside.index) && outside.peer_nsid == Some(netns.nsid);
+        points_back.then(|| HostLink {
+            index: outside.index,
+            name: outside.name.into(),
+        })
+    }
+
+    /// A netns that cannot be read is said to have them all, since absence lets an IP be taken back.
+    pub fn search(&mut self, ips: &[IpAddr]) -> Vec<(i32, IpAddr)> {
+        let Ok(nsids) = self.query.nsids() else {
+            return ips.iter().map(|&ip| (UNKNOWN_NSID, ip)).collect();
+        };
+        let mut found = Vec::new();
+        for nsid in nsids {
+            let addresses = self.query.addresses(nsid);
+            let has = |ip: &&IpAddr| match &addresses {
+                Ok(addresses) => addresses.iter().any(|it| it.ip == **ip && !it.failed_dad()),
+                // EINVAL: it has gone meanwhile.
+                Err(error) => error.kind() != io::ErrorKind::InvalidInput,
+            };
+            found.extend(ips.iter().filter(has).map(|&ip| (nsid, ip)));
+        }
+        found
+    }
+
+    pub fn interface_name(&mut self, index: u32) -> Option<String> {
+        Some(self.query.link_at(index).ok()??.name)
+    }
+}

@@ -1,0 +1,119 @@
+//! The two threads that may wait for the kernel. One drains events and reads addresses. The other
+//! does the slow lookups, since link queries wait for the RTNL lock and no address should wait with them.
+
+use std::{
+    io,
+    net::IpAddr,
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, mpsc},
+    thread,
+};
+
+use observer_core::{Batch, Input, NetnsIds, Reading, SandboxId};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::{lookup::Lookup, source::Source, translate::translate};
+use crate::clock;
+
+enum Slow {
+    HostLink(SandboxId, Arc<str>, NetnsIds),
+    Search(Vec<IpAddr>),
+}
+
+/// The queues need no bound, as the core has one question of each kind open per sandbox.
+/// Sending cannot fail, as the threads last as long as the process.
+pub struct Questions {
+    reads: mpsc::Sender<(SandboxId, Arc<str>)>,
+    bell: Arc<OwnedFd>,
+    slow: mpsc::Sender<Slow>,
+}
+
+impl Questions {
+    pub fn read(&self, sandbox: SandboxId, netns_path: Arc<str>) {
+        let _ = self.reads.send((sandbox, netns_path));
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    pub fn find_host_link(&self, sandbox: SandboxId, netns_path: Arc<str>, netns: NetnsIds) {
+        let _ = self.slow.send(Slow::HostLink(sandbox, netns_path, netns));
+    }
+
+    pub fn search(&self, ips: Vec<IpAddr>) {
+        let _ = self.slow.send(Slow::Search(ips));
+    }
+}
+
+pub struct Threads {
+    reads: mpsc::Receiver<(SandboxId, Arc<str>)>,
+    bell: Arc<OwnedFd>,
+    slow: mpsc::Receiver<Slow>,
+}
+
+impl Threads {
+    pub fn prepare() -> io::Result<(Self, Questions)> {
+        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let ((ask_read, reads), (ask_slow, slow)) = (mpsc::channel(), mpsc::channel());
+        let questions = Questions {
+            reads: ask_read,
+            bell: bell.clone(),
+            slow: ask_slow,
+        };
+        Ok((Self { reads, bell, slow }, questions))
+    }
+
+    pub fn spawn(
+        self,
+        mut source: Source,
+        deliver: impl Fn(Input) + Clone + Send + 'static,
+    ) -> io::Result<()> {
+        let Self { reads, bell, slow } = self;
+        let (mut lookup, deliver_slow) = (Lookup::open()?, deliver.clone());
+        thread::Builder::new()
+            .name("lookups".into())
+            .spawn(move || {
+                for question in slow {
+                    deliver_slow(match question {
+                        Slow::HostLink(id, path, netns) => {
+                            Input::HostLink(id, lookup.host_link(&path, netns))
+                        }
+                        Slow::Search(ips) => Input::Found(lookup.search(&ips)),
+                    });
+                }
+            })?;
+        thread::Builder::new()
+            .name("kernel".into())
+            .spawn(move || {
+                loop {
+                    let read = reads.try_recv().ok().or_else(|| {
+                        if source.wait(bell.as_fd()) {
+                            let _ = rustix::io::read(&bell, &mut [0; 8]);
+                        }
+                        reads.try_recv().ok()
+                    });
+                    let batch = next_batch(&mut source, read);
+                    if batch != Batch::default() {
+                        deliver(Input::Kernel(batch));
+                    }
+                }
+            })?;
+        Ok(())
+    }
+}
+
+/// Reads first and drains second, so that any seal from before the reading is in the batch.
+fn next_batch(source: &mut Source, read: Option<(SandboxId, Arc<str>)>) -> Batch {
+    let reading = read.map(|(sandbox, path)| Reading {
+        sandbox,
+        at: clock::now(),
+        contents: source.lookup.read(&path),
+    });
+    let (events, has_gaps) = source.drain();
+    let events = events
+        .into_iter()
+        .filter_map(|event| translate(event, &mut source.lookup));
+    Batch {
+        events: events.collect(),
+        has_gaps,
+        reading,
+    }
+}
