@@ -3,8 +3,8 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    Answer, Batch, Connection, Entry, Family, HostLink, Ips, Listed, NetnsIds, Outcome, Pod,
-    PodName, Record, SandboxId, Targets, Tier, Write,
+    Answer, Batch, Connection, Entry, Family, HostLink, Installed, Ips, Listed, NetnsIds, Outcome,
+    Pod, PodName, Protection, Record, SandboxId, Targets, Tier, Write,
 };
 
 #[derive(Clone, Debug)]
@@ -12,6 +12,8 @@ pub struct Settings {
     pub tier: Tier,
     pub resync_interval: Duration,
     pub targets: Targets,
+    /// Write nothing to a pod while CNI plugins are at work on it.
+    pub writes_after_set_up: bool,
     pub primary_family: Option<Family>,
     pub excluded_namespaces: Vec<String>,
     pub writes_per_second: u32,
@@ -38,6 +40,7 @@ pub enum Input {
     Apiserver {
         connected: bool,
     },
+    Installed(Installed),
     /// All of the node's pods.
     Pods(Vec<Arc<Pod>>),
     Pod(Arc<Pod>),
@@ -97,6 +100,9 @@ pub struct Health {
     pub ready: bool,
     pub runtime: Option<Connection>,
     pub apiserver_connected: bool,
+    /// Those in force.
+    pub targets: Targets,
+    pub protection: Protection,
     pub provisional: u32,
     pub confirmed: u32,
     pub pods: usize,

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, net::IpAddr, time::Duration};
 
 use displaydoc::Display;
 
-use crate::{Ips, Loss, Outcome, PodName, Rebuild, SandboxId, Source, Time};
+use crate::{Ips, Loss, Outcome, PodName, Protection, Rebuild, SandboxId, Source, Time};
 
 /// A pod's start takes about ten entries.
 const CAPACITY: usize = 4096;
@@ -61,6 +61,8 @@ pub enum Note {
     Lost { stage: Loss, count: u64 },
     /// rebuilding from the runtime and the kernel
     Rebuilding(Rebuild),
+    /// {0}
+    Protection(Protection),
     /// ready
     Ready { sandboxes: u32 },
 }
@@ -105,6 +107,8 @@ pub enum Hold {
     OptedOut,
     /// the pod is being deleted
     Deleting,
+    /// --write-after is set-up, and the CNI chain has not finished
+    SetUp,
     /// an earlier sandbox of the pod failed, so this one must be confirmed first
     EarlierFailure,
     /// the node's primary IP family is not known yet

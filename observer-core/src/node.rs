@@ -1,9 +1,12 @@
 use std::time::Duration;
 
 use crate::{
-    Effect, Entry, Health, Input, Note, Rebuild, Settings, Time, feed::Feed, journal::Journal,
-    pods::Pods, publish::Queue, sandboxes::Sandboxes, step::Step,
+    Effect, Entry, Health, Input, Note, Protection, Rebuild, Settings, Time, feed::Feed,
+    journal::Journal, pods::Pods, publish::Queue, sandboxes::Sandboxes, step::Step,
 };
+
+/// How long one erasure outweighs an installed keep policy.
+const DISTRUST_OF_POLICY: Duration = Duration::from_secs(600);
 
 /// All that the daemon knows about its node.
 pub struct Node {
@@ -13,6 +16,7 @@ pub struct Node {
     queue: Queue,
     journal: Journal,
     health: Health,
+    erased_despite_policy_at: Time,
     now: Time,
 }
 
@@ -20,13 +24,21 @@ impl Node {
     pub fn new(settings: Settings, now: Time) -> Self {
         let mut pods = Pods::default();
         pods.families.configured_primary = settings.primary_family;
+        let mut health = Health {
+            targets: settings.targets,
+            ..Health::default()
+        };
+        if !settings.targets.status {
+            health.protection = Protection::Needless;
+        }
         Self {
             sandboxes: Sandboxes::new(settings.tier, settings.resync_interval, now),
             feed: Feed::default(),
             pods,
             queue: Queue::new(settings),
             journal: Journal::default(),
-            health: Health::default(),
+            health,
+            erased_despite_policy_at: Time::LONG_AGO,
             now,
         }
     }
@@ -107,6 +119,23 @@ impl Node {
             Input::Inspection(id, answer) => sandboxes.inspected(&id, answer, step),
 
             Input::Apiserver { connected } => health.apiserver_connected = connected,
+            Input::Installed(installed) => {
+                if health.targets.auto && health.targets.calico != installed.calico {
+                    (health.targets.calico, queue.settings.targets.calico) =
+                        (installed.calico, installed.calico);
+                    step.pods.extend(pods.all.keys().cloned());
+                }
+                let is_distrusted = step.now < self.erased_despite_policy_at + DISTRUST_OF_POLICY;
+                let protection = match installed.keep_policy {
+                    Some(true) if is_distrusted && health.protection == Protection::Ineffective => {
+                        return;
+                    }
+                    Some(true) => Protection::Prevented,
+                    Some(false) => Protection::NoPolicy,
+                    None => Protection::Forbidden,
+                };
+                self.set_protection(protection, step);
+            }
             Input::Pods(all) => pods.relisted(all, sandboxes, step),
             Input::Pod(pod) => {
                 // Without CNI calls, a macvlan pod makes no event that we could hear.
@@ -143,7 +172,22 @@ impl Node {
         }
     }
 
+    fn set_protection(&mut self, protection: Protection, step: &mut Step) {
+        if self.health.targets.status && self.health.protection != protection {
+            self.health.protection = protection;
+            step.note(None, None, Note::Protection(protection));
+        }
+    }
+
     fn update_health(&mut self, step: &mut Step) {
+        if matches!(
+            self.health.protection,
+            Protection::Prevented | Protection::Ineffective
+        ) && step.entries.iter().any(|entry| entry.note == Note::Erased)
+        {
+            self.erased_despite_policy_at = step.now;
+            self.set_protection(Protection::Ineffective, step);
+        }
         let health = &mut self.health;
         (health.provisional, health.confirmed) = (self.feed.provisional, self.feed.confirmed);
         health.pods = self.pods.all.len();

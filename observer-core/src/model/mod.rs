@@ -1,5 +1,6 @@
 //! The words that the core and its adapters share.
 
+mod cluster;
 mod ips;
 mod kernel;
 mod outcome;
@@ -9,6 +10,7 @@ mod runtime;
 mod time;
 
 pub use self::{
+    cluster::{Installed, Protection},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
     kernel::{
         AddressChange, Batch, Contents, Event, HostLink, Loss, Netns, NetnsIds, Reading, Tier,

@@ -1,10 +1,10 @@
 //! A pod on the apiserver, trimmed to the fields in use while it is parsed.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
-use super::{Family, Ips, PodName, PodRef, SandboxId};
+use super::{Ips, PodName, PodRef, SandboxId};
 
 /// The annotations that the daemon writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,8 +76,8 @@ pub struct Pod {
     pub raw_phase: Option<String>,
     /// As written, since anybody may have written them.
     pub status_ips: Vec<String>,
-    pub host_family: Option<Family>,
-    pub has_dual_stack_host: bool,
+    /// The node's IPs, the primary one first.
+    pub host_ips: Vec<String>,
     /// Kubelet has said that the pod has a ready sandbox, or has started its containers.
     pub kubelet_has_sandbox: bool,
 }
@@ -172,7 +172,7 @@ struct Status {
     #[serde(rename = "podIPs")]
     pod_ips: Vec<PodIp>,
     #[serde(rename = "hostIP")]
-    host_ip: String,
+    host_ip: Option<String>,
     #[serde(rename = "hostIPs")]
     host_ips: Vec<PodIp>,
     conditions: Vec<Condition>,
@@ -228,8 +228,10 @@ impl From<Wire> for Pod {
                 }),
             raw_phase: status.phase,
             status_ips: status.pod_ips.into_iter().map(|entry| entry.ip).collect(),
-            host_family: status.host_ip.parse::<IpAddr>().ok().map(Family::of),
-            has_dual_stack_host: status.host_ips.len() > 1,
+            host_ips: match status.host_ips {
+                ips if ips.is_empty() => Vec::from_iter(status.host_ip),
+                ips => ips.into_iter().map(|entry| entry.ip).collect(),
+            },
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which IP families the node's pods get, and in which order kubelet lists them.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use crate::{Family, Ips, Pod, Time, sandboxes::Sandbox};
 
@@ -16,8 +16,8 @@ pub struct Families {
     pub configured_primary: Option<Family>,
     /// The order that kubelet itself last used for a dual-stack pod.
     kubelet_primary: Option<Family>,
-    host_family: Option<Family>,
-    has_single_stack_host: bool,
+    /// The node's own IPs, as kubelet last wrote them to a pod.
+    pub host_ips: Vec<String>,
     /// The IPs of the youngest sandbox that has all of its own.
     sample: Option<(Time, Ips)>,
 }
@@ -26,24 +26,19 @@ impl Families {
     pub fn primary(&self) -> Option<Family> {
         self.configured_primary
             .or(self.kubelet_primary)
-            .or(self.host_family)
+            .or_else(|| first_family(&self.host_ips))
     }
 
     pub fn learn_from_pod(&mut self, pod: &Pod) {
         if !pod.is_live() {
             return;
         }
-        if let Some(family) = pod.host_family {
-            self.has_single_stack_host = !pod.has_dual_stack_host;
-            if self.host_family.replace(family) != Some(family) {
-                self.kubelet_primary = None;
-            }
+        if !pod.host_ips.is_empty() && pod.host_ips != self.host_ips {
+            self.host_ips.clone_from(&pod.host_ips);
+            self.kubelet_primary = None;
         }
-        if let [first, _] = &pod.status_ips[..]
-            && pod.kubelet_has_sandbox
-            && !pod.host_network
-        {
-            self.kubelet_primary = first.parse::<IpAddr>().ok().map(Family::of);
+        if pod.status_ips.len() == 2 && pod.kubelet_has_sandbox && !pod.host_network {
+            self.kubelet_primary = first_family(&pod.status_ips);
         }
     }
 
@@ -64,8 +59,12 @@ impl Families {
             _ if ips.is_dual_stack() => Duration::ZERO,
             Some((_, sample)) if ips.has_families_of(sample) => Duration::ZERO,
             Some(_) => WAIT_IF_EXPECTED,
-            None if self.has_single_stack_host => WAIT_IF_UNLIKELY,
+            None if self.host_ips.len() == 1 => WAIT_IF_UNLIKELY,
             None => WAIT_IF_LIKELY,
         }
     }
+}
+
+fn first_family(ips: &[String]) -> Option<Family> {
+    ips.first()?.parse().ok().map(Family::of)
 }

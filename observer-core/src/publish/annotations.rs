@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Targets, Write};
-use crate::{Family, Ips, Key, Pod, SandboxId, parse_ip};
+use crate::{Family, Ips, Key, Phase, Pod, SandboxId, parse_ip};
 
 impl Write {
     pub(super) fn publication(
@@ -17,7 +17,10 @@ impl Write {
         targets: Targets,
         sets_status: bool,
     ) -> Option<Self> {
-        if !sets_status && pod.receipt_names(sandbox) && pod.receipt_ips() == Some(ips) {
+        let is_published =
+            !sets_status && pod.receipt_names(sandbox) && pod.receipt_ips() == Some(ips);
+        // While kubelet may erase the IP, the keys of a Calico that came later are worth a write.
+        if is_published && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending {
             return None;
         }
         let ordered = ips.ordered(primary);
@@ -28,17 +31,19 @@ impl Write {
             status: (sets_status && targets.status).then_some(ordered),
             ..Self::nothing(pod)
         };
-        write.annotate(Key::PodIps, Some(&list));
-        write.annotate(Key::SandboxId, Some(sandbox.as_str()));
-        for keys in targets.shared_keys() {
-            if keys
-                .iter()
-                .all(|&key| pod.annotation(key).is_none() || is_ours(pod, key))
-            {
-                keys.iter()
-                    .for_each(|&key| write.annotate(key, Some(value_for(key, &list))));
-            } else {
-                write.leaves_wrong_key |= keys.iter().any(|&key| names_other_ips(pod, key, ips));
+        if !is_published {
+            write.annotate(Key::PodIps, Some(&list));
+            write.annotate(Key::SandboxId, Some(sandbox.as_str()));
+        }
+        for (keys, adds) in targets.shared_keys() {
+            let is_free = |&key: &Key| pod.annotation(key).is_none() || is_ours(pod, key);
+            let adds = adds && keys.iter().all(is_free);
+            for &key in keys.iter().filter(|&&key| !names(pod, key, ips)) {
+                if adds || is_ours(pod, key) {
+                    write.annotate(key, Some(value_for(key, &list)));
+                } else {
+                    write.leaves_wrong_key |= pod.annotation(key).is_some_and(|it| !it.is_empty());
+                }
             }
         }
         write.unless_empty()
@@ -86,20 +91,33 @@ pub fn cleanup(pod: &Arc<Pod>) -> Option<Write> {
     let clears_status = pod.is_live() && !pod.kubelet_has_sandbox;
     let mut write =
         Write::retraction(pod, Targets::ALL, clears_status).unwrap_or_else(|| Write::nothing(pod));
+    // We write no prefix length, so such a key is Calico's own.
+    write.annotations.retain(|&key, _| {
+        key == Key::PodIps
+            || key == Key::SandboxId
+            || pod.annotation(key).is_some_and(|it| !it.contains('/'))
+    });
     write.annotate(Key::NodeIps, None);
     write.unless_empty()
 }
 
 fn our_shared_keys(pod: &Pod, targets: Targets) -> impl Iterator<Item = Key> {
-    let keys = targets.shared_keys().flatten().copied();
+    let keys = targets.shared_keys().flat_map(|(keys, _)| keys).copied();
     keys.filter(|&key| is_ours(pod, key))
 }
 
 fn is_ours(pod: &Pod, key: Key) -> bool {
-    let written = pod
-        .annotation(Key::PodIps)
-        .filter(|_| pod.receipt_ips().is_some());
-    written.is_some_and(|list| pod.annotation(key) == Some(value_for(key, list)))
+    pod.receipt_ips().is_some_and(|ips| names(pod, key, ips))
+}
+
+/// Whether the key says what it should for these IPs, with or without a prefix length.
+fn names(pod: &Pod, key: Key, ips: Ips) -> bool {
+    let items = pod.annotation(key).unwrap_or_default().split(',');
+    let named: Result<Vec<_>, _> = items.map(parse_ip).collect();
+    named.is_ok_and(|named| {
+        named.iter().all(|&ip| ips.contains(ip))
+            && (key == Key::CalicoPodIp || Ips::from_iter(named) == ips)
+    })
 }
 
 fn value_for(key: Key, list: &str) -> &str {
@@ -107,10 +125,4 @@ fn value_for(key: Key, list: &str) -> &str {
         (Key::CalicoPodIp, Some((primary, _))) => primary,
         _ => list,
     }
-}
-
-fn names_other_ips(pod: &Pod, key: Key, ips: Ips) -> bool {
-    let is_one_of_ips = |item| parse_ip(item).is_ok_and(|ip| ips.contains(ip));
-    pod.annotation(key)
-        .is_some_and(|list| !list.split(',').all(is_one_of_ips))
 }

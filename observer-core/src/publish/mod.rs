@@ -36,7 +36,7 @@ use crate::{
 const MAX_IN_FLIGHT: usize = 64;
 
 pub struct Queue {
-    settings: Settings,
+    pub settings: Settings,
     turns: VecDeque<PodName>,
     wake_ups: BTreeSet<(Time, PodName)>,
     /// The pods whose plans wait for news that need not be about their own sandboxes.

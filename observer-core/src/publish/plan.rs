@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Write, search::Search};
 use crate::{
-    Hold, Ips, Key, Netns, Phase, Pod, SandboxId, Settings, Time,
+    Hold, Ips, Key, Netns, Phase, Pod, SandboxId, Settings, Time, is_routable,
     pods::{Known, Pods},
     sandboxes::{Sandbox, Sandboxes},
 };
@@ -49,6 +49,10 @@ impl Planner<'_> {
         }
         if let Some(write) = self.follow_node()? {
             return Ok(Some(write));
+        }
+        if self.settings.writes_after_set_up && self.sandboxes.of(pod).any(|it| !it.is_confirmed())
+        {
+            return Err(Held(Hold::SetUp, None));
         }
         let Some(sandbox) = self.sandboxes.current(pod).filter(|_| !pod.host_network) else {
             return self.retract(false);
@@ -126,7 +130,7 @@ impl Planner<'_> {
                 )
             })
             .flatten();
-        let Some(write) = write else {
+        let Some(mut write) = write else {
             if agrees || replaces || !sandbox.is_confirmed() {
                 return Ok(None);
             }
@@ -147,16 +151,23 @@ impl Planner<'_> {
         {
             self.await_listing(self.known.changed_at)?;
         }
+        // Some policy engines know their own node's pods by it, and kubelet's first write can be late.
+        if write.status.is_some() && pod.host_ips.is_empty() {
+            write.host_ips.clone_from(&self.pods.families.host_ips);
+        }
         Ok(Some(write))
     }
 
-    /// Until kubelet has a ready sandbox, any IP that it reports is an earlier sandbox's.
+    /// Until kubelet has a ready sandbox, any IP that it reports is an earlier sandbox's. From 1.36
+    /// on it goes on reporting that IP for a while after.
     fn is_left_over(&self, status: Ips, sandbox: &Sandbox) -> bool {
-        let pod = &self.known.pod;
-        let had_sandbox = pod.phase() == Phase::Running
-            || sandbox.listed.as_ref().is_some_and(|line| line.attempt > 0)
-            || self.has_new_owner(status);
-        self.known.former.contains(&status) || (had_sandbox && !pod.kubelet_has_sandbox)
+        let (pod, former) = (&self.known.pod, &self.known.former);
+        let is_successor = sandbox.listed.as_ref().is_some_and(|line| line.attempt > 0);
+        let had_sandbox =
+            is_successor || pod.phase() == Phase::Running || self.has_new_owner(status);
+        former.contains(&status)
+            || (had_sandbox && !pod.kubelet_has_sandbox)
+            || (is_successor && former.is_empty() && status.iter().all(is_routable))
     }
 
     fn has_new_owner(&self, ips: Ips) -> bool {

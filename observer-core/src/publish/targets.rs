@@ -10,11 +10,15 @@ pub struct Targets {
     pub status: bool,
     pub calico: bool,
     pub aws: bool,
+    /// `calico` follows whether the cluster has Calico.
+    pub auto: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidTargets {
-    #[error("{0:?} is no target; list any of status, annotation, calico and aws, or say none")]
+    #[error(
+        "{0:?} is no target; list any of auto, status, annotation, calico and aws, or say none"
+    )]
     Unknown(String),
     #[error("none cannot be combined with a target")]
     NoneAndMore,
@@ -26,6 +30,7 @@ impl Targets {
         status: true,
         calico: true,
         aws: true,
+        auto: false,
     };
 
     pub fn names(self) -> Vec<&'static str> {
@@ -41,14 +46,14 @@ impl Targets {
             .collect()
     }
 
-    /// The keys that other software writes too, in groups that are written together.
-    pub(super) fn shared_keys(self) -> impl Iterator<Item = &'static [Key]> {
-        let calico = self
-            .calico
-            .then_some(&[Key::CalicoPodIp, Key::CalicoPodIps][..]);
+    /// The keys that other software writes too and that we keep right, in groups that are written
+    /// together. Each group comes with whether we also add it to pods that lack it.
+    pub(super) fn shared_keys(self) -> impl Iterator<Item = (&'static [Key], bool)> {
+        let calico = (&[Key::CalicoPodIp, Key::CalicoPodIps][..], self.calico);
+        let calico = (self.calico || self.auto).then_some(calico);
         calico
             .into_iter()
-            .chain(self.aws.then_some(&[Key::AwsPodIps][..]))
+            .chain(self.aws.then_some((&[Key::AwsPodIps][..], true)))
     }
 }
 
@@ -66,12 +71,14 @@ impl FromStr for Targets {
             match word.to_ascii_lowercase().as_str() {
                 "none" => none = true,
                 "annotation" | "annotations" => targets.annotation = true,
+                "auto" => (targets.auto, targets.status) = (true, true),
                 "status" => targets.status = true,
                 "calico" => targets.calico = true,
                 "aws" => targets.aws = true,
                 _ => return Err(InvalidTargets::Unknown(word.to_owned())),
             }
         }
+        targets.auto &= !targets.calico;
         targets.annotation = targets != Self::default();
         match (none, targets.annotation) {
             (true, true) => Err(InvalidTargets::NoneAndMore),
@@ -92,6 +99,8 @@ mod tests {
             ["status", "annotation", "calico"]
         );
         assert_eq!("none".parse::<Targets>().unwrap().names(), ["none"]);
+        let names = |list: &str| list.parse::<Targets>().unwrap().names();
+        assert_eq!(names("AUTO, aws"), ["status", "annotation", "aws"]);
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub struct Write {
     pub published: Ips,
     /// `None` leaves the status IPs alone; an empty list clears them.
     pub status: Option<Vec<String>>,
+    /// For a status that has none yet; empty otherwise.
+    pub host_ips: Vec<String>,
     /// `None` removes a key.
     pub annotations: BTreeMap<Key, Option<String>>,
     /// A Calico or AWS key names other IPs, and is not ours to change.
@@ -28,6 +30,7 @@ impl Write {
             sandbox: None,
             published: Ips::default(),
             status: None,
+            host_ips: Vec::new(),
             annotations: BTreeMap::new(),
             leaves_wrong_key: false,
         }
@@ -59,6 +62,7 @@ impl Write {
         if let Some(ips) = &self.status {
             pod.status_ips.clone_from(ips);
         }
+        pod.host_ips.extend_from_slice(&self.host_ips);
         for (&key, value) in &self.annotations {
             match value {
                 Some(value) => pod.annotations.insert(key, value.clone()),
@@ -111,6 +115,10 @@ impl Write {
                 op("add", "/status/podIP", json!(primary)),
                 op("add", "/status/podIPs", pod_ips(ips)),
             ]),
+        }
+        if let ips @ [primary, ..] = &self.host_ips[..] {
+            patch.push(op("add", "/status/hostIP", json!(primary)));
+            patch.push(op("add", "/status/hostIPs", pod_ips(ips)));
         }
         patch.into()
     }

@@ -1,6 +1,6 @@
 //! Every metric. None has a per-pod label, and labelled counters exist from the start.
 
-use observer_core::{Health, Loss, Outcome, Rebuild, Tier};
+use observer_core::{Health, Loss, Outcome, Protection, Rebuild, Tier};
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -36,6 +36,7 @@ pub struct Metrics {
     sandboxes: By<Gauge>,
     pub subscribers: Gauge,
     pods: Gauge,
+    erasure_protection: By<Gauge>,
     pub attributions: By<Counter>,
     pub address_to_socket: Histogram,
     pub address_to_apiserver: Histogram,
@@ -125,6 +126,12 @@ impl Metrics {
             ),
             subscribers: r.plain("subscribers", "Open watches on the socket"),
             pods: r.plain("pods", "This node's pods on the apiserver"),
+            erasure_protection: r.by(
+                "erasure_protection",
+                "What becomes of kubelet's erasures of early IPs",
+                "state",
+                &Protection::NAMES,
+            ),
             attributions: r.by(
                 "attributions",
                 "Records, by where their first IP was seen",
@@ -205,6 +212,11 @@ impl Metrics {
             .set(health.provisional.into());
         self.sandboxes.get("confirmed").set(health.confirmed.into());
         self.pods.set(health.pods as i64);
+        for state in Protection::NAMES {
+            self.erasure_protection
+                .get(state)
+                .set((state == health.protection.name()).into());
+        }
 
         let mut body = String::new();
         // Writing to a String cannot fail.

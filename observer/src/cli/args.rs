@@ -50,9 +50,12 @@ pub struct Run {
     pub cluster: Cluster,
     #[command(flatten)]
     pub kernel: Kernel,
-    /// Where to write IPs: any of status, annotation, calico and aws, or none
-    #[arg(long, value_name = "LIST", default_value = "status,annotation")]
+    /// Where to write IPs: any of auto, status, annotation, calico and aws, or none
+    #[arg(long, value_name = "LIST", default_value = "auto")]
     pub publish: Targets,
+    /// When to write a pod's IPs: once they are assigned, or once the whole CNI chain has succeeded
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    write_after: WriteAfter,
     /// The family that comes first in a dual-stack pod's IPs
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     primary_family: PrimaryFamily,
@@ -222,6 +225,14 @@ pub enum HostNetwork {
     Follow,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum WriteAfter {
+    #[default]
+    Address,
+    #[value(alias = "setup")]
+    SetUp,
+}
+
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum Probes {
     #[default]
@@ -254,6 +265,7 @@ impl Run {
                 tier: Tier::Netlink,
                 resync_interval: self.resync_interval,
                 targets: self.publish,
+                writes_after_set_up: self.write_after == WriteAfter::SetUp,
                 primary_family: match self.primary_family {
                     PrimaryFamily::Auto => None,
                     PrimaryFamily::Ipv4 => Some(Family::V4),

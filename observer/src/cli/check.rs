@@ -232,7 +232,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
 
     for (kind, name, is_wanted) in [
         ("validating", "confine", run.publish.annotation),
-        ("mutating", "keep-early-ip", false),
+        ("mutating", "keep-early-ip", run.publish.status),
         ("mutating", "follow-host-ip", follows),
         ("mutating", "strip-annotations", false),
     ] {

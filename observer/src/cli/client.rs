@@ -193,6 +193,8 @@ pub async fn status(args: Connect) -> Result<()> {
         ("runtime", json!(status.runtime)),
         ("apiserverConnected", json!(status.apiserver_connected)),
         ("publish", json!(status.publish)),
+        ("erasures", json!(status.erasures)),
+        ("erasuresDetail", json!(status.erasures_detail)),
         ("provisional", json!(status.provisional)),
         ("confirmed", json!(status.confirmed)),
         ("subscribers", json!(status.subscribers)),

@@ -66,19 +66,4 @@ impl Api {
         let review: SelfSubjectAccessReview = self.fetch(request, TIMEOUT).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
     }
-
-    /// Whether an object of admissionregistration.k8s.io exists, in any version that is served.
-    pub async fn has_admission_object(&self, resource: &str, name: &str) -> Result<bool, ApiError> {
-        for version in ["v1", "v1beta1"] {
-            let url = format!("/apis/admissionregistration.k8s.io/{version}/{resource}/{name}");
-            let request = Request::get(url)
-                .body(Vec::new())
-                .map_err(|error| self.unreachable(&error))?;
-            match self.fetch::<serde::de::IgnoredAny>(request, TIMEOUT).await {
-                Err(error) if error.code() == Some(404) => {}
-                found => return found.map(|_| true),
-            }
-        }
-        Ok(false)
-    }
 }

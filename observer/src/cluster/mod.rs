@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod config;
+mod installed;
 mod node;
 mod patch;
 mod watch;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use observer_core::{Entry, Hold, Note, Outcome, PodName, Rebuild, Source, Time};
+use observer_core::{Entry, Hold, Note, Outcome, PodName, Protection, Rebuild, Source, Time};
 use tonic::Status;
 use tracing::{debug, field::display, info, warn};
 
@@ -86,6 +86,8 @@ impl Reporter {
                 let after_ms = after.map(|after| after.as_micros() as f64 / 1e3);
                 info!(pod, %ips, after_ms, "{note}");
             }
+            Note::Protection(Protection::Prevented) => info!("{note}"),
+            Note::Protection(_) => warn!("{note}"),
             Note::Retracted => info!(pod, "{note}"),
             Note::RuntimeDisagrees { kernel, cri } => warn!(pod, sandbox, %kernel, %cri, "{note}"),
             Note::Shared { ip, other } => warn!(pod, %other, %ip, "{note}"),

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use observer_core::{Connection, Health, Input, Node, Pod};
+use observer_core::{Connection, Input, Node, Pod};
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
@@ -31,6 +31,8 @@ use crate::{
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 const LAST_WRITES: Duration = Duration::from_secs(1);
+const INSTALLED_INTERVAL: Duration = Duration::from_secs(30);
+const INSTALLED_RETRY: Duration = Duration::from_secs(5);
 
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     info!(
@@ -47,7 +49,8 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
 
     let api = settings.cluster.clone().map(Api::new).transpose()?;
     let (_socket_file, listener) = Socket::bind(&settings.socket, settings.socket_group).await?;
-    let health = watch::Sender::new(Health::default());
+    let node = Node::new(settings.core.clone(), clock::now());
+    let health = watch::Sender::new(node.health());
     let metrics = Arc::new(Metrics::new(source.tier));
     let hub = Hub::new(
         first_status(&settings),
@@ -69,7 +72,7 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
 
     let (threads, kernel) = Threads::prepare().context("cannot prepare the kernel's threads")?;
     let state = State {
-        node: Node::new(settings.core, clock::now()),
+        node,
         writes: HashMap::new(),
     };
     let daemon = Arc::new(Daemon {
@@ -88,6 +91,9 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     if let Some(api) = &daemon.api {
         let pods = Collection::pods(Some(&settings.node_name)).follow(api.clone());
         tokio::spawn(forward(daemon.clone(), pods, pod_input));
+        if settings.core.targets.status {
+            tokio::spawn(follow_installed(daemon.clone(), api.clone()));
+        }
         if settings.follow_node {
             let node = Collection::node(&settings.node_name).follow(api.clone());
             tokio::spawn(forward(daemon.clone(), node, node_input));
@@ -122,6 +128,15 @@ async fn follow_runtime(daemon: Arc<Daemon>, mut belief: Belief) {
             description: runtime.description.into(),
             early_identity,
         })));
+    }
+}
+
+async fn follow_installed(daemon: Arc<Daemon>, api: Api) {
+    loop {
+        // The pod watch reports an apiserver that is down.
+        let installed = api.installed().await.ok();
+        installed.inspect(|&installed| daemon.step(Input::Installed(installed)));
+        sleep(installed.map_or(INSTALLED_RETRY, |_| INSTALLED_INTERVAL)).await;
     }
 }
 
@@ -163,13 +178,6 @@ fn first_status(settings: &Settings) -> StatusResponse {
         epoch: std::hash::RandomState::new().hash_one(()) >> 11 | 1,
         started_at: Some(SystemTime::now().into()),
         tier: settings.core.tier.name().to_owned(),
-        publish: settings
-            .core
-            .targets
-            .names()
-            .into_iter()
-            .map(str::to_owned)
-            .collect(),
         ..StatusResponse::default()
     }
 }

@@ -96,6 +96,14 @@ impl Hub {
                 .map(|it| it.description.to_string())
                 .unwrap_or_default(),
             apiserver_connected: health.apiserver_connected,
+            publish: health
+                .targets
+                .names()
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
+            erasures: health.protection.name().to_owned(),
+            erasures_detail: health.protection.to_string(),
             provisional: health.provisional,
             confirmed: health.confirmed,
             lost_events: health.lost_events,
