@@ -17,48 +17,43 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [pods/status]
+  # The apiserver converts both pods anew for each stage of a policy. So the match condition holds
+  # all four rules, which ends an allowed write there, and the validations only name the broken one.
   matchConditions:
-    - name: from-the-daemon
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podip-observer'
-  variables:
-    - name: statusFields
-      expression: '["podIP","podIPs"]'
-    - name: fieldsToFill
-      expression: '["hostIP","hostIPs"]'
-    - name: annotationKeys
-      expression: '["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"]'
-    - name: tokenNode
-      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: status
-      expression: dyn(object.status)
-    - name: oldStatus
-      expression: dyn(oldObject.status)
-    - name: metadata
-      expression: dyn(object.metadata)
-    - name: oldMetadata
-      expression: dyn(oldObject.metadata)
-    - name: annotations
-      expression: object.metadata.?annotations.orValue({})
-    - name: oldAnnotations
-      expression: oldObject.metadata.?annotations.orValue({})
+    - name: the-daemon-breaks-a-rule
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:kube-system:podip-observer' && !(
+        oldObject.spec.?nodeName.orValue('') != '' &&
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == oldObject.spec.nodeName &&
+        dyn(object.status).all(k, k in ["podIP","podIPs"] ||
+        (k in dyn(oldObject.status) ? dyn(oldObject.status)[k] == dyn(object.status)[k] : k in ["hostIP","hostIPs"])) &&
+        dyn(oldObject.status).all(k, k in ["podIP","podIPs"] || k in dyn(object.status)) &&
+        dyn(object.metadata).all(k, k in ["annotations","managedFields"] ||
+        (k in dyn(oldObject.metadata) ? dyn(oldObject.metadata)[k] == dyn(object.metadata)[k] : false)) &&
+        dyn(oldObject.metadata).all(k, k in ["annotations","managedFields"] || k in dyn(object.metadata)) &&
+        object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
+        (k in oldObject.metadata.?annotations.orValue({}) ? oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k] : false)) &&
+        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({})))
   validations:
     - message: podip-observer may write only to pods of its own node
-      expression: variables.tokenNode != '' && variables.tokenNode == oldObject.spec.?nodeName.orValue('')
+      expression: >-
+        oldObject.spec.?nodeName.orValue('') != '' &&
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == oldObject.spec.nodeName
     - message: podip-observer may change no status field but those of its publish modes
       expression: >-
-        variables.status.all(k, k in variables.statusFields ||
-        (k in variables.oldStatus ? variables.oldStatus[k] == variables.status[k] : k in variables.fieldsToFill)) &&
-        variables.oldStatus.all(k, k in variables.statusFields || k in variables.status)
+        dyn(object.status).all(k, k in ["podIP","podIPs"] ||
+        (k in dyn(oldObject.status) ? dyn(oldObject.status)[k] == dyn(object.status)[k] : k in ["hostIP","hostIPs"])) &&
+        dyn(oldObject.status).all(k, k in ["podIP","podIPs"] || k in dyn(object.status))
     - message: podip-observer may change no metadata but annotations
       expression: >-
-        variables.metadata.all(k, k in ['annotations', 'managedFields'] ||
-        (k in variables.oldMetadata && variables.oldMetadata[k] == variables.metadata[k])) &&
-        variables.oldMetadata.all(k, k in ['annotations', 'managedFields'] || k in variables.metadata)
+        dyn(object.metadata).all(k, k in ["annotations","managedFields"] ||
+        (k in dyn(oldObject.metadata) ? dyn(oldObject.metadata)[k] == dyn(object.metadata)[k] : false)) &&
+        dyn(oldObject.metadata).all(k, k in ["annotations","managedFields"] || k in dyn(object.metadata))
     - message: podip-observer may change no annotation but those of its publish modes
       expression: >-
-        variables.annotations.all(k, k in variables.annotationKeys ||
-        (k in variables.oldAnnotations && variables.oldAnnotations[k] == variables.annotations[k])) &&
-        variables.oldAnnotations.all(k, k in variables.annotationKeys || k in variables.annotations)
+        object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
+        (k in oldObject.metadata.?annotations.orValue({}) ? oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k] : false)) &&
+        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({}))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -32,44 +32,34 @@ spec:
         oldObject.status.podIPs.map(p, p.ip).join(',')
     - name: differs
       expression: "!has(object.status.podIPs) || object.status.podIPs != oldObject.status.podIPs"
-  variables:
-    - name: sandbox
-      expression: object.status.?conditions.orValue([]).filter(c, c.type == 'PodReadyToStartContainers')
-    - name: oldSandbox
-      expression: oldObject.status.?conditions.orValue([]).filter(c, c.type == 'PodReadyToStartContainers')
-    - name: containers
-      expression: object.status.?initContainerStatuses.orValue([]) + object.status.?containerStatuses.orValue([])
-    - name: oldContainers
-      expression: oldObject.status.?initContainerStatuses.orValue([]) + oldObject.status.?containerStatuses.orValue([])
-    - name: knowsNoIP
-      expression: "!has(object.status.podIPs) || variables.sandbox.exists(c, c.status == 'False')"
-    # From 1.36 kubelet announces a new sandbox by changing this condition alone, and repeats that
-    # status until the containers have started. The reason marks the repeats; kubelet removes it.
-    - name: announcesSandbox
+    # From 1.36 kubelet announces a new sandbox by changing one condition, and repeats that status
+    # until the containers have started. Our reason marks the repeats; kubelet removes it later.
+    - name: no-sandbox-or-a-new-one
       expression: >-
-        variables.sandbox.exists(c, variables.oldSandbox.exists(old, old.status != c.status ||
-        old.?lastTransitionTime != c.?lastTransitionTime || old.?reason.orValue('') == 'EarlyIPKept'))
+        !has(object.status.podIPs) || object.status.?conditions.orValue([]).exists(c, c.type == 'PodReadyToStartContainers' && c.status == 'False') ||
+        object.status.?conditions.orValue([]).exists(c, c.type == 'PodReadyToStartContainers' &&
+        oldObject.status.?conditions.orValue([]).exists(old, old.type == c.type && (old.status != c.status ||
+        old.?lastTransitionTime != c.?lastTransitionTime || old.?reason.orValue('') == 'EarlyIPKept')))
     # A new sandbox replaces every container, so a status that shows the same ones predates it.
     # Containers that only wait can look the same before and after, and prove nothing.
-    - name: showsFormerContainers
+    - name: no-sandbox-or-the-former-containers
       expression: >-
-        variables.containers.map(c, c.?containerID.orValue('')) == variables.oldContainers.map(c, c.?containerID.orValue('')) &&
-        variables.containers.map(c, c.state) == variables.oldContainers.map(c, c.state) &&
-        (variables.containers.exists(c, has(c.state.running)) ||
-        (size(variables.containers) > 0 && variables.containers.all(c, has(c.state.terminated))))
-    # The list holds plain maps: a typed object there fails the request, whatever the failurePolicy.
-    - name: earlyIPs
-      expression: "oldObject.status.podIPs.map(p, {'ip': p.ip})"
+        !has(object.status.podIPs) || object.status.?conditions.orValue([]).exists(c, c.type == 'PodReadyToStartContainers' && c.status == 'False') ||
+        [object.status.?initContainerStatuses.orValue([]) + object.status.?containerStatuses.orValue([])].all(now,
+        [oldObject.status.?initContainerStatuses.orValue([]) + oldObject.status.?containerStatuses.orValue([])].all(old,
+        now.map(c, c.?containerID.orValue('')) == old.map(c, c.?containerID.orValue('')) &&
+        now.map(c, c.state) == old.map(c, c.state) &&
+        (now.exists(c, has(c.state.running)) || (size(now) > 0 && now.all(c, has(c.state.terminated))))))
   mutations:
+    # The list holds plain maps: a typed object there fails the request, whatever the failurePolicy.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          (variables.knowsNoIP || (variables.announcesSandbox && variables.showsFormerContainers)
-          ? [JSONPatch{op: 'add', path: '/status/podIP', value: oldObject.status.podIP},
-          JSONPatch{op: 'add', path: '/status/podIPs', value: variables.earlyIPs}] : []) +
-          (!variables.knowsNoIP && variables.announcesSandbox && variables.showsFormerContainers
-          ? [JSONPatch{op: 'add', value: 'EarlyIPKept', path: '/status/conditions/' +
-          string(object.status.conditions.map(c, string(c.type)).indexOf('PodReadyToStartContainers')) + '/reason'}] : [])
+          [JSONPatch{op: 'add', path: '/status/podIP', value: oldObject.status.podIP},
+          JSONPatch{op: 'add', path: '/status/podIPs', value: oldObject.status.podIPs.map(p, {'ip': p.ip})}] +
+          (!has(object.status.podIPs) || object.status.?conditions.orValue([]).exists(c, c.type == 'PodReadyToStartContainers' && c.status == 'False')
+          ? [] : [JSONPatch{op: 'add', value: 'EarlyIPKept', path: '/status/conditions/' +
+          string(object.status.conditions.map(c, string(c.type)).indexOf('PodReadyToStartContainers')) + '/reason'}])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding

@@ -26,35 +26,23 @@ spec:
     - name: forges
       expression: >-
         has(object.metadata.annotations) && ['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips'].exists(k,
-        k in object.metadata.annotations &&
-        (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
-  variables:
-    - name: before
-      expression: "oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"
-    - name: changed
-      expression: >-
-        (['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips'] +
-        ['cni.projectcalico.org/podIP', 'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips']).filter(k,
-        k in object.metadata.annotations &&
-        !(k in variables.before && variables.before[k] == object.metadata.annotations[k]))
-    # A pod has at most two IPs. The limit keeps a long value from exhausting the policy's budget.
-    - name: forgedIPs
-      expression: >-
-        'podip-observer/pod-ips' in variables.changed
-        ? object.metadata.annotations['podip-observer/pod-ips'].split(',', 3).map(ip, ip.trim()).filter(ip, ip != '') : []
-    # Calico's and AWS's keys go with a receipt that they match: without it the daemon could not
-    # tell that they were copied, and would leave the other pod's IP in them.
-    - name: forged
-      expression: >-
-        variables.changed.filter(k, k.startsWith('podip-observer/') ||
-        object.metadata.annotations[k].split(',', 3).all(item,
-        variables.forgedIPs.exists(ip, item.trim() in [string(ip), string(ip) + '/32', string(ip) + '/128'])))
+        k in object.metadata.annotations && (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
   mutations:
+    # Calico's and AWS's keys go with a receipt that they match: without it the daemon could not tell
+    # that they were copied. A pod has at most two IPs, and splitting no further keeps a long value
+    # from exhausting the policy's budget.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.forged.map(k, k in variables.before
-          ? JSONPatch{op: 'replace', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: variables.before[k]}
+          (['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips'] +
+          ['cni.projectcalico.org/podIP', 'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips'].filter(k,
+          'podip-observer/pod-ips' in object.metadata.annotations && (oldObject == null || oldObject.metadata.?annotations[?'podip-observer/pod-ips'] != object.metadata.?annotations[?'podip-observer/pod-ips']) &&
+          object.metadata.annotations[?k].orValue('').split(',', 3).all(item, item.trim() != '' &&
+          object.metadata.annotations['podip-observer/pod-ips'].split(',', 3).exists(ip,
+          item.trim() in [ip.trim(), ip.trim() + '/32', ip.trim() + '/128']))))
+          .filter(k, k in object.metadata.annotations && (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
+          .map(k, oldObject != null && oldObject.metadata.?annotations[?k].hasValue()
+          ? JSONPatch{op: 'replace', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: oldObject.metadata.annotations[k]}
           : JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(k)})
 ---
 apiVersion: admissionregistration.k8s.io/v1

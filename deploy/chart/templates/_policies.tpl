@@ -4,7 +4,7 @@
 {{- if or (has "status" .Values.publish) (has "auto" .Values.publish) }}true{{ end }}
 {{- end }}
 
-{{/* The annotations that the chosen modes write, as a CEL list. */}}
+{{/* The annotations that the chosen modes write, as a JSON list. */}}
 {{- define "podip-observer.writtenAnnotations" -}}
 {{- $keys := list }}
 {{- if not (has "none" .Values.publish) }}
@@ -21,6 +21,18 @@
 {{- $keys = append $keys "vpc.amazonaws.com/pod-ips" }}
 {{- end }}
 {{- toJson $keys }}
+{{- end }}
+
+{{/*
+CEL that holds if a write changes nothing in a map but `keys`, and adds nothing else but `additions`.
+`map` is the map's expression, with %s for the pod.
+*/}}
+{{- define "podip-observer.changesOnly" -}}
+{{- $new := printf .map "object" }}
+{{- $old := printf .map "oldObject" -}}
+{{ $new }}.all(k, k in {{ toJson .keys }} ||
+(k in {{ $old }} ? {{ $old }}[k] == {{ $new }}[k] : {{ with .additions }}k in {{ toJson . }}{{ else }}false{{ end }})) &&
+{{ $old }}.all(k, k in {{ toJson .keys }} || k in {{ $new }})
 {{- end }}
 
 {{/* The version of MutatingAdmissionPolicy that the values name, or the newest served, or nothing. */}}

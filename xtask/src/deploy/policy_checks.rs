@@ -14,7 +14,8 @@ const STRIP: &str = "podip-observer-strip-annotations";
 pub fn check() -> Result<()> {
     permissions_follow_the_modes()?;
     mutating_policies_take_the_newest_version_that_is_served()?;
-    mutating_policies_follow_the_values()
+    mutating_policies_follow_the_values()?;
+    mutating_policies_have_no_variables()
 }
 
 fn permissions_follow_the_modes() -> Result<()> {
@@ -69,6 +70,19 @@ fn mutating_policies_follow_the_values() -> Result<()> {
         expect_policies(&values, &["v1"], "v1", wanted)?;
     }
     Ok(())
+}
+
+/// A freshly started 1.33 apiserver refuses the first one that has both these and match conditions.
+fn mutating_policies_have_no_variables() -> Result<()> {
+    let all = json!({"followHostIP": true, "policies": {"mutatingAPIVersion": "v1alpha1"}});
+    let objects = render(&all)?.0;
+    let mut policies = objects
+        .iter()
+        .filter(|it| it["kind"] == "MutatingAdmissionPolicy");
+    policies.try_for_each(|policy| {
+        let what = format!("the variables of {}", policy["metadata"]["name"]);
+        expect(&what, &policy["spec"]["variables"], Value::Null)
+    })
 }
 
 fn expect_policies(values: &Value, served: &[&str], version: &str, names: &[&str]) -> Result<()> {

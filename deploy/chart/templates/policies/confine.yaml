@@ -1,5 +1,12 @@
 {{- if .Values.policies.confine -}}
-{{- $writesStatus := not (empty (include "podip-observer.writesStatus" .)) -}}
+{{- $writesStatus := not (empty (include "podip-observer.writesStatus" .)) }}
+{{- $ipFields := ternary (list "podIP" "podIPs") (list) $writesStatus }}
+{{- $hostFields := ternary (list "hostIP" "hostIPs") (list) $writesStatus }}
+{{- $annotations := include "podip-observer.writtenAnnotations" . | fromJsonArray }}
+{{- $ownNode := "oldObject.spec.?nodeName.orValue('') != '' &&\nrequest.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == oldObject.spec.nodeName" }}
+{{- $status := include "podip-observer.changesOnly" (dict "map" "dyn(%s.status)" "keys" $ipFields "additions" $hostFields) }}
+{{- $metadata := include "podip-observer.changesOnly" (dict "map" "dyn(%s.metadata)" "keys" (list "annotations" "managedFields")) }}
+{{- $ownKeys := include "podip-observer.changesOnly" (dict "map" "%s.metadata.?annotations.orValue({})" "keys" $annotations) -}}
 # RBAC on pods/status also allows changing the labels and phase of any pod in the cluster.
 # This narrows it to the daemon's own fields, on the pods of the node that its token names.
 apiVersion: admissionregistration.k8s.io/v1
@@ -16,48 +23,26 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [pods/status]
+  # The apiserver converts both pods anew for each stage of a policy. So the match condition holds
+  # all four rules, which ends an allowed write there, and the validations only name the broken one.
   matchConditions:
-    - name: from-the-daemon
-      expression: request.userInfo.username == '{{ include "podip-observer.username" . }}'
-  variables:
-    - name: statusFields
-      expression: '{{ ternary (list "podIP" "podIPs") (list) $writesStatus | toJson }}'
-    - name: fieldsToFill
-      expression: '{{ ternary (list "hostIP" "hostIPs") (list) $writesStatus | toJson }}'
-    - name: annotationKeys
-      expression: '{{ include "podip-observer.writtenAnnotations" . }}'
-    - name: tokenNode
-      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
-    - name: status
-      expression: dyn(object.status)
-    - name: oldStatus
-      expression: dyn(oldObject.status)
-    - name: metadata
-      expression: dyn(object.metadata)
-    - name: oldMetadata
-      expression: dyn(oldObject.metadata)
-    - name: annotations
-      expression: object.metadata.?annotations.orValue({})
-    - name: oldAnnotations
-      expression: oldObject.metadata.?annotations.orValue({})
+    - name: the-daemon-breaks-a-rule
+      expression: >-
+        request.userInfo.username == '{{ include "podip-observer.username" . }}' && !(
+        {{- list $ownNode $status $metadata $ownKeys | join " &&\n" | nindent 8 }})
   validations:
     - message: podip-observer may write only to pods of its own node
-      expression: variables.tokenNode != '' && variables.tokenNode == oldObject.spec.?nodeName.orValue('')
+      expression: >-
+        {{- $ownNode | nindent 8 }}
     - message: podip-observer may change no status field but those of its publish modes
       expression: >-
-        variables.status.all(k, k in variables.statusFields ||
-        (k in variables.oldStatus ? variables.oldStatus[k] == variables.status[k] : k in variables.fieldsToFill)) &&
-        variables.oldStatus.all(k, k in variables.statusFields || k in variables.status)
+        {{- $status | nindent 8 }}
     - message: podip-observer may change no metadata but annotations
       expression: >-
-        variables.metadata.all(k, k in ['annotations', 'managedFields'] ||
-        (k in variables.oldMetadata && variables.oldMetadata[k] == variables.metadata[k])) &&
-        variables.oldMetadata.all(k, k in ['annotations', 'managedFields'] || k in variables.metadata)
+        {{- $metadata | nindent 8 }}
     - message: podip-observer may change no annotation but those of its publish modes
       expression: >-
-        variables.annotations.all(k, k in variables.annotationKeys ||
-        (k in variables.oldAnnotations && variables.oldAnnotations[k] == variables.annotations[k])) &&
-        variables.oldAnnotations.all(k, k in variables.annotationKeys || k in variables.annotations)
+        {{- $ownKeys | nindent 8 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

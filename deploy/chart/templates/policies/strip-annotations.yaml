@@ -1,5 +1,7 @@
 {{- if include "podip-observer.stripsAnnotations" . -}}
-{{- $ours := "['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips']" -}}
+{{- $ours := "['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips']" }}
+{{- /* Not a CEL variable, for the reason given in keep-early-ip.yaml. */}}
+{{- $isSet := "%[1]s in object.metadata.annotations && (oldObject == null || oldObject.metadata.?annotations[?%[1]s] != object.metadata.?annotations[?%[1]s])" -}}
 # Drops the daemon's annotations when anybody else adds them, and undoes changes to them. Denying
 # such writes would break restores and copied pods. Removing one is allowed, which `cleanup` needs,
 # and podip-observer/publish belongs to the pod's author.
@@ -25,35 +27,23 @@ spec:
     - name: forges
       expression: >-
         has(object.metadata.annotations) && {{ $ours }}.exists(k,
-        k in object.metadata.annotations &&
-        (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))
-  variables:
-    - name: before
-      expression: "oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"
-    - name: changed
-      expression: >-
-        ({{ $ours }} +
-        ['cni.projectcalico.org/podIP', 'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips']).filter(k,
-        k in object.metadata.annotations &&
-        !(k in variables.before && variables.before[k] == object.metadata.annotations[k]))
-    # A pod has at most two IPs. The limit keeps a long value from exhausting the policy's budget.
-    - name: forgedIPs
-      expression: >-
-        'podip-observer/pod-ips' in variables.changed
-        ? object.metadata.annotations['podip-observer/pod-ips'].split(',', 3).map(ip, ip.trim()).filter(ip, ip != '') : []
-    # Calico's and AWS's keys go with a receipt that they match: without it the daemon could not
-    # tell that they were copied, and would leave the other pod's IP in them.
-    - name: forged
-      expression: >-
-        variables.changed.filter(k, k.startsWith('podip-observer/') ||
-        object.metadata.annotations[k].split(',', 3).all(item,
-        variables.forgedIPs.exists(ip, item.trim() in [string(ip), string(ip) + '/32', string(ip) + '/128'])))
+        {{ printf $isSet "k" }})
   mutations:
+    # Calico's and AWS's keys go with a receipt that they match: without it the daemon could not tell
+    # that they were copied. A pod has at most two IPs, and splitting no further keeps a long value
+    # from exhausting the policy's budget.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          variables.forged.map(k, k in variables.before
-          ? JSONPatch{op: 'replace', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: variables.before[k]}
+          ({{ $ours }} +
+          ['cni.projectcalico.org/podIP', 'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips'].filter(k,
+          {{ printf $isSet "'podip-observer/pod-ips'" }} &&
+          object.metadata.annotations[?k].orValue('').split(',', 3).all(item, item.trim() != '' &&
+          object.metadata.annotations['podip-observer/pod-ips'].split(',', 3).exists(ip,
+          item.trim() in [ip.trim(), ip.trim() + '/32', ip.trim() + '/128']))))
+          .filter(k, {{ printf $isSet "k" }})
+          .map(k, oldObject != null && oldObject.metadata.?annotations[?k].hasValue()
+          ? JSONPatch{op: 'replace', path: '/metadata/annotations/' + jsonpatch.escapeKey(k), value: oldObject.metadata.annotations[k]}
           : JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(k)})
 ---
 apiVersion: {{ include "podip-observer.mutatingAPIVersion" . }}
