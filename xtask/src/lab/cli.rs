@@ -24,6 +24,9 @@ pub struct Arguments {
 enum Action {
     /// Start a lab and leave it running
     Up {
+        /// Each node has a kubelet, a runtime and a pod network of its own
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
+        nodes: u8,
         /// The node's IP families, the primary one first
         #[arg(long, value_enum, default_value_t)]
         families: Families,
@@ -35,6 +38,9 @@ enum Action {
     },
     /// Run a command on the node, with kubectl and ctr at hand
     Exec {
+        /// Which node to run it on
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2))]
+        node: u8,
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
@@ -51,6 +57,7 @@ pub fn run(Arguments { name, action }: Arguments) -> Result<()> {
     );
     match action {
         Action::Up {
+            nodes,
             families,
             containerd,
             kernel,
@@ -61,6 +68,7 @@ pub fn run(Arguments { name, action }: Arguments) -> Result<()> {
             });
             tools::progress("starting the lab");
             let options = Options {
+                nodes,
                 families,
                 containerd,
                 guest,
@@ -71,13 +79,20 @@ pub fn run(Arguments { name, action }: Arguments) -> Result<()> {
                 "lab {name:?} is up; its logs are in {}",
                 lab.path("logs").display()
             );
-            lab.supervisor.take().map_or(Ok(()), Supervisor::detach)
+            let second = lab.second.as_mut().and_then(|node| node.supervisor.take());
+            second
+                .into_iter()
+                .chain(lab.supervisor.take())
+                .try_for_each(Supervisor::detach)
         }
-        Action::Exec { command } => Err(Lab::attach(&name)?
-            .command(&command[0])
-            .args(&command[1..])
-            .exec()
-            .into()),
-        Action::Down => take_down(&State::named(&name)),
+        Action::Exec { node, command } => {
+            let lab = Lab::attach(&name)?;
+            let node = if node == 1 { &lab } else { lab.second_node()? };
+            Err(node.command(&command[0]).args(&command[1..]).exec().into())
+        }
+        Action::Down => {
+            let state = State::named(&name);
+            take_down(&state.of_second_node()).and(take_down(&state))
+        }
     }
 }

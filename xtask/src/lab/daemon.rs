@@ -7,7 +7,6 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::options::NODE_IPV4;
 use super::{Lab, Process, pki, wait_until};
 use crate::{build, tools};
 
@@ -112,9 +111,8 @@ impl<'a> Daemon<'a> {
 
     /// The status and body of a GET on the admin port.
     pub fn http(&self, path: &str) -> Result<(u16, String)> {
-        self.lab
-            .netns()
-            .http_get(&format!("{NODE_IPV4}:{}", port(self.instance)), path)
+        let address = format!("{}:{}", self.lab.identity().ips[0], port(self.instance));
+        self.lab.netns().http_get(&address, path)
     }
 
     /// The sum of a metric's series that bear all of `labels`. The name may omit `podip_observer_`.

@@ -1,4 +1,4 @@
-//! A real one-node Kubernetes cluster that needs no container engine or image registry.
+//! A real Kubernetes cluster of one or two nodes that needs no container engine or image registry.
 //!
 //! etcd, the apiserver, the scheduler, the controller manager, kubelet and containerd run in
 //! namespaces of their own, with no route out. A [`Lab`] goes when it drops or its process ends.
@@ -22,6 +22,7 @@ mod policy;
 mod process;
 mod recorder;
 mod scripted_cni;
+mod second_node;
 mod services;
 mod software;
 mod wait;
@@ -31,7 +32,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{env, fs};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 pub use address_clock::AddressClock;
@@ -63,6 +64,7 @@ pub struct Lab {
     software: Software,
     netns: Netns,
     api: Api,
+    second: Option<Box<Lab>>,
     /// Absent in a lab that another process started.
     supervisor: Option<Supervisor>,
 }
@@ -104,22 +106,34 @@ impl Lab {
         let state = State::named(name);
         state.init_pid()?;
         let software = Software::fetch(&state.options()?)?;
-        Self::connect(state, software, None)
+        let mut lab = Self::connect(state, software, None)?;
+        if lab.options.nodes == 2 {
+            let second = Self::connect(lab.state.of_second_node(), lab.software.clone(), None)?;
+            lab.second = Some(second.into());
+        }
+        Ok(lab)
     }
 
     fn start_named(name: &str, options: Options) -> Result<Self> {
         tools::require_root()?;
+        ensure!(
+            options.nodes == 1 || (options.nodes == 2 && options.guest.is_none()),
+            "a lab has one or two nodes, and only one with a guest"
+        );
         let software = Software::fetch(&options)?;
         let hardware = options.guest.as_ref().map(Hardware::fetch).transpose()?;
         let state = State::named(name);
         let supervisor = Supervisor::start(&state, &options)?;
         pki::create(&state.path("pki"))?;
-        let lab = Self::connect(state, software, Some(supervisor))?;
+        let mut lab = Self::connect(state, software, Some(supervisor))?;
         lab.boot(hardware.as_ref()).map_err(|error| {
             let logs = ["kube-apiserver", "guest", "containerd", "kubelet"];
             let tails = logs.map(|log| format!("--- {log}\n{}", lab.log_tail(log, 10)));
             anyhow!("the lab did not start: {error:#}\n{}", tails.join("\n"))
         })?;
+        if options.nodes == 2 {
+            lab.second = Some(lab.start_second_node()?.into());
+        }
         Ok(lab)
     }
 
@@ -132,6 +146,7 @@ impl Lab {
             software,
             netns,
             api,
+            second: None,
             supervisor,
         })
     }
@@ -145,7 +160,15 @@ impl Lab {
         if hardware.is_some() {
             self.await_guest()?;
         }
+        self.start_runtime()?;
+        self.await_service(Service::Apiserver)?;
+        self.launch(Service::ControllerManager, &[])?;
+        self.launch(Service::Scheduler, &[])?;
+        self.join_cluster()?;
+        self.await_namespace("default")
+    }
 
+    fn start_runtime(&self) -> Result<()> {
         self.run(&["mkdir", "-p", STATIC_PODS, "/etc/cni/net.d"])?;
         let link_plugins = ["--recursive", "--symbolic-link"];
         tools::run(
@@ -158,33 +181,32 @@ impl Lab {
             self.write_conflist(&self.default_conflist())?;
         }
         self.start_service(Service::Containerd)?;
-        for image in &self.software.images {
-            self.import_image(image)?;
-        }
+        self.software
+            .images
+            .iter()
+            .try_for_each(|image| self.import_image(image))
+    }
 
-        self.await_service(Service::Apiserver)?;
-        for service in [
-            Service::ControllerManager,
-            Service::Scheduler,
-            Service::Kubelet,
-        ] {
-            self.launch(service, &[])?;
-        }
-        self.await_service(Service::Kubelet)?;
+    fn join_cluster(&self) -> Result<()> {
+        self.start_service(Service::Kubelet)?;
+        let path = format!("/api/v1/nodes/{}", self.identity().name);
         wait_until("the node to accept pods", || {
-            let node = self.api.get(&format!("/api/v1/nodes/{NODE_NAME}"))?;
+            let node = self.api.get(&path)?;
             let mut conditions = node["status"]["conditions"]
                 .as_array()
                 .into_iter()
                 .flatten();
             let ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
             Ok(!self.options.cni || (ready && node["spec"]["taints"].is_null()))
-        })?;
-        self.await_namespace("default")
+        })
     }
 
     pub fn api(&self) -> &Api {
         &self.api
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.state.identity()
     }
 
     pub fn options(&self) -> &Options {

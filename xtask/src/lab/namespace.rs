@@ -90,7 +90,7 @@ impl Namespace<'_> {
             SystemTime::UNIX_EPOCH.elapsed()?.as_nanos()
         );
         let exec = ["--namespace=k8s.io", "tasks", "exec", &id, &container];
-        tools::run(self.lab.command("ctr").args(exec).args(argv))
+        tools::run(self.node_of(name).command("ctr").args(exec).args(argv))
     }
 
     /// Ends the hook of a [held](PodSpec::held) pod, once it has begun.
@@ -102,7 +102,7 @@ impl Namespace<'_> {
     /// Kills the pause container, and returns once it is gone.
     pub fn kill_sandbox(&self, name: &str) -> Result<()> {
         let id = self.sandbox_id(name)?;
-        self.lab
+        self.node_of(name)
             .run(&["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id])?;
         wait_until("the sandbox to end", || {
             Ok(self.sandbox_id(name).ok().as_ref() != Some(&id))
@@ -136,12 +136,23 @@ impl Namespace<'_> {
         )
     }
 
+    fn node_of(&self, name: &str) -> &Lab {
+        let latest = self.latest(name);
+        let runs_it = |node: &&Lab| {
+            latest
+                .as_ref()
+                .is_some_and(|it| it.pod["spec"]["nodeName"] == node.identity().name)
+        };
+        self.lab.nodes().find(runs_it).unwrap_or(self.lab)
+    }
+
     fn running_task(&self, name: &str, filter: &str) -> Result<String> {
         let filter = format!(
             r#"labels."io.kubernetes.pod.namespace"=={},labels."io.kubernetes.pod.name"=={name},{filter}"#,
             self.name
         );
-        let ids = self.lab.run(&[
+        let node = self.node_of(name);
+        let ids = node.run(&[
             "ctr",
             "-n",
             "k8s.io",
@@ -150,7 +161,7 @@ impl Namespace<'_> {
             "--quiet",
             &filter,
         ])?;
-        let tasks = self.lab.run(&["ctr", "-n", "k8s.io", "tasks", "list"])?;
+        let tasks = node.run(&["ctr", "-n", "k8s.io", "tasks", "list"])?;
         let runs = |id: &&str| {
             tasks
                 .lines()
@@ -173,12 +184,13 @@ impl Namespace<'_> {
             .annotation("kubernetes.io/config.mirror")
             .unwrap_or(pod.uid());
         let folder = format!("/var/log/pods/{}_{name}_{uid}/main", self.name);
-        let runs = self.lab.run(&["ls", "-v", &folder])?;
+        let node = self.node_of(name);
+        let runs = node.run(&["ls", "-v", &folder])?;
         let latest = runs
             .lines()
             .rfind(|file| file.ends_with(".log"))
             .context("no log yet")?;
-        let log = self.lab.read_file(format!("{folder}/{latest}"))?;
+        let log = node.read_file(format!("{folder}/{latest}"))?;
         // Each line starts with a time, a stream and a flag.
         let lines = log.lines().filter_map(|line| line.splitn(4, ' ').nth(3));
         Ok(lines.flat_map(|line| [line, "\n"]).collect())
@@ -213,7 +225,12 @@ impl Namespace<'_> {
         ];
         wait_until("the pods' sandboxes to go", || {
             self.end_hooks()?;
-            Ok(!self.lab.command("grep").args(search).status()?.success())
+            for node in self.lab.nodes() {
+                if node.command("grep").args(search).status()?.success() {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
         })
     }
 
@@ -224,7 +241,7 @@ impl Namespace<'_> {
             if self.latest(&name).is_some_and(|last| hooked(&last.pod))
                 && let Ok(id) = self.container_id(&name, "main")
             {
-                self.lab
+                self.node_of(&name)
                     .run(&["ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id])?;
             }
         }

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::machine::sys;
-use super::options::{CRI_SOCKET, NODE_NAME};
+use super::options::CRI_SOCKET;
 use super::{Lab, Place};
 use crate::tools;
 
@@ -95,14 +95,17 @@ impl Lab {
         &self.netns
     }
 
+    /// Gives an image to the runtime of every node.
     pub fn import_image(&self, archive: &Path) -> Result<()> {
         let import = ["--namespace=k8s.io", "images", "import"];
-        tools::run(self.command("ctr").args(import).arg(archive)).map(drop)
+        self.nodes().try_for_each(|node| {
+            tools::run(node.command("ctr").args(import).arg(archive)).map(drop)
+        })
     }
 
     /// The CNI configuration that the lab starts with.
     pub fn default_conflist(&self) -> Value {
-        let cidrs = self.options.families.pod_cidrs();
+        let cidrs = self.options.families.pick(self.identity().pod_cidrs);
         let ranges: Vec<_> = cidrs.iter().map(|cidr| json!([{"subnet": cidr}])).collect();
         // Not `ptp`, which waits a second or two for IPv6 DAD on every pod.
         json!({
@@ -144,7 +147,7 @@ impl Lab {
             .env("KUBECONFIG", self.path("pki/admin.kubeconfig"))
             .env("KUBECACHEDIR", self.path("kubectl-cache"))
             .env("CONTAINER_RUNTIME_ENDPOINT", format!("unix://{CRI_SOCKET}"))
-            .env("NODE_NAME", NODE_NAME);
+            .env("NODE_NAME", self.identity().name);
         command
     }
 

@@ -17,8 +17,31 @@ pub const CRI_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const BUSYBOX_IMAGE: &str = "localhost/busybox:lab";
 pub const PAUSE_IMAGE: &str = "localhost/pause:lab";
 
+/// A node's name and addresses, IPv4 first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub name: &'static str,
+    pub ips: [&'static str; 2],
+    pub pod_cidrs: [&'static str; 2],
+}
+
+pub const FIRST_NODE: Identity = Identity {
+    name: NODE_NAME,
+    ips: [NODE_IPV4, NODE_IPV6],
+    pod_cidrs: [POD_CIDR_IPV4, POD_CIDR_IPV6],
+};
+
+pub const SECOND_NODE: Identity = Identity {
+    name: "lab-2",
+    ips: ["10.240.0.102", "fd00:10:240::102"],
+    pod_cidrs: ["10.245.0.0/22", "fd00:10:245::/64"],
+};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Options {
+    /// 1 or 2; see [`Lab::second_node`](super::Lab::second_node).
+    pub nodes: u8,
     pub families: Families,
     pub containerd: Containerd,
     /// Merged into the KubeletConfiguration, such as `{"maxPods": 250}`.
@@ -36,6 +59,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            nodes: 1,
             families: Families::default(),
             containerd: Containerd::default(),
             kubelet_config: json!({}),
@@ -71,14 +95,14 @@ pub enum Families {
 
 impl Families {
     pub fn node_ips(self) -> Vec<&'static str> {
-        self.pick(NODE_IPV4, NODE_IPV6)
+        self.pick(FIRST_NODE.ips)
     }
 
     pub fn pod_cidrs(self) -> Vec<&'static str> {
-        self.pick(POD_CIDR_IPV4, POD_CIDR_IPV6)
+        self.pick(FIRST_NODE.pod_cidrs)
     }
 
-    fn pick<T>(self, v4: T, v6: T) -> Vec<T> {
+    pub(super) fn pick<T>(self, [v4, v6]: [T; 2]) -> Vec<T> {
         match self {
             Self::V4V6 => vec![v4, v6],
             Self::V6V4 => vec![v6, v4],

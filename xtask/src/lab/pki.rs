@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::options::{APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6, NODE_NAME};
+use super::options::{APISERVER_IP, FIRST_NODE, GATEWAY_IP, Identity, SECOND_NODE};
 use crate::tools;
 
 /// Writes `NAME.crt` and `NAME.key` for `ca`, `server`, `service-account` and every user, and
@@ -24,17 +24,22 @@ pub fn create(dir: &Path) -> Result<()> {
         )
     };
     let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
-    let ips = ["127.0.0.1", APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6].join(",IP:");
+    let ips = [
+        &["127.0.0.1", APISERVER_IP, GATEWAY_IP][..],
+        &FIRST_NODE.ips,
+        &SECOND_NODE.ips,
+    ]
+    .concat()
+    .join(",IP:");
+    let kubelet = |node: Identity| format!("/O=system:nodes/CN=system:node:{}", node.name);
     let names = format!("subjectAltName=DNS:kubernetes.default.svc,IP:{ips}");
     certificate("ca", "/CN=lab-ca", "-addext keyUsage=keyCertSign")?;
     certificate("service-account", "/CN=service-account", "")?;
     certificate("server", "/CN=lab", &format!("{leaf} -addext {names}"))?;
     for (user, subject) in [
         ("admin", "/O=system:masters/CN=admin"),
-        (
-            "kubelet",
-            &format!("/O=system:nodes/CN=system:node:{NODE_NAME}"),
-        ),
+        (kubelet_user(FIRST_NODE), &kubelet(FIRST_NODE)),
+        (kubelet_user(SECOND_NODE), &kubelet(SECOND_NODE)),
         (
             "kube-controller-manager",
             "/CN=system:kube-controller-manager",
@@ -52,6 +57,14 @@ pub fn create(dir: &Path) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+pub fn kubelet_user(node: Identity) -> &'static str {
+    if node == FIRST_NODE {
+        "kubelet"
+    } else {
+        "kubelet-2"
+    }
 }
 
 pub fn kubeconfig(pki: &Path, credentials: &Value) -> String {

@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::options::{CRI_SOCKET, GATEWAY_IP, NODE_IPV4, NODE_NAME, PAUSE_IMAGE};
-use super::{Lab, Place, merge, wait_until};
+use super::options::{CRI_SOCKET, GATEWAY_IP, NODE_IPV4, PAUSE_IMAGE};
+use super::{Lab, Place, merge, pki, wait_until};
 use crate::tools;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +149,10 @@ impl Lab {
             Service::Containerd => self
                 .run(&["ctr", "--connect-timeout=2s", "version"])
                 .is_ok(),
-            Service::Kubelet => self.netns().connect(&format!("{NODE_IPV4}:10250")).is_ok(),
+            Service::Kubelet => self
+                .netns()
+                .connect(&format!("{}:10250", self.identity().ips[0]))
+                .is_ok(),
             Service::Scheduler | Service::ControllerManager => true,
         };
         let mut alive = true;
@@ -170,9 +173,14 @@ impl Lab {
     }
 
     fn arguments(&self, service: Service) -> Result<Vec<String>> {
+        let node = self.identity();
+        let user = match service {
+            Service::Kubelet => pki::kubelet_user(node),
+            _ => service.name(),
+        };
         let (state, pki) = (self.state.dir.display(), self.path("pki"));
         let pki = pki.display();
-        let kubeconfig = format!("--kubeconfig={pki}/{}.kubeconfig", service.name());
+        let kubeconfig = format!("--kubeconfig={pki}/{user}.kubeconfig");
         let controller = format!("{kubeconfig} --leader-elect=false --secure-port=0");
         let line = match service {
             Service::Etcd => format!("--data-dir={state}/etcd"),
@@ -190,10 +198,11 @@ impl Lab {
             Service::Kubelet => {
                 tools::write(&self.path("kubelet.json"), self.kubelet_config())?;
                 let ips = fs::read_to_string(self.path("node-ips"))
-                    .unwrap_or_else(|_| self.options.families.node_ips().join(","));
+                    .unwrap_or_else(|_| self.options.families.pick(node.ips).join(","));
                 format!(
                     "{kubeconfig} --config={state}/kubelet.json --node-ip={ips} --v=2
-                     --hostname-override={NODE_NAME}"
+                     --hostname-override={}",
+                    node.name
                 )
             }
         };

@@ -23,6 +23,7 @@ const KUBERNETES: [&str; 5] = [
 /// As PID 1 a process ignores SIGTERM unless it installs a handler.
 pub const IDLE: &str = "trap 'exit 0' TERM INT; sleep 2147483647 & wait";
 
+#[derive(Clone)]
 pub struct Software {
     /// The node's `PATH`.
     pub path: OsString,

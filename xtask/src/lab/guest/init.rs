@@ -12,7 +12,7 @@ use super::initramfs::BOOT_MODULES;
 use crate::lab::machine::State;
 use crate::lab::machine::init::{empty_node_folders, ip, prepare_network, reap_orphans};
 use crate::lab::machine::sys::mount;
-use crate::lab::{APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6};
+use crate::lab::{APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6, NODE_NAME};
 use crate::tools;
 
 const MODPROBE: &str = "/sbin/modprobe";
@@ -109,7 +109,7 @@ fn mount_kernel_file_systems() -> Result<()> {
 }
 
 fn set_up_network() -> Result<()> {
-    prepare_network()?;
+    prepare_network(NODE_NAME)?;
     ip("link set eth0 name node0 up")?;
     ip(&format!("address add {NODE_IPV4}/24 dev node0"))?;
     if Path::new("/proc/sys/net/ipv6").exists() {

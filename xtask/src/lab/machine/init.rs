@@ -12,7 +12,7 @@ use super::State;
 use super::cgroups::Cgroups;
 use super::sys::{check, mount, unshare};
 use crate::lab::options::{
-    APISERVER_IP, GATEWAY_IP, NODE_IPV4, NODE_IPV6, NODE_NAME, POD_CIDR_IPV4,
+    APISERVER_IP, FIRST_NODE, GATEWAY_IP, Identity, NODE_IPV4, POD_CIDR_IPV4,
 };
 use crate::tools;
 
@@ -39,7 +39,7 @@ pub fn run(state: &State) -> Result<()> {
     cgroups.join()?;
     unshare(NAMESPACES)?;
     set_up_mounts(state, &cgroups)?;
-    set_up_network(state.options()?.guest.is_some())?;
+    set_up_network(state.identity(), state.options()?.guest.is_some())?;
     tools::write(&state.path("ready"), "")?;
     reap_orphans()
 }
@@ -106,25 +106,28 @@ pub fn empty_node_folders(scratch: &Path) -> Result<()> {
     Ok(())
 }
 
-fn set_up_network(has_guest: bool) -> Result<()> {
-    prepare_network()?;
+fn set_up_network(node: Identity, has_guest: bool) -> Result<()> {
+    prepare_network(node.name)?;
     ip("link add node0 up type bridge")?;
-    ip(&format!("address add {APISERVER_IP} dev node0"))?;
+    if node == FIRST_NODE {
+        ip(&format!("address add {APISERVER_IP} dev node0"))?;
+    }
     if has_guest {
         ip(&format!("address add {GATEWAY_IP}/24 dev node0"))?;
         ip(&format!("route add {POD_CIDR_IPV4} via {NODE_IPV4}"))?;
         ip("tuntap add guest0 mode tap")?;
         ip("link set guest0 master node0 up")
     } else {
-        ip(&format!("address add {NODE_IPV4} dev node0"))?;
-        ip(&format!("address add {NODE_IPV6} dev node0"))
+        node.ips
+            .iter()
+            .try_for_each(|address| ip(&format!("address add {address} dev node0")))
     }
 }
 
 /// What a node needs before it gets addresses, in namespaces or in a guest.
-pub fn prepare_network() -> Result<()> {
-    // SAFETY: the pointer and the length describe NODE_NAME.
-    check(unsafe { libc::sethostname(NODE_NAME.as_ptr().cast(), NODE_NAME.len()) })?;
+pub fn prepare_network(hostname: &str) -> Result<()> {
+    // SAFETY: the pointer and the length describe `hostname`.
+    check(unsafe { libc::sethostname(hostname.as_ptr().cast(), hostname.len()) })?;
     // Absent where IPv6 is disabled.
     let _ = fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0");
     ip("link set lo up")

@@ -9,12 +9,14 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::sys;
-use crate::lab::Options;
+use crate::lab::{FIRST_NODE, Identity, Options, SECOND_NODE};
 use crate::tools;
 
 /// Not `TMPDIR`, which may lie below a folder that the node replaces with its own.
 const PARENT: &str = "/tmp";
 const PREFIX: &str = "podip-lab-";
+/// Ends the name of a second node's folder. No lab's own name has a dot.
+const SECOND: &str = ".2";
 
 #[derive(Clone, Debug)]
 pub struct State {
@@ -27,6 +29,19 @@ impl State {
         Self {
             name: name.to_owned(),
             dir: Path::new(PARENT).join(format!("{PREFIX}{name}")),
+        }
+    }
+
+    /// The second node has namespaces and a folder of its own.
+    pub fn of_second_node(&self) -> Self {
+        Self::named(&format!("{}{SECOND}", self.name))
+    }
+
+    pub fn identity(&self) -> Identity {
+        if self.name.ends_with(SECOND) {
+            SECOND_NODE
+        } else {
+            FIRST_NODE
         }
     }
 
