@@ -252,6 +252,12 @@ impl Lab {
             "rules": [
                 {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["get", "list", "watch"]},
                 {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
+                {
+                    "apiGroups": ["admissionregistration.k8s.io"],
+                    "resources": ["mutatingadmissionpolicies", "mutatingadmissionpolicybindings"],
+                    "resourceNames": ["podip-observer-keep-early-ip"],
+                    "verbs": ["get"],
+                },
             ],
         });
         self.api.apply(DAEMON_ROLE, &role)?;
