@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use crate::engines::measure::{self, Series};
+use crate::engines::{Dial, Engine, Outcome};
 use crate::lab::{AddressClock, Lab, Options, Pod, PodSpec, millis};
 use crate::tools::{self, progress};
 use crate::{build, deploy};
@@ -55,6 +57,52 @@ pub fn run() -> Result<()> {
         in_time(&with)
     );
     Ok(())
+}
+
+/// `cargo xtask demo --policy`
+pub fn run_under_policy() -> Result<()> {
+    let engine = Engine::KubeRouter;
+    let series = Series {
+        clients: 5,
+        at_once: false,
+        across_nodes: true,
+    };
+    let comparisons = measure::compare(engine, engine.lab_options(), &[series])?;
+
+    println!(
+        "\nUnder {}, a policy lets these pods connect to one peer and nothing else.\n\
+         As its first action, each dialled that peer and a forbidden one, both on another node.\n",
+        engine.name()
+    );
+    println!("{:10}{:34}with podip-observer", "", "kubelet alone");
+    let peers = "allowed peer   forbidden peer";
+    println!("{:10}{peers:34}{peers}", "pod");
+    for comparison in comparisons {
+        for (number, (without, with)) in (1..).zip(comparison.without.iter().zip(&comparison.with))
+        {
+            println!(
+                "client-{number:<3}{:34}{}",
+                describe(*without),
+                describe(*with)
+            );
+        }
+    }
+    println!("\nCapitals mark what goes against the policy.");
+    Ok(())
+}
+
+fn describe(outcome: Outcome) -> String {
+    let allowed = match outcome.allowed {
+        Dial::FirstAttempt => "passed",
+        Dial::Retried => "DELAYED",
+        Dial::Failed => "REFUSED",
+    };
+    let forbidden = if outcome.forbidden.connected() {
+        "REACHED"
+    } else {
+        "refused"
+    };
+    format!("{allowed:15}{forbidden}")
 }
 
 fn start_pods(lab: &Lab) -> Result<Vec<Timeline>> {

@@ -1,4 +1,5 @@
-//! Generates, checks and builds the Go client and its examples, which live in `api`.
+//! Generates, checks and builds the Go client and its examples, which live in `api`. Also builds
+//! other projects' Go programs for the lab.
 
 use std::fs;
 use std::io::Write;
@@ -9,7 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 use prost_types::compiler::{CodeGeneratorRequest, CodeGeneratorResponse};
 
-use crate::tools::{conda, progress, run, run_visibly, target_dir, which, workspace, write};
+use crate::tools::{
+    cached, conda, progress, run, run_visibly, target_dir, which, workspace, write,
+};
 
 /// The oldest release that the `go.mod` files accept.
 const GO_RELEASE: (u32, u32) = (1, 26);
@@ -77,6 +80,22 @@ pub fn example(name: &str) -> Result<PathBuf> {
     let mut go = Go::find()?.command(&example_dir(name));
     run(go.args(["build", "-ldflags=-s", "-o"]).arg(&binary))?;
     Ok(binary)
+}
+
+/// Builds the program `PACKAGE@VERSION` as it is published, once, into the cache's folder `name`.
+pub fn install(name: &str, package: &str) -> Result<PathBuf> {
+    let dir = cached(name, package, |dir| {
+        progress(format_args!("building {package}, which takes minutes"));
+        let mut go = Go::find()?.command(dir);
+        run(go
+            .args(["install", "-ldflags=-s", package])
+            .env("GOBIN", dir.join("bin")))
+        .map(drop)
+    })?;
+    let program = fs::read_dir(dir.join("bin"))?.next();
+    Ok(program
+        .with_context(|| format!("{package} is not a program"))??
+        .path())
 }
 
 fn api() -> PathBuf {

@@ -6,6 +6,7 @@ pub mod build;
 pub mod churn;
 pub mod demo;
 pub mod deploy;
+pub mod engines;
 pub mod go;
 pub mod image;
 pub mod lab;

@@ -2,18 +2,24 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{bench, churn, demo, go, lab, probes, test};
+use xtask::{bench, churn, demo, engines, go, lab, probes, test};
 
 /// Builds, tests and demonstrates podip-observer. Each task fetches what it needs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Start pods on a real node without and with the daemon, and compare
-    Demo,
+    Demo {
+        /// Show their first connections under a network-policy engine, on two nodes
+        #[arg(long)]
+        policy: bool,
+    },
     /// Check formatting, lints, unit tests and the tests on real components
     Test(test::Arguments),
     /// Measure the daemon beside kubelet and the floor
     Bench(bench::Arguments),
+    /// Count the first connections that pass under a stock network-policy engine
+    Engines(engines::measure::Arguments),
     /// Churn pods while the daemon is killed and the runtime restarted, and look for a wrong IP
     Churn(churn::Arguments),
     /// Rebuild the committed eBPF object from observer-ebpf
@@ -22,7 +28,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// A real one-node cluster to explore by hand
+    /// A real cluster to explore by hand
     Lab(lab::cli::Arguments),
     /// Generate, check or build the Go client and its examples
     Go {
@@ -50,7 +56,9 @@ enum Task {
 
 fn run(task: Task) -> Result<()> {
     match task {
-        Task::Demo => demo::run(),
+        Task::Demo { policy: false } => demo::run(),
+        Task::Demo { policy: true } => demo::run_under_policy(),
+        Task::Engines(arguments) => engines::measure::run(&arguments),
         Task::Test(arguments) => test::run(&arguments),
         Task::Probes { check: true } => probes::check(),
         Task::Probes { check: false } => probes::update(),

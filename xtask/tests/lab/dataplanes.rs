@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use xtask::engines::{Dial, Engine};
 use xtask::lab::{
-    Daemon, Guest, Lab, NODE_IPV4, NODE_IPV6, Namespace, Options, PATIENCE, Pod, PodSpec, Process,
+    Daemon, Lab, NODE_IPV4, NODE_IPV6, Namespace, Options, PATIENCE, Pod, PodSpec, Process,
     wait_for, wait_until,
 };
 use xtask::{go, tools};
@@ -84,6 +85,35 @@ fn under_default_deny_the_first_packet_of_every_allowed_pod_passes() -> Result<(
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
+fn a_dial_whose_first_syn_is_dropped_is_not_counted_as_a_first_attempt() -> Result<()> {
+    let lab = Lab::shared()?;
+    let firewall = Firewall::new(lab)?;
+    firewall.nft(&format!(
+        "table inet {TABLE} {{
+            chain input {{
+                type filter hook input priority filter;
+                tcp dport 8081 tcp flags == syn numgen inc mod 2 == 0 drop
+            }}
+        }}"
+    ))?;
+    let pods = lab.namespace("dials")?;
+    start_peer(&pods, PodSpec::new("peer").host_network())?;
+    pods.run(PodSpec::new("client"))?;
+
+    for (port, expected) in [
+        (8080, Dial::FirstAttempt),
+        (8081, Dial::Retried),
+        (8082, Dial::Failed),
+    ] {
+        let script = Dial::script("peer", NODE_IPV4, port);
+        let output = pods.exec("client", &["sh", "-c", &script])?;
+        assert_eq!(Dial::parse("peer", &output)?, expected, "{output}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
 fn the_go_client_forgets_an_absent_daemon_and_resyncs() -> Result<()> {
     let lab = Lab::shared()?;
     let firewall = Firewall::new(lab)?;
@@ -124,12 +154,10 @@ fn the_go_client_forgets_an_absent_daemon_and_resyncs() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn kube_network_policies_judges_a_hook_rightly_only_with_the_socket() -> Result<()> {
     let enforcer = go::example("networkpolicy")?;
-    // In a guest, because not every kernel has the nftables queue expression.
-    let modules = ["br_netfilter", "nfnetlink_queue", "nft_queue", "nft_ct"];
-    let lab = Lab::start(Options::in_guest(Guest {
-        modules: modules.map(String::from).into(),
-        ..Guest::default()
-    }))?;
+    let lab = Lab::start(Options {
+        guest: Engine::KubeNetworkPolicies.lab_options().guest,
+        ..Options::default()
+    })?;
     let _daemon = Daemon::start(&lab, SOCKET_ONLY)?;
     let pods = lab.namespace("policy")?;
     let peer = start_peer(&pods, PodSpec::new("peer").label("app", "peer"))?.ips();
