@@ -10,6 +10,7 @@ mod forgery;
 mod install;
 mod kernels;
 mod lab_itself;
+mod late_kubelet;
 mod lifecycle;
 mod networks;
 mod probes;
