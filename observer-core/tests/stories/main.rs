@@ -1,0 +1,7 @@
+//! Short stories about one [`observer_core::Node`]: give it inputs, and look at its effects.
+
+mod cost;
+mod publishing;
+mod story;
+mod taking_back;
+mod tracking;

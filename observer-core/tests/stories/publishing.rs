@@ -1,0 +1,240 @@
+//! What is written to a pod that has a sandbox.
+
+use std::time::Duration;
+
+use observer_core::*;
+use serde_json::json;
+
+use crate::story::*;
+
+#[test]
+fn the_patch_tests_what_it_was_planned_from() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    assert_eq!(
+        story.write().unwrap().json_patch(),
+        json!([
+            {"op": "test", "path": "/metadata/uid", "value": "web"},
+            {"op": "test", "path": "/metadata/deletionTimestamp", "value": null},
+            {"op": "test", "path": "/status/phase", "value": "Pending"},
+            {"op": "test", "path": "/status/podIPs", "value": null},
+            {"op": "test", "path": "/metadata/annotations", "value": null},
+            {"op": "add", "path": "/metadata/annotations", "value": {}},
+            {"op": "add", "path": "/metadata/annotations/podip-observer~1pod-ips", "value": BOTH},
+            {"op": "add", "path": "/metadata/annotations/podip-observer~1sandbox-id", "value": "web"},
+            {"op": "add", "path": "/status/podIP", "value": X},
+            {"op": "add", "path": "/status/podIPs", "value": [{"ip": X}, {"ip": X6}]},
+        ])
+    );
+}
+
+#[test]
+fn the_usual_pod_costs_one_write_in_kubelets_order_and_one_per_erasure() {
+    let node = json!({"status": {"hostIPs": [{"ip": "2001:db8::1"}, {"ip": "192.0.2.1"}]}});
+    let mut story = Story::new();
+    story.pod(std::slice::from_ref(&node));
+    story.open("web", X);
+    story.wait(20);
+    story.events([address("web", AddressChange::Added, X6)]);
+    assert_eq!(story.apply(), published("web", "fd00::7,10.0.0.7"));
+    story.confirm("web", BOTH);
+    assert_eq!(story.write(), None);
+
+    story.pod(&[node, receipt("web", "fd00::7,10.0.0.7")]);
+    assert_eq!(story.apply(), "status=fd00::7,10.0.0.7");
+    assert_eq!(story.count(|note| *note == Note::Erased), 1);
+}
+
+#[test]
+fn a_single_stack_nodes_first_pod_does_not_wait_for_the_runtime() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", X);
+    story.wait(3);
+    assert_eq!(story.apply(), published("web", X));
+}
+
+#[test]
+fn a_status_without_the_nodes_ips_gets_those_of_another_pod() {
+    let mut story = Story::new();
+    story.pod(&[json!({"metadata": {"name": "neighbour"}})]);
+    story.pod(&[json!({"status": {"hostIP": null}})]);
+    story.open("web", BOTH);
+    assert_eq!(story.write().unwrap().host_ips, ["192.0.2.1"]);
+}
+
+#[test]
+fn a_watch_that_lags_behind_our_write_causes_no_second_one() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.apply();
+    story.pod_at(15, &[]);
+    assert_eq!(story.write(), None);
+}
+
+#[test]
+fn some_pods_are_never_written_to() {
+    for change in [
+        status(BOTH),
+        status("0.0.0.0"),
+        phase("Succeeded"),
+        json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}),
+        json!({"metadata": {"uid": "a successor"}}),
+        annotation("podip-observer/publish", "False"),
+        json!({"spec": {"hostNetwork": true}}),
+    ] {
+        let mut story = Story::new();
+        story.pod(std::slice::from_ref(&change));
+        story.confirm("web", BOTH);
+        story.list();
+        assert_eq!(story.write(), None, "{change}");
+    }
+}
+
+#[test]
+fn a_mirror_pod_is_known_by_its_annotation() {
+    let mut story = Story::new();
+    story.pod(&[
+        json!({"metadata": {"uid": "mirror"}}),
+        annotation("kubernetes.io/config.mirror", "web"),
+    ]);
+    story.open("web", BOTH);
+    assert_eq!(story.write().unwrap().json_patch()[0]["value"], "mirror");
+}
+
+#[test]
+fn a_left_over_status_is_replaced_whichever_source_answers_first() {
+    let left_over = [phase("Running"), kubelet_has_sandbox(false), status(OTHERS)];
+    for is_pod_first in [true, false] {
+        let mut story = Story::new();
+        if is_pod_first {
+            story.pod(&left_over);
+        }
+        story.confirm("web", BOTH);
+        story.pod(&left_over);
+        story.list();
+        assert_eq!(story.apply(), published("web", BOTH));
+    }
+}
+
+#[test]
+fn a_status_that_somebody_else_wrote_is_reported_once() {
+    let mut story = Story::new();
+    story.confirm("web", BOTH);
+    for _ in 0..2 {
+        story.pod(&[phase("Running"), status(OTHERS), receipt("web", BOTH)]);
+        story.list();
+    }
+    assert_eq!(story.write(), None);
+    assert_eq!(
+        story.count(|note| matches!(note, Note::Held(Hold::StatusDisagrees { .. }))),
+        1
+    );
+}
+
+#[test]
+fn after_set_up_the_socket_is_early_and_the_write_is_not() {
+    let mut story = Story::with(|settings| settings.writes_after_set_up = true);
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.events([exec("web")]);
+    assert_eq!((story.heard().len(), story.write()), (1, None));
+    story.confirm("web", BOTH);
+    assert_eq!(story.apply(), published("web", BOTH));
+}
+
+#[test]
+fn a_retry_waits_as_told_and_is_planned_anew() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web1", OTHERS);
+    story.write().unwrap();
+    story.del("web1");
+    assert!(
+        story
+            .effects
+            .iter()
+            .any(|it| matches!(it, Effect::Cancel(_)))
+    );
+    story.confirm("web2", BOTH);
+    story.answer(Outcome::Throttled {
+        retry_after: Duration::from_secs(2),
+    });
+
+    story.wait(1_999);
+    assert_eq!(story.write(), None);
+    story.wait(2);
+    assert_eq!(story.apply(), published("web2", BOTH));
+}
+
+#[test]
+fn a_fight_over_the_status_slows_to_one_write_a_second() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    let mut writes = 0;
+    for _ in 0..1_000 {
+        if story.write().is_some() {
+            writes += 1;
+            story.answer(Outcome::Written {
+                resource_version: "1".into(),
+            });
+            story.pod(&[receipt("web", BOTH)]);
+        }
+        story.wait(10);
+    }
+    assert_eq!(writes, 8 + 9);
+}
+
+#[test]
+fn a_starting_pod_gets_calicos_keys_when_calico_arrives() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.apply();
+    story.step(Input::Installed(Installed {
+        calico: true,
+        keep_policy: Some(false),
+    }));
+    assert_eq!(
+        story.apply(),
+        format!("CalicoPodIp={X} CalicoPodIps={BOTH}")
+    );
+}
+
+#[test]
+fn a_calico_key_is_changed_only_if_the_receipt_matches_it() {
+    for (key, change) in [
+        ("10.0.0.8/32", " CalicoPodIp=10.0.0.7"),
+        ("10.0.0.9/32", ""),
+        ("10.0.0.7/32", ""),
+    ] {
+        let mut story = Story::new();
+        story.open("web", BOTH);
+        story.pod(&[
+            receipt("copied", OTHERS),
+            annotation("cni.projectcalico.org/podIP", key),
+        ]);
+        assert_eq!(story.apply(), published("web", BOTH) + change);
+    }
+}
+
+#[test]
+fn an_erasure_outweighs_an_installed_keep_policy() {
+    let installed = Input::Installed(Installed {
+        calico: false,
+        keep_policy: Some(true),
+    });
+    let mut story = Story::new();
+    story.step(installed.clone());
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.apply();
+    assert_eq!(story.node.health().protection.name(), "prevented");
+
+    story.pod(&[receipt("web", BOTH)]);
+    story.step(installed);
+    assert_eq!(story.node.health().protection.name(), "restored");
+}

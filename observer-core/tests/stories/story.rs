@@ -1,0 +1,344 @@
+//! A node whose questions wait until the story answers them. A sandbox's id is its pod's name,
+//! followed by a digit if the pod has several.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use observer_core::*;
+use serde_json::{Value, json};
+
+pub const X: &str = "10.0.0.7";
+pub const Y: &str = "10.0.0.8";
+pub const X6: &str = "fd00::7";
+pub const BOTH: &str = "10.0.0.7,fd00::7";
+pub const OTHERS: &str = "10.0.0.8,fd00::8";
+
+pub struct Story {
+    pub node: Node,
+    pub now: Time,
+    pub effects: Vec<Effect>,
+    /// The sandboxes that the runtime lists, and whether each is ready.
+    pub listed: Vec<(&'static str, bool)>,
+    version: u64,
+}
+
+pub fn addresses(list: &str) -> Vec<IpAddr> {
+    list.split_terminator(',')
+        .map(|ip| ip.parse().unwrap())
+        .collect()
+}
+
+fn pod_of(sandbox: &str) -> PodRef {
+    let name = sandbox.trim_end_matches(char::is_numeric);
+    PodRef {
+        name: PodName::new("default", name),
+        uid: name.into(),
+    }
+}
+
+pub fn netns(sandbox: &str) -> NetnsIds {
+    let inode = sandbox.bytes().fold(0u32, |sum, byte| {
+        sum.wrapping_mul(131).wrapping_add(byte.into())
+    });
+    NetnsIds {
+        inode,
+        nsid: inode.cast_signed(),
+    }
+}
+
+pub fn add(sandbox: &str) -> Event {
+    Event::Add {
+        sandbox: sandbox.into(),
+        pod: pod_of(sandbox),
+        netns_path: sandbox.into(),
+        netns: Some(netns(sandbox)),
+        at: Time(0),
+    }
+}
+
+pub fn address(sandbox: &str, change: AddressChange, ip: &str) -> Event {
+    let netns = Netns::Inode(netns(sandbox).inode);
+    Event::Address {
+        netns,
+        change,
+        ip: ip.parse().unwrap(),
+        at: Time(0),
+    }
+}
+
+pub fn exec(sandbox: &str) -> Event {
+    Event::Exec {
+        inode: netns(sandbox).inode,
+    }
+}
+
+pub fn contents(sandbox: &str, usable: &str, failed_dad: &str) -> Contents {
+    Contents::Addresses {
+        netns: netns(sandbox),
+        usable: addresses(usable),
+        failed_dad: addresses(failed_dad),
+    }
+}
+
+pub fn status(ips: &str) -> Value {
+    json!({"status": {"podIPs": ips.split(',').map(|ip| json!({"ip": ip})).collect::<Value>()}})
+}
+
+pub fn phase(phase: &str) -> Value {
+    json!({"status": {"phase": phase}})
+}
+
+pub fn kubelet_has_sandbox(has: bool) -> Value {
+    let status = if has { "True" } else { "False" };
+    json!({"status": {"conditions": [{"type": "PodReadyToStartContainers", "status": status}]}})
+}
+
+pub fn annotation(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+pub fn receipt(sandbox: &str, ips: &str) -> Value {
+    json!({"metadata": {"annotations": {"podip-observer/sandbox-id": sandbox, "podip-observer/pod-ips": ips}}})
+}
+
+fn merge(target: &mut Value, change: &Value) {
+    match change.as_object() {
+        Some(fields) => fields
+            .iter()
+            .for_each(|(name, value)| merge(&mut target[name], value)),
+        None => target.clone_from(change),
+    }
+}
+
+impl Story {
+    pub fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    pub fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings {
+            tier: Tier::Fentry,
+            resync_interval: Duration::from_secs(3600),
+            targets: "auto".parse().unwrap(),
+            writes_after_set_up: false,
+            primary_family: None,
+            excluded_namespaces: Vec::new(),
+            writes_per_second: 100,
+            write_burst: 100,
+        };
+        change(&mut settings);
+        let node = Node::new(settings, Time(0));
+        let mut story = Self {
+            node,
+            now: Time(0),
+            effects: Vec::new(),
+            listed: Vec::new(),
+            version: 0,
+        };
+        story.step(Input::Runtime(Some(Connection {
+            description: "runtime".into(),
+            early_identity: true,
+        })));
+        story.list();
+        story
+    }
+
+    pub fn step(&mut self, input: Input) {
+        self.effects.extend(self.node.step(input, self.now));
+    }
+
+    pub fn wait(&mut self, millis: u64) {
+        self.now = self.now + Duration::from_millis(millis);
+        self.step(Input::Tick);
+    }
+
+    /// Removes the oldest effect that `pick` has a use for.
+    pub fn take<T>(&mut self, pick: impl Fn(&Effect) -> Option<T>) -> Option<T> {
+        let (index, picked) = self
+            .effects
+            .iter()
+            .enumerate()
+            .find_map(|(n, it)| Some((n, pick(it)?)))?;
+        self.effects.remove(index);
+        Some(picked)
+    }
+
+    pub fn events(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.step(Input::Kernel(Batch {
+            events: events.into_iter().collect(),
+            ..Batch::default()
+        }));
+    }
+
+    /// Answers one question about the sandbox's netns, with the events drained after it.
+    pub fn read_then_drain(
+        &mut self,
+        id: &str,
+        contents: Contents,
+        events: Vec<Event>,
+    ) -> Option<()> {
+        self.take(|it| {
+            matches!(it, Effect::Read { sandbox, .. } if sandbox.as_str() == id).then_some(())
+        })?;
+        let reading = Some(Reading {
+            sandbox: id.into(),
+            at: self.now,
+            contents,
+        });
+        self.step(Input::Kernel(Batch {
+            events,
+            has_gaps: false,
+            reading,
+        }));
+        Some(())
+    }
+
+    /// Answers for as long as the sandbox's netns is asked about.
+    pub fn read(&mut self, id: &str, contents: Contents) {
+        while self
+            .read_then_drain(id, contents.clone(), Vec::new())
+            .is_some()
+        {}
+    }
+
+    /// A CNI ADD, and then the plugin's addresses.
+    pub fn open(&mut self, id: &str, ips: &str) {
+        self.events([add(id)]);
+        self.read(id, contents(id, "", ""));
+        self.events(
+            ips.split_terminator(',')
+                .map(|ip| address(id, AddressChange::Added, ip)),
+        );
+    }
+
+    /// Waits for the next question to the runtime, and answers with `listed`.
+    pub fn list(&mut self) {
+        let only = loop {
+            match self.take(|it| {
+                if let Effect::List(only) = it {
+                    Some(only.clone())
+                } else {
+                    None
+                }
+            }) {
+                Some(only) => break only,
+                None => self.now = self.now.max(self.node.deadline().unwrap()),
+            }
+            self.step(Input::Tick);
+        };
+        let line = |(n, &(id, ready)): (usize, &(&str, bool))| Listed {
+            sandbox: id.into(),
+            pod: pod_of(id),
+            ready,
+            created_at: Time(n as i64),
+            attempt: 0,
+        };
+        let lines = self.listed.iter().enumerate().map(line);
+        let lines = lines.filter(|line| only.as_ref().is_none_or(|only| *only == line.sandbox));
+        self.step(Input::Listing(Some(lines.collect())));
+    }
+
+    pub fn inspect(&mut self, id: &str, answer: Answer) {
+        self.take(|it| {
+            matches!(it, Effect::Inspect { sandbox, .. } if sandbox.as_str() == id).then_some(())
+        })
+        .expect("an inspection");
+        self.step(Input::Inspection(id.into(), answer));
+    }
+
+    pub fn report(&mut self, id: &str, ips: &str) {
+        let ips = addresses(ips).into_iter().collect();
+        self.inspect(
+            id,
+            Answer::Report(Report {
+                host_network: false,
+                ips,
+                netns_path: Some(id.into()),
+            }),
+        );
+    }
+
+    /// The runtime lists the sandbox, and reports the IPs that its netns has.
+    pub fn confirm(&mut self, id: &'static str, ips: &str) {
+        self.listed.push((id, true));
+        self.list();
+        self.report(id, ips);
+        self.read(id, contents(id, ips, ""));
+    }
+
+    pub fn del(&mut self, id: &str) {
+        self.listed.retain(|(other, _)| *other != id);
+        self.events([Event::Del(id.into())]);
+    }
+
+    /// What the socket's owners have changed to since this was last asked, like `+a 10.0.0.7` or `-a`.
+    pub fn heard(&mut self) -> Vec<String> {
+        let describe = |effect: &Effect| match effect {
+            Effect::Upsert(record) => Some(format!("+{} {}", record.sandbox, record.ips)),
+            Effect::Remove(record) => Some(format!("-{}", record.sandbox)),
+            _ => None,
+        };
+        let mut heard: Vec<_> = std::iter::from_fn(|| self.take(describe)).collect();
+        heard.dedup();
+        heard
+    }
+
+    pub fn count(&self, is_wanted: impl Fn(&Note) -> bool) -> usize {
+        self.node
+            .journal()
+            .filter(|entry| is_wanted(&entry.note))
+            .count()
+    }
+
+    /// A new version of the pod `web`: Pending on an IPv4 node, but for the changes.
+    pub fn pod(&mut self, changes: &[Value]) {
+        self.version += 10;
+        self.pod_at(self.version, changes);
+    }
+
+    pub fn pod_at(&mut self, version: u64, changes: &[Value]) {
+        let mut pod = json!({
+            "metadata": {"namespace": "default", "name": "web", "uid": "web", "resourceVersion": version.to_string()},
+            "status": {"phase": "Pending", "hostIP": "192.0.2.1"},
+        });
+        changes.iter().for_each(|change| merge(&mut pod, change));
+        self.step(Input::Pod(Arc::new(serde_json::from_value(pod).unwrap())));
+    }
+
+    pub fn write(&mut self) -> Option<Write> {
+        self.take(|it| {
+            if let Effect::Write(write) = it {
+                Some(write.clone())
+            } else {
+                None
+            }
+        })
+    }
+
+    pub fn answer(&mut self, outcome: Outcome) {
+        self.step(Input::Written(pod_of("web").name, outcome));
+    }
+
+    /// Applies the write that is due, and describes what it changes. A removal shows as `-`.
+    pub fn apply(&mut self) -> String {
+        let write = self.write().expect("a write");
+        self.version += 10;
+        self.answer(Outcome::Written {
+            resource_version: self.version.to_string(),
+        });
+        let status = write.status.map(|ips| format!("status={}", ips.join(",")));
+        let annotations = write.annotations.iter();
+        let annotations =
+            annotations.map(|(key, value)| format!("{key:?}={}", value.as_deref().unwrap_or("-")));
+        status
+            .into_iter()
+            .chain(annotations)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+pub fn published(sandbox: &str, ips: &str) -> String {
+    format!("status={ips} PodIps={ips} SandboxId={sandbox}")
+}
+
+pub const RETRACTED: &str = "status= PodIps=- SandboxId=-";

@@ -1,0 +1,129 @@
+//! When a published IP is taken back, and when it must stay.
+
+use observer_core::*;
+
+use crate::story::*;
+
+/// The pod `web`, published with its first sandbox, which is still provisional.
+fn published_early() -> Story {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web1", BOTH);
+    story.apply();
+    story
+}
+
+fn answer_search(story: &mut Story, found: Vec<(i32, std::net::IpAddr)>) {
+    story
+        .take(|it| matches!(it, Effect::Search(_)).then_some(()))
+        .expect("a search");
+    story.step(Input::Found(found));
+}
+
+#[test]
+fn a_failed_sandbox_is_taken_back_and_its_successor_must_be_confirmed() {
+    let mut story = published_early();
+    story.del("web1");
+    story.list();
+    assert_eq!(story.apply(), RETRACTED);
+
+    story.open("web2", OTHERS);
+    assert_eq!(story.write(), None);
+    story.confirm("web2", OTHERS);
+    assert_eq!(story.apply(), published("web2", OTHERS));
+}
+
+#[test]
+fn a_confirmed_sandboxs_end_is_left_to_kubelet_until_it_is_long_silent_or_the_ip_is_reused() {
+    let reasons: [fn(&mut Story); 2] = [|story| story.wait(30_000), |story| story.open("other", X)];
+    for reason in reasons {
+        let mut story = published_early();
+        story.confirm("web1", BOTH);
+        story.del("web1");
+        story.wait(20_000);
+        story.list();
+        assert_eq!(story.write(), None);
+        reason(&mut story);
+        assert_eq!(story.apply(), RETRACTED);
+    }
+}
+
+#[test]
+fn a_pod_keeps_an_ip_that_is_also_given_to_another() {
+    let mut story = published_early();
+    story.confirm("web1", BOTH);
+    story.open("other", X);
+    story.list();
+    assert_eq!(story.write(), None);
+    assert_eq!(story.count(|note| matches!(note, Note::Shared { .. })), 1);
+}
+
+#[test]
+fn a_pod_that_opts_out_keeps_what_is_right_and_loses_what_is_not() {
+    let mut story = published_early();
+    story.pod(&[
+        status(BOTH),
+        receipt("web1", BOTH),
+        annotation("podip-observer/publish", "no"),
+    ]);
+    story.list();
+    assert_eq!(story.write(), None);
+
+    story.events([address("web1", AddressChange::DadFailed, X6)]);
+    story.list();
+    assert_eq!(story.apply(), format!("status={X} PodIps={X}"));
+}
+
+#[test]
+fn an_earlier_daemons_receipt_stays_while_an_unknown_netns_has_its_ip() {
+    let mut story = Story::new();
+    story.pod(&[status(X), receipt("web1", X)]);
+    answer_search(&mut story, vec![(7, X.parse().unwrap())]);
+    story.list();
+    assert_eq!(story.write(), None);
+
+    story.wait(1_000);
+    answer_search(&mut story, Vec::new());
+    // The first list was asked for before the search ended.
+    story.list();
+    assert_eq!(story.write(), None);
+    story.list();
+    assert_eq!(story.apply(), RETRACTED);
+}
+
+#[test]
+fn a_status_from_a_newer_sandbox_is_not_replaced_with_the_ips_of_one_that_ended_unseen() {
+    let mut story = published_early();
+    story.confirm("web1", BOTH);
+    story.pod(&[phase("Running"), kubelet_has_sandbox(false), status(OTHERS)]);
+    story.listed = vec![("web1", false)];
+    story.confirm("web2", OTHERS);
+    story.read("web1", Contents::NoNetns);
+    assert_eq!(story.write(), None);
+}
+
+#[test]
+fn kubelet_is_not_fought_over_an_ip_that_failed_dad() {
+    let mut story = Story::new();
+    story.listed.push(("web", true));
+    story.pod(&[phase("Running"), status(BOTH), receipt("web", X)]);
+    story.list();
+    story.report("web", BOTH);
+    story.read("web", contents("web", X, X6));
+    story.list();
+    assert_eq!(story.write(), None);
+}
+
+#[test]
+fn calicos_keys_are_removed_from_a_live_pod_and_never_left_empty() {
+    let mut story = Story::with(|settings| settings.targets = "calico".parse().unwrap());
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.apply();
+    story.del("web");
+    story.list();
+    assert_eq!(
+        story.apply(),
+        "PodIps=- SandboxId=- CalicoPodIp=- CalicoPodIps=-"
+    );
+}
