@@ -758,15 +758,20 @@ type StatusResponse struct {
 	Runtime string `protobuf:"bytes,9,opt,name=runtime,proto3" json:"runtime,omitempty"`
 	// Whether the watch on this node's pods is up.
 	ApiserverConnected bool `protobuf:"varint,10,opt,name=apiserver_connected,json=apiserverConnected,proto3" json:"apiserver_connected,omitempty"`
-	// The values of --publish.
+	// The targets of --publish that are in force.
 	Publish     []string `protobuf:"bytes,11,rep,name=publish,proto3" json:"publish,omitempty"`
 	Provisional uint32   `protobuf:"varint,12,opt,name=provisional,proto3" json:"provisional,omitempty"`
 	Confirmed   uint32   `protobuf:"varint,13,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	Subscribers uint32   `protobuf:"varint,14,opt,name=subscribers,proto3" json:"subscribers,omitempty"`
 	// Kernel events lost since the start. Each loss is repaired by a rebuild.
-	LostEvents    uint64 `protobuf:"varint,15,opt,name=lost_events,json=lostEvents,proto3" json:"lost_events,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LostEvents uint64 `protobuf:"varint,15,opt,name=lost_events,json=lostEvents,proto3" json:"lost_events,omitempty"`
+	// What becomes of kubelet's erasures of early IPs: "prevented" by the keep policy, "restored"
+	// after each one, "unknown", or "none" because no status is written.
+	Erasures string `protobuf:"bytes,16,opt,name=erasures,proto3" json:"erasures,omitempty"`
+	// Why that is so, and what to do about it.
+	ErasuresDetail string `protobuf:"bytes,17,opt,name=erasures_detail,json=erasuresDetail,proto3" json:"erasures_detail,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -904,6 +909,20 @@ func (x *StatusResponse) GetLostEvents() uint64 {
 	return 0
 }
 
+func (x *StatusResponse) GetErasures() string {
+	if x != nil {
+		return x.Erasures
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetErasuresDetail() string {
+	if x != nil {
+		return x.ErasuresDetail
+	}
+	return ""
+}
+
 var File_podipobserver_v1_observer_proto protoreflect.FileDescriptor
 
 const file_podipobserver_v1_observer_proto_rawDesc = "" +
@@ -957,7 +976,7 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"B\n" +
 	"\x0eLookupResponse\x120\n" +
 	"\x06record\x18\x01 \x01(\v2\x18.podipobserver.v1.RecordR\x06record\"\x0f\n" +
-	"\rStatusRequest\"\xed\x03\n" +
+	"\rStatusRequest\"\xb2\x04\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x14\n" +
@@ -976,7 +995,9 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\tconfirmed\x18\r \x01(\rR\tconfirmed\x12 \n" +
 	"\vsubscribers\x18\x0e \x01(\rR\vsubscribers\x12\x1f\n" +
 	"\vlost_events\x18\x0f \x01(\x04R\n" +
-	"lostEvents*J\n" +
+	"lostEvents\x12\x1a\n" +
+	"\berasures\x18\x10 \x01(\tR\berasures\x12'\n" +
+	"\x0ferasures_detail\x18\x11 \x01(\tR\x0eerasuresDetail*J\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11STATE_PROVISIONAL\x10\x01\x12\x13\n" +
