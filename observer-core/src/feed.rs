@@ -35,7 +35,7 @@ impl Feed {
     }
 
     fn record(&self, id: &SandboxId, sandboxes: &Sandboxes, pods: &Pods) -> Option<Record> {
-        let sandbox = sandboxes.get(id)?;
+        let sandbox = sandboxes.all.get(id)?;
         let (observed_at, source) = sandbox.first_seen?;
         // A sandbox can outlive its pod, and then keeps the labels that were last known.
         let last_known = || {

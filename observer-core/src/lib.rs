@@ -4,22 +4,15 @@
 //! daemon and the simulation run the same `Node`. docs/architecture.md explains the design.
 //!
 //! `sandboxes` knows which sandbox has which IP, `feed` what the socket has been told, `pods` what
-//! the apiserver shows, and `publish` what to write there. Each says why in the `journal`.
+//! the apiserver shows, and `publish` what to write there. Each says why in the journal.
 
 mod feed;
-mod interface;
-mod journal;
 mod model;
 mod node;
 mod pods;
+mod protection;
 mod publish;
 mod sandboxes;
 mod step;
 
-pub use self::{
-    interface::{Effect, Health, Input, Settings},
-    journal::{End, Entry, Hold, Note, Seal},
-    model::*,
-    node::Node,
-    publish::{InvalidTargets, Targets, Write, cleanup},
-};
+pub use self::{model::*, node::Node, publish::cleanup};

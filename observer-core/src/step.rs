@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use crate::{Effect, Entry, Note, PodName, SandboxId, Time};
+use crate::{Effect, Entry, Note, PodName, SandboxId, Time, sandboxes::Sandbox};
 
 /// What one call of `Node::step` has come to so far.
 #[derive(Default)]
@@ -11,8 +11,11 @@ pub struct Step {
     pub entries: Vec<Entry>,
     /// The sandboxes whose records may have changed.
     pub sandboxes: BTreeSet<SandboxId>,
+    pub ended: Vec<Sandbox>,
     /// The pods to plan again.
     pub pods: BTreeSet<PodName>,
+    /// Something is known now that any pod's plan may have been waiting for.
+    pub has_news: bool,
 }
 
 impl Step {

@@ -5,10 +5,11 @@ use std::{net::IpAddr, sync::Arc};
 use super::{PodRef, SandboxId, Time};
 
 /// Where netns and address events come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tier {
     Fentry,
     Kprobe,
+    #[default]
     Netlink,
 }
 
@@ -100,14 +101,7 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// The runtime executed CNI ADD for the primary interface, as it does for each plugin of a chain.
-    Add {
-        sandbox: SandboxId,
-        pod: PodRef,
-        netns_path: Arc<str>,
-        /// Where the path led after the ring was drained. From then on netlink hears that netns.
-        netns: Option<NetnsIds>,
-        at: Time,
-    },
+    Add(CniAdd),
     /// The runtime executed CNI DEL for the primary interface.
     Del(SandboxId),
     /// A program is about to start in this netns, from a mount namespace other than the runtime's.
@@ -116,26 +110,42 @@ pub enum Event {
         inode: u32,
     },
     NetnsGone(Netns),
-    /// A routable address that was not autoconfigured. The ring tells only of the primary
-    /// interface's, while netlink does not say which interface an IPv6 address is on.
-    Address {
-        netns: Netns,
-        change: AddressChange,
-        ip: IpAddr,
-        at: Time,
-    },
-    /// A link in the node's own netns has changed.
-    HostLink {
-        index: u32,
-        /// `None` if it was deleted.
-        name: Option<Arc<str>>,
-        /// The netns of a veth's other end, if the kernel says.
-        peer_nsid: Option<i32>,
-    },
+    Address(AddressEvent),
+    HostLink(LinkChange),
     Lost {
         stage: Loss,
         count: u64,
     },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CniAdd {
+    pub sandbox: SandboxId,
+    pub pod: PodRef,
+    pub netns_path: Arc<str>,
+    /// Where the path led after the ring was drained. From then on netlink hears that netns.
+    pub netns: Option<NetnsIds>,
+    pub at: Time,
+}
+
+/// A routable address that was not autoconfigured. The ring tells only of the primary interface's,
+/// while netlink does not say which interface an IPv6 address is on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AddressEvent {
+    pub netns: Netns,
+    pub change: AddressChange,
+    pub ip: IpAddr,
+    pub at: Time,
+}
+
+/// A link in the node's own netns has changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LinkChange {
+    pub index: u32,
+    /// `None` if it was deleted.
+    pub name: Option<Arc<str>>,
+    /// The netns of a veth's other end, if the kernel says.
+    pub peer_nsid: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

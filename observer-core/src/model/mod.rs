@@ -1,25 +1,34 @@
-//! The words that the core and its adapters share.
+//! The words that the core and its adapters share, and their encodings.
 
 mod cluster;
+mod interface;
 mod ips;
+mod journal;
 mod kernel;
 mod outcome;
 mod pod;
 mod record;
 mod runtime;
+mod targets;
 mod time;
+mod write;
 
 pub use self::{
     cluster::{Installed, Protection},
+    interface::{Effect, Health, Input, Settings},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
+    journal::{End, Entry, Hold, Note, Seal},
     kernel::{
-        AddressChange, Batch, Contents, Event, HostLink, Loss, Netns, NetnsIds, Reading, Tier,
+        AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, LinkChange, Loss,
+        Netns, NetnsIds, Reading, Tier,
     },
     outcome::Outcome,
     pod::{Identity, Key, Phase, Pod},
     record::{PodName, PodRef, Record, SandboxId, Source, State},
     runtime::{Answer, Connection, Listed, Rebuild, Report},
+    targets::{InvalidTargets, Targets},
     time::Time,
+    write::Write,
 };
 
 /// The interface that runtimes ask CNI for, and whose addresses are the pod's.

@@ -53,13 +53,13 @@ pub enum Phase {
 }
 
 /// What network policy selects a pod by.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Identity {
     pub labels: BTreeMap<String, String>,
     pub service_account: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Pod {
     pub name: PodName,

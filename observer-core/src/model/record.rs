@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use super::{Family, Identity, Ips, Tier, Time};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SandboxId(Arc<str>);
 
 impl SandboxId {
@@ -25,7 +25,7 @@ impl fmt::Display for SandboxId {
 }
 
 /// A name, which successive pods may share.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PodName {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -47,7 +47,7 @@ impl fmt::Display for PodName {
 }
 
 /// A pod as the runtime knows it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodRef {
     pub name: PodName,
     /// Kubelet's UID, or empty if the runtime has not told it yet.

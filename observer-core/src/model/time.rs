@@ -4,11 +4,18 @@ use std::{
 };
 
 /// Nanoseconds on `CLOCK_MONOTONIC`, the clock of the probes' timestamps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);
 
 impl Time {
     pub const LONG_AGO: Self = Self(i64::MIN);
+}
+
+/// For something that has not happened yet.
+impl Default for Time {
+    fn default() -> Self {
+        Self::LONG_AGO
+    }
 }
 
 fn nanos(duration: Duration) -> i64 {

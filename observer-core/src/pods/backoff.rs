@@ -10,33 +10,23 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 
 /// A token bucket, kept as the time at which it is full again.
+#[derive(Default)]
 pub struct Limit {
-    per_token: Duration,
-    burst: u32,
     full_at: Time,
+    pub available_at: Time,
 }
 
 impl Limit {
-    pub fn new(per_token: Duration, burst: u32) -> Self {
-        Self {
-            per_token,
-            burst,
-            full_at: Time::LONG_AGO,
-        }
-    }
-
-    pub fn available_at(&self) -> Time {
-        self.full_at - self.per_token * self.burst.saturating_sub(1)
-    }
-
-    pub fn take(&mut self, now: Time) {
-        self.full_at = self.full_at.max(now) + self.per_token;
+    pub fn take(&mut self, per_token: Duration, burst: u32, now: Time) {
+        self.full_at = self.full_at.max(now) + per_token;
+        self.available_at = self.full_at - per_token * burst.saturating_sub(1);
     }
 }
 
 /// One pod's pace.
+#[derive(Default)]
 pub struct Backoff {
-    pub limit: Limit,
+    limit: Limit,
     pub failures: u32,
     retry_at: Time,
     /// The last write may have been planned from an outdated version.
@@ -44,17 +34,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    pub fn new() -> Self {
-        Self {
-            limit: Limit::new(WRITES_PER_POD.0, WRITES_PER_POD.1),
-            failures: 0,
-            retry_at: Time::LONG_AGO,
-            awaits_newer_version: false,
-        }
+    pub fn count_write(&mut self, now: Time) {
+        self.limit.take(WRITES_PER_POD.0, WRITES_PER_POD.1, now);
     }
 
     pub fn not_before(&self) -> Time {
-        self.retry_at.max(self.limit.available_at())
+        self.retry_at.max(self.limit.available_at)
     }
 
     pub fn fail(&mut self, awaits_newer_version: bool, now: Time) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Family, Ips, Pod, Time, sandboxes::Sandbox};
+use crate::{Family, Ips, Phase, Pod, Time, sandboxes::Sandbox};
 
 /// How long a pod with one IP waits for the other family, so that one write does for both. Plugins
 /// assign the two about a millisecond apart, and up to 200 ms in a burst.
@@ -30,7 +30,8 @@ impl Families {
     }
 
     pub fn learn_from_pod(&mut self, pod: &Pod) {
-        if !pod.is_live() {
+        // Kubelet no longer updates a finished pod, so that is only better than nothing.
+        if pod.phase() == Phase::Finished && !self.host_ips.is_empty() {
             return;
         }
         if !pod.host_ips.is_empty() && pod.host_ips != self.host_ips {
@@ -57,8 +58,10 @@ impl Families {
     pub fn patience(&self, ips: Ips) -> Duration {
         match self.sample {
             _ if ips.is_dual_stack() => Duration::ZERO,
-            Some((_, sample)) if ips.has_families_of(sample) => Duration::ZERO,
-            Some(_) => WAIT_IF_EXPECTED,
+            Some((_, sample)) if !ips.has_families_of(sample) => WAIT_IF_EXPECTED,
+            // On a dual-stack node, the sample may be the odd one out.
+            Some(_) if self.host_ips.len() > 1 => WAIT_IF_UNLIKELY,
+            Some(_) => Duration::ZERO,
             None if self.host_ips.len() == 1 => WAIT_IF_UNLIKELY,
             None => WAIT_IF_LIKELY,
         }

@@ -3,12 +3,15 @@
 mod backoff;
 mod families;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use self::backoff::Limit;
 use self::{backoff::Backoff, families::Families};
 use crate::{
-    Hold, Ips, Note, Pod, PodName, PodRef, SandboxId, Source, Time,
+    Hold, Ips, Note, Pod, PodName, PodRef, SandboxId, Source, Time, Write,
     sandboxes::{Sandbox, Sandboxes},
     step::Step,
 };
@@ -25,6 +28,7 @@ pub struct Pods {
 }
 
 /// A pod and its history, which a successor of the same name does not inherit.
+#[derive(Default)]
 pub struct Known {
     pub pod: Arc<Pod>,
     /// When what it says about its IPs last changed. Older answers cannot prove that wrong.
@@ -41,14 +45,14 @@ pub struct Known {
 }
 
 impl Known {
-    pub fn remember_former(&mut self, ips: Ips) {
+    fn remember_former(&mut self, ips: Ips) {
         if !ips.is_empty() && !self.former.contains(&ips) {
             self.former.insert(0, ips);
             self.former.truncate(MAX_FORMER);
         }
     }
 
-    pub fn replace(&mut self, pod: Arc<Pod>, now: Time) -> Arc<Pod> {
+    fn replace(&mut self, pod: Arc<Pod>, now: Time) -> Arc<Pod> {
         let before = std::mem::replace(&mut self.pod, pod);
         if before.status_ips != self.pod.status_ips
             || before.annotations != self.pod.annotations
@@ -57,6 +61,18 @@ impl Known {
             self.changed_at = now;
         }
         before
+    }
+
+    /// Planning on from the reply keeps a lagging watch from causing a second write.
+    pub fn apply(&mut self, write: &Write, resource_version: String, now: Time) {
+        let written = write.applied(resource_version);
+        if Arc::ptr_eq(&self.pod, &write.pod) || self.pod.is_older_than(&written) {
+            self.replace(Arc::new(written), now);
+        }
+        if write.status.is_some() {
+            self.remember_former(write.pod.status().unwrap_or_default());
+        }
+        self.backoff.failures = 0;
     }
 
     /// Notes what somebody else has just done to the sandbox's IPs in the status.
@@ -93,54 +109,37 @@ impl Pods {
 
     /// A list is taken as it is, in case the cluster was restored from a backup.
     pub fn relisted(&mut self, pods: Vec<Arc<Pod>>, sandboxes: &Sandboxes, step: &mut Step) {
-        let listed: BTreeMap<_, _> = pods
-            .into_iter()
-            .map(|pod| (pod.name.clone(), pod))
-            .collect();
-        self.all.retain(|name, _| listed.contains_key(name));
-        for pod in listed.into_values() {
-            self.store(pod, sandboxes, step);
-        }
+        let listed: BTreeSet<_> = pods.iter().map(|pod| &pod.name).collect();
+        self.all.retain(|name, _| listed.contains(name));
+        (pods.into_iter()).for_each(|pod| self.store(pod, sandboxes, step));
     }
 
     fn store(&mut self, pod: Arc<Pod>, sandboxes: &Sandboxes, step: &mut Step) {
         self.families.learn_from_pod(&pod);
         step.pods.insert(pod.name.clone());
-        step.sandboxes
-            .extend(sandboxes.of(&pod).map(|sandbox| sandbox.id.clone()));
-        match self
-            .all
-            .get_mut(&pod.name)
-            .filter(|known| known.pod.uid == pod.uid)
-        {
-            Some(known) => {
-                let before = known.replace(pod, step.now);
-                known.backoff.saw_newer_version();
-                if let Some(sandbox) = sandboxes.current(&known.pod) {
-                    known.note_status_change(&before, sandbox, step);
-                }
-            }
-            None => {
-                let known = Known {
-                    pod,
-                    changed_at: step.now,
-                    former: Vec::new(),
-                    has_failed_sandbox: false,
-                    visible: None,
-                    hold: None,
-                    backoff: Backoff::new(),
-                };
-                self.all.insert(known.pod.name.clone(), known);
-            }
+        (step.sandboxes).extend(sandboxes.of(&pod).map(|it| it.id.clone()));
+        let known = self.all.entry(pod.name.clone()).or_default();
+        if known.pod.uid != pod.uid {
+            *known = Known::default();
+            (known.pod, known.changed_at) = (pod.clone(), step.now);
+        }
+        let before = known.replace(pod, step.now);
+        known.backoff.saw_newer_version();
+        if let Some(sandbox) = sandboxes.current(&known.pod) {
+            known.note_status_change(&before, sandbox, step);
         }
     }
 
-    pub fn sandbox_ended(&mut self, sandbox: &Sandbox) {
-        if let Some(known) = self.all.get_mut(&sandbox.pod.name)
-            && known.pod.is(&sandbox.pod)
-        {
-            known.remember_former(sandbox.assigned);
-            known.has_failed_sandbox |= sandbox.listed.is_none() && sandbox.first_seen.is_some();
+    pub fn learn_from(&mut self, sandboxes: &Sandboxes, step: &Step) {
+        for sandbox in step.sandboxes.iter().filter_map(|id| sandboxes.all.get(id)) {
+            self.families.learn_from_sandbox(sandbox);
+        }
+        for ended in &step.ended {
+            let known = self.all.get_mut(&ended.pod.name);
+            if let Some(known) = known.filter(|known| known.pod.is(&ended.pod)) {
+                known.remember_former(ended.assigned);
+                known.has_failed_sandbox |= ended.listed.is_none() && ended.first_seen.is_some();
+            }
         }
     }
 }

@@ -4,13 +4,12 @@
 //! Filling an empty status needs only a sandbox. Taking an IP away needs proof that the pod does not
 //! have it, which is a list from the runtime that is newer than the status.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{Write, search::Search};
 use crate::{
-    Hold, Ips, Key, Netns, Phase, Pod, SandboxId, Settings, Time, is_routable,
-    pods::{Known, Pods},
-    sandboxes::{Sandbox, Sandboxes},
+    Family, Hold, Ips, Key, Netns, Node, Phase, Pod, SandboxId, Targets, Time, Write, is_routable,
+    pods::Known,
+    sandboxes::{By, Sandbox, Sandboxes},
 };
 
 /// Longer than a throttled kubelet lags in a burst.
@@ -25,15 +24,26 @@ pub struct Held(pub Hold, pub Option<Time>);
 pub type Plan<T = Option<Write>> = Result<T, Held>;
 
 pub struct Planner<'a> {
-    pub known: &'a Known,
-    pub pods: &'a Pods,
-    pub sandboxes: &'a Sandboxes,
-    pub search: &'a Search,
-    pub settings: &'a Settings,
-    pub now: Time,
+    node: &'a Node,
+    sandboxes: &'a Sandboxes,
+    known: &'a Known,
+    pod: &'a Arc<Pod>,
+    primary: Family,
+    targets: Targets,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub fn new(node: &'a Node, known: &'a Known) -> Self {
+        Self {
+            node,
+            sandboxes: &node.sandboxes,
+            known,
+            pod: &known.pod,
+            primary: node.pods.families.primary().unwrap_or_default(),
+            targets: node.settings.targets,
+        }
+    }
+
     pub fn plan(&self) -> Plan {
         let write = self.wanted_write()?;
         if write.is_some() {
@@ -43,14 +53,15 @@ impl Planner<'_> {
     }
 
     fn wanted_write(&self) -> Plan {
-        let pod = &self.known.pod;
+        let pod = self.pod;
         if pod.phase() == Phase::Finished {
             return Ok(None);
         }
         if let Some(write) = self.follow_node()? {
             return Ok(Some(write));
         }
-        if self.settings.writes_after_set_up && self.sandboxes.of(pod).any(|it| !it.is_confirmed())
+        if self.node.settings.writes_after_set_up
+            && self.sandboxes.of(pod).any(|it| !it.is_confirmed())
         {
             return Err(Held(Hold::SetUp, None));
         }
@@ -66,19 +77,19 @@ impl Planner<'_> {
         let kept = receipt.only(|ip| sandbox.ips().contains(ip));
         let write = match kept {
             _ if kept.is_empty() => self.retract(true)?,
-            _ if kept == receipt || !pod.is_live() => None,
+            _ if !pod.is_live() || (kept == receipt && pod.receipt_names(&sandbox.id)) => None,
             _ => self.publish(sandbox, kept, false)?,
         };
         write.map(Some).ok_or(Held(reason, None))
     }
 
     fn has_opted_out(&self) -> bool {
-        let (pod, excluded) = (&self.known.pod, &self.settings.excluded_namespaces);
+        let (pod, excluded) = (self.pod, &self.node.settings.excluded_namespaces);
         pod.opted_out || excluded.iter().any(|name| *name == *pod.name.namespace)
     }
 
     fn reason_to_withhold(&self, sandbox: &Sandbox) -> Option<Hold> {
-        let pod = &self.known.pod;
+        let pod = self.pod;
         let is_new = !sandbox.is_confirmed() && !pod.receipt_names(&sandbox.id);
         if !pod.is_live() {
             Some(Hold::Deleting)
@@ -90,26 +101,19 @@ impl Planner<'_> {
     }
 
     fn await_all_ips(&self, sandbox: &Sandbox) -> Plan<()> {
-        let families = &self.pods.families;
+        let families = &self.node.pods.families;
         if sandbox.ips().is_dual_stack() && families.primary().is_none() {
             return Err(Held(Hold::UnknownOrder, None));
         }
-        match sandbox.first_seen {
-            Some((seen_at, _))
-                if sandbox.is_open() && !self.known.pod.receipt_names(&sandbox.id) =>
-            {
-                self.wait_until(
-                    seen_at + families.patience(sandbox.ips()),
-                    Hold::OtherFamily,
-                )
-            }
-            _ => Ok(()),
-        }
+        let may_get_more = sandbox.is_open() && !self.pod.receipt_names(&sandbox.id);
+        let (seen_at, _) = sandbox.first_seen.filter(|_| may_get_more).unzip();
+        let patience = families.patience(sandbox.ips());
+        self.wait_until(seen_at.unwrap_or_default() + patience, Hold::OtherFamily)
     }
 
     /// Without `may_fill`, only what we published ourselves is changed.
     fn publish(&self, sandbox: &Sandbox, ips: Ips, may_fill: bool) -> Plan {
-        let (pod, status) = (&self.known.pod, self.known.pod.status());
+        let (pod, status) = (self.pod, self.pod.status());
         // Kubelet reports an IP that failed DAD, and would put it back.
         let agrees =
             status == Some(ips) || (pod.kubelet_has_sandbox && status == Some(sandbox.assigned));
@@ -117,20 +121,8 @@ impl Planner<'_> {
         let replaces =
             !agrees && (pod.status_matches_receipt() || (may_fill && status.is_some_and(is_free)));
 
-        let primary = self.pods.families.primary().unwrap_or_default();
-        let write = (replaces || pod.has_receipt())
-            .then(|| {
-                Write::publication(
-                    pod,
-                    &sandbox.id,
-                    ips,
-                    primary,
-                    self.settings.targets,
-                    replaces,
-                )
-            })
-            .flatten();
-        let Some(mut write) = write else {
+        let write = Write::publication(pod, &sandbox.id, ips, self.primary, self.targets, replaces);
+        let Some(mut write) = write.filter(|_| replaces || pod.has_receipt()) else {
             if agrees || replaces || !sandbox.is_confirmed() {
                 return Ok(None);
             }
@@ -138,7 +130,7 @@ impl Planner<'_> {
             let status = pod.status_ips.clone();
             return Err(Held(Hold::StatusDisagrees { status, own: ips }, None));
         };
-        if !self.settings.targets.annotation {
+        if !self.targets.annotation {
             return Err(Held(Hold::ObserveOnly, None));
         }
         let drops = |published: Option<Ips>| published.is_some_and(|it| !it.is_within(ips));
@@ -153,7 +145,7 @@ impl Planner<'_> {
         }
         // Some policy engines know their own node's pods by it, and kubelet's first write can be late.
         if write.status.is_some() && pod.host_ips.is_empty() {
-            write.host_ips.clone_from(&self.pods.families.host_ips);
+            write.host_ips.clone_from(&self.node.pods.families.host_ips);
         }
         Ok(Some(write))
     }
@@ -161,7 +153,7 @@ impl Planner<'_> {
     /// Until kubelet has a ready sandbox, any IP that it reports is an earlier sandbox's. From 1.36
     /// on it goes on reporting that IP for a while after.
     fn is_left_over(&self, status: Ips, sandbox: &Sandbox) -> bool {
-        let (pod, former) = (&self.known.pod, &self.known.former);
+        let (pod, former) = (self.pod, &self.known.former);
         let is_successor = sandbox.listed.as_ref().is_some_and(|line| line.attempt > 0);
         let had_sandbox =
             is_successor || pod.phase() == Phase::Running || self.has_new_owner(status);
@@ -172,19 +164,19 @@ impl Planner<'_> {
 
     fn has_new_owner(&self, ips: Ips) -> bool {
         let mut owners = ips.iter().filter_map(|ip| self.sandboxes.owner(ip));
-        owners.any(|owner| !self.known.pod.is(&owner.pod))
+        owners.any(|owner| !self.pod.is(&owner.pod))
     }
 
     /// Takes back a receipt none of whose IPs the pod is known to have.
     fn retract(&self, has_other_ips: bool) -> Plan {
-        let (pod, targets) = (&self.known.pod, self.settings.targets);
+        let (pod, targets) = (self.pod, self.targets);
         if !pod.has_receipt() || !targets.annotation {
             return Ok(None);
         }
         let ips = pod.receipt_ips().unwrap_or_default();
         let id = SandboxId::from(pod.annotation(Key::SandboxId).unwrap_or_default());
         let named = self.sandboxes.of(pod).find(|sandbox| sandbox.id == id);
-        let ending = self.sandboxes.ending(&id);
+        let ending = self.sandboxes.ended.get(&id);
         // Anybody can forge a receipt, so one of an unknown sandbox does not overrule kubelet.
         let clears_status = named.is_some() || ending.is_some() || !pod.kubelet_has_sandbox;
         let write = if pod.is_live() {
@@ -216,16 +208,13 @@ impl Planner<'_> {
         let (changed_at, search) = (self.known.changed_at, || Held(Hold::Search(ips), None));
         let mut absent_at = changed_at;
         for ip in ips.iter() {
-            let sighting = self.search.sightings.get(&ip);
-            let sighting = sighting
-                .filter(|it| it.asked_at >= changed_at)
+            let sighting = self.node.queue.search.sightings.get(&ip);
+            let sighting = sighting.filter(|it| it.asked_at >= changed_at);
+            let (at, nsids) = sighting
+                .map(|it| (it.answered_at, &it.nsids))
                 .ok_or_else(search)?;
-            let at = sighting.answered_at;
-            if sighting
-                .nsids
-                .iter()
-                .any(|&nsid| !self.sandboxes.has_netns(Netns::Nsid(nsid)))
-            {
+            let is_unknown = |&nsid| self.sandboxes.find(By::Netns(Netns::Nsid(nsid))).count() == 0;
+            if nsids.iter().any(is_unknown) {
                 let pause = ((at - changed_at) / 4).clamp(SEARCH_PAUSES.0, SEARCH_PAUSES.1);
                 self.wait_until(at + pause, Hold::StillStarting)?;
                 return Err(search());
@@ -239,11 +228,7 @@ impl Planner<'_> {
     fn await_listing(&self, since: Time) -> Plan<()> {
         if self.sandboxes.schedule.listed_at < since {
             Err(Held(Hold::Listing, None))
-        } else if self
-            .sandboxes
-            .of(&self.known.pod)
-            .any(Sandbox::is_unexplained)
-        {
+        } else if self.sandboxes.of(self.pod).any(Sandbox::is_unexplained) {
             Err(Held(Hold::Report, None))
         } else {
             Ok(())
@@ -251,13 +236,12 @@ impl Planner<'_> {
     }
 
     fn follow_node(&self) -> Plan {
-        let pod: &Pod = &self.known.pod;
+        let pod = self.pod;
         let follows = pod.host_network && pod.is_live() && !self.has_opted_out();
-        let Some((changed_at, ips)) = self.pods.node_ips.filter(|_| follows) else {
+        let Some((changed_at, ips)) = self.node.pods.node_ips.filter(|_| follows) else {
             return Ok(None);
         };
-        let primary = self.pods.families.primary().unwrap_or_default();
-        let write = Write::prompt(&self.known.pod, ips, primary);
+        let write = Write::prompt(self.pod, ips, self.primary);
         if write.is_some() {
             self.wait_until(changed_at + NODE_SETTLING, Hold::NodeSettling)?;
         }
@@ -265,10 +249,8 @@ impl Planner<'_> {
     }
 
     fn wait_until(&self, time: Time, reason: Hold) -> Plan<()> {
-        if self.now < time {
-            Err(Held(reason, Some(time)))
-        } else {
-            Ok(())
-        }
+        (self.node.now >= time)
+            .then_some(())
+            .ok_or(Held(reason, Some(time)))
     }
 }

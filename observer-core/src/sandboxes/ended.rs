@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::Sandbox;
 use crate::{End, SandboxId, Time};
 
 /// An id only needs remembering while a stale answer about it can still arrive, which is seconds.
@@ -21,7 +20,7 @@ pub struct Ended {
     for_good: BTreeMap<SandboxId, Ending>,
     oldest_first: VecDeque<SandboxId>,
     /// Those that the runtime still lists as not ready. They are not inspected again while it does.
-    torn_down: BTreeMap<SandboxId, Ending>,
+    pub torn_down: BTreeMap<SandboxId, Ending>,
 }
 
 impl Ended {
@@ -33,33 +32,20 @@ impl Ended {
         self.for_good.contains_key(id)
     }
 
-    pub fn insert(&mut self, sandbox: &Sandbox, end: End, at: Time) {
-        let was_listed = sandbox.listed.is_some();
+    pub fn insert(&mut self, id: &SandboxId, end: End, was_listed: bool, at: Time) {
         let ending = Ending { at, was_listed };
         match end {
-            End::TornDown => drop(self.torn_down.insert(sandbox.id.clone(), ending)),
+            End::TornDown => drop(self.torn_down.insert(id.clone(), ending)),
             // These are guesses, which the runtime may yet prove wrong.
             End::PathGone | End::Expired => {}
-            End::Del | End::NetnsGone | End::Removed | End::Superseded => {
-                self.insert_final(&sandbox.id, ending);
+            _ if self.is_final(id) => {}
+            _ => {
+                self.for_good.insert(id.clone(), ending);
+                self.oldest_first.push_back(id.clone());
+                if self.oldest_first.len() > CAPACITY {
+                    (self.oldest_first.pop_front()).and_then(|id| self.for_good.remove(&id));
+                }
             }
         }
-    }
-
-    pub fn insert_final(&mut self, id: &SandboxId, ending: Ending) {
-        if self.is_final(id) {
-            return;
-        }
-        if self.oldest_first.len() == CAPACITY
-            && let Some(oldest) = self.oldest_first.pop_front()
-        {
-            self.for_good.remove(&oldest);
-        }
-        self.for_good.insert(id.clone(), ending);
-        self.oldest_first.push_back(id.clone());
-    }
-
-    pub fn retain_torn_down(&mut self, is_still_listed: impl Fn(&SandboxId) -> bool) {
-        self.torn_down.retain(|id, _| is_still_listed(id));
     }
 }

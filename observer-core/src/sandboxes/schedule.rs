@@ -3,9 +3,9 @@
 //! The runtime has no event that is safe to subscribe to, so it is polled: briskly when something
 //! is expected, ever more slowly as that wait grows, and otherwise only for the periodic rebuild.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use crate::{Rebuild, SandboxId, Time};
+use crate::{Effect, Rebuild, SandboxId, Time, step::Step};
 
 /// Most runtimes confirm a sandbox only after its seal.
 const PAUSE_WHILE_OPEN: Duration = Duration::from_millis(200);
@@ -25,34 +25,23 @@ pub struct Scan {
 
 /// A reason to poll, which fades.
 #[derive(Clone, Copy, Default)]
-struct Expectation(Option<Poll>);
-
-#[derive(Clone, Copy)]
-struct Poll {
-    expected_since: Time,
-    due: Time,
+struct Expectation {
+    since: Time,
+    due: Option<Time>,
 }
 
 impl Expectation {
     fn renew(&mut self, pause: Duration, now: Time) {
-        let due = self.due().map_or(now + pause, |due| due.min(now + pause));
-        self.0 = Some(Poll {
-            expected_since: now,
-            due,
-        });
+        self.since = now;
+        self.due = self.due.into_iter().chain([now + pause]).min();
     }
 
     fn postpone(&mut self, pause: Duration, now: Time) {
-        if let Some(poll) = &mut self.0 {
-            poll.due = now + pause.max((now - poll.expected_since) / 4);
-        }
-    }
-
-    fn due(self) -> Option<Time> {
-        self.0.map(|poll| poll.due)
+        self.due = self.due.map(|_| now + pause.max((now - self.since) / 4));
     }
 }
 
+#[derive(Default)]
 pub struct Schedule {
     resync_interval: Duration,
     open: Option<Scan>,
@@ -68,19 +57,9 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(resync_interval: Duration, now: Time) -> Self {
-        Self {
-            resync_interval,
-            open: None,
-            not_before: now,
-            listed_at: Time::LONG_AGO,
-            rebuilt_at: Time::LONG_AGO,
-            rebuild: Some(Rebuild::Start),
-            is_awaited: false,
-            set_up: Expectation::default(),
-            confirmation: Expectation::default(),
-            unseen: Expectation::default(),
-        }
+    pub fn start(&mut self, resync_interval: Duration, now: Time) {
+        (self.resync_interval, self.not_before) = (resync_interval, now);
+        self.rebuild = Some(Rebuild::Start);
     }
 
     /// A sandbox whose ADD was missed is listed only once it is set up, so the polling goes on.
@@ -115,9 +94,9 @@ impl Schedule {
     }
 
     /// `None` while an answer is awaited.
-    pub fn deadline(&self, has_unconfirmed: bool) -> Option<Time> {
-        let set_ups = [self.set_up.due(), self.confirmation.due()];
-        let set_ups = set_ups.into_iter().flatten().filter(|_| has_unconfirmed);
+    pub fn deadline(&self, unconfirmed: &BTreeSet<SandboxId>) -> Option<Time> {
+        let set_ups = self.set_up.due.into_iter().chain(self.confirmation.due);
+        let set_ups = set_ups.filter(|_| !unconfirmed.is_empty());
         let due = set_ups.fold(self.all_due(), Time::min);
         self.open.is_none().then_some(due.max(self.not_before))
     }
@@ -127,25 +106,27 @@ impl Schedule {
     }
 
     fn all_due(&self) -> Time {
-        let others = [self.unseen.due(), self.is_awaited.then_some(Time::LONG_AGO)];
-        others
-            .into_iter()
-            .flatten()
-            .fold(self.rebuild_due(), Time::min)
+        let awaited = self.is_awaited.then_some(Time::LONG_AGO);
+        let due = awaited.or(self.unseen.due);
+        due.into_iter().fold(self.rebuild_due(), Time::min)
     }
 
-    /// Opens a scan, and says whether asking about the `sole` unconfirmed sandbox will do.
-    pub fn begin(&mut self, sole: Option<&SandboxId>, now: Time) -> Option<SandboxId> {
-        let only = sole.filter(|_| now < self.all_due()).cloned();
-        let rebuild =
-            (self.rebuild_due() <= now).then(|| self.rebuild.take().unwrap_or(Rebuild::Timer));
+    pub fn list_if_due(&mut self, unconfirmed: &BTreeSet<SandboxId>, step: &mut Step) {
+        let now = step.now;
+        if self.deadline(unconfirmed).is_none_or(|due| now < due) {
+            return;
+        }
+        let is_one_enough = unconfirmed.len() == 1 && now < self.all_due();
+        let only = unconfirmed.first().filter(|_| is_one_enough).cloned();
+        let is_rebuild = self.rebuild_due() <= now;
+        let rebuild = is_rebuild.then(|| self.rebuild.take().unwrap_or(Rebuild::Timer));
+        step.effects.push(Effect::List(only.clone()));
         self.is_awaited = false;
         self.open = Some(Scan {
             asked_at: now,
-            only: only.clone(),
+            only,
             rebuild,
         });
-        only
     }
 
     pub fn finish(&mut self, is_answered: bool, now: Time) -> Option<Scan> {

@@ -46,23 +46,23 @@ pub fn netns(sandbox: &str) -> NetnsIds {
 }
 
 pub fn add(sandbox: &str) -> Event {
-    Event::Add {
+    Event::Add(CniAdd {
         sandbox: sandbox.into(),
         pod: pod_of(sandbox),
         netns_path: sandbox.into(),
         netns: Some(netns(sandbox)),
         at: Time(0),
-    }
+    })
 }
 
 pub fn address(sandbox: &str, change: AddressChange, ip: &str) -> Event {
     let netns = Netns::Inode(netns(sandbox).inode);
-    Event::Address {
+    Event::Address(AddressEvent {
         netns,
         change,
         ip: ip.parse().unwrap(),
         at: Time(0),
-    }
+    })
 }
 
 pub fn exec(sandbox: &str) -> Event {

@@ -205,11 +205,11 @@ fn a_host_network_sandbox_owns_nothing_and_is_inspected_once() {
 fn a_host_link_that_changes_during_its_lookup_is_looked_up_again() {
     let mut story = Story::new();
     story.open("a", X);
-    story.events([Event::HostLink {
+    story.events([Event::HostLink(LinkChange {
         index: 4,
         name: None,
         peer_nsid: None,
-    }]);
+    })]);
     for link in [
         Some(HostLink {
             index: 4,

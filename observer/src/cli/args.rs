@@ -262,7 +262,7 @@ impl Run {
             listen: self.listen.0,
             kernel: self.kernel.options(),
             core: observer_core::Settings {
-                tier: Tier::Netlink,
+                tier: Tier::default(),
                 resync_interval: self.resync_interval,
                 targets: self.publish,
                 writes_after_set_up: self.write_after == WriteAfter::SetUp,

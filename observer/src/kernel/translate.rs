@@ -1,6 +1,6 @@
 //! Puts the kernel's events in the core's words, and drops those that concern no pod's IP.
 
-use observer_core::{Event, Netns, PRIMARY_INTERFACE, Time};
+use observer_core::{AddressEvent, CniAdd, Event, LinkChange, Netns, PRIMARY_INTERFACE, Time};
 
 use super::{cni::Call, event, event::What, lookup::Lookup};
 
@@ -17,18 +17,18 @@ pub fn translate(event::Event { at, what }: event::Event, lookup: &mut Lookup) -
             let is_primary = (address.interface.as_ref()).is_none_or(|it| it == PRIMARY_INTERFACE);
             let ip = address.ip;
             (is_primary && address.could_be_pod_ip() && netns != Netns::Inode(lookup.own_netns))
-                .then_some(Event::Address {
+                .then_some(Event::Address(AddressEvent {
                     netns,
                     change,
                     ip,
                     at,
-                })
+                }))
         }
-        What::HostLink { link, is_deleted } => Some(Event::HostLink {
+        What::HostLink { link, is_deleted } => Some(Event::HostLink(LinkChange {
             index: link.index,
             name: (!is_deleted).then(|| link.name.into()),
             peer_nsid: link.peer_nsid,
-        }),
+        })),
         What::Lost { stage, count } => Some(Event::Lost { stage, count }),
     }
 }
@@ -38,13 +38,13 @@ fn translate_call(call: &Call, at: Time, lookup: &mut Lookup) -> Option<Event> {
     match call.command()? {
         "ADD" => {
             let path = call.netns_path()?;
-            Some(Event::Add {
+            Some(Event::Add(CniAdd {
                 sandbox,
                 pod: call.pod()?,
                 netns_path: path.into(),
                 netns: lookup.resolve(path).ok().flatten().map(|(_, ids)| ids),
                 at,
-            })
+            }))
         }
         "DEL" => Some(Event::Del(sandbox)),
         _ => None,

@@ -1,13 +1,10 @@
 //! What was decided, and why. The doc comments are the messages.
 
-use std::{collections::VecDeque, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use displaydoc::Display;
 
 use crate::{Ips, Loss, Outcome, PodName, Protection, Rebuild, SandboxId, Source, Time};
-
-/// A pod's start takes about ten entries.
-const CAPACITY: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -133,21 +130,4 @@ pub enum Hold {
     PodBackoff,
     /// the node's write limit is reached, or the apiserver asked for a pause
     NodeBackoff,
-}
-
-/// The latest entries.
-#[derive(Default)]
-pub struct Journal(VecDeque<Entry>);
-
-impl Journal {
-    pub fn push(&mut self, entry: Entry) {
-        if self.0.len() == CAPACITY {
-            self.0.pop_front();
-        }
-        self.0.push_back(entry);
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
-        self.0.iter()
-    }
 }

@@ -24,7 +24,7 @@ pub struct Write {
 }
 
 impl Write {
-    pub(super) fn nothing(pod: &Arc<Pod>) -> Self {
+    pub(crate) fn nothing(pod: &Arc<Pod>) -> Self {
         Self {
             pod: pod.clone(),
             sandbox: None,
@@ -36,7 +36,7 @@ impl Write {
         }
     }
 
-    pub(super) fn annotate(&mut self, key: Key, value: Option<&str>) {
+    pub(crate) fn annotate(&mut self, key: Key, value: Option<&str>) {
         if self.pod.annotation(key) == value {
             self.annotations.remove(&key);
         } else {
@@ -44,7 +44,7 @@ impl Write {
         }
     }
 
-    pub(super) fn unless_empty(self) -> Option<Self> {
+    pub(crate) fn unless_empty(self) -> Option<Self> {
         (self.status.is_some() || !self.annotations.is_empty()).then_some(self)
     }
 
@@ -54,7 +54,7 @@ impl Write {
     }
 
     /// The pod as it is after this write.
-    pub(super) fn applied(&self, resource_version: String) -> Pod {
+    pub(crate) fn applied(&self, resource_version: String) -> Pod {
         let mut pod = Pod {
             resource_version,
             ..Pod::clone(&self.pod)

@@ -7,7 +7,7 @@ use crate::{
     Pod, PodName, Protection, Record, SandboxId, Targets, Tier, Write,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub tier: Tier,
     pub resync_interval: Duration,

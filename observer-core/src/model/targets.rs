@@ -48,7 +48,7 @@ impl Targets {
 
     /// The keys that other software writes too and that we keep right, in groups that are written
     /// together. Each group comes with whether we also add it to pods that lack it.
-    pub(super) fn shared_keys(self) -> impl Iterator<Item = (&'static [Key], bool)> {
+    pub(crate) fn shared_keys(self) -> impl Iterator<Item = (&'static [Key], bool)> {
         let calico = (&[Key::CalicoPodIp, Key::CalicoPodIps][..], self.calico);
         let calico = (self.calico || self.auto).then_some(calico);
         calico

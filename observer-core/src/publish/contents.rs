@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Targets, Write};
-use crate::{Family, Ips, Key, Phase, Pod, SandboxId, parse_ip};
+use crate::{Family, Ips, Key, Phase, Pod, SandboxId, Targets, Write, parse_ip};
 
 impl Write {
     pub(super) fn publication(

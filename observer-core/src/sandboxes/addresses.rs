@@ -1,0 +1,136 @@
+//! What the kernel shows of one sandbox. An address counts only while the sandbox is open, and no
+//! duration has a say in that.
+
+use std::net::IpAddr;
+
+use super::sandbox::{Sandbox, Stage};
+use crate::{
+    AddressChange, AddressEvent, Contents, End, Family, Note, Reading, Source, Tier, Time,
+    step::Step,
+};
+
+/// Far more than a plugin puts on one interface.
+const MAX_ADDRESSES: usize = 16;
+
+impl Sandbox {
+    /// A probe's event is in order with the seal, so it is believed as it comes.
+    pub fn probed(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) {
+        let AddressEvent { change, ip, at, .. } = event;
+        match (&self.stage, change) {
+            (_, AddressChange::DadCompleted) => return,
+            (Stage::Open(addresses), _) => {
+                let mut addresses = addresses.clone();
+                if change != AddressChange::Added {
+                    addresses.retain(|&other| other != ip);
+                } else if !addresses.contains(&ip) {
+                    addresses.push(ip);
+                }
+                self.count(addresses, at, tier, step);
+            }
+            (_, AddressChange::DadFailed) if self.assigned.contains(ip) => {
+                self.set_failed_dad(Some(ip), step)
+            }
+            // A pending report may name this address.
+            (Stage::Sealed, AddressChange::DadFailed) => {}
+            _ => return self.heard(event, step),
+        }
+        if self.reading.is_open() {
+            self.is_reading_outdated = true;
+            self.read(step);
+        }
+    }
+
+    /// An event that is not in order with the seal is only a reason to read the netns. After the
+    /// seal few events are worth that, so that a pod cannot keep us reading.
+    pub fn heard(&mut self, AddressEvent { change, ip, .. }: AddressEvent, step: &mut Step) {
+        let has_failed = change == AddressChange::DadFailed;
+        let is_own = self.assigned.contains(ip);
+        if self.is_open()
+            || (has_failed && !self.is_confirmed())
+            || (is_own && (has_failed || self.failed_dad.is_some() || self.is_stopped()))
+        {
+            self.read(step);
+        } else if change == AddressChange::Added && !is_own && !self.has_refused {
+            self.has_refused = true;
+            self.note(Note::Refused(ip), step);
+        }
+    }
+
+    pub fn was_read(&mut self, reading: Reading, step: &mut Step) -> Option<End> {
+        let is_latest = self.reading.answer();
+        if is_latest {
+            self.confirm(step);
+        } else {
+            self.read(step);
+        }
+        if std::mem::take(&mut self.is_reading_outdated) {
+            return None;
+        }
+        let is_stopped = is_latest && self.is_stopped();
+        self.has_failed_reading = reading.contents == Contents::Unreadable;
+        let was_unheard = self.netns.is_none();
+        match reading.contents {
+            Contents::Addresses {
+                netns,
+                usable,
+                failed_dad,
+            } if *self.netns.get_or_insert(netns) == netns => {
+                // The events that came with this reading found no sandbox, and one may be a failed DAD.
+                if was_unheard && usable.iter().any(IpAddr::is_ipv6) {
+                    self.read(step);
+                }
+                let own = self.assigned;
+                let failed = failed_dad.into_iter().find(|&ip| own.contains(ip));
+                let holds_some = failed.is_some() || usable.iter().any(|&ip| own.contains(ip));
+                self.count_reading(usable, reading.at, step);
+                self.set_failed_dad(failed.filter(|_| !self.is_open()), step);
+                if self.host_link.is_none() && self.is_confirmed() {
+                    self.find_host_link(step);
+                }
+                (is_stopped && !own.is_empty() && !holds_some).then_some(End::TornDown)
+            }
+            Contents::Unreadable => {
+                self.note(Note::Unreadable, step);
+                None
+            }
+            _ if is_stopped => Some(End::TornDown),
+            // A missing path alone ends no running sandbox, since our own mounts may be at fault.
+            _ => (self.netns.take().is_some() && self.listed.is_none()).then_some(End::PathGone),
+        }
+    }
+
+    fn count_reading(&mut self, mut addresses: Vec<IpAddr>, at: Time, step: &mut Step) {
+        let Stage::Open(known) = &self.stage else {
+            return;
+        };
+        // A reading shows which IPv4 address came first, but not which IPv6 one.
+        let ipv6: Vec<_> = addresses.extract_if(.., |ip| ip.is_ipv6()).collect();
+        let candidates = if ipv6.len() > 1 { known } else { &ipv6 };
+        addresses.splice(..0, candidates.iter().find(|ip| ipv6.contains(ip)).copied());
+        self.is_fully_known |= ipv6.len() <= 1;
+        self.count(addresses, at, Tier::Netlink, step);
+    }
+
+    fn count(&mut self, mut addresses: Vec<IpAddr>, at: Time, tier: Tier, step: &mut Step) {
+        addresses.truncate(MAX_ADDRESSES);
+        let before = std::mem::replace(&mut self.assigned, addresses.iter().copied().collect());
+        self.stage = Stage::Open(addresses);
+        if self.assigned != before {
+            self.note(Note::Assigned(self.assigned), step);
+            for ip in self.assigned.only(|ip| !before.contains(ip)).iter() {
+                self.assigned_at[Family::of(ip) as usize] = step.now;
+            }
+            if self.first_seen.is_none() {
+                self.first_seen = Some((at, Source::Kernel(tier)));
+                self.find_host_link(step);
+            }
+        }
+    }
+
+    fn set_failed_dad(&mut self, failed: Option<IpAddr>, step: &mut Step) {
+        if let Some(ip) = failed.filter(|_| failed != self.failed_dad) {
+            self.note(Note::FailedDad(ip), step);
+        }
+        self.failed_dad = failed;
+    }
+}

@@ -1,0 +1,86 @@
+//! What the runtime says of one sandbox.
+
+use std::time::Duration;
+
+use super::sandbox::{Sandbox, Stage};
+use crate::{Answer, Effect, End, Listed, Note, Source, Time, step::Step};
+
+/// Set-up can include pulling the pause image.
+const MAX_SET_UP: Duration = Duration::from_secs(600);
+/// One sandbox that the runtime cannot describe must not keep the daemon from becoming ready.
+const INSPECTION_TRIES: u8 = 3;
+
+impl Sandbox {
+    pub fn was_listed(&mut self, line: Listed, step: &mut Step) -> Option<End> {
+        let (sandbox, ready) = (line.sandbox.clone(), line.ready);
+        (self.pod, self.born) = (line.pod.clone(), line.created_at);
+        self.listed = Some(line);
+        if !self.is_confirmed() && !self.is_being_inspected && self.report.is_none() {
+            self.is_being_inspected = true;
+            step.effects.push(Effect::Inspect { sandbox, ready });
+        }
+        if !ready {
+            self.read(step);
+        }
+        self.end_if_stopped_blindly()
+            .filter(|_| self.is_confirmed())
+    }
+
+    /// One list is asked for at a time, so an absence is newer than any earlier line.
+    pub fn end_if_unlisted(&self, now: Time) -> Option<End> {
+        match self.listed {
+            Some(_) => Some(End::Removed),
+            None => (self.born + MAX_SET_UP <= now).then_some(End::Expired),
+        }
+    }
+
+    pub fn was_inspected(&mut self, answer: Answer, step: &mut Step) -> Option<End> {
+        self.is_being_inspected = false;
+        let failures = std::mem::take(&mut self.failed_inspections);
+        match answer {
+            Answer::Report(report) if report.host_network || !report.ips.is_empty() => {
+                let path = report.netns_path.clone().filter(|_| !report.host_network);
+                self.netns_path = self.netns_path.take().or(path);
+                self.report = Some(report);
+                match self.netns_path {
+                    Some(_) => self.read(step),
+                    None => self.confirm(step),
+                }
+            }
+            Answer::Report(_) => {}
+            Answer::NotFound => return Some(End::Removed),
+            Answer::Failed => self.failed_inspections = failures.saturating_add(1),
+        }
+        self.end_if_stopped_blindly()
+            .filter(|_| self.failed_inspections == 0)
+    }
+
+    /// Without a netns to look at, nothing else would show that the IPs have been released.
+    fn end_if_stopped_blindly(&self) -> Option<End> {
+        (self.is_stopped() && self.netns_path.is_none()).then_some(End::TornDown)
+    }
+
+    pub fn confirm(&mut self, step: &mut Step) {
+        let Some(report) = self.report.take() else {
+            return;
+        };
+        let (kernel, cri) = (self.ips(), report.ips.only(|_| !report.host_network));
+        if !kernel.is_within(cri) {
+            self.note(Note::RuntimeDisagrees { kernel, cri }, step);
+        }
+        self.note(Note::Confirmed(cri), step);
+        (self.stage, self.assigned, self.is_fully_known) = (Stage::Confirmed, cri, true);
+        self.first_seen.get_or_insert((step.now, Source::Cri));
+    }
+
+    /// The runtime's list has said something about it whose meaning for its IPs is not known yet.
+    pub fn is_unexplained(&self) -> bool {
+        (self.listed.is_some() && !self.is_confirmed())
+            || (self.is_stopped() && self.reading.is_open())
+    }
+
+    pub fn delays_readiness(&self) -> bool {
+        let is_tried = self.is_being_inspected || self.failed_inspections > 0;
+        self.report.is_some() || (is_tried && self.failed_inspections < INSPECTION_TRIES)
+    }
+}
