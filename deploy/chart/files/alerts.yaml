@@ -55,6 +55,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a tenth of the IPs on {{ $labels.node }} take more than a second to reach the apiserver.
+      - alert: PodIPObserverUnprotected
+        expr: podip_observer_erasure_protection{state=~"restored|unknown"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Kubelet on {{ $labels.node }} may erase early IPs ({{ $labels.state }}).
       - alert: PodIPObserverDisagreement
         expr: increase(podip_observer_disagreements_total[15m]) > 0
         labels: {severity: warning}
