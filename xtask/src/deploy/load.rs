@@ -22,8 +22,8 @@ const IDLE: Duration = Duration::from_secs(65);
 pub enum Setup {
     /// The defaults
     Default,
-    /// policies.keepEarlyIP
-    KeepEarlyIp,
+    /// policies.keepEarlyIP: false, as where mutating policies are not served
+    Unprotected,
     /// publish: [none], which leaves kubelet's own writes as the baseline
     Observe,
 }
@@ -31,7 +31,7 @@ pub enum Setup {
 pub fn measure_load(setup: Setup) -> Result<()> {
     let values = match setup {
         Setup::Default => json!({}),
-        Setup::KeepEarlyIp => json!({"policies": {"keepEarlyIP": true}}),
+        Setup::Unprotected => json!({"policies": {"keepEarlyIP": false}}),
         Setup::Observe => json!({"publish": ["none"]}),
     };
     let mut audit = Audit::create()?;
@@ -153,6 +153,7 @@ fn describe(event: &Value) -> String {
     };
     let what = match (text("/verb"), text("/objectRef/subresource")) {
         ("list" | "watch", _) => text("/requestURI").to_owned(),
+        _ if event["objectRef"].is_null() => text("/requestURI").to_owned(),
         (_, "") => text("/objectRef/resource").to_owned(),
         (_, subresource) => format!("{}/{subresource}", text("/objectRef/resource")),
     };

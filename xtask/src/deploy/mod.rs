@@ -17,7 +17,7 @@ use crate::tools::{self, run};
 pub use checks::check;
 pub use load::{Setup, measure_load};
 pub use manifests::render_manifests;
-pub use release::{Release, apply, helm_on, import_image, install};
+pub use release::{Release, apply, apply_rendered, helm_on, import_image, install};
 
 /// The name of the release, and of the DaemonSet and its account.
 pub const NAME: &str = "podip-observer";

@@ -1,13 +1,14 @@
 //! The DaemonSet on a lab, installed and removed with the commands in the docs.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
-use super::{NAME, NAMESPACE, helm, items, path};
+use super::{NAME, NAMESPACE, helm, items, path, template};
 use crate::lab::{DAEMON_ROLE, Lab, NODE_IPV4, Pod, Process, metric, wait_until};
-use crate::tools::run;
+use crate::tools::{self, run};
 use crate::{build, image};
 
 const DAEMONSET: &str = "daemonset/podip-observer";
@@ -23,7 +24,8 @@ pub struct Release<'a> {
 
 enum Installer {
     Helm,
-    Kubectl,
+    /// With this manifest.
+    Kubectl(PathBuf),
 }
 
 /// Builds the image, imports it, runs `helm install` with `values`, and waits until it is ready.
@@ -36,8 +38,19 @@ pub fn install<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
 
 /// Like [`install`], with `kubectl apply -f deploy/podip-observer.yaml`.
 pub fn apply(lab: &Lab) -> Result<Release<'_>> {
-    let release = Release::prepare(lab, Installer::Kubectl)?;
-    run(kubectl_on_manifest(lab, "apply").arg("--warnings-as-errors"))?;
+    apply_file(lab, &path("podip-observer.yaml"))
+}
+
+/// Like [`apply`], with the output of `helm template` for `values`.
+pub fn apply_rendered<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
+    let manifest = lab.path("rendered.yaml");
+    tools::write(&manifest, run(&mut template(values)?)?)?;
+    apply_file(lab, &manifest)
+}
+
+fn apply_file<'a>(lab: &'a Lab, manifest: &Path) -> Result<Release<'a>> {
+    let release = Release::prepare(lab, Installer::Kubectl(manifest.to_owned()))?;
+    run(kubectl_on_manifest(lab, "apply", manifest).arg("--warnings-as-errors"))?;
     release.wait_rollout()?;
     Ok(release)
 }
@@ -59,9 +72,9 @@ pub fn helm_on(lab: &Lab, verb: &str, values: &Value) -> Result<Command> {
     Ok(command)
 }
 
-fn kubectl_on_manifest(lab: &Lab, verb: &str) -> Command {
+fn kubectl_on_manifest(lab: &Lab, verb: &str, manifest: &Path) -> Command {
     let mut command = lab.command("kubectl");
-    command.args([verb, "-f"]).arg(path("podip-observer.yaml"));
+    command.args([verb, "-f"]).arg(manifest);
     command
 }
 
@@ -148,8 +161,8 @@ impl<'a> Release<'a> {
     pub fn uninstall(&mut self) -> Result<()> {
         match self.installer.take() {
             None => return Ok(()),
-            Some(Installer::Kubectl) => {
-                run(kubectl_on_manifest(self.lab, "delete").arg("--cascade=foreground"))?
+            Some(Installer::Kubectl(manifest)) => {
+                run(kubectl_on_manifest(self.lab, "delete", &manifest).arg("--cascade=foreground"))?
             }
             Some(Installer::Helm) => {
                 let uninstall = ["uninstall", NAME, "--namespace", NAMESPACE];

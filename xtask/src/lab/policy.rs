@@ -1,9 +1,20 @@
-//! The chart's opt-in admission policies, one at a time.
+//! The chart's mutating admission policies one at a time, and the API that serves them.
 
 use anyhow::Result;
 
-use super::Lab;
+use super::{Lab, Service};
 use crate::tools;
+
+impl Lab {
+    /// Restarts the apiserver with these versions of MutatingAdmissionPolicy, in place of its flags.
+    pub fn serve_mutating_policies(&mut self, versions: &[&str]) -> Result<()> {
+        let serve =
+            |version| format!("--runtime-config=admissionregistration.k8s.io/{version}=true");
+        let gate = "--feature-gates=MutatingAdmissionPolicy=true".to_owned();
+        self.options.apiserver_flags = versions.iter().map(serve).chain([gate]).collect();
+        self.restart_service(Service::Apiserver)
+    }
+}
 
 /// In force until it drops.
 pub struct Policy<'a> {

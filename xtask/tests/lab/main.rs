@@ -1,19 +1,24 @@
 //! Tests on real components. They need root and run one at a time: `cargo xtask test`.
 
+mod copied_pods;
 mod daemonset;
 mod daemonset_monitoring;
 mod daemonset_policies;
 mod daemonset_upgrade;
 mod dataplanes;
 mod engines;
+mod erasures;
 mod forgery;
 mod install;
 mod kernels;
+mod kubelet_writes;
 mod lab_itself;
 mod late_kubelet;
 mod lifecycle;
 mod networks;
+mod policy_branches;
 mod probes;
+mod protection;
 mod publish;
 mod runtimes;
 mod scene;
@@ -21,3 +26,4 @@ mod socket;
 mod start_up;
 mod survival;
 mod two_nodes;
+mod write_after;
