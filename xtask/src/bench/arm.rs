@@ -13,7 +13,7 @@ pub enum Arm {
     Kubelet,
     CriAlone,
     Daemon,
-    Keep,
+    NoMutating,
     Unconfined,
     NoWrites,
     Chained,
@@ -34,7 +34,7 @@ impl Arm {
             Self::Kubelet => "kubelet alone",
             Self::CriAlone => "daemon, CRI alone",
             Self::Daemon => "daemon",
-            Self::Keep => "daemon, keep policy",
+            Self::NoMutating => "daemon, no mutating policies",
             Self::Unconfined => "daemon, unconfined",
             Self::NoWrites => "daemon, no writes",
             Self::Chained => "chained CNI plugin",
@@ -51,7 +51,9 @@ impl Arm {
             }})),
             Self::Daemon => Some(json!({})),
             Self::NoWrites => Some(json!({"publish": ["none"]})),
-            Self::Keep => Some(json!({"policies": {"keepEarlyIP": true}})),
+            Self::NoMutating => {
+                Some(json!({"policies": {"keepEarlyIP": false, "stripAnnotations": false}}))
+            }
             Self::Unconfined => Some(json!({"policies": {"confine": false}})),
         }
     }

@@ -4,7 +4,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::load::Load;
@@ -14,8 +14,9 @@ use crate::deploy;
 use crate::lab::{Daemon, Lab, machine::sys, millis, parse_time};
 use crate::tools::{self, progress};
 
-/// Longer than the daemon goes on polling the runtime after a start or an unattributed address.
-const SETTLING: Duration = Duration::from_secs(25);
+/// After a start the daemon lists the runtime at growing pauses, which take this long to reach
+/// the default resync interval.
+const SETTLING: Duration = Duration::from_secs(120);
 const IDLE: Duration = Duration::from_secs(60);
 const EXECS: u32 = 3000;
 
@@ -23,7 +24,7 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
     Load::Burst(110).prepare(lab)?;
     let pods = lab.namespace("footprint")?;
     progress("footprint: start with 110 pods");
-    Load::Burst(110).start(&pods)?;
+    Load::Burst(110).start(lab, &pods)?;
     sleep(Duration::from_secs(5));
     let starts = (0..5)
         .map(|_| start_to_ready(lab))
@@ -38,7 +39,7 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
     let release = deploy::install(lab, &json!({}))?;
     let pid = release.pid()?;
     for _ in 0..2 {
-        Load::Burst(70).start(&pods)?;
+        Load::Burst(70).start(lab, &pods)?;
     }
     sleep(SETTLING);
     let cpu = || release.metric("process_cpu_seconds_total", &[]);
@@ -138,8 +139,10 @@ fn exec_cost(lab: &Lab, pid: i32) -> Result<f64> {
 }
 
 fn tracker_cost(report: &mut Report) -> Result<()> {
-    let test = "test --locked --package=podip-observer cost_per_event -- --ignored --nocapture";
-    for line in tools::run(tools::cargo().args(test.split(' ')))?.lines() {
+    let test = "test --locked --package=observer-core --test=stories cost -- --ignored --nocapture";
+    let output = tools::run(tools::cargo().args(test.split(' ')))?;
+    ensure!(output.contains("tracker "), "no figure in:\n{output}");
+    for line in output.lines() {
         if let [.., "tracker", sandboxes, nanos] = line.split(' ').collect::<Vec<_>>()[..] {
             let name =
                 format!("Tracker time per event with {sandboxes} sandboxes, unoptimised build");

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::arm::Arm;
+use super::arm::{Arm, Installed};
 use super::cpu::{self, Cpu};
 use super::floor;
 use super::load::Load;
 use super::report::{Run, Spread};
-use crate::lab::{AddressClock, Lab, PodSpec, Version, millis, parse_time};
+use crate::lab::{AddressClock, Lab, Namespace, PodSpec, Version, millis, parse_time};
 
 /// What the rounds so far have given. Times are in milliseconds.
 #[derive(Default)]
@@ -26,8 +26,7 @@ impl Samples {
     pub fn add_round(&mut self, lab: &mut Lab, load: Load, arm: Arm, values: &Value) -> Result<()> {
         load.prepare(lab)?;
         let installed = arm.install(lab, values)?;
-        let (release, pods) = (installed.release.as_ref(), lab.namespace("bench")?);
-        let clock = AddressClock::start(lab)?;
+        let (pods, clock) = (lab.namespace("bench")?, AddressClock::start(lab)?);
         // Also gives a policy time to take effect.
         pods.run(PodSpec::new("warm-up"))?;
         cpu::wait_quiet()?;
@@ -35,9 +34,21 @@ impl Samples {
         if arm == Arm::Floor {
             floor::patch_each_pod(lab, &pods, clock.subscribe());
         }
+        self.add_load(lab, load, &installed, &pods, &clock)
+    }
+
+    pub fn add_load(
+        &mut self,
+        lab: &Lab,
+        load: Load,
+        installed: &Installed,
+        pods: &Namespace,
+        clock: &AddressClock,
+    ) -> Result<()> {
+        let release = installed.release.as_ref();
         let writes = || release.map(|it| it.metric("writes_total", &[])).transpose();
         let (earlier_writes, earlier_cpu) = (writes()?, Cpu::used(lab, release)?);
-        let created = load.start(&pods)?;
+        let created = load.start(lab, pods)?;
         self.cpu.add(earlier_cpu, Cpu::used(lab, release)?);
         if let Some((all, earlier)) = writes()?.zip(earlier_writes) {
             *self.writes.get_or_insert_default() += all - earlier;
@@ -78,7 +89,7 @@ impl Samples {
             writes_per_pod: self.writes.map(|writes| writes / pods),
             cpu_per_pod: Cpu(self.cpu.0.map(|millis| millis / pods)),
             holes: Spread::of(self.holes),
-            is_charted: !matches!(load, Load::BurstApart(_)),
+            is_charted: load.is_headline(),
         })
     }
 }

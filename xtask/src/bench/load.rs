@@ -9,10 +9,14 @@ use serde_json::json;
 
 use super::arm::Arm;
 use super::cpu;
-use crate::lab::{Lab, Namespace, Pod, PodSpec, Service, wait_until};
+use crate::lab::{Lab, Namespace, Pod, PodSpec, Service, wait_for, wait_until};
 
 /// Long enough for each pod to start alone, and out of step with kubelet's one-second relist.
 const SINGLES_PACE: Duration = Duration::from_millis(730);
+const JOB_PODS: usize = 15;
+/// Writes that follow a pod's end count too.
+const AFTER_JOB: Duration = Duration::from_secs(5);
+pub const FIRST_PODS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Load {
@@ -22,6 +26,11 @@ pub enum Load {
     BurstApart(usize),
     Hook,
     SlowKubelet,
+    /// Its pods run `true`.
+    ShortJob,
+    /// A burst on a single-stack node that has never had a pod, and the burst after it.
+    FirstPods,
+    NextPods,
 }
 
 impl Load {
@@ -32,6 +41,9 @@ impl Load {
             Self::BurstApart(pods) => format!("burst of {pods}, cores apart"),
             Self::Hook => "21 s postStart hook".into(),
             Self::SlowKubelet => "30 pods, kubelet at 5 QPS".into(),
+            Self::ShortJob => format!("Job of {JOB_PODS} short pods"),
+            Self::FirstPods => format!("first {FIRST_PODS} pods of a single-stack node"),
+            Self::NextPods => format!("next {FIRST_PODS} pods of that node"),
         }
     }
 
@@ -39,11 +51,21 @@ impl Load {
     pub fn arms(self) -> impl Iterator<Item = Arm> {
         let all = Arm::value_variants().iter().copied();
         all.filter(move |arm| match arm {
-            Arm::Keep | Arm::NoWrites => matches!(self, Self::Burst(_)),
+            Arm::NoMutating => matches!(self, Self::Singles(_) | Self::Burst(_) | Self::ShortJob),
+            Arm::NoWrites => matches!(self, Self::Burst(_)),
             Arm::Unconfined | Arm::Floor => matches!(self, Self::Singles(_)),
-            Arm::CriAlone | Arm::Chained => !matches!(self, Self::BurstApart(_)),
-            Arm::Kubelet | Arm::Daemon => true,
+            Arm::CriAlone | Arm::Chained => self.is_headline(),
+            Arm::Kubelet => self != Self::ShortJob,
+            Arm::Daemon => true,
         })
+    }
+
+    /// Whether every alternative to the daemon runs it, and the chart shows it.
+    pub fn is_headline(self) -> bool {
+        matches!(
+            self,
+            Self::Singles(_) | Self::Burst(_) | Self::Hook | Self::SlowKubelet
+        )
     }
 
     /// Gives every round a fresh runtime and kubelet. Left to itself, kubelet would remove one
@@ -67,12 +89,14 @@ impl Load {
     }
 
     /// Returns each pod's name and time of creation, once all of them run.
-    pub fn start(self, pods: &Namespace) -> Result<Vec<(String, SystemTime)>> {
+    pub fn start(self, lab: &Lab, pods: &Namespace) -> Result<Vec<(String, SystemTime)>> {
         let (count, pace) = match self {
             Self::Singles(pods) => (pods, SINGLES_PACE),
             Self::Burst(pods) | Self::BurstApart(pods) => (pods, Duration::ZERO),
             Self::Hook => (5, SINGLES_PACE),
             Self::SlowKubelet => (30, Duration::ZERO),
+            Self::FirstPods | Self::NextPods => (FIRST_PODS, Duration::ZERO),
+            Self::ShortJob => return run_short_job(lab, pods),
         };
 
         let mut created = Vec::new();
@@ -91,6 +115,24 @@ impl Load {
         }
         Ok(created)
     }
+}
+
+fn run_short_job(lab: &Lab, pods: &Namespace) -> Result<Vec<(String, SystemTime)>> {
+    let job = PodSpec::new("job")
+        .script("true")
+        .into_job(JOB_PODS, JOB_PODS);
+    let created = SystemTime::now();
+    (lab.api()).create(
+        &format!("/apis/batch/v1/namespaces/{}/jobs", pods.name),
+        &job,
+    )?;
+    let names = wait_for("the Job's pods to succeed", || {
+        let mut names = pods.names();
+        names.retain(|name| pods.first(name, Pod::has_succeeded).is_some());
+        Ok((names.len() == JOB_PODS).then_some(names))
+    })?;
+    sleep(AFTER_JOB);
+    Ok(names.into_iter().map(|name| (name, created)).collect())
 }
 
 /// The names of the next pods that a load will start.

@@ -8,6 +8,7 @@ mod floor;
 mod footprint;
 mod latency;
 mod load;
+mod new_node;
 mod report;
 mod stand_ins;
 mod tiers;
@@ -21,7 +22,7 @@ use self::latency::Samples;
 use self::load::Load;
 use self::report::{Report, Run};
 pub use self::stand_ins::StandIn;
-use crate::lab::{Lab, Options};
+use crate::lab::{Families, Lab, Options};
 use crate::{build, tools};
 
 #[derive(Args)]
@@ -38,7 +39,7 @@ pub struct Arguments {
     /// The sizes of the bursts
     #[arg(long, value_delimiter = ',', default_values_t = [50, 110], value_parser = clap::value_parser!(u16).range(1..=250))]
     bursts: Vec<u16>,
-    /// How often each arm runs the single pods and each burst
+    /// How often each arm runs the single pods, each burst, the short Job and the new node
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// Chart values for the daemon's arms, as a JSON object
@@ -57,6 +58,8 @@ enum Part {
     Apart,
     Hook,
     SlowKubelet,
+    ShortJob,
+    NewNode,
     Footprint,
     Tiers,
 }
@@ -65,12 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     tools::require_root()?;
     build::daemon()?;
     let wants = |part| arguments.only.is_empty() || arguments.only.contains(&part);
-    let mut lab = Lab::start(Options {
-        audit: false,
-        // Without a DNS address, kubelet writes an event each time that it looks at a pod.
-        kubelet_config: json!({"maxPods": 260, "clusterDNS": ["10.96.0.10"]}),
-        ..Options::default()
-    })?;
+    let mut lab = start_lab(Families::default())?;
     let mut report = Report::new(&lab)?;
 
     let bursts = (arguments.bursts.iter()).map(|&pods| (Part::Bursts, Load::Burst(pods.into())));
@@ -81,6 +79,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             (Part::Apart, Load::BurstApart(50)),
             (Part::Hook, Load::Hook),
             (Part::SlowKubelet, Load::SlowKubelet),
+            (Part::ShortJob, Load::ShortJob),
         ]);
     let mut idle = floor::Idle::default();
     for (_, load) in loads.filter(|(part, _)| wants(*part)) {
@@ -93,11 +92,24 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         footprint::measure(&mut lab, &mut report)?;
     }
     drop(lab);
+    if wants(Part::NewNode) {
+        new_node::measure(arguments, &mut report)?;
+    }
     if wants(Part::Tiers) {
         tiers::measure(&mut report)?;
     }
     report.print();
     Ok(())
+}
+
+fn start_lab(families: Families) -> Result<Lab> {
+    Lab::start(Options {
+        families,
+        audit: false,
+        // Without a DNS address, kubelet writes an event each time that it looks at a pod.
+        kubelet_config: json!({"maxPods": 260, "clusterDNS": ["10.96.0.10"]}),
+        ..Options::default()
+    })
 }
 
 /// Each round starts with another arm, so that a drift of the machine's speed favours none.

@@ -38,6 +38,13 @@ impl PodSpec {
         self.container(json!({"command": ["sh", "-c", format!("{REPORT}; {script}")]}))
     }
 
+    /// Runs `script` before anything else, even the report. Call it after [`Self::script`].
+    pub fn first_runs(mut self, script: &str) -> Self {
+        let rest = &mut self.0["spec"]["containers"][0]["command"][2];
+        *rest = format!("{script}; {}", rest.as_str().unwrap_or_default()).into();
+        self
+    }
+
     /// Runs exactly `argv`, with no report before it.
     pub fn command(self, argv: &[&str]) -> Self {
         self.container(json!({"command": argv}))
@@ -86,6 +93,19 @@ impl PodSpec {
         self.spec(json!({"restartPolicy": policy}))
     }
 
+    /// A Job of such pods, which bears the pod's name.
+    pub fn into_job(self, completions: usize, parallelism: usize) -> Value {
+        let pod = self.restart_policy("Never").0;
+        json!({
+            "metadata": {"name": pod["metadata"]["name"]},
+            "spec": {
+                "completions": completions,
+                "parallelism": parallelism,
+                "template": {"spec": pod["spec"]},
+            },
+        })
+    }
+
     /// Merges `patch` into the main container.
     pub fn container(mut self, patch: Value) -> Self {
         merge(&mut self.0["spec"]["containers"][0], &patch);
@@ -123,6 +143,10 @@ impl Pod {
 
     pub fn is_running(&self) -> bool {
         self.phase() == "Running"
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.phase() == "Succeeded"
     }
 
     /// `status.podIPs`, in order.
