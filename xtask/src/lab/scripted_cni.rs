@@ -1,6 +1,7 @@
 //! The real bridge plugin behind a wrapper that lets a test act in the middle of one pod's set-up.
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use super::{ConflistGuard, Lab, wait_until};
 
@@ -31,11 +32,19 @@ impl Lab {
         )
     }
 
+    /// The default configuration, with pods' addresses from `cidrs` whatever the node's families.
+    pub fn conflist_for(&self, cidrs: &[&str]) -> Value {
+        let mut conflist = self.default_conflist();
+        conflist["plugins"][0]["ipam"]["ranges"] =
+            cidrs.iter().map(|cidr| json!([{"subnet": cidr}])).collect();
+        conflist
+    }
+
     pub fn scripted_cni(&self) -> Result<ScriptedCni<'_>> {
         self.scripted_cni_from(self.default_conflist())
     }
 
-    pub fn scripted_cni_from(&self, mut conflist: serde_json::Value) -> Result<ScriptedCni<'_>> {
+    pub fn scripted_cni_from(&self, mut conflist: Value) -> Result<ScriptedCni<'_>> {
         let script = format!(
             r#"[ "$CNI_COMMAND" = ADD ] || exec /opt/cni/bin/bridge
             {POD_FROM_CNI_ARGS}
@@ -55,6 +64,15 @@ impl Lab {
 }
 
 impl ScriptedCni<'_> {
+    /// A script for [`Step::BeforeAddress`] that has IPAM forget its leases on `ips` and hand them out.
+    pub fn handing_out(ips: &[String]) -> String {
+        let (leases, request) = (ips.join(" "), json!({"cni": {"ips": ips}}));
+        format!(
+            r#"(cd /var/lib/cni/networks/lab && rm -f {leases})
+            sed '1s/{{/{{"args":{request},/' > $step.json; exec < $step.json"#
+        )
+    }
+
     /// Runs `script` inside the plugin, in each set-up of the pod.
     pub fn on(&self, pod: &str, step: Step, script: &str) -> Result<()> {
         self.lab
@@ -63,7 +81,8 @@ impl ScriptedCni<'_> {
 
     /// Runs `first`, then holds the set-up until [`Self::resume`] or [`Self::fail`].
     pub fn pause(&self, pod: &str, step: Step, first: &str) -> Result<()> {
-        let wait = "touch $step.reached; while [ -e $step.reached ]; do sleep 0.05; done; . $step";
+        let wait = "echo $CNI_NETNS > $step.netns; touch $step.reached
+            while [ -e $step.reached ]; do sleep 0.05; done; . $step";
         self.on(pod, step, &format!("{first}\n{wait}"))
     }
 
@@ -72,6 +91,14 @@ impl ScriptedCni<'_> {
         wait_until(&format!("the set-up of {pod}"), || {
             self.lab.read_file(&reached).map(|_| true)
         })
+    }
+
+    /// Runs `script` in the netns of a paused set-up, as a plugin would.
+    pub fn in_netns(&self, pod: &str, step: Step, script: &str) -> Result<String> {
+        self.wait_paused(pod, step)?;
+        let netns = (self.lab).read_file(format!("{STEPS}/{pod}.{step:?}.netns"))?;
+        let netns = format!("--net={}", netns.trim());
+        self.lab.run(&["nsenter", &netns, "sh", "-ec", script])
     }
 
     pub fn resume(&self, pod: &str, step: Step) -> Result<()> {

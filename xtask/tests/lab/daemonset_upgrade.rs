@@ -1,4 +1,4 @@
-//! Upgrading the DaemonSet while pods come and go, and uninstalling it.
+//! Upgrading the DaemonSet from the last release while pods come and go, and uninstalling it.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,23 +7,25 @@ use std::{io, thread};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::deploy::{self, Release};
-use xtask::image;
 use xtask::lab::{Feed, Lab, Namespace, Pod, PodSpec, Record, wait_for, wait_until};
+use xtask::{build, image, tools};
 
-const IPS: &str = "podip-observer/pod-ips";
+use crate::interface::Interface;
+
+const SOCKET: &str = "/run/podip-observer/observer.sock";
 
 /// Each pod's addresses, by its name.
 type Owners = BTreeMap<String, Vec<String>>;
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
+fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -> Result<()> {
     let lab = Lab::shared()?;
-    let release = deploy::install(lab, &json!({}))?;
-    let next = format!("{}-next", image::NAME);
-    deploy::import_image(lab, &next)?;
+    let release = install_last_release(lab)?;
     let pods = lab.namespace("upgrade")?;
-    let mut first_stream = Feed(release.watch()?);
+    let old_client = build::last_release_daemon()?;
+    let watch = || lab.watch(&old_client, SOCKET).map(Feed);
+    let mut first_stream = watch()?;
 
     // Kubelet cannot publish a held pod's IP, so only the daemon can keep it from going missing.
     let mut own = Owners::new();
@@ -32,23 +34,35 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
         own.insert(name.to_owned(), pods.own_view(name)?.ips);
         Ok(())
     };
+    for name in ["settled", "held-before"] {
+        hold(name)?;
+        pods.wait_first(name, "get a receipt", |pod| pod.receipt().len() == 2)?;
+    }
+    pods.release("settled")?;
+    pods.wait_first("settled", "run", Pod::is_running)?;
+    let released = Interface::of(lab, &release)?;
+    let settled_writes = pods.daemon_writes("settled")?.len();
+
     let stop = AtomicBool::new(false);
     let (second_stream, churned) = thread::scope(|scope| {
         let churners = ["a", "b"].map(|lane| scope.spawn(|| churn(&pods, lane, &stop)));
-        let upgraded = hold("held-before").and_then(|()| {
-            release.upgrade(&json!({"image": {"tag": next.rsplit(':').next()}}))?;
+        let upgraded = (|| {
+            release.upgrade(&json!({"image": {"tag": image::NAME.rsplit(':').next()}}))?;
             first_stream.0.wait()?;
             hold("held-between")?;
-            let stream = wait_for("the new daemon", || release.watch().map(Feed).map(Some))?;
+            let stream = wait_for("the new daemon", || watch().map(Some))?;
             release.wait_rollout()?;
             hold("held-after").map(|()| stream)
-        });
+        })();
         stop.store(true, Ordering::Relaxed);
         let churned = churners.map(|churner| churner.join().expect("a churner panicked"));
         anyhow::Ok((upgraded?, churned.into_iter().collect::<Result<Vec<_>>>()?))
     })?;
     own.extend(churned.into_iter().flatten());
-    assert_eq!(release.pod()?["spec"]["containers"][0]["image"], next);
+    assert_eq!(
+        release.pod()?["spec"]["containers"][0]["image"],
+        image::NAME
+    );
     eprintln!("{} pods ran", own.len());
 
     let mut alive = own.clone();
@@ -68,16 +82,48 @@ fn a_rolling_upgrade_under_churn_leaves_no_wrong_or_missing_ip() -> Result<()> {
     }
     for (name, ips) in &own {
         for pod in pods.history(name).into_iter().map(|version| version.pod) {
-            let annotated = pod
-                .annotation(IPS)
-                .into_iter()
-                .flat_map(|list| list.split(','));
-            for ip in pod.ips().into_iter().chain(annotated.map(String::from)) {
+            for ip in [pod.ips(), pod.receipt()].concat() {
                 assert!(ips.contains(&ip), "{name} showed {ip}, but had {ips:?}");
             }
         }
     }
-    Ok(())
+
+    for name in ["settled", "held-before"] {
+        let versions = pods.history(name).into_iter().map(|version| version.pod);
+        let mut annotations: Vec<_> = (versions.skip_while(|pod| pod.receipt() != own[name]))
+            .map(|pod| pod["metadata"]["annotations"].clone())
+            .collect();
+        annotations.dedup();
+        assert_eq!(annotations.len(), 1, "{name}: {annotations:?}");
+    }
+    assert_eq!(pods.daemon_writes("settled")?.len(), settled_writes);
+    Interface::of(lab, &release)?.includes(&released)
+}
+
+/// The last release's own chart and binary, with the defaults that it had.
+fn install_last_release(lab: &Lab) -> Result<Release<'_>> {
+    let (archive, tag) = (lab.path("last-release.tar"), "last-release");
+    let name = format!("localhost/podip-observer:{tag}");
+    image::pack(&build::last_release_daemon()?, &name, &archive)?;
+    lab.import_image(&archive)?;
+    let helm = |verb| {
+        let mut helm = lab.command(deploy::helm()?);
+        helm.args([verb, deploy::NAME, "--namespace", deploy::NAMESPACE]);
+        anyhow::Ok(helm)
+    };
+
+    // This one runs nowhere. It prepares the lab, and its handle serves any release of its name.
+    let release = deploy::install(lab, &json!({"nodeSelector": {"no": "node"}}))?;
+    tools::run(&mut helm("uninstall")?)?;
+    let chart = build::last_release_source()?.join("deploy/chart");
+    tools::run(
+        helm("install")?
+            .arg(chart)
+            .arg(format!("--set=image.tag={tag}")),
+    )?;
+    release.wait_rollout()?;
+    assert_eq!(release.pod()?["spec"]["containers"][0]["image"], name);
+    Ok(release)
 }
 
 /// Replaces one pod by the next until told to stop. The last one stays.

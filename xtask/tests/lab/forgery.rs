@@ -1,8 +1,11 @@
 //! Nothing that a pod does changes who owns an IP.
 
-use anyhow::Result;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 use serde_json::json;
-use xtask::lab::{PodSpec, Record, wait_until};
+use xtask::lab::{PodSpec, Record, Service, wait_until};
 
 use crate::scene::{Scene, with_net_admin};
 
@@ -68,5 +71,56 @@ fn a_pod_cannot_take_an_ip_while_the_daemon_is_not_looking() -> Result<()> {
     scene.wait_record("other", Record::is_confirmed)?;
     scene.only_ever_had("other", &other.ips())?;
     assert_eq!(scene.records_of("web")?[0].ips(), web.ips());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn pods_that_keep_making_namespaces_cause_no_polling_of_the_runtime() -> Result<()> {
+    // The veth's other end goes to the pod's netns, as it would under a nested container engine.
+    const CHURN: &str = r#"until [ -e /tmp/released ]; do sleep 0.1; done
+        while n=$((n + 1)); do unshare -n sh -ec "
+            ip link add eth0 type veth; ip link set veth0 name nested$n; ip link set nested$n netns \$PPID
+            ip address add 10.8.0.1/32 dev eth0" && echo >> /tmp/cycles; sleep 0.1; done"#;
+    const STRAY_WRITES: u64 = 6;
+    let scene = Scene::new("nested", &["--resync-interval", "1h"])?;
+    let privileged = json!({"securityContext": {"privileged": true}});
+    let spec = |name| {
+        PodSpec::new(name)
+            .script(CHURN)
+            .container(privileged.clone())
+    };
+    scene.run(spec("host").host_network())?;
+    scene.run(spec("own"))?;
+
+    // With kubelet frozen, whatever the runtime writes is an answer to the daemon.
+    let io = format!("/proc/{}/io", scene.lab.service_pid(Service::Containerd)?);
+    let writes = || -> Result<u64> {
+        let io = scene.lab.read_file(&io)?;
+        let count = io.lines().find_map(|line| line.strip_prefix("syscw: "));
+        Ok(count.context("no count of write calls")?.parse()?)
+    };
+    let writes_in_a_while = || {
+        sleep(Duration::from_millis(500));
+        let before = writes()?;
+        sleep(Duration::from_secs(4));
+        anyhow::Ok(writes()? - before)
+    };
+    scene.lab.signal_service(Service::Kubelet, libc::SIGSTOP)?;
+    let counts = (|| {
+        let quiet = writes_in_a_while()?;
+        scene.release("host")?;
+        scene.release("own")?;
+        anyhow::Ok((quiet, writes_in_a_while()?))
+    })();
+    scene.lab.signal_service(Service::Kubelet, libc::SIGCONT)?;
+    let (quiet, churning) = counts?;
+
+    for pod in ["host", "own"] {
+        let cycles = scene.exec(pod, &["cat", "/tmp/cycles"])?.lines().count();
+        assert!(cycles > 0, "{pod} made no namespace");
+    }
+    eprintln!("the runtime wrote {quiet} times before the churn, and {churning} times during it");
+    assert!(churning <= quiet + STRAY_WRITES);
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::json;
 use xtask::lab::{
-    Lab, Pod, PodSpec, Policy, Record, Refusal, STATIC_PODS, Service, Step, wait_for, wait_until,
+    Lab, Pod, PodSpec, Policy, Record, Refusal, STATIC_PODS, ScriptedCni, Service, Step, wait_for,
+    wait_until,
 };
 
 use crate::scene::{Scene, has_nothing_of_ours, with_net_admin};
@@ -79,25 +80,79 @@ fn a_write_that_arrives_late_cannot_touch_a_successor() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn an_ip_that_passes_to_a_new_pod_has_one_owner() -> Result<()> {
+fn a_lost_lease_moves_the_ip_on_the_socket_and_leaves_the_old_pods_status_alone() -> Result<()> {
     let cni = Lab::shared()?.scripted_cni()?;
-    let scene = Scene::new("reuse", &[])?;
-    let old = scene.start(PodSpec::new("old").held())?.ips();
-    let ip = &old[0];
+    let mut scene = Scene::new("lost-lease", &[])?;
+    let old = scene.start(PodSpec::new("old-owner"))?.ips();
+    scene.wait_latest("old-owner", "run", Pod::is_running)?;
 
-    let take_over =
-        format!(r#"rm -f /var/lib/cni/networks/lab/{ip}; CNI_ARGS="$CNI_ARGS;IP={ip}""#);
-    cni.on("new", Step::BeforeAddress, &take_over)?;
-    let new = scene.start(PodSpec::new("new").held())?;
-    assert_eq!(new.ips()[0], *ip);
-    scene.wait_published("old", &old[1..])?;
+    cni.on(
+        "new-owner",
+        Step::BeforeAddress,
+        &ScriptedCni::handing_out(&old[..1]),
+    )?;
+    let new = scene.start(PodSpec::new("new-owner").held())?.ips();
+    assert_eq!(new[0], old[0]);
+    scene.catch_up()?;
+    scene.status_kept("old-owner", Pod::is_running)?;
+    assert_eq!(scene.records_of("old-owner")?[0].ips(), old[1..]);
+    let log = scene.daemon.log();
+    let names_both = |line: &&str| {
+        ["WARN", "old-owner", "new-owner", &old[0]]
+            .iter()
+            .all(|word| line.contains(word))
+    };
+    assert_eq!(log.lines().filter(names_both).count(), 1, "{log}");
 
-    scene.release("old")?;
-    scene.delete("old")?;
-    scene.wait_no_record("old")?;
-    assert_eq!(scene.daemon.json(&["lookup", ip])?["name"], "new");
-    assert_eq!(scene.events("remove", "new"), []);
-    scene.wait_published("new", &new.ips()).map(drop)
+    // Now the runtime names the IP for both, and no assignment was seen.
+    scene.crash_daemon()?;
+    scene.catch_up()?;
+    scene.status_kept("old-owner", Pod::is_running)?;
+    assert_eq!(scene.records_of("old-owner")?[0].ips(), old[1..]);
+
+    scene.delete("old-owner")?;
+    scene.wait_no_record("old-owner")?;
+    assert_eq!(
+        scene.daemon.json(&["lookup", &old[0]])?["name"],
+        "new-owner"
+    );
+    assert_eq!(scene.events("remove", "new-owner"), []);
+    scene.wait_published("new-owner", &new).map(drop)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_sandbox_that_dies_while_its_app_drains_keeps_its_ips_also_over_a_restart() -> Result<()> {
+    let mut scene = Scene::new("draining", &[])?;
+    let drain =
+        "trap 'echo draining' TERM; echo serving; until [ -e /tmp/released ]; do sleep 0.1; done";
+    let spec = PodSpec::new("web").script(drain);
+    let ips = scene
+        .start(spec.spec(json!({"terminationGracePeriodSeconds": 100})))?
+        .ips();
+    scene.wait_latest("web", "run", Pod::is_running)?;
+    wait_until("the app", || Ok(scene.log("web")?.contains("serving")))?;
+    scene.delete("web")?;
+    wait_until("the drain", || Ok(scene.log("web")?.contains("draining")))?;
+
+    scene.kill_sandbox("web")?;
+    scene.catch_up()?;
+    assert_eq!(scene.events("remove", "web"), []);
+    scene.crash_daemon()?;
+    scene.catch_up()?;
+
+    assert_eq!(scene.current_ips("web")?, ips);
+    let records = scene.records_of("web")?;
+    assert_eq!(
+        records.iter().map(Record::ips).collect::<Vec<_>>(),
+        [&ips[..]]
+    );
+    assert_eq!(scene.get("web")?.receipt(), ips);
+    scene.status_kept("web", Pod::is_running)?;
+
+    // It may exit under the command that tells it to.
+    let _ = scene.exec("web", &["touch", "/tmp/released"]);
+    scene.wait_no_record("web")
 }
 
 #[test]
@@ -168,8 +223,7 @@ fn a_live_sandbox_keeps_its_ips_whatever_becomes_of_its_addresses() -> Result<()
     assert_eq!(scene.events("remove", "web"), []);
     scene.only_ever_had("web", &before.ips())?;
 
-    scene.daemon.kill()?;
-    scene.restart_daemon()?;
+    scene.crash_daemon()?;
     scene.wait_published("web", &before.ips())?;
     scene.only_ever_had("web", &before.ips())
 }
@@ -252,7 +306,7 @@ fn a_pod_that_completes_is_released_and_its_status_left_alone() -> Result<()> {
 
     // It may exit under the command that tells it to.
     let _ = scene.exec("job", &["touch", "/tmp/released"]);
-    scene.wait_latest("job", "succeed", |pod| pod.phase() == "Succeeded")?;
+    scene.wait_latest("job", "succeed", Pod::has_succeeded)?;
     scene.wait_no_record("job")?;
     scene.catch_up()?;
 

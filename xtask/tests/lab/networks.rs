@@ -1,20 +1,13 @@
 //! IP families, other CNI plugins, and the node's own addresses.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 use xtask::lab::{
-    DaemonSpec, Families, Lab, Options, Pod, PodSpec, Policy, Record, Step, wait_until,
+    DaemonSpec, Families, Lab, Options, Pod, PodSpec, Policy, Record, ScriptedCni, Step, wait_until,
 };
 use xtask::tools;
 
 use crate::scene::Scene;
-
-fn with_ranges(lab: &Lab, cidrs: &[&str]) -> Value {
-    let mut conflist = lab.default_conflist();
-    conflist["plugins"][0]["ipam"]["ranges"] =
-        cidrs.iter().map(|cidr| json!([{"subnet": cidr}])).collect();
-    conflist
-}
 
 fn start_lab(families: Families) -> Result<Lab> {
     Lab::start(Options {
@@ -45,7 +38,7 @@ fn publishes_as_kubelet_would(scene: &Scene, name: &str) -> Result<Vec<String>> 
 #[ignore = "needs root: run cargo xtask test"]
 fn ipv6_assigned_first_still_comes_second_on_an_ipv4_node() -> Result<()> {
     let lab = Lab::shared()?;
-    let _cni = lab.swap_conflist(&with_ranges(lab, &Families::V6V4.pod_cidrs()))?;
+    let _cni = lab.swap_conflist(&lab.conflist_for(&Families::V6V4.pod_cidrs()))?;
     let ips = publishes_as_kubelet_would(&Scene::new("v6-first", &[])?, "web")?;
     assert!(ips[0].contains('.') && ips[1].contains(':'));
     Ok(())
@@ -56,7 +49,7 @@ fn ipv6_assigned_first_still_comes_second_on_an_ipv4_node() -> Result<()> {
 fn ipv6_nodes_get_kubelets_order_and_see_only_their_own_pods() -> Result<()> {
     let neighbour = Scene::new("neighbour", &[])?;
     let lab = start_lab(Families::V6V4)?;
-    let _cni = lab.swap_conflist(&with_ranges(&lab, &Families::V4V6.pod_cidrs()))?;
+    let _cni = lab.swap_conflist(&lab.conflist_for(&Families::V4V6.pod_cidrs()))?;
     let scene = Scene::on(&lab, "v4-first", DaemonSpec::default())?;
 
     let ips = publishes_as_kubelet_would(&scene, "web")?;
@@ -70,31 +63,42 @@ fn ipv6_nodes_get_kubelets_order_and_see_only_their_own_pods() -> Result<()> {
     Ok(())
 }
 
+/// Checks that the write does not wait for the runtime, which knows of no sandbox this early.
+fn publishes_one_ip_during_set_up(scene: &Scene, cni: &ScriptedCni, name: &str) -> Result<()> {
+    cni.pause(name, Step::AfterAddress, "")?;
+    scene.create(PodSpec::new(name))?;
+    let ips = scene.wait_record(name, |_| true)?.ips();
+    assert!(!scene.wait_published(name, &ips)?.is_confirmed());
+    cni.resume(name, Step::AfterAddress)?;
+    assert_eq!((ips.len(), &ips), (1, &scene.own_view(name)?.ips));
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_single_stack_pod_goes_early_once_the_nodes_family_is_known() -> Result<()> {
+fn the_first_single_stack_pod_goes_early_also_after_a_restart_on_an_empty_node() -> Result<()> {
     let lab = Lab::shared()?;
     for family in [Families::V4, Families::V6] {
-        let cni = lab.scripted_cni_from(with_ranges(lab, &family.pod_cidrs()))?;
-        let scene = Scene::new("single-stack", &[])?;
-        assert_eq!(publishes_as_kubelet_would(&scene, "first")?.len(), 1);
+        let cni = lab.scripted_cni_from(lab.conflist_for(&family.pod_cidrs()))?;
+        let mut scene = Scene::new("single-stack", &[])?;
+        publishes_one_ip_during_set_up(&scene, &cni, "first")?;
+        assert_eq!(publishes_as_kubelet_would(&scene, "second")?.len(), 1);
 
-        cni.pause("second", Step::AfterAddress, "")?;
-        scene.create(PodSpec::new("second"))?;
-        let provisional = scene.wait_record("second", |record| !record.is_confirmed())?;
-        scene.wait_published("second", &provisional.ips())?;
-        cni.resume("second", Step::AfterAddress)?;
-        assert_eq!(scene.own_view("second")?.ips, provisional.ips());
+        scene.empty()?;
+        scene.crash_daemon()?;
+        publishes_one_ip_during_set_up(&scene, &cni, "first-again")?;
     }
     Ok(())
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn an_ipv6_only_node_works() -> Result<()> {
+fn an_ipv6_only_node_works_from_its_first_pod() -> Result<()> {
     let lab = start_lab(Families::V6)?;
-    let ips =
-        publishes_as_kubelet_would(&Scene::on(&lab, "v6-only", DaemonSpec::default())?, "web")?;
+    let cni = lab.scripted_cni()?;
+    let scene = Scene::on(&lab, "v6-only", DaemonSpec::default())?;
+    publishes_one_ip_during_set_up(&scene, &cni, "first")?;
+    let ips = publishes_as_kubelet_would(&scene, "web")?;
     assert!(ips.len() == 1 && ips[0].contains(':'));
     Ok(())
 }
@@ -110,7 +114,7 @@ fn ptp_and_macvlan_pods_are_seen_early() -> Result<()> {
     ]
     .into_iter()
     .try_for_each(|plugin| {
-        let mut conflist = with_ranges(lab, &["10.245.0.0/24", "fd00:10:245::/64"]);
+        let mut conflist = lab.conflist_for(&["10.245.0.0/24", "fd00:10:245::/64"]);
         xtask::lab::merge(&mut conflist["plugins"][0], &plugin);
         let _cni = lab.swap_conflist(&conflist)?;
         let scene = Scene::new("plugins", &[])?;
@@ -167,7 +171,7 @@ fn an_address_from_a_daemon_counts_and_other_interfaces_do_not() -> Result<()> {
 fn a_tentative_address_counts_until_it_fails_dad() -> Result<()> {
     const TAKEN: &str = "fd00:10:247::7";
     let lab = Lab::shared()?;
-    let cni = lab.scripted_cni_from(with_ranges(lab, &Families::V4.pod_cidrs()))?;
+    let cni = lab.scripted_cni_from(lab.conflist_for(&Families::V4.pod_cidrs()))?;
     let scene = Scene::new("dad", &[])?;
     // Many slow probes keep the address tentative until somebody else answers for it.
     let slow_dad =

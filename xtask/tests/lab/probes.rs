@@ -5,6 +5,8 @@ use serde_json::Value;
 use xtask::lab::{DaemonSpec, Lab, Pod, PodSpec, Service};
 use xtask::{build, tools};
 
+use crate::seal::wait_for_seal;
+
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn only_cni_variables_of_the_runtimes_children_reach_the_ring() -> Result<()> {
@@ -44,6 +46,10 @@ fn only_cni_variables_of_the_runtimes_children_reach_the_ring() -> Result<()> {
     xtask::lab::wait_until("the pod's program", || {
         Ok(pods.log("web")?.contains("done"))
     })?;
+    let add = trace.wait_line("the ADD", |line| {
+        line["namespace"] == *pods.name && line["interface"] == "eth0"
+    })?;
+    wait_for_seal(lab, &trace, &add.json["netnsPath"])?;
     assert!(trace.stop()?.success());
 
     let events: Vec<Value> = trace.lines().into_iter().map(|line| line.json).collect();

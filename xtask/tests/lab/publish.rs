@@ -86,56 +86,64 @@ fn a_missing_image_or_a_slow_init_container_does_not_hold_the_ip_back() -> Resul
     Ok(())
 }
 
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn no_pod_of_a_large_job_is_missed_or_misattributed() -> Result<()> {
-    let scene = Scene::new("job", &[])?;
-    let template = PodSpec::new("job").script("true").restart_policy("Never").0["spec"].take();
-    let job = json!({
-        "metadata": {"name": "job"},
-        "spec": {"completions": 110, "parallelism": 50, "template": {"spec": template}},
-    });
+/// Runs a Job whose pods end at once, and checks that each was published, keeps its receipt, and
+/// cost one write plus one for each erasure. Returns their names.
+fn run_short_job(scene: &Scene, completions: usize, parallelism: usize) -> Result<Vec<String>> {
+    let job = PodSpec::new("job")
+        .script("true")
+        .into_job(completions, parallelism);
     scene.lab.api().create(
         &format!("/apis/batch/v1/namespaces/{}/jobs", scene.name),
         &job,
     )?;
-    for done in [50, 110] {
-        let has_succeeded = |name: &&String| {
-            scene
-                .first(name, |pod| pod.phase() == "Succeeded")
-                .is_some()
-        };
-        wait_until("the job's pods", || {
-            Ok(scene.names().iter().filter(has_succeeded).count() >= done)
-        })?;
+    let succeeded = || {
+        let mut names = scene.names();
+        names.retain(|name| scene.first(name, Pod::has_succeeded).is_some());
+        names
+    };
+    for done in [parallelism, completions] {
+        wait_until("the job's pods", || Ok(succeeded().len() >= done))?;
     }
+    scene.catch_up()?;
 
     let writes = scene.lab.pod_writes()?;
-    for name in &scene.names() {
+    let mut costly = Vec::new();
+    for name in &succeeded() {
         let own = scene.own_view(name)?;
+        let upserts = scene.events("upsert", name);
         assert!(
-            scene
-                .events("upsert", name)
-                .iter()
-                .any(|record| record.ips() == own.ips),
+            upserts.iter().any(|record| record.ips() == own.ips),
             "{name} was missed"
-        );
-        assert!(
-            scene.first(name, |pod| pod.receipt() == own.ips).is_some(),
-            "{name} was not published"
         );
         scene.only_ever_had(name, &own.ips)?;
         scene.wait_no_record(name)?;
 
-        // A pod that ends before kubelet has reported on it has its IP taken back.
-        let retractions = usize::from(scene.get(name)?.receipt().is_empty());
         let applied = writes
             .iter()
             .filter(|write| write.is_by_daemon() && write.name == *name && write.code == 200);
-        assert!(
-            applied.count() <= 1 + scene.erasures(name) + retractions,
-            "{name} cost too many writes"
-        );
+        let (applied, receipt) = (applied.count(), scene.get(name)?.receipt());
+        if applied > 1 + scene.erasures(name) || receipt != own.ips {
+            costly.push(format!("{name}: {applied} writes, receipt {receipt:?}"));
+        }
+    }
+    assert!(costly.is_empty(), "{costly:#?}");
+    Ok(succeeded())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn no_pod_of_a_large_job_is_missed_or_misattributed() -> Result<()> {
+    run_short_job(&Scene::new("job", &[])?, 110, 50).map(drop)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn with_the_keep_policy_a_short_job_costs_one_write_per_pod() -> Result<()> {
+    let scene = Scene::new("short-job", &[])?;
+    let _policy = scene.keep_early_ips()?;
+    for name in run_short_job(&scene, 15, 15)? {
+        assert_eq!(scene.writes(&name)?, 1, "{name}");
+        scene.status_kept(&name, Pod::has_ip)?;
     }
     Ok(())
 }
@@ -144,35 +152,12 @@ fn no_pod_of_a_large_job_is_missed_or_misattributed() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn with_the_keep_policy_nothing_is_erased() -> Result<()> {
     let scene = Scene::new("keep", &[])?;
-    let _policy = Policy::apply(scene.lab, "keep-early-ip")?;
+    let _policy = scene.keep_early_ips()?;
     let record = scene.start(PodSpec::new("web").held())?;
-    // Kubelet 1.36 reports a ready sandbox before it reports the sandbox's IP.
-    let like_kubelet_1_36 = |dry_run| {
-        let status = json!({"status": {"podIP": null, "podIPs": null, "conditions": [
-            {"type": "PodReadyToStartContainers", "status": "True"},
-        ]}});
-        let target = [
-            "patch",
-            "pod",
-            "web",
-            "-n",
-            &scene.name,
-            "--subresource=status",
-            dry_run,
-        ];
-        // kubectl reads the status first, which a node may not.
-        let kubelet = [
-            "--as=system:node:lab",
-            "--as-group=system:nodes",
-            "--as-group=system:masters",
-        ];
-        let patch = ["-o=jsonpath={.status.podIP}", "-p", &status.to_string()];
-        scene.lab.kubectl(&[&target[..], &kubelet, &patch].concat())
-    };
-    wait_until("the policy to be enforced", || {
-        Ok(!like_kubelet_1_36("--dry-run=server")?.is_empty())
-    })?;
-    assert_eq!(like_kubelet_1_36("--dry-run=none")?, record.ips()[0]);
+    assert_eq!(
+        scene.erase_as_kubelet("web", "--dry-run=none")?,
+        record.ips()[0]
+    );
 
     // Each hook outlasts one of kubelet's ticks.
     let burst: Vec<_> = (0..50).map(|n| format!("burst-{n}")).collect();
@@ -310,6 +295,34 @@ fn pods_and_namespaces_can_opt_out_of_writes() -> Result<()> {
         scene.daemon_writes("shy")?.len() + excluded.daemon_writes("shy")?.len(),
         0
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn opting_out_does_not_take_back_a_published_ip() -> Result<()> {
+    let mut scene = Scene::new("late-opt-out", &[])?;
+    let _policy = scene.keep_early_ips()?;
+    for name in ["annotated", "excluded"] {
+        scene.start(PodSpec::new(name).held())?;
+    }
+
+    let opt_out = json!({"metadata": {"annotations": {"podip-observer/publish": "false"}}});
+    (scene.lab.api()).patch(&scene.path("pods/annotated"), &opt_out)?;
+    scene.catch_up()?;
+    scene.status_kept("annotated", Pod::has_ip)?;
+
+    scene.spec.args = vec![format!("--exclude-namespaces={}", scene.name)];
+    scene.crash_daemon()?;
+    let elsewhere = scene.lab.namespace("not-excluded")?;
+    elsewhere.create(PodSpec::new("later").held())?;
+    elsewhere.own_view("later")?;
+    elsewhere.wait_first("later", "be published", Pod::has_ip)?;
+
+    for name in ["annotated", "excluded"] {
+        scene.status_kept(name, Pod::has_ip)?;
+        assert_eq!(scene.writes(name)?, 1, "{name}");
+    }
     Ok(())
 }
 

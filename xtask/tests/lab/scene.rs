@@ -5,7 +5,7 @@ use std::ops::Deref;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::lab::{
-    Daemon, DaemonSpec, Feed, Lab, Namespace, POD_IPS, Pod, PodSpec, Record, wait_until,
+    Daemon, DaemonSpec, Feed, Lab, Namespace, POD_IPS, Pod, PodSpec, Policy, Record, wait_until,
 };
 
 /// Derefs to its namespace.
@@ -13,7 +13,7 @@ pub struct Scene<'a> {
     pub lab: &'a Lab,
     pub feed: Feed<'a>,
     pub daemon: Daemon<'a>,
-    spec: DaemonSpec,
+    pub spec: DaemonSpec,
     pods: Namespace<'a>,
 }
 
@@ -43,6 +43,51 @@ impl<'a> Scene<'a> {
         self.daemon = self.spec.start(self.lab)?;
         self.feed = Feed(self.daemon.watch()?);
         Ok(())
+    }
+
+    pub fn crash_daemon(&mut self) -> Result<()> {
+        self.daemon.kill()?;
+        self.restart_daemon()
+    }
+
+    /// Applies the keep policy and waits until the apiserver enforces it.
+    pub fn keep_early_ips(&self) -> Result<Policy<'a>> {
+        let policy = Policy::apply(self.lab, "keep-early-ip")?;
+        self.start(PodSpec::new("kept").held())?;
+        wait_until("the policy to be enforced", || {
+            Ok(!self
+                .erase_as_kubelet("kept", "--dry-run=server")?
+                .is_empty())
+        })?;
+        Ok(policy)
+    }
+
+    /// Reports a ready sandbox with no IP, as kubelet 1.36 does, and returns the resulting podIP.
+    pub fn erase_as_kubelet(&self, pod: &str, dry_run: &str) -> Result<String> {
+        let status = json!({"status": {"podIP": null, "podIPs": null, "conditions": [
+            {"type": "PodReadyToStartContainers", "status": "True"},
+        ]}});
+        let target = [
+            "patch",
+            "pod",
+            pod,
+            "-n",
+            &self.name,
+            "--subresource=status",
+        ];
+        // kubectl reads the status first, which a node may not.
+        let kubelet = [
+            "--as=system:node:lab",
+            "--as-group=system:nodes",
+            "--as-group=system:masters",
+        ];
+        let patch = [
+            dry_run,
+            "-o=jsonpath={.status.podIP}",
+            "-p",
+            &status.to_string(),
+        ];
+        self.lab.kubectl(&[&target[..], &kubelet, &patch].concat())
     }
 
     pub fn wait_record(&self, pod: &str, wanted: impl Fn(&Record) -> bool) -> Result<Record> {
@@ -138,6 +183,17 @@ impl<'a> Scene<'a> {
             ensure!(own.contains(&ip), "{pod} was given {ip}, but has {own:?}");
         }
         self.feed.records().map(drop)
+    }
+
+    /// Fails if the status ever changed its IPs after the first version that satisfies `since`.
+    pub fn status_kept(&self, pod: &str, since: impl Fn(&Pod) -> bool) -> Result<()> {
+        let versions = self.history(pod).into_iter().map(|version| version.pod);
+        let mut ips: Vec<_> = (versions.skip_while(|pod| !since(pod)))
+            .map(|pod| pod.ips())
+            .collect();
+        ips.dedup();
+        ensure!(ips.len() == 1, "the status of {pod} went through {ips:?}");
+        Ok(())
     }
 
     pub fn patch_status(&self, pod: &str, status: Value) -> Result<()> {

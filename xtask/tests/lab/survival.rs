@@ -135,8 +135,7 @@ fn the_socket_works_with_the_apiserver_down_and_the_watch_recovers() -> Result<(
 
     scene.lab.stop_service(Service::Apiserver)?;
     let during = (|| {
-        scene.daemon.kill()?;
-        scene.restart_daemon()?;
+        scene.crash_daemon()?;
         scene.lab.write_file(&manifest, 0o644, spec.0.to_string())?;
         scene.wait_record("static-lab", Record::is_confirmed)
     })();

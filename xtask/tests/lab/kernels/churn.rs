@@ -5,6 +5,7 @@ use serde_json::json;
 use xtask::lab::{DaemonSpec, Lab, PodSpec, Process, busybox, wait_for, wait_until};
 
 use super::{BPF_TIERS, events, lost, trace};
+use crate::seal::wait_for_seal;
 
 const WORKERS: usize = 4;
 const CYCLES: usize = 40;
@@ -45,9 +46,10 @@ pub fn reused_inodes_confuse_nothing(lab: &Lab) -> Result<()> {
         for name in names {
             let ips = pods.own_view(name)?.ips;
             let record = |line: &serde_json::Value| line["record"]["name"] == name;
-            watch.wait_line("the pod's IPs", |line| {
+            let published = watch.wait_line("the pod's IPs", |line| {
                 record(line) && line["record"]["ips"] == json!(ips)
             })?;
+            wait_for_seal(lab, trace, &published.json["record"]["netnsPath"])?;
         }
         let wrong =
             |line: &&xtask::lab::Line| line.text.contains("10.8.") || line.json["type"] == "remove";

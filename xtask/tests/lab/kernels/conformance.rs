@@ -1,6 +1,6 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use xtask::lab::{DaemonSpec, Lab, Pod, PodSpec, Process};
+use xtask::lab::{DaemonSpec, Lab, PodSpec, Process, ScriptedCni, Step};
 
 const HIDE_BTF: &str = r#"mount -t tmpfs none /sys/kernel/btf && exec "$@""#;
 
@@ -47,6 +47,7 @@ const SETUPS: [Setup; 5] = [
 ];
 
 pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
+    let cni = lab.scripted_cni()?;
     let pods = lab.namespace("conformance")?;
     let old = pods.run(PodSpec::new("old"))?;
     lab.run(&["cp", "/sys/kernel/btf/vmlinux", "/run/vmlinux.btf"])?;
@@ -57,8 +58,20 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
         observers.push((setup, daemon.watch()?, daemon));
     }
 
-    pods.create(PodSpec::new("host").host_network())?;
+    cni.pause("hooked", Step::AfterAddress, "")?;
     let hooked = pods.create(PodSpec::new("hooked").held())?;
+    let families = lab.options().families.pod_cidrs().len();
+    for (_, watch, _) in observers.iter().filter(|(setup, ..)| setup.source != "cri") {
+        watch.wait_line("the provisional IPs", |line| {
+            line["record"]["name"] == "hooked" && line["record"]["ips"][families - 1].is_string()
+        })?;
+    }
+    // The runtime cannot speak for the sandbox yet, so only the seal keeps this out of the story.
+    let restore = seal_and_swap_address(&cni, "hooked")?;
+    pods.run(PodSpec::new("host").host_network())?;
+    cni.in_netns("hooked", Step::AfterAddress, &restore)?;
+    cni.resume("hooked", Step::AfterAddress)?;
+
     let ips = pods.own_view("hooked")?.ips;
     let published = pods.wait_first("hooked", "show its IPs", |pod| pod.ips() == ips)?;
     assert_eq!(
@@ -98,7 +111,6 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
         "dev",
         "eth0",
     ])?;
-    pods.wait_first("host", "run", Pod::is_running)?;
     pods.release("hooked")?;
     pods.empty()?;
 
@@ -145,6 +157,18 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Replaces a paused pod's IPv4 address from another mount namespace, as a container would.
+/// Returns the script that puts it back.
+fn seal_and_swap_address(cni: &ScriptedCni, pod: &str) -> Result<String> {
+    let swap = |cidr: &str| format!("ip -4 address flush dev eth0; ip address add {cidr} dev eth0");
+    let script = format!(
+        "ip -4 -brief address show dev eth0; unshare --mount sh -ec '{}'",
+        swap("10.9.9.8/32")
+    );
+    let shown = cni.in_netns(pod, Step::AfterAddress, &script)?;
+    Ok(swap(shown.split_whitespace().nth(2).context("no address")?))
 }
 
 impl Setup {
