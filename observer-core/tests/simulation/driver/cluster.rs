@@ -1,0 +1,186 @@
+//! The apiserver's client: a watch that lags, and writes whose fate is not always told.
+
+use std::{sync::Arc, time::Duration};
+
+use observer_core::{Input, Outcome, Pod, PodName, Write};
+use serde::Deserialize;
+
+use super::{Daemon, Step::Cluster, Step::Deliver, name_of};
+use crate::{
+    agenda::{Dice, secs},
+    history::Source,
+    oracle::{Oracle, Question, Verdict},
+    world::{World, apiserver::Reply, pod_object::PodObject, tell},
+};
+
+#[derive(Default)]
+pub struct Client {
+    /// The start of the apiserver that is being watched.
+    watches: Option<Duration>,
+    delivers_at: Duration,
+    in_flight: Vec<InFlight>,
+}
+
+struct InFlight {
+    ticket: u64,
+    pod: usize,
+}
+
+pub enum Step {
+    List,
+    GiveUp { ticket: u64 },
+}
+
+impl Daemon {
+    pub(super) fn list_pods_soon(&mut self, world: &mut World) {
+        let at = world.now.max(world.outages.apiserver) + world.lag(Source::Watch);
+        self.agenda.add(at, Cluster(Step::List));
+    }
+
+    pub(super) fn cluster_step(&mut self, world: &mut World, oracle: &mut Oracle, step: Step) {
+        match step {
+            Step::List if world.now < world.outages.apiserver => self.list_pods_soon(world),
+            Step::List => {
+                self.client.watches = Some(world.outages.apiserver);
+                let pods = world
+                    .pods
+                    .iter()
+                    .filter_map(|pod| pod.object.as_ref().map(parse));
+                let pods = Input::Pods(pods.collect());
+                self.watch_tells(world, pods);
+                self.watch_tells(world, Input::Apiserver { connected: true });
+            }
+            Step::GiveUp { ticket } => self.finish(world, oracle, ticket, Outcome::Failed),
+        }
+    }
+
+    pub(super) fn follow_apiserver(&mut self, world: &mut World, oracle: &mut Oracle) {
+        let has_expired = !world.apiserver.changes.is_empty() && world.fails(Source::Watch);
+        let is_broken = |start: &mut Duration| has_expired || *start != world.outages.apiserver;
+        if self.client.watches.take_if(is_broken).is_some() {
+            self.watch_tells(world, Input::Apiserver { connected: false });
+            self.list_pods_soon(world);
+        }
+        for (pod, object) in std::mem::take(&mut world.apiserver.changes) {
+            if self.client.watches.is_some() {
+                let input = match object {
+                    Some(object) => Input::Pod(parse(&object)),
+                    None => Input::PodDeleted(name_of(world, pod)),
+                };
+                self.watch_tells(world, input);
+            }
+        }
+        for (ticket, reply) in std::mem::take(&mut world.apiserver.replies) {
+            let outcome = match reply {
+                Reply::Stored { version } => Outcome::Written {
+                    resource_version: version,
+                },
+                Reply::TestFailed => Outcome::Conflict,
+                Reply::NotFound => Outcome::Gone,
+                Reply::Unavailable => Outcome::Failed,
+            };
+            self.finish(world, oracle, ticket, outcome);
+        }
+    }
+
+    fn watch_tells(&mut self, world: &mut World, input: Input) {
+        let at = (world.now + world.lag(Source::Watch)).max(self.client.delivers_at);
+        self.client.delivers_at = at;
+        self.agenda.add(at, Deliver(input, None));
+    }
+
+    pub(super) fn write(
+        &mut self,
+        world: &mut World,
+        oracle: &mut Oracle,
+        write: &Write,
+    ) -> Verdict {
+        let pod = write.pod.uid[1..]
+            .parse()
+            .expect("it is a UID of the world's");
+        let (version, status) = (&write.pod.resource_version, &write.status);
+        tell!(
+            world,
+            "    out: write to p{pod} from v{version}: {status:?} {:?}",
+            write.annotations
+        );
+        oracle.asked(question(world, pod))?;
+        oracle.write_sent(world, pod)?;
+
+        let mut takes = world.lag(Source::Writes);
+        let mishap = world
+            .fails(Source::Writes)
+            .then(|| world.dice(Source::Writes).u32(..4));
+        if mishap == Some(0) {
+            takes += world.dice(Source::Writes).up_to(secs(20));
+        }
+        let ticket = world.send_patch(&write.pod.name.name, write.json_patch(), takes);
+        self.client.in_flight.push(InFlight { ticket, pod });
+        let refusal = match mishap {
+            None => return Ok(()),
+            Some(0) => {
+                let patience = world.dice(Source::Writes).up_to(secs(5));
+                self.agenda
+                    .add(world.now + patience, Cluster(Step::GiveUp { ticket }));
+                return Ok(());
+            }
+            Some(1) => Outcome::Throttled {
+                retry_after: secs(1),
+            },
+            Some(2) => Outcome::Denied,
+            Some(_) => Outcome::Failed,
+        };
+        world.apiserver.aborted.push(ticket);
+        self.finish(world, oracle, ticket, refusal);
+        Ok(())
+    }
+
+    /// The request may have left already.
+    pub(super) fn cancel(&mut self, world: &mut World, oracle: &mut Oracle, name: &PodName) {
+        let mut in_flight = self.client.in_flight.iter();
+        if let Some(&InFlight { ticket, .. }) = in_flight.find(|it| name_of(world, it.pod) == *name)
+        {
+            if world.dice(Source::Writes).bool() {
+                world.apiserver.aborted.push(ticket);
+            }
+            self.finish(world, oracle, ticket, Outcome::Failed);
+        }
+    }
+
+    fn finish(&mut self, world: &mut World, oracle: &mut Oracle, ticket: u64, outcome: Outcome) {
+        let Some(place) = self
+            .client
+            .in_flight
+            .iter()
+            .position(|it| it.ticket == ticket)
+        else {
+            return;
+        };
+        let pod = self.client.in_flight.remove(place).pod;
+        if !matches!(
+            outcome,
+            Outcome::Written { .. } | Outcome::Conflict | Outcome::Gone
+        ) {
+            oracle.write_failed(pod);
+        }
+        let answer = Deliver(
+            Input::Written(name_of(world, pod), outcome),
+            Some(question(world, pod)),
+        );
+        self.agenda
+            .add(world.now + world.lag(Source::Writes), answer);
+    }
+}
+
+/// A write's answer names the pod, so pods that share a name share the question.
+fn question(world: &World, pod: usize) -> Question {
+    let first = world
+        .pods
+        .iter()
+        .position(|it| it.name == world.pods[pod].name);
+    Question::Write(first.unwrap_or(pod))
+}
+
+fn parse(object: &PodObject) -> Arc<Pod> {
+    Arc::new(Pod::deserialize(&*object.0).expect("the apiserver's pods are valid"))
+}

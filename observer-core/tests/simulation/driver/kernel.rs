@@ -1,0 +1,249 @@
+//! The kernel thread: it reads a netns, drains the ring, resolves paths and delivers, in that order,
+//! and may stall before each.
+
+use std::{collections::VecDeque, net::IpAddr, time::Duration};
+
+use observer_core::{
+    AddressChange, Batch, Contents, Event, HostLink, Input, Loss, Netns, NetnsIds, Reading,
+};
+
+use super::{Daemon, Step::Deliver, Step::Kernel, id_of, index_of, path_of, pod_of, time};
+use crate::{
+    agenda::Dice,
+    history::Source,
+    oracle::Question,
+    world::{
+        World,
+        kernel::{Change, Number, Signal, Taps},
+    },
+};
+
+#[derive(Default)]
+pub struct Thread {
+    is_busy: bool,
+    /// When it will next look whether netlink has something.
+    wakes_at: Duration,
+    unread: VecDeque<usize>,
+    /// A drop that was counted after a drain may belong to the next batch.
+    is_in_doubt: bool,
+    delivers_at: Duration,
+}
+
+pub enum Step {
+    Wake,
+    Read,
+    Drain(Option<Reading>),
+    Resolve(Option<Reading>, Vec<(Duration, Signal)>),
+    FindHostLink(usize, NetnsIds),
+    Search(Vec<IpAddr>),
+}
+
+impl Daemon {
+    pub(super) fn read(&mut self, sandbox: usize) -> Question {
+        self.thread.unread.push_back(sandbox);
+        Question::Read(sandbox)
+    }
+
+    pub(super) fn find_host_link(
+        &mut self,
+        world: &mut World,
+        sandbox: usize,
+        netns: NetnsIds,
+    ) -> Question {
+        self.after_stall(world, Kernel(Step::FindHostLink(sandbox, netns)));
+        Question::HostLink(sandbox)
+    }
+
+    pub(super) fn search(&mut self, world: &mut World, ips: Vec<IpAddr>) -> Question {
+        self.after_stall(world, Kernel(Step::Search(ips)));
+        Question::Search
+    }
+
+    fn after_stall(&mut self, world: &mut World, step: super::Step) {
+        self.agenda
+            .add(world.now + world.lag(Source::KernelThread), step);
+    }
+
+    pub(super) fn wake_kernel_thread(&mut self, world: &mut World) {
+        if self.thread.is_busy {
+            return;
+        }
+        let now = world.now;
+        let taps = taps(world);
+        let heard_at = taps.netlink.front().map(|&(at, _)| at);
+        let has_work =
+            !taps.ring.is_empty() || taps.ring_drops > 0 || !self.thread.unread.is_empty();
+        if has_work || heard_at.is_some_and(|at| at <= now) {
+            self.thread.is_busy = true;
+            self.after_stall(world, Kernel(Step::Read));
+        } else if let Some(at) = heard_at.filter(|&at| at != self.thread.wakes_at) {
+            self.thread.wakes_at = at;
+            self.agenda.add(at, Kernel(Step::Wake));
+        }
+    }
+
+    pub(super) fn kernel_step(&mut self, world: &mut World, step: Step) {
+        let next = match step {
+            Step::Wake => return,
+            Step::Read => Kernel(Step::Drain(
+                self.thread.unread.pop_front().map(|s| read(world, s)),
+            )),
+            Step::Drain(reading) => Kernel(Step::Resolve(
+                reading,
+                std::mem::take(&mut taps(world).ring),
+            )),
+            Step::Resolve(reading, drained) => return self.send_batch(world, reading, drained),
+            Step::FindHostLink(sandbox, ids) => {
+                let netns = world
+                    .netns_at_path(sandbox)
+                    .map(|it| &world.kernel.namespaces[it]);
+                let veth = netns
+                    .filter(|it| it.inode == ids.inode)
+                    .and_then(|it| it.veth.clone());
+                let link = veth.map(|(index, name)| HostLink {
+                    index,
+                    name: name.into(),
+                });
+                Deliver(
+                    Input::HostLink(id_of(sandbox), link),
+                    Some(Question::HostLink(sandbox)),
+                )
+            }
+            Step::Search(ips) => {
+                let mut found = Vec::new();
+                for netns in world
+                    .kernel
+                    .namespaces
+                    .iter()
+                    .filter(|netns| netns.is_alive)
+                {
+                    let usable = netns.addresses.iter().filter(|it| !it.failed_dad);
+                    let held = usable.map(|it| it.ip).filter(|ip| ips.contains(ip));
+                    found.extend(held.filter_map(|ip| Some((netns.nsid?, ip))));
+                }
+                Deliver(Input::Found(found), Some(Question::Search))
+            }
+        };
+        self.after_stall(world, next);
+    }
+
+    fn send_batch(
+        &mut self,
+        world: &mut World,
+        reading: Option<Reading>,
+        mut signals: Vec<(Duration, Signal)>,
+    ) {
+        let now = world.now;
+        let drops = std::mem::take(&mut taps(world).ring_drops);
+        while let Some((_, signal)) = taps(world).netlink.pop_front_if(|(at, _)| *at <= now) {
+            signals.push((now, signal));
+        }
+        let lost = (drops > 0).then_some(Event::Lost {
+            stage: Loss::Ring,
+            count: drops,
+        });
+        let events = signals
+            .into_iter()
+            .map(|(at, signal)| event(world, at, signal));
+        let question = reading
+            .as_ref()
+            .map(|it| Question::Read(index_of(&it.sandbox)));
+        let batch = Batch {
+            events: lost.into_iter().chain(events).collect(),
+            has_gaps: std::mem::replace(&mut self.thread.is_in_doubt, drops > 0) || drops > 0,
+            reading,
+        };
+        self.thread.is_busy = false;
+        self.thread.delivers_at = (now + world.lag(Source::Ring)).max(self.thread.delivers_at);
+        self.agenda.add(
+            self.thread.delivers_at,
+            Deliver(Input::Kernel(batch), question),
+        );
+    }
+}
+
+fn taps<'a>(world: &'a mut World) -> &'a mut Taps {
+    world.kernel.taps.as_mut().expect("a daemon is running")
+}
+
+fn resolve(world: &mut World, sandbox: usize) -> Option<NetnsIds> {
+    let netns = world.netns_at_path(sandbox)?;
+    Some(NetnsIds {
+        inode: world.kernel.namespaces[netns].inode,
+        nsid: world.kernel.nsid(netns),
+    })
+}
+
+fn read(world: &mut World, sandbox: usize) -> Reading {
+    let contents = if world.fails(Source::KernelThread) {
+        Contents::Unreadable
+    } else if let Some(netns) = resolve(world, sandbox) {
+        let is_reversed = world.dice(Source::KernelThread).one_in(2);
+        let inside = world.netns_of(sandbox).expect("it was resolved");
+        let with = |failed_dad| {
+            let addresses = inside.addresses.iter().filter(|_| inside.link_is_eth0);
+            let ips = addresses
+                .filter(|it| it.failed_dad == failed_dad)
+                .map(|it| it.ip);
+            let (mut ips, mut ipv6): (Vec<_>, Vec<_>) = ips.partition(IpAddr::is_ipv4);
+            if is_reversed {
+                ipv6.reverse();
+            }
+            ips.extend(ipv6);
+            ips
+        };
+        Contents::Addresses {
+            netns,
+            usable: with(false),
+            failed_dad: with(true),
+        }
+    } else {
+        Contents::NoNetns
+    };
+    Reading {
+        sandbox: id_of(sandbox),
+        at: time(world.now),
+        contents,
+    }
+}
+
+fn event(world: &mut World, at: Duration, signal: Signal) -> Event {
+    let at = time(at);
+    let netns = |number| match number {
+        Number::Inode(inode) => Netns::Inode(inode),
+        Number::Nsid(nsid) => Netns::Nsid(nsid),
+    };
+    match signal {
+        Signal::CniAdd { sandbox } => Event::Add {
+            sandbox: id_of(sandbox),
+            pod: pod_of(world, sandbox),
+            netns_path: path_of(sandbox).into(),
+            netns: resolve(world, sandbox),
+            at,
+        },
+        Signal::CniDel { sandbox } => Event::Del(id_of(sandbox)),
+        Signal::Exec { inode } => Event::Exec { inode },
+        Signal::Created { inode } => Event::NetnsGone(Netns::Inode(inode)),
+        Signal::Gone(number) => Event::NetnsGone(netns(number)),
+        Signal::Address(number, change, ip) => Event::Address {
+            netns: netns(number),
+            change: match change {
+                Change::Added => AddressChange::Added,
+                Change::Removed => AddressChange::Removed,
+                Change::PassedDad => AddressChange::DadCompleted,
+                Change::FailedDad => AddressChange::DadFailed,
+            },
+            ip,
+            at,
+        },
+        Signal::HostLink { index, name, peer } => Event::HostLink {
+            index,
+            name: name.map(Into::into),
+            peer_nsid: peer,
+        },
+        Signal::NetlinkOverflow => Event::Lost {
+            stage: Loss::Netlink,
+            count: 1,
+        },
+    }
+}

@@ -1,0 +1,108 @@
+//! What is promised only where nothing fails or lags: being early, and writing once.
+
+use super::{Oracle, Verdict, promise};
+use crate::{
+    history::{Fate, Feature, Quirk, Trait},
+    situation::Situation,
+    world::World,
+};
+
+impl Oracle {
+    /// The runtime has just listed the sandbox, so a daemon that only asks it would learn now.
+    pub fn listed(&self, world: &mut World, sandbox: usize) -> Verdict {
+        use Quirk::*;
+        let it = &world.sandboxes[sandbox];
+        let hides_addresses = [
+            Erratic,
+            AssignsThenRenames,
+            HelperExecsTooSoon,
+            MovesAddressesOut,
+            FailsDad,
+        ];
+        if !world.history.is_calm() || hides_addresses.iter().any(|&quirk| it.plan.has(quirk)) {
+            return Ok(());
+        }
+        let ips = world.ips_of(sandbox);
+        let told = self
+            .daemon
+            .socket
+            .get(&sandbox)
+            .map_or(&[][..], |told| &told.ips);
+        for ip in &ips {
+            let is_contested = (0..world.sandboxes.len())
+                .any(|other| other > sandbox && world.sandboxes[other].given.contains(ip));
+            promise!(
+                EarlyOnTheSocket,
+                told.contains(ip) || is_contested,
+                "s{sandbox} is listed with {ips:?} while the socket says {told:?}"
+            );
+        }
+        if is_usual(world, it.pod) {
+            let written = &self.tallies[it.pod].was_in_status;
+            promise!(
+                EarlyInTheStatus,
+                ips.iter().all(|ip| written.contains(ip)),
+                "s{sandbox} is listed with {ips:?} while its pod has been given {written:?}"
+            );
+            let is_first = world.sandboxes.iter().filter(|s| s.was_set_up).count() == 1;
+            if is_first && world.history.families.len() == 1 {
+                world
+                    .situations
+                    .insert(Situation::FirstPodOfSingleStackNode);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn usual_pods_cost_one_write(&self, world: &mut World) -> Verdict {
+        if !world.history.is_calm() || !world.history.has(Feature::KeepPolicy) {
+            return Ok(());
+        }
+        for (pod, tally) in self.tallies.iter().enumerate() {
+            if is_usual(world, pod) {
+                promise!(
+                    OneWriteForTheUsualPod,
+                    tally.writes == 1,
+                    "p{pod} has cost {} writes",
+                    tally.writes
+                );
+                if world.history.pods[pod].sandboxes[0].fate == Fate::JobFinishes {
+                    world.situations.insert(Situation::ShortJobUnderKeepPolicy);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// It has one sandbox, which is set up plainly, and IPs that nobody else wants.
+fn is_usual(world: &World, pod: usize) -> bool {
+    use {Fate::*, Quirk::*};
+    let plan = &world.history.pods[pod];
+    let [sandbox] = &plan.sandboxes[..] else {
+        return false;
+    };
+    let is_harmless = |quirk: &Quirk| {
+        matches!(
+            quirk,
+            ChainOfPlugins
+                | VethRenamed
+                | VethDeleted
+                | InitContainer
+                | LongHook
+                | EndlessHook
+                | AddsAddresses
+                | RemovesAddresses
+                | NestsNamespaces
+        )
+    };
+    let is_plain = |it: &Trait| matches!(it, Trait::HasOtherAnnotations | Trait::ReusesName);
+    world.sandboxes_of(pod).count() == 1
+        && matches!(
+            sandbox.fate,
+            Stays | JobFinishes | PodDeleted | PodForceDeleted
+        )
+        && sandbox.quirks.iter().all(is_harmless)
+        && plan.traits.iter().all(is_plain)
+        && !world.pods[pod].shared_an_ip
+}

@@ -1,0 +1,297 @@
+//! The promises, checked against the world's truth. This file has those that hold at every moment.
+
+mod calm;
+mod settled;
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use crate::{
+    history::{Family, Trait},
+    world::{
+        World,
+        pod_object::{CALICO_KEYS, PodObject, RECEIPT_IPS},
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    NoWrongIp,
+    NoIpTakenAway,
+    NoFightWithKubelet,
+    SomePodsAreLeftAlone,
+    OneOwnerPerIp,
+    RemovalsMatch,
+    EndedStaysEnded,
+    SocketSettles,
+    HostInterfaceSettles,
+    StatusSettles,
+    ReceiptSettles,
+    PrimaryFamilyComesFirst,
+    EarlyOnTheSocket,
+    EarlyInTheStatus,
+    OneWriteForTheUsualPod,
+    WritesAreBounded,
+    WritesStop,
+    ChurnCausesNoLists,
+    OneQuestionAtATime,
+    ComesToRest,
+    NoPanic,
+}
+
+#[derive(Debug)]
+pub struct Breach {
+    pub promise: Promise,
+    pub how: String,
+}
+
+pub type Verdict = Result<(), Breach>;
+
+macro_rules! promise {
+    ($promise:ident, $is_kept:expr, $($how:tt)*) => {
+        let is_kept: bool = $is_kept;
+        if !is_kept {
+            let (promise, how) = ($crate::oracle::Promise::$promise, format!($($how)*));
+            return Err($crate::oracle::Breach { promise, how });
+        }
+    };
+}
+pub(crate) use promise;
+
+/// What a subscriber is told about a sandbox.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Told {
+    pub sandbox: usize,
+    pub pod_name: String,
+    pub pod_uid: String,
+    pub ips: Vec<IpAddr>,
+    pub primary: Family,
+    pub is_confirmed: bool,
+    pub host_interface: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Question {
+    Read(usize),
+    HostLink(usize),
+    Search,
+    List,
+    Inspect(usize),
+    /// By the first pod that had the name.
+    Write(usize),
+}
+
+pub struct Oracle {
+    daemon: Session,
+    tallies: Vec<Tally>,
+    /// The world has settled, so there is nothing left to write.
+    pub forbids_writes: bool,
+    pub lists: u32,
+}
+
+/// What goes with a daemon when it dies.
+#[derive(Default)]
+struct Session {
+    socket: BTreeMap<usize, Told>,
+    heard_del: Vec<usize>,
+    open_questions: Vec<Question>,
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    writes: u32,
+    /// Writes that failed through no fault of the daemon's.
+    failures: u32,
+    undid_kubelet: u32,
+    was_in_status: Vec<IpAddr>,
+}
+
+impl Oracle {
+    pub fn new(world: &World) -> Self {
+        Self {
+            daemon: Session::default(),
+            tallies: vec![Tally::default(); world.pods.len()],
+            forbids_writes: false,
+            lists: 0,
+        }
+    }
+
+    pub fn daemon_died(&mut self) {
+        self.daemon = Session::default();
+    }
+
+    pub fn upserted(&mut self, world: &World, told: Told) -> Verdict {
+        let sandbox = told.sandbox;
+        let it = &world.sandboxes[sandbox];
+        let is_its_pod =
+            told.pod_name == world.pods[it.pod].name && told.pod_uid == format!("u{}", it.pod);
+        let were_given = told.ips.iter().all(|ip| it.given.contains(ip));
+        promise!(
+            NoWrongIp,
+            is_its_pod && were_given && !told.ips.is_empty(),
+            "the socket says {told:?}, but s{sandbox} of p{} was given {:?}",
+            it.pod,
+            it.given
+        );
+        promise!(
+            EndedStaysEnded,
+            !self.daemon.heard_del.contains(&sandbox),
+            "s{sandbox} is back after its DEL"
+        );
+        for other in self.daemon.socket.values().filter(|o| o.sandbox != sandbox) {
+            promise!(
+                OneOwnerPerIp,
+                !other.ips.iter().any(|ip| told.ips.contains(ip)),
+                "s{sandbox} gets {:?} while s{} has {:?}",
+                told.ips,
+                other.sandbox,
+                other.ips
+            );
+        }
+        let kept = told.ips.clone();
+        match self.daemon.socket.insert(sandbox, told) {
+            Some(before) => keeps_confirmed_ips(world, &before, &kept),
+            None => Ok(()),
+        }
+    }
+
+    pub fn removed(&mut self, world: &World, told: &Told) -> Verdict {
+        let last = self.daemon.socket.remove(&told.sandbox);
+        promise!(
+            RemovalsMatch,
+            last.as_ref() == Some(told),
+            "{told:?} is removed, but the last upsert was {last:?}"
+        );
+        keeps_confirmed_ips(world, told, &[])
+    }
+
+    /// The daemon has been told of the DEL, and has done what it does about that.
+    pub fn heard_del(&mut self, sandbox: usize) -> Verdict {
+        self.daemon.heard_del.push(sandbox);
+        promise!(
+            EndedStaysEnded,
+            !self.daemon.socket.contains_key(&sandbox),
+            "s{sandbox} keeps its record after its DEL"
+        );
+        Ok(())
+    }
+
+    pub fn asked(&mut self, question: Question) -> Verdict {
+        promise!(
+            OneQuestionAtATime,
+            !self.daemon.open_questions.contains(&question),
+            "{question:?} is asked while it is open"
+        );
+        self.daemon.open_questions.push(question);
+        self.lists += u32::from(question == Question::List);
+        Ok(())
+    }
+
+    pub fn answered(&mut self, question: Question) {
+        self.daemon.open_questions.retain(|&open| open != question);
+    }
+
+    pub fn write_sent(&mut self, world: &World, pod: usize) -> Verdict {
+        promise!(
+            WritesStop,
+            !self.forbids_writes,
+            "p{pod} is written though all has settled"
+        );
+        let tally = &mut self.tallies[pod];
+        tally.writes += 1;
+        promise!(
+            WritesAreBounded,
+            tally.writes <= world.pods[pod].changes + tally.failures,
+            "p{pod} gets write {}, more than things have happened to it",
+            tally.writes
+        );
+        Ok(())
+    }
+
+    pub fn write_failed(&mut self, pod: usize) {
+        self.tallies[pod].failures += 1;
+    }
+
+    pub fn patched(&mut self, world: &World, pod: usize, before: &PodObject) -> Verdict {
+        let after = world.pods[pod].object.as_ref().expect("it was patched");
+        let (old, new) = (before.ips(), after.ips());
+        let sandboxes = || world.sandboxes_of(pod).map(|s| &world.sandboxes[s]);
+        let times_given = |ip| {
+            sandboxes()
+                .flat_map(|s| &s.given)
+                .filter(|&&g| g == ip)
+                .count()
+        };
+
+        let mut published: Vec<_> = new.iter().copied().filter(|ip| !old.contains(ip)).collect();
+        for key in [RECEIPT_IPS, CALICO_KEYS[0], CALICO_KEYS[1]] {
+            if before.annotation(key) != after.annotation(key) {
+                published.extend(after.ips_in(key));
+            }
+        }
+        for &ip in &published {
+            promise!(
+                NoWrongIp,
+                times_given(ip) > 0,
+                "{ip} is written to p{pod}, which never had it"
+            );
+        }
+
+        let traits = &world.history.pods[pod].traits;
+        promise!(
+            SomePodsAreLeftAlone,
+            published.is_empty() || !traits.contains(&Trait::OptedOut),
+            "p{pod} is published, though it opted out from the start"
+        );
+        let may_change = before.is_live() && !traits.contains(&Trait::HostNetwork);
+        promise!(
+            SomePodsAreLeftAlone,
+            old == new || may_change,
+            "the status of p{pod} is changed, though it is finished, deleting or on the host's network"
+        );
+
+        for sandbox in world.sandboxes_of(pod) {
+            for ip in world.ips_of(sandbox) {
+                // A daemon that saw the IP go cannot know that it is about to be back.
+                let was_seen_to_go = times_given(ip) > 1 || world.sandboxes[sandbox].was_moved_out;
+                promise!(
+                    NoIpTakenAway,
+                    !old.contains(&ip) || new.contains(&ip) || was_seen_to_go,
+                    "{ip} is taken from the status of p{pod}, while s{sandbox} has it"
+                );
+            }
+        }
+
+        // One write may cross kubelet's on the way. A second is an answer to it.
+        let (kubelet, tally) = (&world.pods[pod].status, &mut self.tallies[pod]);
+        let is_current = kubelet.sandbox.is_some_and(|s| world.sandboxes[s].is_ready);
+        tally.undid_kubelet += u32::from(is_current && old == kubelet.ips && new != old);
+        promise!(
+            NoFightWithKubelet,
+            tally.undid_kubelet as usize <= sandboxes().count(),
+            "what kubelet knows of the ready sandbox of p{pod} is undone again"
+        );
+        tally.was_in_status.extend(new);
+        Ok(())
+    }
+}
+
+/// A ready sandbox loses a confirmed IP only to another that was given it too.
+fn keeps_confirmed_ips(world: &World, before: &Told, kept: &[IpAddr]) -> Verdict {
+    let sandbox = before.sandbox;
+    if !before.is_confirmed || !world.sandboxes[sandbox].is_ready {
+        return Ok(());
+    }
+    for ip in before.ips.iter().filter(|ip| !kept.contains(ip)) {
+        let claims = world
+            .sandboxes
+            .iter()
+            .flat_map(|s| &s.given)
+            .filter(|&g| g == ip);
+        promise!(
+            NoIpTakenAway,
+            claims.count() > 1 || !world.ips_of(sandbox).contains(ip),
+            "{ip} is taken from the record of s{sandbox}, which is ready and has it"
+        );
+    }
+    Ok(())
+}

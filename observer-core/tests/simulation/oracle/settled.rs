@@ -1,0 +1,154 @@
+//! What must be so once the world has been quiet for a while. It is worked out from the node's
+//! state alone, so it cannot depend on when a daemon started or on which source answered first.
+
+use std::net::IpAddr;
+
+use super::{Oracle, Verdict, promise};
+use crate::{
+    history::Trait,
+    world::{
+        World,
+        pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
+    },
+};
+
+impl Oracle {
+    pub fn settled(&self, world: &World) -> Verdict {
+        (0..world.sandboxes.len()).try_for_each(|sandbox| self.record_is_true(world, sandbox))?;
+        for (pod, it) in world.pods.iter().enumerate() {
+            if let Some(object) = it.object.as_ref().filter(|object| object.is_live()) {
+                let sandbox = world.sandboxes_of(pod).last();
+                let sandbox = sandbox.filter(|&sandbox| !world.sandboxes[sandbox].got_del);
+                status_is_true(world, pod, object, sandbox)?;
+                receipt_is_true(world, pod, object, sandbox)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record_is_true(&self, world: &World, sandbox: usize) -> Verdict {
+        let told = self.daemon.socket.get(&sandbox);
+        let (told_ips, ips) = (
+            told.map_or(&[][..], |told| &told.ips),
+            world.ips_of(sandbox),
+        );
+        promise!(
+            SocketSettles,
+            is_subset(told_ips, &ips),
+            "s{sandbox} has {ips:?}, but the socket says {told_ips:?}"
+        );
+        // Only a daemon that saw its ADD can know of a sandbox that is stuck in its set-up.
+        let is_set_up = world.sandboxes[sandbox].was_set_up;
+        for &ip in ips.iter().filter(|_| is_set_up) {
+            let claimants =
+                || (0..world.sandboxes.len()).filter(|&s| world.ips_of(s).contains(&ip));
+            let is_with_a_stuck_one = claimants().any(|other| {
+                let told = self.daemon.socket.get(&other);
+                !world.sandboxes[other].was_set_up && told.is_some_and(|it| it.ips.contains(&ip))
+            });
+            let owner = (claimants().filter(|&s| world.sandboxes[s].was_set_up))
+                .max_by_key(|&s| (world.sandboxes[s].is_ready, world.sandboxes[s].created_at));
+            let is_tied = |owner: usize| {
+                let created_at = world.sandboxes[owner].created_at;
+                claimants().any(|s| s != owner && world.sandboxes[s].created_at == created_at)
+            };
+            let must_own = owner == Some(sandbox) && !is_with_a_stuck_one && !is_tied(sandbox);
+            promise!(
+                SocketSettles,
+                !must_own || told_ips.contains(&ip),
+                "s{sandbox} owns {ip}, but the socket says {told_ips:?}"
+            );
+        }
+        let Some(told) = told else { return Ok(()) };
+        promise!(
+            SocketSettles,
+            told.is_confirmed == is_set_up,
+            "the socket says {told:?}, but that s{sandbox} is set up is {is_set_up}"
+        );
+        let veth = world
+            .netns_of(sandbox)
+            .and_then(|netns| netns.veth.as_ref());
+        let veth = veth.map(|(_, name)| name);
+        promise!(
+            HostInterfaceSettles,
+            told.host_interface.as_ref() == veth,
+            "the veth of s{sandbox} is {veth:?}, but the socket says {:?}",
+            told.host_interface
+        );
+        let can_know = world.pods.iter().any(|pod| pod.object.is_some());
+        let is_in_order = told.ips.len() < 2 || told.primary == world.primary_family();
+        promise!(
+            PrimaryFamilyComesFirst,
+            is_in_order || !can_know,
+            "the record of s{sandbox} lists {:?} first",
+            told.primary
+        );
+        Ok(())
+    }
+}
+
+fn status_is_true(
+    world: &World,
+    pod: usize,
+    object: &PodObject,
+    sandbox: Option<usize>,
+) -> Verdict {
+    let (status, kubelet) = (object.ips(), &world.pods[pod].status);
+    let ips = sandbox
+        .map(|sandbox| world.ips_of(sandbox))
+        .unwrap_or_default();
+    let is_publishable = object.annotation(OPT_OUT).is_none()
+        && !world.history.pods[pod].traits.contains(&Trait::HostNetwork);
+    let is_set_up = sandbox.is_some_and(|sandbox| world.sandboxes[sandbox].was_set_up);
+    if !is_publishable || !is_set_up || ips.is_empty() {
+        promise!(
+            StatusSettles,
+            status == kubelet.ips || is_subset(&status, &ips),
+            "p{pod} has {ips:?} and kubelet says {:?}, but it is left as {object}",
+            kubelet.ips
+        );
+        return Ok(());
+    }
+    // Kubelet writes an IP that failed DAD, and has the last word on that.
+    let result = sandbox.map_or(&[][..], |sandbox| &world.sandboxes[sandbox].result);
+    let allowed = if status == kubelet.ips { result } else { &ips };
+    promise!(
+        StatusSettles,
+        is_subset(&ips, &status) && is_subset(&status, allowed),
+        "p{pod} has {ips:?}, but it is left as {object}"
+    );
+    promise!(
+        PrimaryFamilyComesFirst,
+        status == world.in_order(&status),
+        "p{pod} is left as {object}"
+    );
+    Ok(())
+}
+
+fn receipt_is_true(
+    world: &World,
+    pod: usize,
+    object: &PodObject,
+    sandbox: Option<usize>,
+) -> Verdict {
+    let mut ips = sandbox
+        .map(|sandbox| world.ips_of(sandbox))
+        .unwrap_or_default();
+    let failed_dad = sandbox.and_then(|sandbox| world.sandboxes[sandbox].failed_dad);
+    ips.extend(failed_dad.filter(|ip| world.pods[pod].status.ips.contains(ip)));
+    let id = sandbox.map(|sandbox| format!("s{sandbox}"));
+    let named = object.annotation(RECEIPT_SANDBOX);
+    let keys = [RECEIPT_IPS, CALICO_KEYS[0], CALICO_KEYS[1]];
+    let is_true = (named.is_none() || named == id.as_deref())
+        && keys.iter().all(|key| is_subset(&object.ips_in(key), &ips));
+    promise!(
+        ReceiptSettles,
+        is_true,
+        "p{pod} has {ips:?} in {id:?}, but it is left as {object}"
+    );
+    Ok(())
+}
+
+fn is_subset(some: &[IpAddr], all: &[IpAddr]) -> bool {
+    some.iter().all(|ip| all.contains(ip))
+}

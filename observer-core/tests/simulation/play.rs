@@ -1,0 +1,140 @@
+//! Plays one history: the world and a daemon take turns in simulated time, under the oracle's eye.
+
+use std::{
+    collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use crate::{
+    agenda::secs,
+    driver::Daemon,
+    history::{History, Tier},
+    oracle::{Breach, Oracle, Promise, Verdict, promise},
+    situation::Situation,
+    world::{News, World, tell},
+};
+
+/// The slow timer that the daemon is started with.
+pub const RESYNC_INTERVAL: Duration = secs(40);
+/// Time for that timer, for the minute that kubelet may be given, and for retries.
+const SETTLING: Duration = secs(150);
+const CHURN: Duration = secs(10);
+const MOST_STEPS: u32 = 100_000;
+
+pub struct Ending {
+    pub verdict: Verdict,
+    pub situations: BTreeSet<Situation>,
+    pub story: Vec<String>,
+}
+
+struct Stage<'a> {
+    world: World<'a>,
+    daemon: Option<Daemon>,
+    oracle: Oracle,
+    steps: u32,
+}
+
+pub fn play(history: &History, tells_story: bool) -> Ending {
+    let world = World::new(history, tells_story);
+    let mut stage = Stage {
+        oracle: Oracle::new(&world),
+        world,
+        daemon: None,
+        steps: 0,
+    };
+    let verdict = catch_unwind(AssertUnwindSafe(|| stage.play())).unwrap_or_else(|panic| {
+        let how = panic.downcast_ref::<String>().cloned().unwrap_or_default();
+        let promise = Promise::NoPanic;
+        Err(Breach { promise, how })
+    });
+    Ending {
+        verdict,
+        situations: stage.world.situations,
+        story: stage.world.story.unwrap_or_default(),
+    }
+}
+
+impl Stage<'_> {
+    fn play(&mut self) -> Verdict {
+        while self.world.now < self.world.busy_until + SETTLING {
+            self.run_until(self.world.busy_until + SETTLING)?;
+        }
+        self.judge_settled()?;
+        self.oracle.usual_pods_cost_one_write(&mut self.world)?;
+        self.oracle.forbids_writes = true;
+        self.churn()?;
+
+        tell!(self.world, "all has settled, and the daemon is replaced");
+        self.world.restart_daemon(Duration::ZERO);
+        self.spread_news()?;
+        self.run_until(self.world.now + SETTLING)?;
+        self.judge_settled()
+    }
+
+    fn judge_settled(&self) -> Verdict {
+        let is_ready = self.daemon.as_ref().is_some_and(Daemon::is_ready);
+        promise!(ComesToRest, is_ready, "the daemon has not become ready");
+        self.oracle.settled(&self.world)
+    }
+
+    fn churn(&mut self) -> Verdict {
+        let is_stuck = self
+            .world
+            .sandboxes
+            .iter()
+            .any(|it| !it.was_set_up && !it.got_del);
+        let has_no_cause_to_ask = self.world.history.tier != Tier::NoBpf && !is_stuck;
+        if has_no_cause_to_ask && self.world.churn_namespaces(CHURN) {
+            self.oracle.lists = 0;
+            self.run_until(self.world.now + CHURN)?;
+            let lists = self.oracle.lists;
+            promise!(
+                ChurnCausesNoLists,
+                lists <= 1,
+                "{lists} lists, where the timer explains one"
+            );
+        }
+        Ok(())
+    }
+
+    fn run_until(&mut self, end: Duration) -> Verdict {
+        loop {
+            let world_at = self.world.next_at().unwrap_or(Duration::MAX);
+            let daemon_at = self.daemon.as_ref().and_then(Daemon::next_at);
+            let daemon_at = daemon_at.map_or(Duration::MAX, |at| at.max(self.world.outages.freeze));
+            let next_at = world_at.min(daemon_at);
+            self.world.now = self.world.now.max(next_at.min(end));
+            if end < next_at {
+                return Ok(());
+            }
+            self.steps += 1;
+            promise!(ComesToRest, self.steps < MOST_STEPS, "the daemon spins");
+            match &mut self.daemon {
+                Some(daemon) if daemon_at < world_at => {
+                    daemon.step(&mut self.world, &mut self.oracle)?
+                }
+                _ => self.world.step(),
+            }
+            self.spread_news()?;
+        }
+    }
+
+    fn spread_news(&mut self) -> Verdict {
+        for news in std::mem::take(&mut self.world.news) {
+            match news {
+                News::DaemonStarts => self.daemon = Some(Daemon::start(&mut self.world)),
+                News::DaemonDies => {
+                    self.daemon = None;
+                    self.oracle.daemon_died();
+                }
+                News::Listed { sandbox } => self.oracle.listed(&mut self.world, sandbox)?,
+                News::Patched { pod, before } => self.oracle.patched(&self.world, pod, &before)?,
+            }
+        }
+        if let Some(daemon) = &mut self.daemon {
+            daemon.look_around(&mut self.world, &mut self.oracle);
+        }
+        Ok(())
+    }
+}

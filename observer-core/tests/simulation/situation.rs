@@ -1,0 +1,35 @@
+//! Situations that have gone wrong on real nodes. The world notes each as it arises, so that a test
+//! can tell when the histories no longer reach one.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Situation {
+    AppAddsAddressAfterUnheardAssignment,
+    PodsSwappedIpsWhileDaemonWasDown,
+    DualStackPodLosesLease,
+    PublishedPodOptsOut,
+    RestartBetweenWriteAndConfirmation,
+    RestartAfterFailedDad,
+    TemporaryAddressReplaced,
+    FirstPodOfSingleStackNode,
+    ShortJobUnderKeepPolicy,
+    VethRenamed,
+    VethDeleted,
+    NamespaceChurn,
+}
+
+impl Situation {
+    pub const ALL: [Self; 12] = [
+        Self::AppAddsAddressAfterUnheardAssignment,
+        Self::PodsSwappedIpsWhileDaemonWasDown,
+        Self::DualStackPodLosesLease,
+        Self::PublishedPodOptsOut,
+        Self::RestartBetweenWriteAndConfirmation,
+        Self::RestartAfterFailedDad,
+        Self::TemporaryAddressReplaced,
+        Self::FirstPodOfSingleStackNode,
+        Self::ShortJobUnderKeepPolicy,
+        Self::VethRenamed,
+        Self::VethDeleted,
+        Self::NamespaceChurn,
+    ];
+}

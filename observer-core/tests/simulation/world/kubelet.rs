@@ -1,0 +1,289 @@
+//! Pods, their authors, and kubelet, which writes the status that it last worked out.
+
+use std::{collections::VecDeque, net::IpAddr, time::Duration};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{
+    Step, World,
+    apiserver::keep_early_ip,
+    plugin::pool_ip,
+    pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX, ip_list},
+    tell,
+};
+use crate::{
+    agenda::{Dice, secs},
+    history::{Family, Fate, Feature, SandboxPlan, Source, Trait},
+    situation::Situation,
+};
+
+const TICK: Duration = secs(10);
+
+pub struct Pod {
+    pub name: String,
+    /// `None` before it is created and after it is deleted.
+    pub object: Option<PodObject>,
+    /// Kubelet's own idea of the status.
+    pub status: Status,
+    /// When it finished, or its deletion began.
+    pub ended_at: Option<Duration>,
+    /// One of its IPs was assigned again while it lived.
+    pub shared_an_ip: bool,
+    /// How many things have happened that could call for a write.
+    pub changes: u32,
+    pub(super) sandboxes_to_come: VecDeque<SandboxPlan>,
+    pub(super) steps: u32,
+    written_edition: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct Status {
+    pub ips: Vec<IpAddr>,
+    /// The ready sandbox that the IPs are from.
+    pub sandbox: Option<usize>,
+    phase: &'static str,
+    edition: u32,
+}
+
+impl World<'_> {
+    pub(super) fn plan_pods(&mut self) {
+        for (pod, plan) in self.history.pods.iter().enumerate() {
+            let name = match self.replaces_its_predecessor(pod) {
+                true => self.pods[pod - 1].name.clone(),
+                false => {
+                    self.after(plan.created_after, Step::CreatePod(pod));
+                    format!("p{pod}")
+                }
+            };
+            self.pods.push(Pod {
+                name,
+                object: None,
+                status: Status::default(),
+                ended_at: None,
+                shared_an_ip: false,
+                changes: 0,
+                sandboxes_to_come: plan.sandboxes.iter().cloned().collect(),
+                steps: 0,
+                written_edition: 0,
+            });
+        }
+    }
+
+    fn replaces_its_predecessor(&self, pod: usize) -> bool {
+        let pods = &self.history.pods;
+        let is_deleted =
+            |s: &SandboxPlan| matches!(s.fate, Fate::PodDeleted | Fate::PodForceDeleted);
+        (1..pods.len()).contains(&pod)
+            && pods[pod].traits.contains(&Trait::ReusesName)
+            && pods[pod - 1].sandboxes.iter().any(is_deleted)
+    }
+
+    pub(super) fn create_pod(&mut self, pod: usize) {
+        let plan = &self.history.pods[pod];
+        let name = &self.pods[pod].name;
+        let object = json!({
+            "metadata": {"namespace": "default", "name": name, "uid": format!("u{pod}")},
+            "status": {"phase": "Pending"},
+        });
+        let mut object = PodObject(object.into());
+        for &it in &plan.traits {
+            match it {
+                Trait::HasOtherAnnotations => object.annotate("team", "web"),
+                Trait::HostNetwork => object.edit()["spec"]["hostNetwork"] = true.into(),
+                Trait::CopiedReceipt => self.copy_receipt(&mut object, plan.seed),
+                Trait::OptedOut => object.annotate(OPT_OUT, "false"),
+                Trait::OptsOutAfter(pause) => self.after(pause, Step::OptOut(pod)),
+                Trait::TerminatesAfter(pause) => self.after(pause, Step::Terminate(pod)),
+                Trait::ReusesName => {}
+            }
+        }
+        self.store(pod, object, "its author creates");
+        self.report(pod, "Pending", Vec::new(), None);
+        self.next_sandbox(pod);
+    }
+
+    /// From a pod of this node, which may still run, or from one elsewhere.
+    fn copy_receipt(&self, object: &mut PodObject, seed: u64) {
+        let dice = &mut Rng::with_seed(seed);
+        let originals = self.sandboxes.iter().enumerate();
+        let originals: Vec<_> = originals
+            .filter(|(_, it)| it.was_set_up && it.netns.is_some())
+            .collect();
+        let (sandbox, ips) = match dice.choice(originals) {
+            Some((sandbox, it)) => (format!("s{sandbox}"), it.result.clone()),
+            None => {
+                let number = dice.pick(&[1, 2, 77]);
+                let families = self.history.families.iter();
+                (
+                    "elsewhere".into(),
+                    families.map(|&f| pool_ip(f, number)).collect(),
+                )
+            }
+        };
+        let ips: Vec<_> = self.in_order(&ips).iter().map(IpAddr::to_string).collect();
+        object.annotate(RECEIPT_SANDBOX, &sandbox);
+        object.annotate(RECEIPT_IPS, &ips.join(","));
+        if self.history.has(Feature::CalicoKeys) {
+            object.annotate(CALICO_KEYS[0], &ips[0]);
+            object.annotate(CALICO_KEYS[1], &ips.join(","));
+        }
+    }
+
+    pub(super) fn opt_out(&mut self, pod: usize) {
+        if let Some(mut object) = self.pods[pod].object.clone() {
+            let is_early = self.pods[pod].status.ips.is_empty() && !object.ips().is_empty();
+            self.note(Situation::PublishedPodOptsOut, is_early);
+            object.annotate(OPT_OUT, "false");
+            self.pods[pod].changes += 1;
+            self.store(pod, object, "its author opts out");
+        }
+    }
+
+    pub(super) fn mark_for_deletion(&mut self, pod: usize) {
+        if let Some(mut object) = self.pods[pod].object.clone() {
+            object.edit()["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
+            self.pods[pod].changes += 1;
+            self.store(pod, object, "its author begins to delete");
+            self.reconcile_on_next_tick(pod);
+        }
+    }
+
+    pub(super) fn delete_pod(&mut self, pod: usize) {
+        tell!(self, "p{pod} is deleted");
+        self.pods[pod].object = None;
+        self.pods[pod].ended_at.get_or_insert(self.now);
+        self.apiserver.changes.push((pod, None));
+        if self.replaces_its_predecessor(pod + 1) {
+            let pause = Rng::with_seed(self.history.pods[pod + 1].seed).up_to(secs(1));
+            self.after(pause, Step::CreatePod(pod + 1));
+        }
+    }
+
+    pub(super) fn learn_ips(&mut self, sandbox: usize, is_running: bool) {
+        let pod = self.sandboxes[sandbox].pod;
+        let phase = if is_running {
+            "Running"
+        } else {
+            self.pods[pod].status.phase
+        };
+        self.report(pod, phase, self.ips_for_status(sandbox), Some(sandbox));
+    }
+
+    /// Kubelet goes on writing the dead sandbox's IPs until it learns those of the next.
+    pub(super) fn notice_death(&mut self, pod: usize) {
+        let Status { phase, ips, .. } = self.pods[pod].status.clone();
+        self.report(pod, phase, ips, None);
+    }
+
+    pub(super) fn report_finished(&mut self, sandbox: usize) {
+        let pod = self.sandboxes[sandbox].pod;
+        self.report(pod, "Succeeded", self.ips_for_status(sandbox), None);
+    }
+
+    /// A new kubelet knows only what the runtime says, and waits for no hook.
+    pub(super) fn restart_kubelet(&mut self) {
+        if self.now < self.outages.kubelet.max(self.outages.runtime) {
+            let back_at = self.outages.kubelet.max(self.outages.runtime);
+            return self.after(back_at - self.now, Step::KubeletReturns);
+        }
+        tell!(self, "kubelet is back");
+        for pod in 0..self.pods.len() {
+            let phase = self.pods[pod].status.phase;
+            let ready = self.sandboxes_of(pod).find(|&s| self.sandboxes[s].is_ready);
+            if matches!(phase, "Pending" | "Running") {
+                let ips = ready.map(|sandbox| self.ips_for_status(sandbox));
+                self.report(pod, phase, ips.unwrap_or_default(), ready);
+            }
+        }
+    }
+
+    fn ips_for_status(&self, sandbox: usize) -> Vec<IpAddr> {
+        match self.sandboxes[sandbox].netns {
+            Some(_) => self.in_order(&self.sandboxes[sandbox].result),
+            None => self.host_ips(),
+        }
+    }
+
+    fn host_ips(&self) -> Vec<IpAddr> {
+        let is_dual = (self.history.families.len() > 1) != self.history.has(Feature::OddHostIps);
+        let mut ips = self.in_order(&[Family::V4, Family::V6].map(|family| pool_ip(family, 250)));
+        ips.truncate(1 + usize::from(is_dual));
+        ips
+    }
+
+    fn report(
+        &mut self,
+        pod: usize,
+        phase: &'static str,
+        ips: Vec<IpAddr>,
+        sandbox: Option<usize>,
+    ) {
+        let edition = self.pods[pod].status.edition + 1;
+        let status = Status {
+            ips,
+            sandbox,
+            phase,
+            edition,
+        };
+        self.pods[pod].status = status.clone();
+        let mut lag = self.lag(Source::Kubelet);
+        if self.fails(Source::Kubelet) {
+            lag += TICK;
+        }
+        self.after(lag, Step::KubeletWrites(pod, status));
+    }
+
+    pub(super) fn write_status(&mut self, pod: usize, status: Status) {
+        let possible_at = self.outages.kubelet.max(self.outages.apiserver);
+        if self.now < possible_at {
+            return self.after(possible_at - self.now, Step::KubeletWrites(pod, status));
+        }
+        let it = &mut self.pods[pod];
+        let Some(old) = it
+            .object
+            .clone()
+            .filter(|_| it.written_edition <= status.edition)
+        else {
+            return;
+        };
+        it.written_edition = status.edition;
+        it.changes += 1;
+        let host_ips = self.host_ips();
+        let is_ready = if status.sandbox.is_some() {
+            "True"
+        } else {
+            "False"
+        };
+        let mut new = old.clone();
+        new.edit()["status"] = json!({
+            "phase": status.phase,
+            "hostIP": host_ips[0],
+            "conditions": [{"type": "PodReadyToStartContainers", "status": is_ready}],
+        });
+        new.edit()["status"]["hostIPs"] = ip_list(&host_ips);
+        new.set_ips(&status.ips);
+        if self.history.has(Feature::KeepPolicy) {
+            keep_early_ip(&old, &mut new);
+        }
+        self.store(pod, new, "kubelet writes");
+    }
+
+    pub(super) fn reconcile_on_next_tick(&mut self, pod: usize) {
+        let ticks = self.now.as_secs() / TICK.as_secs() + 1;
+        self.agenda
+            .add(TICK * ticks as u32, Step::KubeletReconciles(pod));
+    }
+
+    pub(super) fn reconcile(&mut self, pod: usize) {
+        let it = &self.pods[pod];
+        let differs = (it.object.as_ref()).is_some_and(|object| object.ips() != it.status.ips);
+        // It would erase an IP that it never learns for ever, and no history would settle.
+        let has_not_learned = |s| it.status.sandbox != Some(s) && !self.ips_of(s).is_empty();
+        let gives_up =
+            self.busy_until + 2 * TICK < self.now && self.sandboxes_of(pod).any(has_not_learned);
+        if differs && !gives_up && it.written_edition == it.status.edition {
+            self.write_status(pod, it.status.clone());
+        }
+    }
+}
