@@ -282,6 +282,7 @@ impl PodPlan {
                 Drains,
                 JobFinishes,
                 JobFinishes,
+                JobFinishes,
                 PodDeleted,
                 PodForceDeleted,
             ]),

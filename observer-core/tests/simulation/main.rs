@@ -104,6 +104,21 @@ fn story(seed: u64, promise: Promise) -> String {
     let how = ending.verdict.err().map(|breach| breach.how);
     let how =
         how.unwrap_or_else(|| "it did not happen again, so the core is not deterministic".into());
-    let story = ending.story.join("\n");
+    let story = without_repeats(&ending.story).join("\n");
     format!("SIMULATION_SEED={seed}, shrunk:\n{history}{story}\nThat breaks {promise:?}: {how}\n")
+}
+
+/// Leaves out what the daemon asks and hears again while nothing else happens.
+fn without_repeats(story: &[String]) -> Vec<&str> {
+    let mut seen = Vec::new();
+    let is_news = |line: &&str| {
+        let (_, what) = line.trim_start().split_once(' ').unwrap_or_default();
+        if !what.starts_with(' ') {
+            seen.clear();
+        }
+        let is_new = !seen.contains(&what.to_owned());
+        seen.push(what.to_owned());
+        is_new
+    };
+    story.iter().map(String::as_str).filter(is_news).collect()
 }

@@ -19,7 +19,6 @@ use crate::{
 pub const RESYNC_INTERVAL: Duration = secs(40);
 /// Time for that timer, for the minute that kubelet may be given, and for retries.
 const SETTLING: Duration = secs(150);
-const CHURN: Duration = secs(10);
 const MOST_STEPS: u32 = 100_000;
 
 pub struct Ending {
@@ -78,24 +77,28 @@ impl Stage<'_> {
         self.oracle.settled(&self.world)
     }
 
+    /// Compares a stretch of namespace churn with the quiet one before it.
     fn churn(&mut self) -> Verdict {
-        let is_stuck = self
-            .world
-            .sandboxes
-            .iter()
-            .any(|it| !it.was_set_up && !it.got_del);
-        let has_no_cause_to_ask = self.world.history.tier != Tier::NoBpf && !is_stuck;
-        if has_no_cause_to_ask && self.world.churn_namespaces(CHURN) {
-            self.oracle.lists = 0;
-            self.run_until(self.world.now + CHURN)?;
-            let lists = self.oracle.lists;
-            promise!(
-                ChurnCausesNoLists,
-                lists <= 1,
-                "{lists} lists, where the timer explains one"
-            );
-        }
+        let nester = self.world.app_that_nests_namespaces();
+        let Some(sandbox) = nester.filter(|_| self.world.history.tier != Tier::NoBpf) else {
+            return Ok(());
+        };
+        let quiet = self.lists_within(RESYNC_INTERVAL)?;
+        self.world.churn_namespaces(sandbox, RESYNC_INTERVAL);
+        let busy = self.lists_within(RESYNC_INTERVAL)?;
+        // A periodic list can fall on either side of the boundary.
+        promise!(
+            ChurnCausesNoLists,
+            busy <= quiet + 2,
+            "{busy} lists with churn, and {quiet} without"
+        );
         Ok(())
+    }
+
+    fn lists_within(&mut self, stretch: Duration) -> Result<u32, Breach> {
+        self.oracle.lists = 0;
+        self.run_until(self.world.now + stretch)?;
+        Ok(self.oracle.lists)
     }
 
     fn run_until(&mut self, end: Duration) -> Verdict {

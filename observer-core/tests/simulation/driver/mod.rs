@@ -146,7 +146,12 @@ impl Daemon {
                 return oracle.removed(world, &told(&record));
             }
             Effect::Journal(entry) => {
-                tell!(world, "    log: {}", tidy(&entry));
+                tell!(
+                    world,
+                    "    log: {} {}",
+                    tidy(&entry.sandbox),
+                    tidy(&entry.note)
+                );
                 return Ok(());
             }
             Effect::Cancel(pod) => {

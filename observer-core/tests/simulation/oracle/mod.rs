@@ -222,13 +222,19 @@ impl Oracle {
                 .count()
         };
 
-        let mut published: Vec<_> = new.iter().copied().filter(|ip| !old.contains(ip)).collect();
+        let mut added: Vec<_> = new.iter().copied().filter(|ip| !old.contains(ip)).collect();
+        let mut rewritten = Vec::new();
         for key in [RECEIPT_IPS, CALICO_KEYS[0], CALICO_KEYS[1]] {
             if before.annotation(key) != after.annotation(key) {
-                published.extend(after.ips_in(key));
+                rewritten.extend(after.ips_in(key));
             }
         }
-        for &ip in &published {
+        added.extend(
+            rewritten
+                .iter()
+                .filter(|ip| !before.ips_in(RECEIPT_IPS).contains(ip)),
+        );
+        for &ip in added.iter().chain(&rewritten) {
             promise!(
                 NoWrongIp,
                 times_given(ip) > 0,
@@ -239,7 +245,7 @@ impl Oracle {
         let traits = &world.history.pods[pod].traits;
         promise!(
             SomePodsAreLeftAlone,
-            published.is_empty() || !traits.contains(&Trait::OptedOut),
+            added.is_empty() || !traits.contains(&Trait::OptedOut),
             "p{pod} is published, though it opted out from the start"
         );
         let may_change = before.is_live() && !traits.contains(&Trait::HostNetwork);

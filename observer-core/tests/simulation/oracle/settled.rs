@@ -19,11 +19,31 @@ impl Oracle {
             if let Some(object) = it.object.as_ref().filter(|object| object.is_live()) {
                 let sandbox = world.sandboxes_of(pod).last();
                 let sandbox = sandbox.filter(|&sandbox| !world.sandboxes[sandbox].got_del);
-                status_is_true(world, pod, object, sandbox)?;
-                receipt_is_true(world, pod, object, sandbox)?;
+                let may_be_starting = self.receipt_cannot_be_judged(world, object);
+                let is_ours = object.ips() == object.ips_in(RECEIPT_IPS);
+                let has_ips = sandbox.is_some_and(|it| {
+                    world.sandboxes[it].was_set_up && !world.ips_of(it).is_empty()
+                });
+                if has_ips || !may_be_starting || !is_ours {
+                    status_is_true(world, pod, object, sandbox)?;
+                }
+                if has_ips || !may_be_starting {
+                    receipt_is_true(world, pod, object, sandbox)?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// One of its IPs is in a sandbox that is stuck in a set-up whose ADD the daemon did not see.
+    /// Nothing on the node says whose that is, and the IP must stay if it is this pod's.
+    fn receipt_cannot_be_judged(&self, world: &World, object: &PodObject) -> bool {
+        let receipt = object.ips_in(RECEIPT_IPS);
+        (0..world.sandboxes.len()).any(|sandbox| {
+            !world.sandboxes[sandbox].was_set_up
+                && !self.daemon.socket.contains_key(&sandbox)
+                && world.ips_of(sandbox).iter().any(|ip| receipt.contains(ip))
+        })
     }
 
     fn record_is_true(&self, world: &World, sandbox: usize) -> Verdict {

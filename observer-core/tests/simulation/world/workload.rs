@@ -63,19 +63,17 @@ impl World<'_> {
         self.destroy_netns(nested);
     }
 
-    /// Has an app that nests namespaces do so again and again. False if none is running.
-    pub fn churn_namespaces(&mut self, lasts: Duration) -> bool {
-        const ROUNDS: u32 = 20;
-        let nests = |s: &super::Sandbox| s.is_ready && s.plan.has(Quirk::NestsNamespaces);
-        let Some(sandbox) = self.sandboxes.iter().position(nests) else {
-            return false;
-        };
+    pub fn app_that_nests_namespaces(&self) -> Option<usize> {
+        (self.sandboxes.iter()).position(|it| it.is_ready && it.plan.has(Quirk::NestsNamespaces))
+    }
+
+    pub fn churn_namespaces(&mut self, sandbox: usize, lasts: Duration) {
+        const ROUNDS: u32 = 12;
         for round in 0..ROUNDS {
             let at = self.now + lasts * round / ROUNDS;
             self.agenda
                 .add(at, Step::Aside(sandbox, Act::NestNamespace));
         }
         self.note(Situation::NamespaceChurn, true);
-        true
     }
 }
