@@ -41,6 +41,7 @@ pub enum Feature {
     Macvlan,
     KeepPolicy,
     CalicoKeys,
+    WritesAfterSetUp,
     Ipv6IsPrimary,
     /// The node has two families and its pods one, or the other way round.
     OddHostIps,
@@ -177,6 +178,7 @@ impl History {
             (Macvlan, 5),
             (KeepPolicy, 2),
             (CalicoKeys, 3),
+            (WritesAfterSetUp, 10),
             (Ipv6IsPrimary, 3),
             (OddHostIps, 6),
         ];

@@ -61,6 +61,7 @@ impl Daemon {
             resync_interval: RESYNC_INTERVAL,
             targets: targets.parse().expect("these are targets"),
             primary_family: None,
+            writes_after_set_up: history.has(Feature::WritesAfterSetUp),
             excluded_namespaces: Vec::new(),
             writes_per_second,
             write_burst,

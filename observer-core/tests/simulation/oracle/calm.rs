@@ -37,7 +37,9 @@ impl Oracle {
                 "s{sandbox} is listed with {ips:?} while the socket says {told:?}"
             );
         }
-        if is_usual(world, it.pod) {
+        // On a dual-stack host the daemon has cause to wait a moment for a second family.
+        let expects_more = world.host_ips().len() > ips.len();
+        if is_usual(world, it.pod) && !expects_more {
             let written = &self.tallies[it.pod].was_in_status;
             promise!(
                 EarlyInTheStatus,
@@ -97,7 +99,12 @@ fn is_usual(world: &World, pod: usize) -> bool {
         )
     };
     let is_plain = |it: &Trait| matches!(it, Trait::HasOtherAnnotations | Trait::ReusesName);
+    // A dual-stack pod is a surprise where the host and another pod have a single family.
+    let is_a_surprise = world.host_ips().len() < world.history.families.len()
+        && world.sandboxes.iter().any(|it| it.plan.has(LosesOneFamily));
     world.sandboxes_of(pod).count() == 1
+        && !is_a_surprise
+        && !world.history.has(Feature::WritesAfterSetUp)
         && matches!(
             sandbox.fate,
             Stays | JobFinishes | PodDeleted | PodForceDeleted

@@ -6,12 +6,15 @@ mod settled;
 use std::{collections::BTreeMap, net::IpAddr};
 
 use crate::{
-    history::{Family, Trait},
+    history::{Family, Feature, Trait},
     world::{
         World,
-        pod_object::{CALICO_KEYS, PodObject, RECEIPT_IPS},
+        pod_object::{CALICO_KEYS, PodObject, RECEIPT_IPS, ip_list},
     },
 };
+
+/// Until the watch catches up, a write that conflicts can only be tried again.
+const RETRIES_BEHIND_A_SLOW_WATCH: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -200,7 +203,7 @@ impl Oracle {
         tally.writes += 1;
         promise!(
             WritesAreBounded,
-            tally.writes <= world.pods[pod].changes + tally.failures,
+            tally.writes <= world.pods[pod].changes + tally.failures + RETRIES_BEHIND_A_SLOW_WATCH,
             "p{pod} gets write {}, more than things have happened to it",
             tally.writes
         );
@@ -242,6 +245,18 @@ impl Oracle {
             );
         }
 
+        let host_ips = &after.0["status"]["hostIPs"];
+        promise!(
+            NoWrongIp,
+            host_ips.is_null() || *host_ips == ip_list(&world.host_ips()),
+            "p{pod} is given the host IPs {host_ips}"
+        );
+        let is_set_up = |ip| sandboxes().any(|it| it.was_set_up && it.given.contains(ip));
+        promise!(
+            SomePodsAreLeftAlone,
+            added.iter().all(is_set_up) || !world.history.has(Feature::WritesAfterSetUp),
+            "{added:?} are written to p{pod} before the set-up has ended"
+        );
         let traits = &world.history.pods[pod].traits;
         promise!(
             SomePodsAreLeftAlone,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::{Oracle, Verdict, promise};
 use crate::{
-    history::Trait,
+    history::{Feature, Trait},
     world::{
         World,
         pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
@@ -19,6 +19,10 @@ impl Oracle {
             if let Some(object) = it.object.as_ref().filter(|object| object.is_live()) {
                 let sandbox = world.sandboxes_of(pod).last();
                 let sandbox = sandbox.filter(|&sandbox| !world.sandboxes[sandbox].got_del);
+                let is_stuck = sandbox.is_some_and(|it| !world.sandboxes[it].was_set_up);
+                if is_stuck && world.history.has(Feature::WritesAfterSetUp) {
+                    continue;
+                }
                 let may_be_starting = self.receipt_cannot_be_judged(world, object);
                 let is_ours = object.ips() == object.ips_in(RECEIPT_IPS);
                 let has_ips = sandbox.is_some_and(|it| {

@@ -205,7 +205,7 @@ impl World<'_> {
         }
     }
 
-    fn host_ips(&self) -> Vec<IpAddr> {
+    pub fn host_ips(&self) -> Vec<IpAddr> {
         let is_dual = (self.history.families.len() > 1) != self.history.has(Feature::OddHostIps);
         let mut ips = self.in_order(&[Family::V4, Family::V6].map(|family| pool_ip(family, 250)));
         ips.truncate(1 + usize::from(is_dual));

@@ -162,7 +162,8 @@ impl<'a> Script<'a> {
             acts.push(Act::MoveAddressesOut);
             self.dice.shuffle(&mut acts);
         }
-        acts.into_iter().for_each(|act| self.soon(ms(100), act));
+        acts.into_iter()
+            .for_each(|act| self.later(ms(10), ms(100), act));
         self.later(ms(45), ms(200), Act::List);
         self.later(ms(50), ms(150), Act::Exec("the app"));
         self.misbehave();
