@@ -188,6 +188,8 @@ impl<'a> Planner<'a> {
             return Ok(None);
         }
 
+        let has_ready_sandbox =
+            (self.sandboxes.of(pod)).any(|it| it.is_confirmed() && !it.is_stopped());
         let mut gone_at = self.known.changed_at;
         match (named, ending) {
             (Some(sandbox), _) if !sandbox.is_fully_known => return Err(Held(Hold::Report, None)),
@@ -196,7 +198,8 @@ impl<'a> Planner<'a> {
             {
                 self.wait_until(ending.at + KUBELETS_TURN, Hold::LeftToKubelet)?;
             }
-            (None, None) => gone_at = self.await_absence(ips)?,
+            // Beside a ready sandbox, no other of the pod can be starting.
+            (None, None) if !has_ready_sandbox => gone_at = self.await_absence(ips)?,
             _ => {}
         }
         self.await_listing(gone_at)?;
