@@ -59,6 +59,9 @@ impl Stage<'_> {
         while self.world.now < self.world.busy_until + SETTLING {
             self.run_until(self.world.busy_until + SETTLING)?;
         }
+        if self.oracle.awaits_a_report(&self.world) {
+            return Ok(());
+        }
         self.judge_settled()?;
         self.oracle.usual_pods_cost_one_write(&mut self.world)?;
         self.oracle.forbids_writes = true;

@@ -4,7 +4,8 @@
 use std::{collections::VecDeque, net::IpAddr, time::Duration};
 
 use observer_core::{
-    AddressChange, Batch, Contents, Event, HostLink, Input, Loss, Netns, NetnsIds, Reading,
+    AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, Input, LinkChange, Loss,
+    Netns, NetnsIds, Reading,
 };
 
 use super::{Daemon, Step::Deliver, Step::Kernel, id_of, index_of, path_of, pod_of, time};
@@ -214,18 +215,18 @@ fn event(world: &mut World, at: Duration, signal: Signal) -> Event {
         Number::Nsid(nsid) => Netns::Nsid(nsid),
     };
     match signal {
-        Signal::CniAdd { sandbox } => Event::Add {
+        Signal::CniAdd { sandbox } => Event::Add(CniAdd {
             sandbox: id_of(sandbox),
             pod: pod_of(world, sandbox),
             netns_path: path_of(sandbox).into(),
             netns: resolve(world, sandbox),
             at,
-        },
+        }),
         Signal::CniDel { sandbox } => Event::Del(id_of(sandbox)),
         Signal::Exec { inode } => Event::Exec { inode },
         Signal::Created { inode } => Event::NetnsGone(Netns::Inode(inode)),
         Signal::Gone(number) => Event::NetnsGone(netns(number)),
-        Signal::Address(number, change, ip) => Event::Address {
+        Signal::Address(number, change, ip) => Event::Address(AddressEvent {
             netns: netns(number),
             change: match change {
                 Change::Added => AddressChange::Added,
@@ -235,12 +236,12 @@ fn event(world: &mut World, at: Duration, signal: Signal) -> Event {
             },
             ip,
             at,
-        },
-        Signal::HostLink { index, name, peer } => Event::HostLink {
+        }),
+        Signal::HostLink { index, name, peer } => Event::HostLink(LinkChange {
             index,
             name: name.map(Into::into),
             peer_nsid: peer,
-        },
+        }),
         Signal::NetlinkOverflow => Event::Lost {
             stage: Loss::Netlink,
             count: 1,

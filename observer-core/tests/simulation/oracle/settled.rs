@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::{Oracle, Verdict, promise};
 use crate::{
-    history::{Feature, Trait},
+    history::{Feature, Quirk, Source, Trait, Trouble},
     world::{
         World,
         pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
@@ -13,25 +13,32 @@ use crate::{
 };
 
 impl Oracle {
+    /// A sandbox is stuck in its set-up, and by the rules only the runtime's report can move things
+    /// on: writes wait for it, or a seal came too soon and the plugin has since taken an IP back.
+    pub fn awaits_a_report(&self, world: &World) -> bool {
+        let history = world.history;
+        let ring_has_dropped =
+            history.suffers(Trouble::Flaky(Source::Ring)) || !world.outages.ring.is_zero();
+        let mut stuck = (0..world.sandboxes.len())
+            .filter(|&it| !world.sandboxes[it].was_set_up && !world.sandboxes[it].got_del);
+        stuck.any(|sandbox| {
+            let it = &world.sandboxes[sandbox];
+            let may_be_sealed = ring_has_dropped || it.plan.has(Quirk::HelperExecsTooSoon);
+            let told = self.daemon.socket.get(&sandbox);
+            let is_outdated = told.is_some_and(|told| !is_subset(&told.ips, &it.result));
+            history.has(Feature::WritesAfterSetUp) || (may_be_sealed && is_outdated)
+        })
+    }
+
     pub fn settled(&self, world: &World) -> Verdict {
         (0..world.sandboxes.len()).try_for_each(|sandbox| self.record_is_true(world, sandbox))?;
         for (pod, it) in world.pods.iter().enumerate() {
             if let Some(object) = it.object.as_ref().filter(|object| object.is_live()) {
                 let sandbox = world.sandboxes_of(pod).last();
                 let sandbox = sandbox.filter(|&sandbox| !world.sandboxes[sandbox].got_del);
-                let is_stuck = sandbox.is_some_and(|it| !world.sandboxes[it].was_set_up);
-                if is_stuck && world.history.has(Feature::WritesAfterSetUp) {
-                    continue;
-                }
-                let may_be_starting = self.receipt_cannot_be_judged(world, object);
-                let is_ours = object.ips() == object.ips_in(RECEIPT_IPS);
-                let has_ips = sandbox.is_some_and(|it| {
-                    world.sandboxes[it].was_set_up && !world.ips_of(it).is_empty()
-                });
-                if has_ips || !may_be_starting || !is_ours {
+                let is_ready = sandbox.is_some_and(|it| world.sandboxes[it].is_ready);
+                if is_ready || !self.receipt_cannot_be_judged(world, object) {
                     status_is_true(world, pod, object, sandbox)?;
-                }
-                if has_ips || !may_be_starting {
                     receipt_is_true(world, pod, object, sandbox)?;
                 }
             }
