@@ -94,7 +94,7 @@ impl Engine {
 /// The variables under which a program finds these two.
 fn iptables_and_ipset() -> Result<Vec<(&'static str, PathBuf)>> {
     let unpacked = tools::debian_with_dependencies("iptables", &["iptables", "ipset"])?;
-    let backend = unpacked.program(&env::var("BACKEND").unwrap_or("xtables-nft-multi".into()))?;
+    let backend = unpacked.program("xtables-nft-multi")?;
     let ipset = unpacked.program("ipset")?;
     // Debian makes the usual names only when it installs the package.
     let programs = tools::cached("iptables-names", &format!("{backend:?}"), |dir| {
