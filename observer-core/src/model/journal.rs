@@ -89,8 +89,6 @@ pub enum End {
     Superseded,
     /// it is not ready, and has no network left
     TornDown,
-    /// its netns path has gone before the runtime confirmed it
-    PathGone,
     /// the runtime has not confirmed it in ten minutes
     Expired,
 }

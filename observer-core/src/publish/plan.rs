@@ -60,9 +60,9 @@ impl<'a> Planner<'a> {
         if let Some(write) = self.follow_node()? {
             return Ok(Some(write));
         }
-        if self.node.settings.writes_after_set_up
-            && self.sandboxes.of(pod).any(|it| !it.is_confirmed())
-        {
+        let youngest = self.sandboxes.of(pod).max_by_key(|it| it.born);
+        let is_being_set_up = youngest.is_some_and(|it| !it.is_confirmed() && it.netns.is_some());
+        if self.node.settings.writes_after_set_up && is_being_set_up {
             return Err(Held(Hold::SetUp, None));
         }
         let Some(sandbox) = self.sandboxes.current(pod).filter(|_| !pod.host_network) else {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use super::sandbox::{Sandbox, Stage};
 use crate::{
-    AddressChange, AddressEvent, Contents, End, Family, Note, Reading, Source, Tier, Time,
-    step::Step,
+    AddressChange, AddressEvent, Contents, End, Family, Ips, Note, Reading, Seal, Source, Tier,
+    Time, step::Step,
 };
 
 /// Far more than a plugin puts on one interface.
@@ -87,15 +87,22 @@ impl Sandbox {
                 if self.host_link.is_none() && self.is_confirmed() {
                     self.find_host_link(step);
                 }
-                (is_stopped && !own.is_empty() && !holds_some).then_some(End::TornDown)
+                (is_stopped && self.is_confirmed() && !holds_some).then_some(End::TornDown)
             }
             Contents::Unreadable => {
                 self.note(Note::Unreadable, step);
                 None
             }
             _ if is_stopped => Some(End::TornDown),
-            // A missing path alone ends no running sandbox, since our own mounts may be at fault.
-            _ => (self.netns.take().is_some() && self.listed.is_none()).then_some(End::PathGone),
+            // A missing path alone ends no sandbox, since our own mounts may be at fault.
+            _ => {
+                if self.netns.take().is_some() && self.listed.is_none() {
+                    self.seal(Seal::NoNetns, step);
+                    (self.assigned, self.is_fully_known) = (Ips::default(), true);
+                    self.note(Note::Assigned(self.assigned), step);
+                }
+                None
+            }
         }
     }
 

@@ -33,11 +33,11 @@ impl Ended {
     }
 
     pub fn insert(&mut self, id: &SandboxId, end: End, was_listed: bool, at: Time) {
-        let ending = Ending { at, was_listed };
+        let ending = self.get(id).unwrap_or(Ending { at, was_listed });
         match end {
             End::TornDown => drop(self.torn_down.insert(id.clone(), ending)),
-            // These are guesses, which the runtime may yet prove wrong.
-            End::PathGone | End::Expired => {}
+            // This is a guess, which the runtime may yet prove wrong.
+            End::Expired => {}
             _ if self.is_final(id) => {}
             _ => {
                 self.for_good.insert(id.clone(), ending);

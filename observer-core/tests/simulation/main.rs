@@ -75,6 +75,7 @@ fn play_all(seeds: Range<u64>) -> Summary {
                     let ending = play(&History::draw(seed), false);
                     let mut summary = summary.lock().unwrap();
                     if let Err(breach) = ending.verdict {
+                        eprintln!("seed {seed} breaks {:?}", breach.promise);
                         summary
                             .breaches
                             .entry(breach.promise)

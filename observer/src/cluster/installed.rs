@@ -35,7 +35,9 @@ impl Api {
     /// Whether an object of admissionregistration.k8s.io exists, in any version that is served.
     pub async fn has_admission_object(&self, resource: &str, name: &str) -> Result<bool, ApiError> {
         for version in ["v1", "v1beta1", "v1alpha1"] {
-            let url = format!("/apis/admissionregistration.k8s.io/{version}/{resource}/{name}");
+            let url = format!(
+                "/apis/admissionregistration.k8s.io/{version}/{resource}/{name}?resourceVersion=0"
+            );
             match self.get::<IgnoredAny>(&url).await {
                 Err(error) if error.code() == Some(404) => {}
                 found => return found.map(|_| true),

@@ -31,8 +31,8 @@ use crate::{
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 const LAST_WRITES: Duration = Duration::from_secs(1);
-const INSTALLED_INTERVAL: Duration = Duration::from_secs(30);
-const INSTALLED_RETRY: Duration = Duration::from_secs(5);
+/// What is installed changes most around the daemon's own installation, and every node asks.
+const INSTALLED_PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(300));
 
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     info!(
@@ -132,11 +132,14 @@ async fn follow_runtime(daemon: Arc<Daemon>, mut belief: Belief) {
 }
 
 async fn follow_installed(daemon: Arc<Daemon>, api: Api) {
+    let started_at = clock::now();
     loop {
         // The pod watch reports an apiserver that is down.
-        let installed = api.installed().await.ok();
-        installed.inspect(|&installed| daemon.step(Input::Installed(installed)));
-        sleep(installed.map_or(INSTALLED_RETRY, |_| INSTALLED_INTERVAL)).await;
+        if let Ok(installed) = api.installed().await {
+            daemon.step(Input::Installed(installed));
+        }
+        let pause = (clock::now() - started_at) / 4;
+        sleep(pause.clamp(INSTALLED_PAUSES.0, INSTALLED_PAUSES.1)).await;
     }
 }
 
