@@ -60,6 +60,7 @@ impl<'a> Planner<'a> {
         if let Some(write) = self.follow_node()? {
             return Ok(Some(write));
         }
+        // Even a retraction would make a plugin's own update of the pod conflict.
         let youngest = self.sandboxes.of(pod).max_by_key(|it| it.born);
         let is_being_set_up = youngest.is_some_and(|it| !it.is_confirmed() && it.netns.is_some());
         if self.node.settings.writes_after_set_up && is_being_set_up {
@@ -95,6 +96,8 @@ impl<'a> Planner<'a> {
             Some(Hold::Deleting)
         } else if self.has_opted_out() {
             Some(Hold::OptedOut)
+        } else if self.node.settings.writes_after_set_up && !sandbox.is_confirmed() {
+            Some(Hold::SetUp)
         } else {
             (is_new && self.known.has_failed_sandbox).then_some(Hold::EarlierFailure)
         }

@@ -82,6 +82,11 @@ impl Sandbox {
                 let own = self.assigned;
                 let failed = failed_dad.into_iter().find(|&ip| own.contains(ip));
                 let holds_some = failed.is_some() || usable.iter().any(|&ip| own.contains(ip));
+                if self.stage == Stage::Sealed {
+                    // The seal may have come too soon to show the plugin taking this address back.
+                    self.assigned =
+                        own.only(|ip| !self.contested.contains(ip) || usable.contains(&ip));
+                }
                 self.count_reading(usable, reading.at, step);
                 self.set_failed_dad(failed.filter(|_| !self.is_open()), step);
                 if self.host_link.is_none() && self.is_confirmed() {

@@ -176,6 +176,11 @@ impl Sandboxes {
                 let other = earlier.pod.name.clone();
                 later.note(Note::Shared { ip, other }, step);
             }
+            let earlier = earlier.id.clone();
+            if let Some(earlier) = self.all.get_mut(&earlier).filter(|it| !it.is_confirmed()) {
+                earlier.contested.insert(ip);
+                earlier.read(step);
+            }
             // More often than a lost lease, it means that the other's end was missed.
             self.schedule.suspect_unseen(step.now);
         }

@@ -34,6 +34,8 @@ pub struct Sandbox {
     pub first_seen: Option<(Time, Source)>,
     /// The runtime goes on reporting an address that failed DAD.
     pub failed_dad: Option<IpAddr>,
+    /// The IPs that a later sandbox has been given too.
+    pub contested: Ips,
     /// It has no IP besides these. Events alone miss what a plugin did before the daemon started.
     pub is_fully_known: bool,
     /// One refusal is journalled, so that a pod cannot fill the journal.

@@ -116,6 +116,17 @@ fn the_loser_of_an_ip_is_told_first_and_gets_it_back_when_the_winner_ends() {
 }
 
 #[test]
+fn a_sealed_sandbox_loses_an_address_that_has_moved_to_another() {
+    let mut story = Story::new();
+    story.open("a", X);
+    story.events([exec("a"), address("a", Removed, X)]);
+    story.open("b", X);
+    story.read("a", contents("a", "", ""));
+    story.del("b");
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "-a", "+b 10.0.0.7", "-b"]);
+}
+
+#[test]
 fn a_report_that_was_on_its_way_does_not_revive_an_ended_sandbox() {
     let mut story = Story::new();
     story.listed.push(("a", true));

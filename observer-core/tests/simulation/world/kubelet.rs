@@ -28,7 +28,8 @@ pub struct Pod {
     pub status: Status,
     /// When it finished, or its deletion began.
     pub ended_at: Option<Duration>,
-    /// One of its IPs was assigned again while it lived.
+    pub deleted_at: Option<Duration>,
+    /// One of its IPs was assigned again while it lived, or while Calico could still see it.
     pub shared_an_ip: bool,
     /// How many things have happened that could call for a write.
     pub changes: u32,
@@ -61,6 +62,7 @@ impl World<'_> {
                 object: None,
                 status: Status::default(),
                 ended_at: None,
+                deleted_at: None,
                 shared_an_ip: false,
                 changes: 0,
                 sandboxes_to_come: plan.sandboxes.iter().cloned().collect(),
@@ -152,6 +154,7 @@ impl World<'_> {
     pub(super) fn delete_pod(&mut self, pod: usize) {
         tell!(self, "p{pod} is deleted");
         self.pods[pod].object = None;
+        self.pods[pod].deleted_at = Some(self.now);
         self.pods[pod].ended_at.get_or_insert(self.now);
         self.apiserver.changes.push((pod, None));
         if self.replaces_its_predecessor(pod + 1) {

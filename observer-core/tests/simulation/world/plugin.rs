@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{Step, World, family_of, kernel::Change, script::Act, tell};
 use crate::{
     agenda::{Dice, secs},
-    history::{Family, Quirk},
+    history::{Family, Fate, Feature, Quirk},
     situation::Situation,
 };
 
@@ -112,7 +112,14 @@ impl World<'_> {
         for earlier in self.sandboxes.iter().filter(|s| s.given.contains(&ip)) {
             let pod = &mut self.pods[earlier.pod];
             pod.changes += 1;
-            pod.shared_an_ip |= pod.ended_at.is_none_or(|at| self.now < at + secs(1));
+            let is_watched_to_the_end =
+                self.history.has(Feature::CalicoKeys) && earlier.plan.fate == Fate::PodDeleted;
+            let unseen_at = if is_watched_to_the_end {
+                pod.deleted_at
+            } else {
+                pod.ended_at
+            };
+            pod.shared_an_ip |= unseen_at.is_none_or(|at| self.now < at + secs(1));
         }
         self.leases.push((ip, sandbox));
         self.sandboxes[sandbox].given.push(ip);
