@@ -78,7 +78,7 @@ impl<'a> Planner<'a> {
         let kept = receipt.only(|ip| sandbox.ips().contains(ip));
         let write = match kept {
             _ if kept.is_empty() => self.retract(true)?,
-            _ if !pod.is_live() || (kept == receipt && pod.receipt_names(&sandbox.id)) => None,
+            _ if kept == receipt && pod.receipt_names(&sandbox.id) => None,
             _ => self.publish(sandbox, kept, false)?,
         };
         write.map(Some).ok_or(Held(reason, None))
@@ -108,10 +108,14 @@ impl<'a> Planner<'a> {
         if sandbox.ips().is_dual_stack() && families.primary().is_none() {
             return Err(Held(Hold::UnknownOrder, None));
         }
-        let may_get_more = sandbox.is_open() && !self.pod.receipt_names(&sandbox.id);
-        let (seen_at, _) = sandbox.first_seen.filter(|_| may_get_more).unzip();
-        let patience = families.patience(sandbox.ips());
-        self.wait_until(seen_at.unwrap_or_default() + patience, Hold::OtherFamily)
+        if !sandbox.is_open() || self.pod.receipt_names(&sandbox.id) {
+            return Ok(());
+        }
+        let seen_at = sandbox.assigned_at[0].max(sandbox.assigned_at[1]);
+        self.wait_until(
+            seen_at + families.patience(sandbox.ips()),
+            Hold::OtherFamily,
+        )
     }
 
     /// Without `may_fill`, only what we published ourselves is changed.
@@ -121,8 +125,9 @@ impl<'a> Planner<'a> {
         let agrees =
             status == Some(ips) || (pod.kubelet_has_sandbox && status == Some(sandbox.assigned));
         let is_free = |status: Ips| status.is_empty() || self.is_left_over(status, sandbox);
-        let replaces =
-            !agrees && (pod.status_matches_receipt() || (may_fill && status.is_some_and(is_free)));
+        let replaces = !agrees
+            && pod.is_live()
+            && (pod.status_matches_receipt() || (may_fill && status.is_some_and(is_free)));
 
         let write = Write::publication(pod, &sandbox.id, ips, self.primary, self.targets, replaces);
         let Some(mut write) = write.filter(|_| replaces || pod.has_receipt()) else {
@@ -136,12 +141,11 @@ impl<'a> Planner<'a> {
         if !self.targets.annotation {
             return Err(Held(Hold::ObserveOnly, None));
         }
-        let drops = |published: Option<Ips>| published.is_some_and(|it| !it.is_within(ips));
-        if drops(pod.receipt_ips()) && pod.receipt_names(&sandbox.id) && !sandbox.is_fully_known {
+        if pod.receipt_names(&sandbox.id) && self.may_have_unseen_ips(sandbox) {
             return Err(Held(Hold::Report, None));
         }
         // A sandbox that has lost an IP to another has most likely ended unseen.
-        if (write.status.is_some() && drops(status))
+        if (write.status.is_some() && status.is_some_and(|it| !it.is_within(ips)))
             || self.sandboxes.owned_by(sandbox) != sandbox.ips()
         {
             self.await_listing(self.known.changed_at)?;
@@ -163,6 +167,13 @@ impl<'a> Planner<'a> {
         former.contains(&status)
             || (had_sandbox && !pod.kubelet_has_sandbox)
             || (is_successor && former.is_empty() && status.iter().all(is_routable))
+    }
+
+    /// The receipt names an IP that an earlier daemon saw, and this one has had no chance to.
+    fn may_have_unseen_ips(&self, sandbox: &Sandbox) -> bool {
+        let receipt = self.pod.receipt_ips().unwrap_or_default();
+        let is_unseen = |ip| !sandbox.assigned.contains(ip) && !sandbox.contested.contains(ip);
+        !sandbox.is_fully_known && receipt.iter().any(is_unseen)
     }
 
     fn has_new_owner(&self, ips: Ips) -> bool {
@@ -195,7 +206,9 @@ impl<'a> Planner<'a> {
             (self.sandboxes.of(pod)).any(|it| it.is_confirmed() && !it.is_stopped());
         let mut gone_at = self.known.changed_at;
         match (named, ending) {
-            (Some(sandbox), _) if !sandbox.is_fully_known => return Err(Held(Hold::Report, None)),
+            (Some(sandbox), _) if self.may_have_unseen_ips(sandbox) => {
+                return Err(Held(Hold::Report, None));
+            }
             (None, Some(ending))
                 if ending.was_listed && !has_other_ips && !self.has_new_owner(ips) =>
             {
@@ -232,7 +245,8 @@ impl<'a> Planner<'a> {
 
     /// Waits until each sandbox that the runtime had for the pod at that time is known.
     fn await_listing(&self, since: Time) -> Plan<()> {
-        if self.sandboxes.schedule.listed_at < since {
+        let doubts = self.sandboxes.of(self.pod).map(|it| it.doubted_at);
+        if self.sandboxes.schedule.listed_at < doubts.fold(since, Time::max) {
             Err(Held(Hold::Listing, None))
         } else if self.sandboxes.of(self.pod).any(Sandbox::is_unexplained) {
             Err(Held(Hold::Report, None))

@@ -86,6 +86,9 @@ impl Sandbox {
                     // The seal may have come too soon to show the plugin taking this address back.
                     self.assigned =
                         own.only(|ip| !self.contested.contains(ip) || usable.contains(&ip));
+                    if self.assigned != own {
+                        self.doubted_at = step.now;
+                    }
                 }
                 self.count_reading(usable, reading.at, step);
                 self.set_failed_dad(failed.filter(|_| !self.is_open()), step);

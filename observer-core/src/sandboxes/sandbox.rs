@@ -36,6 +36,8 @@ pub struct Sandbox {
     pub failed_dad: Option<IpAddr>,
     /// The IPs that a later sandbox has been given too.
     pub contested: Ips,
+    /// When it was found to lack one of those. If its pod has run by then, the runtime lists it.
+    pub doubted_at: Time,
     /// It has no IP besides these. Events alone miss what a plugin did before the daemon started.
     pub is_fully_known: bool,
     /// One refusal is journalled, so that a pod cannot fill the journal.

@@ -3,7 +3,7 @@
 //! `history` outlines what happens, `world` makes it happen and holds the truth, and `oracle` compares
 //! what the daemon says with that truth. Only `driver`, which plays the adapters, knows the core.
 //!
-//! `SIMULATION_HISTORIES` sets how many are played, and `SIMULATION_SEED` plays just one.
+//! `SIMULATION_HISTORIES` sets how many are played, and `SIMULATION_SEED` the first, or only, one.
 
 mod agenda;
 mod driver;
@@ -35,9 +35,11 @@ fn every_history_keeps_the_promises() {
         Some((text.parse::<u64>()).unwrap_or_else(|_| panic!("{name} must be a number")))
     };
     let summary = match (number("SIMULATION_SEED"), number("SIMULATION_HISTORIES")) {
-        (Some(seed), _) => &play_all(seed..seed + 1),
-        (None, Some(count)) => &play_all(0..count),
         (None, None) => &*DEFAULT_RUN,
+        (first, count) => {
+            let first = first.unwrap_or(0);
+            &play_all(first..first + count.unwrap_or(1))
+        }
     };
     let mut counts = String::new();
     for (&promise, seeds) in &summary.breaches {

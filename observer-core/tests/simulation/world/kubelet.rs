@@ -29,7 +29,7 @@ pub struct Pod {
     /// When it finished, or its deletion began.
     pub ended_at: Option<Duration>,
     pub deleted_at: Option<Duration>,
-    /// One of its IPs was assigned again while it lived, or while Calico could still see it.
+    /// Another pod had one of its IPs while it lived, or while Calico could still see it.
     pub shared_an_ip: bool,
     /// How many things have happened that could call for a write.
     pub changes: u32,

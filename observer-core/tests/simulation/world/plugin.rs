@@ -121,6 +121,8 @@ impl World<'_> {
             };
             pod.shared_an_ip |= unseen_at.is_none_or(|at| self.now < at + secs(1));
         }
+        let is_in_use = (0..self.sandboxes.len()).any(|other| self.ips_of(other).contains(&ip));
+        self.pods[self.sandboxes[sandbox].pod].shared_an_ip |= is_in_use;
         self.leases.push((ip, sandbox));
         self.sandboxes[sandbox].given.push(ip);
         self.sandboxes[sandbox].result.push(ip);
