@@ -69,7 +69,12 @@ impl Known {
         if Arc::ptr_eq(&self.pod, &write.pod) || self.pod.is_older_than(&written) {
             self.replace(Arc::new(written), now);
         }
-        if write.status.is_some() {
+        if write.status.is_some()
+            && write
+                .sandbox
+                .as_ref()
+                .is_none_or(|id| !write.pod.receipt_names(id))
+        {
             self.remember_former(write.pod.status().unwrap_or_default());
         }
         self.backoff.failures = 0;

@@ -144,8 +144,10 @@ impl<'a> Planner<'a> {
         if pod.receipt_names(&sandbox.id) && self.may_have_unseen_ips(sandbox) {
             return Err(Held(Hold::Report, None));
         }
+        let is_only_added_to =
+            |it: Ips| it.is_empty() || (it.is_within(ips) && !pod.kubelet_has_sandbox);
         // A sandbox that has lost an IP to another has most likely ended unseen.
-        if (write.status.is_some() && status.is_some_and(|it| !it.is_within(ips)))
+        if (write.status.is_some() && !status.is_some_and(is_only_added_to))
             || self.sandboxes.owned_by(sandbox) != sandbox.ips()
         {
             self.await_listing(self.known.changed_at)?;
@@ -172,8 +174,7 @@ impl<'a> Planner<'a> {
     /// The receipt names an IP that an earlier daemon saw, and this one has had no chance to.
     fn may_have_unseen_ips(&self, sandbox: &Sandbox) -> bool {
         let receipt = self.pod.receipt_ips().unwrap_or_default();
-        let is_unseen = |ip| !sandbox.assigned.contains(ip) && !sandbox.contested.contains(ip);
-        !sandbox.is_fully_known && receipt.iter().any(is_unseen)
+        !sandbox.is_fully_known && !receipt.iter().all(|ip| sandbox.shown.contains(&ip))
     }
 
     fn has_new_owner(&self, ips: Ips) -> bool {

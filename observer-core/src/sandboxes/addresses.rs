@@ -134,7 +134,9 @@ impl Sandbox {
             self.note(Note::Assigned(self.assigned), step);
             for ip in self.assigned.only(|ip| !before.contains(ip)).iter() {
                 self.assigned_at[Family::of(ip) as usize] = step.now;
+                self.shown.insert(0, ip);
             }
+            self.shown.truncate(MAX_ADDRESSES);
             if self.first_seen.is_none() {
                 self.first_seen = Some((at, Source::Kernel(tier)));
                 self.find_host_link(step);

@@ -31,6 +31,8 @@ pub struct Sandbox {
     pub assigned: Ips,
     /// When the kernel showed the IP of each family, if it did.
     pub assigned_at: [Time; 2],
+    /// The IPs that the kernel has shown so far, including those that went again.
+    pub shown: Vec<IpAddr>,
     pub first_seen: Option<(Time, Source)>,
     /// The runtime goes on reporting an address that failed DAD.
     pub failed_dad: Option<IpAddr>,
