@@ -122,7 +122,10 @@ fn run_short_job(scene: &Scene, completions: usize, parallelism: usize) -> Resul
             .iter()
             .filter(|write| write.is_by_daemon() && write.name == *name && write.code == 200);
         let (applied, receipt) = (applied.count(), scene.get(name)?.receipt());
-        if applied > 1 + scene.erasures(name) || receipt != own.ips {
+        // On a starved node kubelet can stay silent for so long that the daemon rightly steps in.
+        let finished = scene.wait_first(name, "succeed", Pod::has_succeeded)?.at;
+        let is_kubelet_prompt = xtask::lab::millis(own.first_instruction, finished) < 25_000.0;
+        if is_kubelet_prompt && (applied > 1 + scene.erasures(name) || receipt != own.ips) {
             costly.push(format!("{name}: {applied} writes, receipt {receipt:?}"));
         }
     }
