@@ -12,7 +12,7 @@ use crate::{build, deploy, go, probes};
 pub struct Arguments {
     /// Run only the lab tests whose name contains this
     filter: Option<String>,
-    /// Test on every kernel, not just two
+    /// Also run the slow tests, among them those on every kernel
     #[arg(long)]
     kernels: bool,
     /// Run only the checks that need no root

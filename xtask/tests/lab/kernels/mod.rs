@@ -34,8 +34,8 @@ fn full_matrix_linux_6_12() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn linux_6_18() -> Result<()> {
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_linux_6_18() -> Result<()> {
     check(Kernel::V6_18)
 }
 
