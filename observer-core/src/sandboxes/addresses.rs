@@ -58,6 +58,11 @@ impl Sandbox {
 
     pub fn was_read(&mut self, reading: Reading, step: &mut Step) -> Option<End> {
         let is_latest = self.reading.answer();
+        self.has_failed_reading = reading.contents == Contents::Unreadable;
+        // Some runtimes go on reporting released IPs, which only the netns would give away.
+        if self.has_failed_reading && self.is_stopped() && self.report.take().is_some() {
+            self.failed_inspections = self.failed_inspections.saturating_add(1);
+        }
         if is_latest {
             self.confirm(step);
         } else {
@@ -67,7 +72,6 @@ impl Sandbox {
             return None;
         }
         let is_stopped = is_latest && self.is_stopped();
-        self.has_failed_reading = reading.contents == Contents::Unreadable;
         let was_unheard = self.netns.is_none();
         match reading.contents {
             Contents::Addresses {

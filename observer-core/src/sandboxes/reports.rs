@@ -36,7 +36,7 @@ impl Sandbox {
 
     pub fn was_inspected(&mut self, answer: Answer, step: &mut Step) -> Option<End> {
         self.is_being_inspected = false;
-        let failures = std::mem::take(&mut self.failed_inspections);
+        let has_failed = answer == Answer::Failed;
         match answer {
             Answer::Report(report) if report.host_network || !report.ips.is_empty() => {
                 let path = report.netns_path.clone().filter(|_| !report.host_network);
@@ -47,12 +47,11 @@ impl Sandbox {
                     None => self.confirm(step),
                 }
             }
-            Answer::Report(_) => {}
+            Answer::Report(_) => self.failed_inspections = 0,
             Answer::NotFound => return Some(End::Removed),
-            Answer::Failed => self.failed_inspections = failures.saturating_add(1),
+            Answer::Failed => self.failed_inspections = self.failed_inspections.saturating_add(1),
         }
-        self.end_if_stopped_blindly()
-            .filter(|_| self.failed_inspections == 0)
+        self.end_if_stopped_blindly().filter(|_| !has_failed)
     }
 
     /// Without a netns to look at, nothing else would show that the IPs have been released.
@@ -80,7 +79,8 @@ impl Sandbox {
     }
 
     pub fn delays_readiness(&self) -> bool {
-        let is_tried = self.is_being_inspected || self.failed_inspections > 0;
+        let is_retried = self.failed_inspections > 0 && !self.is_confirmed();
+        let is_tried = self.is_being_inspected || is_retried;
         self.report.is_some() || (is_tried && self.failed_inspections < INSPECTION_TRIES)
     }
 }
