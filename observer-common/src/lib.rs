@@ -15,7 +15,8 @@ pub mod kind {
     pub const CNI_EXEC: u32 = 7;
     /// A child of the runtime whose environment could not be read whole. Only the header is sent.
     pub const CNI_EXEC_TRUNCATED: u32 = 8;
-    /// The first program in a netns since the last CNI call, outside the runtime's mount namespace.
+    /// Since the last CNI call, the first program in a netns from one of up to four mount
+    /// namespaces other than the runtime's. A flood of addresses stands in for the first of them.
     pub const EXEC: u32 = 9;
 }
 
@@ -45,6 +46,9 @@ pub struct AddressEvent {
     pub padding: [u8; 2],
 }
 
+/// For one netns. A CNI plugin causes about ten in all.
+pub const ADDRESS_EVENTS_PER_SECOND: u64 = 64;
+
 /// The longest `CNI_*` variable, with its NUL.
 pub const MAX_VARIABLE: usize = 2048;
 /// The most that an exec event's variables take together.
@@ -62,6 +66,8 @@ pub struct Counters {
     /// Events given up because kernel memory could not be read.
     pub read_errors: u64,
     pub cni_calls: u64,
+    /// Address events left out because their netns had too many.
+    pub muted_events: u64,
 }
 
 /// The one value of `podip_runtime`: the process whose children are believed.

@@ -24,7 +24,7 @@ const MAX_PIECES: usize = 512;
 const PREFIX: u32 = u32::from_ne_bytes(*b"CNI_");
 
 #[btf_map(name = "podip_runtime")]
-static RUNTIME: Array<Runtime, 1> = Array::new();
+pub static RUNTIME: Array<Runtime, 1> = Array::new();
 
 #[btf_map(name = "podip_scan")]
 static SCAN: PerCpuArray<Scan, 1> = PerCpuArray::new();

@@ -7,6 +7,7 @@
 #![feature(asm_experimental_arch)]
 
 mod exec;
+mod flood;
 mod kernel;
 mod network;
 mod ring;

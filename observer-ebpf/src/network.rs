@@ -5,6 +5,7 @@ use aya_log_ebpf::debug;
 use observer_common::{AddressEvent, kind};
 
 use crate::{
+    flood,
     kernel::{Pointer, offset},
     ring,
 };
@@ -32,6 +33,7 @@ pub fn netns_copied(ctx: &impl EbpfContext, net: Pointer) -> Option<()> {
 pub fn netns_gone(ctx: &impl EbpfContext, net: Pointer) -> Option<()> {
     let inode: u32 = net.read(offset!(net_inode))?;
     ring::send(&ring::header(kind::NETNS_GONE, inode));
+    flood::forget(inode);
     debug!(ctx, "netns {} gone", inode);
     Some(())
 }
@@ -64,8 +66,7 @@ pub fn ipv4(kind: u32, ifaddr: Pointer) -> Option<()> {
     let address: [u8; 4] = ifaddr.read(offset!(ifaddr4_address))?;
     event.address[..4].copy_from_slice(&address);
     event.prefix_length = ifaddr.read(offset!(ifaddr4_prefix_length))?;
-    ring::send(&event);
-    Some(())
+    flood::send(&event)
 }
 
 #[inline(always)]
@@ -77,8 +78,7 @@ pub fn ipv6(kind: u32, ifaddr: Pointer) -> Option<()> {
     event.address = ifaddr.read(offset!(ifaddr6_address))?;
     event.prefix_length = ifaddr.read::<u32>(offset!(ifaddr6_prefix_length))? as u8;
     event.flags = ifaddr.read(offset!(ifaddr6_flags))?;
-    ring::send(&event);
-    Some(())
+    flood::send(&event)
 }
 
 #[inline(always)]

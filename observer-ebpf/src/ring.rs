@@ -58,6 +58,11 @@ pub fn count_truncated() {
 }
 
 #[inline(always)]
+pub fn count_muted() {
+    count!(muted_events);
+}
+
+#[inline(always)]
 pub fn count_cni_call() {
     count!(cni_calls);
 }

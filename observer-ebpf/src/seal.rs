@@ -1,8 +1,9 @@
 //! Tells when a pod's own code can first run: a program starts in its netns, from a mount namespace
 //! other than the runtime's. The tracepoint fires before that program's first instruction.
 //!
-//! The probe knows nothing of sandboxes. It tells of each netns once after every CNI call, so the
-//! first such program after an ADD is always told, and a pod that starts many fills no ring.
+//! The probe knows nothing of sandboxes. After every CNI call it tells of the first program from
+//! each of a netns's first four mount namespaces: the pause program, then the first containers. So
+//! the first such program after an ADD is always told, and a pod that starts many fills no ring.
 
 use aya_ebpf::{
     btf_maps::{Array, LruHashMap},
@@ -11,6 +12,7 @@ use aya_ebpf::{
 use observer_common::{Runtime, kind};
 
 use crate::{
+    exec::RUNTIME,
     kernel::{Pointer, load, offset},
     ring,
 };
@@ -19,10 +21,17 @@ use crate::{
 #[btf_map(name = "podip_mounts")]
 static RUNTIME_MOUNTS: Array<u32, 1> = Array::new();
 
-/// For each netns inode, the count of CNI calls when it was last told of. An entry that is evicted
-/// only costs one more event.
+/// By netns inode. An entry that is evicted only costs more events.
 #[btf_map(name = "podip_told")]
-static TOLD: LruHashMap<u32, u64, 1024> = LruHashMap::new();
+static TOLD: LruHashMap<u32, Told, 1024> = LruHashMap::new();
+
+#[repr(C)]
+pub struct Told {
+    /// The count of CNI calls when the netns was last told of.
+    calls: u64,
+    /// The mount namespaces told of at that count, newest first; 0 is a free place.
+    mounts: [u32; 4],
+}
 
 #[inline(always)]
 pub fn executed(runtime: &Runtime, task: Pointer) -> Option<()> {
@@ -34,16 +43,42 @@ pub fn executed(runtime: &Runtime, task: Pointer) -> Option<()> {
         .follow(offset!(task_nsproxy))?
         .follow(offset!(nsproxy_net))?
         .read(offset!(net_inode))?;
-    if netns == runtime.node_netns || mount_namespace(task)? == load(RUNTIME_MOUNTS.get(0)?) {
+    if netns == runtime.node_netns {
         return Some(());
     }
-    // SAFETY: the value is only compared, and one that is being replaced only costs one more event.
-    if unsafe { TOLD.get(netns) }.is_none_or(|told| load(told) != calls) {
-        // In this order, so that no program runs on the strength of an event not yet sent.
-        ring::send(&ring::header(kind::EXEC, netns));
-        let _ = TOLD.insert(netns, calls, 0);
+    let mounts = mount_namespace(task)?;
+    if mounts == load(RUNTIME_MOUNTS.get(0)?) {
+        return Some(());
+    }
+    let [a, b, c, d] = told(netns, calls).unwrap_or_default();
+    if d == 0 && mounts != a && mounts != b && mounts != c {
+        tell(netns, calls, [mounts, a, b, c]);
     }
     Some(())
+}
+
+/// Seals a netns whose address events are about to be left out, unless a program has done so.
+#[inline(always)]
+pub fn flooded(netns: u32) -> Option<()> {
+    let calls = ring::cni_calls()?;
+    if calls != 0 && netns != RUNTIME.get(0)?.node_netns && told(netns, calls).is_none() {
+        tell(netns, calls, [u32::MAX, 0, 0, 0]);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn told(netns: u32, calls: u64) -> Option<[u32; 4]> {
+    // SAFETY: the value is only copied, and one that is being replaced has had its event.
+    let told = unsafe { TOLD.get(netns) }?;
+    (load(&told.calls) == calls).then_some(told.mounts)
+}
+
+#[inline(always)]
+fn tell(netns: u32, calls: u64, mounts: [u32; 4]) {
+    // In this order, so that no program runs on the strength of an event not yet sent.
+    ring::send(&ring::header(kind::EXEC, netns));
+    let _ = TOLD.insert(netns, Told { calls, mounts }, 0);
 }
 
 /// Call it after a CNI call's event is in the ring.
