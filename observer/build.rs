@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     )?;
     tonic_prost_build::configure()
         .build_transport(false)
+        .codec_path("crate::feed::codec::Codec")
         .btree_map(".")
         .compile_fds(descriptors)?;
     Ok(())

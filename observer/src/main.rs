@@ -3,6 +3,7 @@
 
 mod admin;
 mod cli;
+mod clients;
 mod clock;
 mod cluster;
 mod daemon;

@@ -14,3 +14,4 @@ pub mod oci;
 pub mod probes;
 pub mod test;
 pub mod tools;
+pub mod usage;

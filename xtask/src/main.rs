@@ -21,7 +21,7 @@ enum Task {
     /// Count the first connections that pass under a stock network-policy engine
     Engines(engines::measure::Arguments),
     /// Churn pods while the daemon is killed and the runtime restarted, and look for a wrong IP
-    Churn(churn::Arguments),
+    Churn(churn::Task),
     /// Rebuild the committed eBPF object from observer-ebpf
     Probes {
         /// Only check that it matches its source
@@ -69,7 +69,7 @@ fn run(task: Task) -> Result<()> {
         Task::Manifests { check: true } => xtask::deploy::check(),
         Task::Load { setup } => xtask::deploy::measure_load(setup),
         Task::Bench(arguments) => bench::run(&arguments),
-        Task::Churn(arguments) => churn::run(&arguments),
+        Task::Churn(task) => churn::run(&task),
         Task::StandIn(stand_in) => stand_in.run(),
         Task::Helper(helper) => helper.run(),
     }

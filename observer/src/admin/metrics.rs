@@ -12,8 +12,10 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
+use tracing_appender::non_blocking::ErrorCounter;
 
 use super::process::Process;
+use crate::clients::Limit;
 
 /// A metric with one label.
 pub struct By<M> {
@@ -36,6 +38,7 @@ pub struct Metrics {
     sandboxes: By<Gauge>,
     pub subscribers: Gauge,
     pods: Gauge,
+    tasks: Gauge,
     erasure_protection: By<Gauge>,
     pub attributions: By<Counter>,
     pub address_to_socket: Histogram,
@@ -49,6 +52,10 @@ pub struct Metrics {
     pub rebuilds: By<Counter>,
     pub runtime_requests: By<Counter>,
     pub subscriber_disconnects: By<Counter>,
+    pub socket_refusals: By<Counter>,
+    pub health_port_refusals: By<Counter>,
+    pub muted_events: Counter,
+    dropped_log_lines: (Counter, ErrorCounter),
 }
 
 struct Registrar(Registry);
@@ -93,7 +100,7 @@ impl Registrar {
 }
 
 impl Metrics {
-    pub fn new(tier: Tier) -> Self {
+    pub fn new(tier: Tier, dropped_log_lines: ErrorCounter) -> Self {
         let mut r = Registrar(Registry::default());
         r.0.register_collector(Box::new(Process));
         for (name, help, label, value) in [
@@ -126,6 +133,7 @@ impl Metrics {
             ),
             subscribers: r.plain("subscribers", "Open watches on the socket"),
             pods: r.plain("pods", "This node's pods on the apiserver"),
+            tasks: r.plain("tasks", "Asynchronous tasks that are alive"),
             erasure_protection: r.by(
                 "erasure_protection",
                 "What becomes of kubelet's erasures of early IPs",
@@ -197,11 +205,34 @@ impl Metrics {
                 "reason",
                 &["lagged", "limit"],
             ),
+            socket_refusals: r.by(
+                "socket_refusals",
+                "Calls refused and connections closed on the socket",
+                "limit",
+                &Limit::ALL.map(Limit::name),
+            ),
+            health_port_refusals: r.by(
+                "health_port_refusals",
+                "Connections closed on the health port",
+                "limit",
+                &[Limit::Connections, Limit::Silence].map(Limit::name),
+            ),
+            muted_events: r.plain(
+                "muted_events",
+                "Address events of a flooding netns left out",
+            ),
+            dropped_log_lines: (
+                r.plain("dropped_log_lines", "Log lines that nobody read in time"),
+                dropped_log_lines,
+            ),
             registry: r.0,
         }
     }
 
-    pub fn encode(&self, health: &Health) -> String {
+    pub fn encode(&self, health: &Health, tasks: usize) -> String {
+        self.tasks.set(tasks as i64);
+        let (shown, dropped) = &self.dropped_log_lines;
+        shown.inc_by((dropped.dropped_lines() as u64).saturating_sub(shown.get()));
         self.early_identity.set(health.early_identity().into());
         self.ready.set(health.ready.into());
         self.runtime_connected.set(health.runtime.is_some().into());

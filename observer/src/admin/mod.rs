@@ -4,28 +4,31 @@ mod metrics;
 mod process;
 
 use std::{
-    convert::Infallible,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
-use http::{Response, StatusCode, header};
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use axum::{Router, extract::State, response::IntoResponse, routing::any};
+use http::{StatusCode, header};
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use observer_core::Health;
-use tokio::{
-    net::TcpListener,
-    sync::{Semaphore, watch},
-    time::{sleep, timeout},
-};
+use tokio::{net::TcpListener, runtime::Handle, sync::watch, task::yield_now, time::sleep};
 
 pub use self::metrics::Metrics;
+use crate::clients::{Client, Clients, Limits};
 
-const MAX_CONNECTIONS: usize = 128;
-/// Each connection serves one request, so that idle clients cannot crowd out kubelet's probes.
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each connection serves one request, so their number bounds the memory, and the silence is a
+/// connection's whole life.
+const LIMITS: Limits = Limits {
+    connections: 128,
+    watches: 0,
+    bytes: 0,
+    silence: Duration::from_secs(5),
+};
+const MAX_REQUEST: usize = 16 << 10;
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Debug, thiserror::Error)]
@@ -35,11 +38,17 @@ pub struct ListenError {
     cause: io::Error,
 }
 
-pub async fn serve(
-    address: SocketAddr,
-    metrics: Arc<Metrics>,
-    health: watch::Receiver<Health>,
-) -> Result<(), ListenError> {
+/// What the routes tell of.
+#[derive(Clone)]
+pub struct Subject {
+    pub metrics: Arc<Metrics>,
+    pub health: watch::Receiver<Health>,
+    pub socket_fault: watch::Receiver<Option<String>>,
+    pub runtimes: [Handle; 2],
+}
+
+/// Not `axum::serve`, which accepts without limit and cannot end one connection.
+pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenError> {
     let listener = match TcpListener::bind(address).await {
         Err(error)
             if error.raw_os_error() == Some(libc::EAFNOSUPPORT)
@@ -50,56 +59,60 @@ pub async fn serve(
         listener => listener,
     };
     let listener = listener.map_err(|cause| ListenError { address, cause })?;
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let counters = subject.metrics.clone();
+    let clients = Clients::new("health port", LIMITS, move |limit| {
+        counters.health_port_refusals.get(limit.name()).inc();
+    });
+    let routes = Router::new()
+        .route("/healthz", any(healthz))
+        .route("/readyz", any(readyz))
+        .route("/metrics", any(metrics))
+        .fallback((StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"))
+        .with_state(subject);
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).max_buf_size(MAX_REQUEST);
     tokio::spawn(async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
+        loop {
+            let Ok((stream, peer)) = listener.accept().await else {
                 sleep(Duration::from_secs(1)).await;
                 continue;
             };
-            let (metrics, health) = (metrics.clone(), health.clone());
-            let service = service_fn(move |request: http::Request<_>| {
-                let health = health.borrow().clone();
-                std::future::ready(Ok::<_, Infallible>(respond(
-                    request.uri().path(),
-                    &metrics,
-                    &health,
-                )))
+            let service = TowerToHyperService::new(routes.clone());
+            let connection = http.serve_connection(TokioIo::new(stream), service);
+            // A client's failure is its own.
+            clients.admit(Client::Address(peer.ip().to_canonical()), |_| async {
+                drop(connection.await)
             });
-            tokio::spawn(async move {
-                let mut http = http1::Builder::new();
-                let connection = http
-                    .keep_alive(false)
-                    .max_buf_size(16 << 10)
-                    .serve_connection(TokioIo::new(stream), service);
-                // A client's failure is its own.
-                let _ = timeout(CONNECTION_TIMEOUT, connection).await;
-                drop(place);
-            });
+            // A connection gets a turn before later ones can push it out.
+            yield_now().await;
         }
     });
     Ok(())
 }
 
-fn respond(path: &str, metrics: &Metrics, health: &Health) -> Response<String> {
-    let (status, kind, body) = match path {
-        "/metrics" => (StatusCode::OK, OPENMETRICS, metrics.encode(health)),
-        "/readyz" if !health.ready => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "text/plain",
-            "waiting for the runtime\n".into(),
-        ),
-        "/healthz" | "/readyz" => (StatusCode::OK, "text/plain", "ok\n".into()),
-        _ => (
-            StatusCode::NOT_FOUND,
-            "text/plain",
-            "try /healthz, /readyz or /metrics\n".into(),
-        ),
-    };
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
-    response
+async fn healthz(State(subject): State<Subject>) -> (StatusCode, String) {
+    verdict(subject.socket_fault.borrow().as_deref())
+}
+
+async fn readyz(State(subject): State<Subject>) -> (StatusCode, String) {
+    let is_ready = subject.health.borrow().ready;
+    let waiting = (!is_ready).then_some("waiting for the runtime");
+    verdict(subject.socket_fault.borrow().as_deref().or(waiting))
+}
+
+fn verdict(fault: Option<&str>) -> (StatusCode, String) {
+    match fault {
+        Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+async fn metrics(State(subject): State<Subject>) -> impl IntoResponse {
+    let health = subject.health.borrow().clone();
+    let tasks = subject
+        .runtimes
+        .iter()
+        .map(|it| it.metrics().num_alive_tasks());
+    let page = subject.metrics.encode(&health, tasks.sum());
+    ([(header::CONTENT_TYPE, OPENMETRICS)], page)
 }

@@ -41,7 +41,10 @@ pub enum Command {
     /// Print netns, CNI and address events as they happen; needs no daemon
     Trace(Trace),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -198,6 +201,9 @@ pub struct Trace {
     /// Show the CNI calls of this process's children, not those of the CRI socket's peer
     #[arg(long, value_name = "PID", value_parser = value_parser!(u32).range(2..))]
     pub runtime_pid: Option<u32>,
+    /// How long to trace; 0 is no limit [default: 1m in the daemon's pod without a terminal, else 0]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub duration: Option<Duration>,
     #[command(flatten)]
     pub print: Print,
     #[command(flatten)]

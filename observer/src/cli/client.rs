@@ -157,14 +157,14 @@ pub async fn lookup(Lookup { ip, wait, select }: Lookup) -> Result<bool> {
     let Some(record) =
         record.filter(|record| wanted.is_empty() || wanted.contains(&record.namespace))
     else {
-        eprintln!(
+        output::remark(format_args!(
             "no pod {} has {ip}",
             if wanted.is_empty() {
                 "on this node"
             } else {
                 "in those namespaces"
             }
-        );
+        ));
         return Ok(false);
     };
     let record = Record::from(record);

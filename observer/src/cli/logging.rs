@@ -1,19 +1,30 @@
+//! The log. A thread writes it, and lines that find its queue full are dropped, so that nothing
+//! else waits for whoever reads standard error.
+
 use std::{
-    io::{self, IsTerminal},
-    sync::OnceLock,
+    io::{self, IsTerminal, Write},
+    sync::{Mutex, OnceLock, mpsc},
+    thread,
+    time::Duration,
 };
 
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
 };
 
 use super::args::{Log, LogFormat};
 
-static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+const QUEUED_LINES: usize = 2048;
+const LAST_LINES: Duration = Duration::from_secs(1);
+
+static STARTED: OnceLock<(LogFormat, NonBlocking)> = OnceLock::new();
+static WORKER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
 /// Also takes in the `log` crate's records, and so those of aya-log, whose target is `probes`.
-pub fn start(log: &Log) {
+/// Returns the count of dropped lines.
+pub fn start(log: &Log) -> ErrorCounter {
     let level = log.log_level;
     let filter = Targets::new()
         .with_targets([(env!("CARGO_CRATE_NAME"), level), ("probes", level)])
@@ -22,10 +33,16 @@ pub fn start(log: &Log) {
         } else {
             level.min(LevelFilter::WARN)
         });
+    let (writer, worker) = NonBlockingBuilder::default()
+        .buffered_lines_limit(QUEUED_LINES)
+        .thread_name("log")
+        .finish(io::stderr());
+    let _ = WORKER.lock().map(|mut slot| *slot = Some(worker));
+    let (format, writer) = STARTED.get_or_init(|| (log.log_format, writer));
     let layer = fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(writer.clone())
         .log_internal_errors(false);
-    let layer = match FORMAT.get_or_init(|| log.log_format) {
+    let layer = match format {
         LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
@@ -33,13 +50,29 @@ pub fn start(log: &Log) {
         .with(layer)
         .with(filter)
         .init();
+    writer.error_counter()
 }
 
 /// Says why the program ends, in the log's format if that is JSON.
 pub fn fatal(error: &anyhow::Error) {
-    if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
-        tracing::error!("{error:#}");
-    } else {
-        eprintln!("error: {error:#}");
-    }
+    let line = format!("error: {error:#}\n");
+    // There is nowhere to report that this failed.
+    let _ = match STARTED.get() {
+        Some((LogFormat::Json, _)) if tracing::enabled!(tracing::Level::ERROR) => {
+            return tracing::error!("{error:#}");
+        }
+        Some((_, writer)) => writer.clone().write_all(line.as_bytes()),
+        None => io::stderr().write_all(line.as_bytes()),
+    };
+}
+
+/// Gives the queued lines a moment to be written.
+pub fn finish() {
+    let Some(worker) = WORKER.lock().ok().and_then(|mut slot| slot.take()) else {
+        return;
+    };
+    // With a full queue the guard complains on standard output, which may be the same full pipe.
+    let (flushing, flushed) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().spawn(move || drop((worker, flushing)));
+    let _ = flushed.recv_timeout(LAST_LINES);
 }

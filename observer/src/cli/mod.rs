@@ -9,7 +9,12 @@ mod output;
 mod trace;
 mod values;
 
-use std::{env, io, process::ExitCode};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+    process::ExitCode,
+};
 
 use clap::{CommandFactory, FromArgMatches};
 
@@ -17,31 +22,44 @@ use self::args::{Cli, Command};
 use crate::daemon;
 
 const VARIABLE_PREFIX: &str = "PODIP_OBSERVER_";
+const OTHER_VARIABLES: [&str; 3] = ["KUBECONFIG", "NODE_NAME", "CONTAINER_RUNTIME_ENDPOINT"];
 /// Distinct from the 1 with which `lookup` says "no owner" and `check` says "cannot run".
 const ERROR: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    trim_variables();
+    let matches = command().get_matches_from(env::args_os().map(|word| trimmed(&word)));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    match runtime
+    let code = match runtime
         .map_err(Into::into)
         .and_then(|runtime| runtime.block_on(execute(cli.command)))
     {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        // The reader, such as `head`, has seen enough.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
         Err(error) => {
             logging::fatal(&error);
             ExitCode::from(ERROR)
+        }
+    };
+    logging::finish();
+    code
+}
+
+/// A value from a file, a YAML block or a Windows editor brings its line ending along.
+fn trimmed(value: &OsStr) -> OsString {
+    OsStr::from_bytes(value.as_bytes().trim_ascii()).to_owned()
+}
+
+fn trim_variables() {
+    for (name, value) in env::vars_os() {
+        let is_read =
+            |name: &str| name.starts_with(VARIABLE_PREFIX) || OTHER_VARIABLES.contains(&name);
+        if name.to_str().is_some_and(is_read) {
+            // SAFETY: there is no other thread yet.
+            unsafe { env::set_var(name, trimmed(&value)) };
         }
     }
 }
@@ -65,10 +83,13 @@ fn command() -> clap::Command {
 async fn execute(command: Command) -> anyhow::Result<bool> {
     match command {
         Command::Run(args) => {
-            logging::start(&args.log);
-            daemon::run(args.settings().await?).await?;
+            let dropped_log_lines = logging::start(&args.log);
+            daemon::run(args.settings().await?, dropped_log_lines).await?;
         }
-        Command::Watch(args) => client::watch(args).await?,
+        Command::Watch(args) => tokio::select! {
+            ended = client::watch(args) => ended?,
+            () = output::reader_gone() => {}
+        },
         Command::List(args) => client::list(args).await?,
         Command::Lookup(args) => return client::lookup(args).await,
         Command::Status(args) => client::status(args).await?,

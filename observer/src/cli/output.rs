@@ -4,18 +4,47 @@ use std::{
     collections::BTreeMap,
     fmt::Display,
     io::{self, Write},
+    thread,
     time::SystemTime,
 };
 
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::Serialize;
+use tokio::sync::Notify;
 
 use crate::feed::api;
 
-/// One line in one write, flushed.
+static READER_GONE: Notify = Notify::const_new();
+
+/// One line in one write, flushed. A reader that has seen enough, such as `head`, is no error, so
+/// the exit code still gives the command's answer.
 pub fn line(text: impl Display) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(format!("{text}\n").as_bytes())?;
-    stdout.flush()
+    let written = stdout.write_all(format!("{text}\n").as_bytes());
+    match written.and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => READER_GONE.notify_one(),
+        result => result?,
+    }
+    Ok(())
+}
+
+/// A line on standard error, which nobody may be reading.
+pub fn remark(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Ends when standard output has lost its reader, even while nothing is being printed.
+pub async fn reader_gone() {
+    // Without the thread, the next line finds out.
+    let _ = thread::Builder::new().spawn(|| {
+        let stdout = io::stdout();
+        // With no event asked for, only a hang-up or an error ends the wait.
+        let wait = || poll(&mut [PollFd::new(&stdout, PollFlags::empty())], None);
+        if rustix::io::retry_on_intr(wait).is_ok() {
+            READER_GONE.notify_one();
+        }
+    });
+    READER_GONE.notified().await;
 }
 
 pub fn json_line(value: &impl Serialize) -> io::Result<()> {

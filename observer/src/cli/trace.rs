@@ -2,7 +2,8 @@
 
 use std::{
     collections::VecDeque,
-    io,
+    env,
+    io::{self, IsTerminal},
     os::{fd::AsFd, unix::net::UnixStream},
     path::{Path, PathBuf},
     time::Duration,
@@ -11,7 +12,10 @@ use std::{
 use anyhow::Result;
 use observer_core::{AddressChange, Netns, Time};
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
 use tracing::info;
 
 use super::{
@@ -19,12 +23,15 @@ use super::{
     output,
 };
 use crate::{
-    clock, grpc,
+    clock,
+    feed::DEFAULT_SOCKET,
+    grpc,
     kernel::{Address, Belief, Call, Event, Source, What},
     runtime,
 };
 
 const REMEMBERED_INTERFACES: usize = 1024;
+const UNATTENDED: Duration = Duration::from_secs(60);
 const RUNTIME_CHECK: Duration = Duration::from_millis(500);
 
 pub async fn run(args: Trace) -> Result<()> {
@@ -45,6 +52,8 @@ pub async fn run(args: Trace) -> Result<()> {
     let mut belief = source.take_belief();
     belief.believe(args.runtime_pid);
 
+    let duration = args.duration.or_else(default_duration);
+    let duration = duration.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
     let (stopped, stop) = io::pipe()?;
     let tracer = Tracer {
         source,
@@ -54,16 +63,30 @@ pub async fn run(args: Trace) -> Result<()> {
         checked_at: Time::LONG_AGO,
         format: args.print.output,
         last: clock::now(),
+        muted_events: 0,
         interfaces: VecDeque::new(),
     };
     let mut tracing = tokio::task::spawn_blocking(move || tracer.run(&stopped));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        () = output::reader_gone() => {}
+        () = sleep(duration) => {}
         ended = &mut tracing => return Ok(ended??),
     }
     drop(stop);
     Ok(tracing.await??)
+}
+
+/// When `kubectl exec` without a terminal ends, containerd sends no signal and closes no pipe. The
+/// trace would go on for ever, inside the daemon's memory limit.
+fn default_duration() -> Option<Duration> {
+    let is_in_daemons_pod =
+        env::var_os("KUBERNETES_SERVICE_HOST").is_some() && Path::new(DEFAULT_SOCKET).exists();
+    (is_in_daemons_pod && !io::stdout().is_terminal()).then(|| {
+        info!("without a terminal this trace ends after {UNATTENDED:?}; --duration changes that");
+        UNATTENDED
+    })
 }
 
 struct Tracer {
@@ -74,6 +97,8 @@ struct Tracer {
     checked_at: Time,
     format: Format,
     last: Time,
+    /// As many as have been reported.
+    muted_events: u64,
     /// Names that came with IPv4 addresses, newest first.
     interfaces: VecDeque<((Netns, u32), String)>,
 }
@@ -95,6 +120,7 @@ impl Tracer {
             for event in self.source.drain().0 {
                 self.print_event(event)?;
             }
+            self.print_muted()?;
             if is_stopping {
                 return Ok(());
             }
@@ -121,6 +147,17 @@ impl Tracer {
                 .ok();
             self.runtime = peer.and_then(|pid| runtime::believable_peer(pid).ok());
             self.belief.believe(self.runtime);
+        }
+    }
+
+    fn print_muted(&mut self) -> io::Result<()> {
+        let total = self.source.muted_events.get();
+        match total - std::mem::replace(&mut self.muted_events, total) {
+            0 => Ok(()),
+            count => {
+                let detail = format!("{count} address events of a netns that has too many");
+                self.print(clock::now(), "muted", json!({"count": count}), "", &detail)
+            }
         }
     }
 

@@ -4,13 +4,14 @@
 
 use std::{
     error::Error,
+    io::BufReader,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -22,13 +23,21 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+use tokio::{
+    io::{AsyncWriteExt, duplex},
+    task::spawn_blocking,
+    time::timeout,
+};
+use tokio_util::io::SyncIoBridge;
 use tower::{BoxError, ServiceBuilder};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_AFTER: u64 = 60;
+/// Above etcd's limit for one object.
+pub(super) const MAX_OBJECT: usize = 8 << 20;
+const PARSER_BUFFER: usize = 64 << 10;
 const USER_AGENT: &str = concat!("podip-observer/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug, thiserror::Error)]
@@ -123,6 +132,38 @@ impl Api {
         Ok(serde_json::from_slice(&body)?)
     }
 
+    /// Like `fetch`, for an answer of any size. It is parsed as it arrives, so only what `T` keeps
+    /// takes memory. `patience` is for each piece.
+    pub(super) async fn fetch_large<T: DeserializeOwned + Send + 'static>(
+        &self,
+        request: Request<Vec<u8>>,
+        patience: Duration,
+    ) -> Result<T, ApiError> {
+        let mut body = self.within(patience, self.open(request)).await?.into_body();
+        let (mut pieces, input) = duplex(PARSER_BUFFER);
+        let input = BufReader::with_capacity(PARSER_BUFFER, SyncIoBridge::new(input));
+        let parser = spawn_blocking(move || serde_json::from_reader(input));
+        while let Some(piece) = self.next_piece(&mut body, patience).await? {
+            // A parser that has stopped reading will say why.
+            if pieces.write_all(&piece).await.is_err() {
+                break;
+            }
+        }
+        drop(pieces);
+        Ok(parser.await.map_err(|error| self.unreachable(&error))??)
+    }
+
+    pub(super) async fn next_piece(
+        &self,
+        body: &mut Body,
+        patience: Duration,
+    ) -> Result<Option<Bytes>, ApiError> {
+        let next =
+            async { (body.frame().await.transpose()).map_err(|error| self.unreachable(&error)) };
+        let frame = self.within(patience, next).await?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
     pub(super) async fn within<T>(
         &self,
         limit: Duration,
@@ -181,11 +222,10 @@ impl Api {
     }
 
     async fn collect(&self, response: Response<Body>) -> Result<Bytes, ApiError> {
-        let body = response
-            .into_body()
+        let body = Limited::new(response.into_body(), MAX_OBJECT)
             .collect()
             .await
-            .map_err(|error| self.unreachable(&error))?;
+            .map_err(|error| self.unreachable(&*error))?;
         Ok(body.to_bytes())
     }
 

@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -42,9 +43,24 @@ pub async fn load_config(
 }
 
 async fn from_files(paths: &OsStr) -> Result<Config, KubeconfigError> {
-    let mut merged = Kubeconfig::default();
+    Config::from_custom_kubeconfig(merge_files(paths)?, &KubeConfigOptions::default()).await
+}
+
+/// Like kubectl, it skips the missing files of a list, unless all are missing.
+pub fn merge_files(paths: &OsStr) -> Result<Kubeconfig, KubeconfigError> {
+    let (mut merged, mut missing) = (None::<Kubeconfig>, None);
     for path in env::split_paths(paths).filter(|path| !path.as_os_str().is_empty()) {
-        merged = merged.merge(Kubeconfig::read_from(path)?)?;
+        match Kubeconfig::read_from(path) {
+            Err(KubeconfigError::ReadConfig(cause, path))
+                if cause.kind() == io::ErrorKind::NotFound =>
+            {
+                missing.get_or_insert(KubeconfigError::ReadConfig(cause, path));
+            }
+            next => merged = Some(merged.unwrap_or_default().merge(next?)?),
+        }
     }
-    Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await
+    match (merged, missing) {
+        (None, Some(missing)) => Err(missing),
+        (merged, _) => Ok(merged.unwrap_or_default()),
+    }
 }

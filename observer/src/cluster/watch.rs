@@ -1,24 +1,30 @@
 //! Lists a collection, then watches it, and lists again whenever the watch cannot go on.
+//!
+//! Not kube's watcher. That one holds a whole page of objects in memory, and small pages make the
+//! apiserver go through all of the cluster's pods for each. It also resumes a broken watch at its
+//! old version, which a restored etcd accepts and then never answers.
 
 use std::{hash::BuildHasher, time::Duration};
 
 use bytes::BytesMut;
 use http::Request;
-use http_body_util::BodyExt;
 use kube::api::{ListParams, WatchParams};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
 use tracing::{error, info, warn};
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, client::MAX_OBJECT};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 290;
+/// Twice the time between bookmarks. A watch that says nothing for so long may be deaf.
+const SILENCE: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// Above etcd's limit for one object.
-const MAX_EVENT: usize = 8 << 20;
 const PAGE: u32 = 500;
 const QUEUE: usize = 64;
 
@@ -26,12 +32,14 @@ pub enum Update<T> {
     Listed(Vec<T>),
     Changed(T),
     Deleted(T),
-    Connected(bool),
+    /// The error says why the watch is down.
+    Connected(Result<(), String>),
 }
 
 pub struct Collection {
     url: kube::core::Request,
     fields: Option<String>,
+    silence: Duration,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +80,7 @@ impl Collection {
         Self {
             url: kube::core::Request::new("/api/v1/pods"),
             fields: node.map(|node| format!("spec.nodeName={node}")),
+            silence: SILENCE,
         }
     }
 
@@ -79,11 +88,15 @@ impl Collection {
         Self {
             url: kube::core::Request::new("/api/v1/nodes"),
             fields: Some(format!("metadata.name={name}")),
+            silence: SILENCE,
         }
     }
 
     /// A consistent list, fetched in pages.
-    pub async fn list<T: DeserializeOwned>(&self, api: &Api) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: DeserializeOwned + Send + 'static>(
+        &self,
+        api: &Api,
+    ) -> Result<Vec<T>, ApiError> {
         let mut params = ListParams {
             field_selector: self.fields.clone(),
             ..ListParams::default()
@@ -92,7 +105,7 @@ impl Collection {
         let mut items = Vec::new();
         loop {
             let page: List<T> = api
-                .fetch(built(api, self.url.list(&params))?, LIST_TIMEOUT)
+                .fetch_large(built(api, self.url.list(&params))?, LIST_TIMEOUT)
                 .await?;
             items.extend(page.items);
             if page.metadata.r#continue.is_empty() {
@@ -140,7 +153,7 @@ struct Follower<T> {
     pause: Duration,
 }
 
-impl<T: DeserializeOwned> Follower<T> {
+impl<T: DeserializeOwned + Send + 'static> Follower<T> {
     async fn run(mut self) {
         while !self.updates.is_closed() {
             let outcome = match &self.position {
@@ -157,14 +170,14 @@ impl<T: DeserializeOwned> Follower<T> {
         // 410: the version has expired. 504: the apiserver has not reached it, as after a restore.
         let is_unusable =
             matches!(error.code(), Some(410 | 504)) || matches!(error, ApiError::Malformed(_));
-        if is_unusable {
-            self.position = Position::Unlisted(match &self.position {
-                Position::Watching(version) => version.clone(),
-                Position::Unlisted(_) => String::new(),
-            });
+        match self.position {
+            Position::Unlisted(_) if is_unusable => {
+                self.position = Position::Unlisted(String::new())
+            }
+            _ => self.list_next(),
         }
         if error.code() != Some(410) {
-            self.send(Update::Connected(false)).await;
+            self.send(Update::Connected(Err(error.to_string()))).await;
             if self.complaint.replace(error.code()) != Some(error.code()) {
                 let collection = &self.collection.url.url_path;
                 match error.code() {
@@ -188,6 +201,12 @@ impl<T: DeserializeOwned> Follower<T> {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
+    /// Unlike a watch, a list fails if the apiserver has not reached its version.
+    fn list_next(&mut self) {
+        let (Position::Watching(version) | Position::Unlisted(version)) = &mut self.position;
+        self.position = Position::Unlisted(std::mem::take(version));
+    }
+
     async fn list(&mut self, version: String) -> Result<(), ApiError> {
         let resource_version = Some(version).filter(|version| !version.is_empty());
         let params = ListParams {
@@ -197,7 +216,7 @@ impl<T: DeserializeOwned> Follower<T> {
         };
         let list: List<T> = self
             .api
-            .fetch(
+            .fetch_large(
                 built(&self.api, self.collection.url.list(&params))?,
                 LIST_TIMEOUT,
             )
@@ -219,6 +238,7 @@ impl<T: DeserializeOwned> Follower<T> {
                 .watch(&params.timeout(WATCH_SECONDS), &version),
         )?;
         let api = self.api.clone();
+        let term = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
         let mut body = api
             .within(LIST_TIMEOUT, api.open(request))
             .await?
@@ -226,26 +246,32 @@ impl<T: DeserializeOwned> Follower<T> {
         if self.complaint.take().is_some() {
             info!(collection = self.collection.url.url_path, "watching");
         }
-        self.send(Update::Connected(true)).await;
+        self.send(Update::Connected(Ok(()))).await;
 
         let least = sleep(self.pause);
         let mut buffer = BytesMut::new();
-        let silence = Duration::from_secs(WATCH_SECONDS.into()) + LIST_TIMEOUT;
-        while let Some(frame) = api
-            .within(silence, async { Ok(body.frame().await) })
-            .await?
-        {
-            let Ok(data) = frame.map_err(|error| api.unreachable(&error))?.into_data() else {
-                continue;
+        loop {
+            let data = match timeout(
+                self.collection.silence,
+                api.next_piece(&mut body, Duration::MAX),
+            )
+            .await
+            {
+                Ok(Ok(Some(data))) => data,
+                Ok(Err(error)) => return Err(error),
+                Ok(Ok(None)) if Instant::now() >= term => return Ok(()),
+                // Whichever apiserver answers next may have another history.
+                Ok(Ok(None)) | Err(_) => break,
             };
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 buffer.extend_from_slice(piece);
-                if buffer.ends_with(b"\n") || buffer.len() > MAX_EVENT {
+                if buffer.ends_with(b"\n") || buffer.len() > MAX_OBJECT {
                     self.handle(&std::mem::take(&mut buffer)).await?;
                     self.pause = FIRST_PAUSE;
                 }
             }
         }
+        self.list_next();
         // An apiserver that is shutting down ends each watch at once.
         least.await;
         Ok(())
@@ -279,3 +305,6 @@ impl<T: DeserializeOwned> Follower<T> {
         let _ = self.updates.send(update).await;
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -17,13 +17,15 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tracing::{error, info};
+use tracing_appender::non_blocking::ErrorCounter;
 
 use super::{Daemon, Settings, State, process, report::Reporter};
 use crate::{
     admin::{self, Metrics},
+    clients::Limit,
     clock,
     cluster::{Api, Collection, NodeIps, Permission, Update},
-    feed::{self, Hub, Instruments, Socket, api::StatusResponse},
+    feed::{self, Hub, Instruments, api::StatusResponse},
     kernel::{Belief, Source, Threads},
     runtime,
 };
@@ -34,7 +36,7 @@ const LAST_WRITES: Duration = Duration::from_secs(1);
 /// What is installed changes most around the daemon's own installation, and every node asks.
 const INSTALLED_PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(300));
 
-pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
+pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> anyhow::Result<()> {
     info!(
         version = env!("CARGO_PKG_VERSION"),
         node = settings.node_name,
@@ -48,19 +50,30 @@ pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
     process::release_free_memory();
 
     let api = settings.cluster.clone().map(Api::new).transpose()?;
-    let (_socket_file, listener) = Socket::bind(&settings.socket, settings.socket_group).await?;
     let node = Node::new(settings.core.clone(), clock::now());
     let health = watch::Sender::new(node.health());
-    let metrics = Arc::new(Metrics::new(source.tier));
+    let metrics = Arc::new(Metrics::new(source.tier, dropped_log_lines));
+    source.muted_events = metrics.muted_events.clone();
     let hub = Hub::new(
         first_status(&settings),
         health.subscribe(),
         instruments(&metrics),
     );
     let hub = Arc::new(hub);
-    feed::serve(listener, hub.clone(), settings.max_subscribers)?;
+    let options = feed::Options {
+        path: settings.socket.clone(),
+        group: settings.socket_group,
+        max_subscribers: settings.max_subscribers as usize,
+    };
+    let socket = feed::Server::start(options, hub.clone(), count_refusals(metrics.clone())).await?;
     if let Some(address) = settings.listen {
-        admin::serve(address, metrics.clone(), health.subscribe()).await?;
+        let subject = admin::Subject {
+            metrics: metrics.clone(),
+            health: health.subscribe(),
+            socket_fault: socket.fault.clone(),
+            runtimes: [Handle::current(), socket.runtime.clone()],
+        };
+        admin::serve(address, subject).await?;
     }
     match &api {
         Some(api) if settings.core.targets.annotation => {
@@ -160,7 +173,9 @@ fn pod_input(update: Update<Arc<Pod>>) -> Option<Input> {
         Update::Listed(pods) => Input::Pods(pods),
         Update::Changed(pod) => Input::Pod(pod),
         Update::Deleted(pod) => Input::PodDeleted(pod.name.clone()),
-        Update::Connected(connected) => Input::Apiserver { connected },
+        Update::Connected(state) => Input::Apiserver {
+            connected: state.is_ok(),
+        },
     })
 }
 
@@ -189,7 +204,15 @@ fn instruments(metrics: &Metrics) -> Instruments {
     Instruments {
         subscribers: metrics.subscribers.clone(),
         lagged: metrics.subscriber_disconnects.get("lagged"),
-        over_limit: metrics.subscriber_disconnects.get("limit"),
+    }
+}
+
+fn count_refusals(metrics: Arc<Metrics>) -> impl Fn(Limit) {
+    move |limit| {
+        metrics.socket_refusals.get(limit.name()).inc();
+        if matches!(limit, Limit::Connections | Limit::Subscribers) {
+            metrics.subscriber_disconnects.get("limit").inc();
+        }
     }
 }
 

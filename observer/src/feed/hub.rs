@@ -1,5 +1,6 @@
 use std::{
     collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     net::IpAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -14,12 +15,17 @@ use crate::clock;
 
 /// The changes that a subscriber may be behind: several bursts of a whole node's pods.
 const BACKLOG: usize = 2048;
+/// A change takes one place in the backlog for each so many bytes that it keeps alive.
+const BYTES_PER_PLACE: usize = 4 << 10;
+/// What a record, and each of its labels, takes besides the labels' text.
+const OVERHEAD: (usize, usize) = (1 << 10, 128);
+/// An upsert wakes only the lookups that wait in its IPs' groups.
+const LOOKUP_GROUPS: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Instruments {
     pub subscribers: Gauge,
     pub lagged: Counter,
-    pub over_limit: Counter,
 }
 
 #[derive(Clone)]
@@ -27,12 +33,14 @@ pub(super) struct Update {
     pub sequence: u64,
     pub record: Arc<api::Record>,
     pub is_removal: bool,
+    /// Keeps the earlier version alive for snapshots that have yet to send it.
+    _replaced: Option<Arc<api::Record>>,
 }
 
 pub struct Hub {
     contents: Mutex<Contents>,
     health: watch::Receiver<Health>,
-    pub(super) upserted: Notify,
+    upserted: [Notify; LOOKUP_GROUPS],
     pub(super) instruments: Instruments,
 }
 
@@ -40,8 +48,8 @@ pub(super) struct Contents {
     pub status: api::StatusResponse,
     records: HashMap<SandboxId, (Ips, Arc<api::Record>)>,
     owners: HashMap<IpAddr, SandboxId>,
-    /// `None` once the daemon is stopping.
-    updates: Option<broadcast::Sender<Update>>,
+    /// `None` once the daemon is stopping. A `None` in it only takes up a place.
+    updates: Option<broadcast::Sender<Option<Update>>>,
 }
 
 impl Hub {
@@ -60,7 +68,7 @@ impl Hub {
         Self {
             contents: Mutex::new(contents),
             health,
-            upserted: Notify::new(),
+            upserted: std::array::from_fn(|_| Notify::new()),
             instruments,
         }
     }
@@ -75,14 +83,21 @@ impl Hub {
         contents
             .records
             .insert(record.sandbox.clone(), (record.ips, wire.clone()));
-        contents.send(wire, false);
-        self.upserted.notify_waiters();
+        contents.send(wire, before, false);
+        drop(contents);
+        (record.ips.iter()).for_each(|ip| self.upserted(ip).notify_waiters());
+    }
+
+    /// Notified whenever this IP may have got an owner.
+    pub(super) fn upserted(&self, ip: IpAddr) -> &Notify {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(ip);
+        &self.upserted[hash as usize % LOOKUP_GROUPS]
     }
 
     pub fn remove(&self, sandbox: &SandboxId) {
         let mut contents = self.lock();
         if let Some(record) = contents.remove(sandbox) {
-            contents.send(record, true);
+            contents.send(record, None, true);
         }
     }
 
@@ -115,7 +130,7 @@ impl Hub {
     /// Ends every watch, once it has been sent all that came before.
     pub fn close(&self) {
         self.lock().updates = None;
-        self.upserted.notify_waiters();
+        self.upserted.iter().for_each(Notify::notify_waiters);
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Contents> {
@@ -153,39 +168,55 @@ impl Contents {
             .map_or(0, |updates| updates.receiver_count() as u32)
     }
 
-    fn send(&mut self, record: Arc<api::Record>, is_removal: bool) {
+    fn send(
+        &mut self,
+        record: Arc<api::Record>,
+        replaced: Option<Arc<api::Record>>,
+        is_removal: bool,
+    ) {
         self.status.sequence += 1;
         if let Some(updates) = &self.updates {
+            let bytes = size(&record).max(replaced.as_deref().map_or(0, size));
             // It fails only when there are no subscribers.
-            let _ = updates.send(Update {
+            let _ = updates.send(Some(Update {
                 sequence: self.status.sequence,
                 record,
                 is_removal,
-            });
+                _replaced: replaced,
+            }));
+            (0..bytes / BYTES_PER_PLACE).for_each(|_| drop(updates.send(None)));
         }
     }
 
-    pub fn subscribe(&self) -> Option<broadcast::Receiver<Update>> {
+    pub fn subscribe(&self) -> Option<broadcast::Receiver<Option<Update>>> {
         self.updates.as_ref().map(broadcast::Sender::subscribe)
     }
 
-    pub fn snapshot(&self, namespaces: &[String]) -> Vec<Arc<api::Record>> {
-        let all = self.records.values().map(|(_, record)| record);
-        let mut records: Vec<_> = all
-            .filter(|record| is_within(record, namespaces))
-            .cloned()
-            .collect();
-        records.sort_by(|a, b| {
-            (&a.namespace, &a.name, &a.sandbox_id).cmp(&(&b.namespace, &b.name, &b.sandbox_id))
-        });
-        records
+    /// In no order. The kernel's thread waits for the lock, so all else is left to the caller.
+    pub fn records(&self) -> Vec<Arc<api::Record>> {
+        (self.records.values().map(|(_, record)| record.clone())).collect()
     }
 
-    pub fn owner(&self, ip: IpAddr) -> Option<api::Record> {
-        self.records
-            .get(self.owners.get(&ip)?)
-            .map(|(_, record)| api::Record::clone(record))
+    pub fn owner(&self, ip: IpAddr) -> Option<Arc<api::Record>> {
+        Some(self.records.get(self.owners.get(&ip)?)?.1.clone())
     }
+}
+
+fn size(record: &api::Record) -> usize {
+    let label = |(key, value): (&String, &String)| key.len() + value.len() + OVERHEAD.1;
+    OVERHEAD.0 + record.labels.iter().map(label).sum::<usize>()
+}
+
+/// The records in those namespaces, in the API's order.
+pub(super) fn select(
+    mut records: Vec<Arc<api::Record>>,
+    namespaces: &[String],
+) -> Vec<Arc<api::Record>> {
+    records.retain(|record| is_within(record, namespaces));
+    records.sort_by(|a, b| {
+        (&a.namespace, &a.name, &a.sandbox_id).cmp(&(&b.namespace, &b.name, &b.sandbox_id))
+    });
+    records
 }
 
 pub(super) fn is_within(record: &api::Record, namespaces: &[String]) -> bool {

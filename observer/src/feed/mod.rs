@@ -3,15 +3,19 @@
 //! The [`Hub`] holds the records and never waits for a subscriber: changes go into one bounded
 //! ring that each subscriber reads at its own pace, and one that is overtaken is told so.
 
+mod authority;
+mod codec;
 mod hub;
+mod meter;
 mod server;
 mod service;
 mod socket;
+mod turns;
 
 pub use self::{
     hub::{Hub, Instruments},
-    server::serve,
-    socket::{DEFAULT_SOCKET, Socket, parse_group},
+    server::{Options, Server},
+    socket::{DEFAULT_SOCKET, parse_group},
 };
 
 #[allow(

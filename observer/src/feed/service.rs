@@ -1,6 +1,10 @@
 //! The methods of observer.proto.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+    vec,
+};
 
 use futures_util::{
     StreamExt,
@@ -17,50 +21,59 @@ use super::{
     api::{self, observer_server::Observer, watch_event::Event},
     hub::{self, Hub, Update},
 };
+use crate::clients::{Held, Place};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Service {
     pub hub: Arc<Hub>,
-    pub max_subscribers: u32,
 }
 
 /// Counts as a subscriber until it is dropped.
 struct Subscription {
     hub: Arc<Hub>,
-    updates: Receiver<Update>,
+    _place: Held,
+    /// What is left of the snapshot. The backlog keeps these alive for as long as the subscriber
+    /// can catch up, so one that never reads holds on to no old records.
+    snapshot: Option<vec::IntoIter<Weak<api::Record>>>,
+    snapshot_sequence: u64,
+    updates: Receiver<Option<Update>>,
     namespaces: Vec<String>,
 }
 
 impl Subscription {
     async fn next(&mut self) -> Result<(u64, Event), Status> {
+        if let Some(snapshot) = &mut self.snapshot {
+            let event = match snapshot.next().map(|record| record.upgrade()) {
+                Some(Some(record)) => Event::Upsert(Arc::unwrap_or_clone(record)),
+                Some(None) => return Err(self.fell_behind()),
+                None => {
+                    self.snapshot = None;
+                    Event::Synced(api::Synced {})
+                }
+            };
+            return Ok((self.snapshot_sequence, event));
+        }
         loop {
             match self.updates.recv().await {
-                Ok(update) if !hub::is_within(&update.record, &self.namespaces) => {}
-                Ok(Update {
-                    sequence,
-                    record,
-                    is_removal,
-                }) => {
-                    let record = Arc::unwrap_or_clone(record);
-                    return Ok((
-                        sequence,
-                        if is_removal {
-                            Event::Remove(record)
-                        } else {
-                            Event::Upsert(record)
-                        },
-                    ));
+                Ok(Some(update)) if hub::is_within(&update.record, &self.namespaces) => {
+                    let record = Arc::unwrap_or_clone(update.record);
+                    let event = match update.is_removal {
+                        true => Event::Remove(record),
+                        false => Event::Upsert(record),
+                    };
+                    return Ok((update.sequence, event));
                 }
+                Ok(_) => {}
                 Err(RecvError::Closed) => return Err(hub::stopping()),
-                Err(RecvError::Lagged(missed)) => {
-                    self.hub.instruments.lagged.inc();
-                    return Err(Status::data_loss(format!(
-                        "you fell behind and missed {missed} changes; watch again"
-                    )));
-                }
+                Err(RecvError::Lagged(_)) => return Err(self.fell_behind()),
             }
         }
+    }
+
+    fn fell_behind(&self) -> Status {
+        self.hub.instruments.lagged.inc();
+        Status::data_loss("you fell behind and missed changes; watch again")
     }
 }
 
@@ -78,40 +91,36 @@ impl Observer for Service {
         &self,
         request: Request<api::WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
+        let place = request.extensions().get::<Place>();
+        let place = place.ok_or_else(|| Status::internal("the call came by no connection"))?;
+        let place = place.ask_to_watch().map_err(|limit| {
+            Status::resource_exhausted(format!(
+                "there are {limit} subscribers already; raise --max-subscribers"
+            ))
+        })?;
         let namespaces = request.into_inner().namespaces;
-        let instruments = &self.hub.instruments;
         // One lock covers the snapshot and the subscription, so that no change falls between them.
         let contents = self.hub.lock_if_serving()?;
-        if contents.subscribers() >= self.max_subscribers {
-            instruments.over_limit.inc();
-            let limit = self.max_subscribers;
-            return Err(Status::resource_exhausted(format!(
-                "there are {limit} subscribers already; raise --max-subscribers"
-            )));
-        }
-        let (epoch, sequence) = (contents.status.epoch, contents.status.sequence);
-        let snapshot = contents
-            .snapshot(&namespaces)
-            .into_iter()
-            .map(|record| Event::Upsert(Arc::unwrap_or_clone(record)));
-        let opening = snapshot
-            .chain([Event::Synced(api::Synced {})])
-            .map(move |event| Ok((sequence, event)));
+        let (epoch, snapshot_sequence) = (contents.status.epoch, contents.status.sequence);
+        let (records, updates) = (contents.records(), contents.subscribe());
+        drop(contents);
 
-        let updates = contents.subscribe().ok_or_else(hub::stopping)?;
-        instruments.subscribers.inc();
+        let snapshot = Vec::from_iter(hub::select(records, &namespaces).iter().map(Arc::downgrade));
         let subscription = Subscription {
+            updates: updates.ok_or_else(hub::stopping)?,
             hub: self.hub.clone(),
-            updates,
+            _place: place,
+            snapshot: Some(snapshot.into_iter()),
+            snapshot_sequence,
             namespaces,
         };
-        let changes = stream::unfold(Some(subscription), |subscription| async {
+        self.hub.instruments.subscribers.inc();
+        let events = stream::unfold(Some(subscription), |subscription| async {
             let mut subscription = subscription?;
             let next = subscription.next().await;
             let goes_on = next.is_ok();
             Some((next, goes_on.then_some(subscription)))
         });
-        let events = stream::iter(opening).chain(changes);
         let events = events.map(move |next| {
             next.map(|(sequence, event)| api::WatchEvent {
                 epoch,
@@ -127,15 +136,14 @@ impl Observer for Service {
         request: Request<api::ListRequest>,
     ) -> Result<Response<api::ListResponse>, Status> {
         let contents = self.hub.lock_if_serving()?;
-        let records = contents
-            .snapshot(&request.get_ref().namespaces)
-            .into_iter()
-            .map(Arc::unwrap_or_clone)
-            .collect();
+        let (epoch, sequence) = (contents.status.epoch, contents.status.sequence);
+        let records = contents.records();
+        drop(contents);
+        let records = hub::select(records, &request.get_ref().namespaces);
         Ok(Response::new(api::ListResponse {
-            epoch: contents.status.epoch,
-            sequence: contents.status.sequence,
-            records,
+            epoch,
+            sequence,
+            records: records.into_iter().map(Arc::unwrap_or_clone).collect(),
         }))
     }
 
@@ -152,10 +160,11 @@ impl Observer for Service {
             + wait
                 .ok_or_else(|| Status::invalid_argument("the wait must be from 0 to 60 seconds"))?;
         loop {
-            let upserted = self.hub.upserted.notified();
-            if let Some(record) = self.hub.lock_if_serving()?.owner(ip) {
+            let upserted = self.hub.upserted(ip).notified();
+            let owner = self.hub.lock_if_serving()?.owner(ip);
+            if let Some(record) = owner {
                 return Ok(Response::new(api::LookupResponse {
-                    record: Some(record),
+                    record: Some(Arc::unwrap_or_clone(record)),
                 }));
             }
             if Instant::now() >= deadline || timeout_at(deadline, upserted).await.is_err() {

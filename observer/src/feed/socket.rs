@@ -28,17 +28,19 @@ pub enum SocketError {
     UnknownGroup(String),
 }
 
-/// Removes the file when dropped, unless another has taken its place.
 pub struct Socket {
+    file: File,
+    pub listener: UnixListener,
+}
+
+/// Removes the file when dropped, unless another has taken its place.
+struct File {
     path: PathBuf,
     inode: u64,
 }
 
 impl Socket {
-    pub async fn bind(
-        path: &Path,
-        group: Option<u32>,
-    ) -> Result<(Self, UnixListener), SocketError> {
+    pub async fn bind(path: &Path, group: Option<u32>) -> Result<Self, SocketError> {
         let failed = |cause| SocketError::Io {
             path: path.to_owned(),
             cause,
@@ -65,7 +67,7 @@ impl Socket {
         let socket = UnixSocket::new_stream()
             .and_then(|socket| socket.bind(path).map(|()| socket))
             .map_err(failed)?;
-        let file = Self {
+        let file = File {
             path: path.to_owned(),
             inode: path.metadata().map_err(failed)?.ino(),
         };
@@ -78,17 +80,25 @@ impl Socket {
                 cause,
             })?;
         }
-        Ok((file, socket.listen(1024).map_err(failed)?))
+        let listener = socket.listen(1024).map_err(failed)?;
+        Ok(Self { file, listener })
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.file.is_in_place()
     }
 }
 
-impl Drop for Socket {
+impl File {
+    /// The bound socket keeps its inode from being used again.
+    fn is_in_place(&self) -> bool {
+        (self.path.metadata()).is_ok_and(|file| file.ino() == self.inode)
+    }
+}
+
+impl Drop for File {
     fn drop(&mut self) {
-        if self
-            .path
-            .metadata()
-            .is_ok_and(|file| file.ino() == self.inode)
-        {
+        if self.is_in_place() {
             // A file that stays is replaced at the next start.
             let _ = fs::remove_file(&self.path);
         }

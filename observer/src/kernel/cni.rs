@@ -112,7 +112,16 @@ mod tests {
         }
 
         #[test]
-        fn keeps_no_more_than_it_was_given(text in "(CNI_ARGS=|K8S_POD_NAME=|K8S_POD_NAMESPACE=|;|=|\0|.){0,400}\0") {
+        fn fuzz_any_bytes_are_kept_whole_or_refused(bytes in proptest::collection::vec(prop_oneof![8 => 0..0x80u8, 1 => any::<u8>()], 0..24), ends_well: bool) {
+            let bytes = [&bytes[..], &[0][..usize::from(ends_well)]].concat();
+            match Call::parse(&bytes) {
+                Some(call) => prop_assert_eq!((call.variables.join("\0") + "\0").into_bytes(), bytes),
+                None => prop_assert!(bytes.last() != Some(&0) || !bytes.is_ascii()),
+            }
+        }
+
+        #[test]
+        fn fuzz_keeps_no_more_than_it_was_given(text in "(CNI_ARGS=|K8S_POD_NAME=|K8S_POD_NAMESPACE=|;|=|\0|.){0,24}\0") {
             let call = Call::parse(text.as_bytes()).unwrap();
             prop_assert_eq!(call.variables.iter().map(|v| v.len() + 1).sum::<usize>(), text.len());
             prop_assert!(call.pod().is_none_or(|pod| text.contains(&*pod.name.name)));

@@ -17,7 +17,7 @@ pub enum What {
     NetnsGone(Netns),
     Address(AddressChange, Netns, Address),
     Cni(Call),
-    /// The first program in a netns since the last CNI call, outside the runtime's mount namespace.
+    /// See [`observer_common::kind::EXEC`].
     Exec {
         inode: u32,
     },

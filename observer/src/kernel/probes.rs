@@ -227,6 +227,11 @@ impl Probes {
         self.logger.flush();
     }
 
+    /// The address events left out so far, as of the last look for losses.
+    pub fn muted_events(&self) -> u64 {
+        self.counted.muted_events
+    }
+
     /// What has been lost since the last call.
     pub fn new_losses(&mut self) -> [(Loss, u64); 3] {
         let now = self

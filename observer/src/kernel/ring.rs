@@ -147,7 +147,7 @@ mod tests {
         }
 
         #[test]
-        fn only_events_of_the_right_size_are_believed(kind in 0..10u32, body in prop_oneof![vec(any::<u8>(), 0..48), vec(0..3u8, 4000..4200)], cut in 0..20usize) {
+        fn fuzz_only_events_of_the_right_size_are_believed(kind in 0..10u32, body in prop_oneof![vec(any::<u8>(), 0..48), vec(prop_oneof![Just(4), Just(6), any::<u8>()], 40), vec(0..3u8, 4000..4200)], cut in prop_oneof![Just(0), 0..20usize]) {
             let bytes = [bytemuck::bytes_of(&header(kind)), &body].concat();
             let bytes = &bytes[..bytes.len().saturating_sub(cut)];
             match decode(bytes).map(|event| event.what) {

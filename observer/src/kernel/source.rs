@@ -8,6 +8,7 @@ use std::{
 };
 
 use observer_core::{Loss, Tier};
+use prometheus_client::metrics::counter::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{info, warn};
 
@@ -56,6 +57,8 @@ pub struct Source {
     /// Why a BPF tier hears IPv6 through netlink.
     pub without_ipv6_hooks: Option<String>,
     pub lookup: Lookup,
+    /// Address events that the probes left out because their netns had too many.
+    pub muted_events: Counter,
     probes: Option<Probes>,
     listeners: Vec<Listener>,
     /// The last drain found a loss, which may lie among events that it did not take yet.
@@ -71,6 +74,7 @@ impl Source {
             without_bpf: None,
             without_ipv6_hooks: None,
             lookup: Lookup::open().map_err(AttachError::Netlink)?,
+            muted_events: Counter::default(),
             probes: None,
             listeners: vec![
                 Listener::host_links(options.ring_bytes).map_err(AttachError::Netlink)?,
@@ -190,6 +194,11 @@ impl Source {
             .new_losses()
             .into_iter()
             .chain([(Loss::Malformed, malformed as u64)]);
+        (self.muted_events).inc_by(
+            probes
+                .muted_events()
+                .saturating_sub(self.muted_events.get()),
+        );
         let mut events: Vec<_> = losses.filter(|&(_, count)| count > 0).map(lost).collect();
         let has_lost = !events.is_empty();
         let has_gaps = std::mem::replace(&mut self.has_open_gap, has_lost) || has_lost;

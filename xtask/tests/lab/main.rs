@@ -1,5 +1,6 @@
 //! Tests on real components. They need root and run one at a time: `cargo xtask test`.
 
+mod bounds;
 mod copied_pods;
 mod daemonset;
 mod daemonset_monitoring;

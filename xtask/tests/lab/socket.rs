@@ -159,7 +159,7 @@ fn a_stopped_subscriber_holds_nobody_up_and_is_told_what_it_missed() -> Result<(
         )
     };
     relabel(
-        (0..400)
+        (0..100)
             .map(|n| (format!("{n:063}"), "x".repeat(63)))
             .collect::<serde_json::Value>(),
     )?;

@@ -3,7 +3,10 @@ use observer_core::{Family, Health, Ips, PodName, PodRef, Record, Source, State,
 use tonic::Code;
 
 use super::*;
-use crate::feed::Instruments;
+use crate::{
+    clients::{Client, Clients, Limits},
+    feed::Instruments,
+};
 
 fn service(ready: bool) -> Service {
     let (_, health) = tokio::sync::watch::channel(Health {
@@ -12,8 +15,18 @@ fn service(ready: bool) -> Service {
     });
     Service {
         hub: Arc::new(Hub::new(Default::default(), health, Instruments::default())),
-        max_subscribers: 1,
     }
+}
+
+/// A connection to a server that takes one subscriber.
+fn connection() -> Place {
+    let limits = Limits {
+        connections: 1,
+        watches: 1,
+        bytes: 0,
+        silence: Duration::from_secs(600),
+    };
+    Clients::new("socket", limits, drop).admit(Client::Process(1), |_| std::future::pending())
 }
 
 fn upsert(service: &Service, namespace: &str, ip: &str) {
@@ -37,12 +50,13 @@ fn upsert(service: &Service, namespace: &str, ip: &str) {
 
 async fn watch(
     service: &Service,
+    place: &Place,
     namespaces: &[&str],
 ) -> Result<<Service as Observer>::WatchStream, Code> {
     let namespaces = namespaces.iter().map(|&name| name.to_owned()).collect();
-    let response = service
-        .watch(Request::new(api::WatchRequest { namespaces }))
-        .await;
+    let mut request = Request::new(api::WatchRequest { namespaces });
+    request.extensions_mut().insert(place.clone());
+    let response = service.watch(request).await;
     response
         .map(Response::into_inner)
         .map_err(|status| status.code())
@@ -53,7 +67,7 @@ async fn a_filtered_watch_is_a_snapshot_a_marker_and_numbered_changes() {
     let service = service(true);
     upsert(&service, "a", "10.0.0.1");
     upsert(&service, "b", "10.0.0.2");
-    let events = watch(&service, &["a"]).await.unwrap();
+    let events = watch(&service, &connection(), &["a"]).await.unwrap();
     upsert(&service, "b", "10.0.0.3");
     service.hub.remove(&"a".into());
     service.hub.close();
@@ -73,9 +87,22 @@ async fn a_filtered_watch_is_a_snapshot_a_marker_and_numbered_changes() {
 }
 
 #[tokio::test]
+async fn a_snapshot_that_is_never_read_keeps_no_old_record_alive() {
+    let service = service(true);
+    upsert(&service, "a", "10.0.0.1");
+    let first = Arc::downgrade(&service.hub.lock().records()[0]);
+    let mut events = watch(&service, &connection(), &[]).await.unwrap();
+    (0..10_000).for_each(|_| upsert(&service, "a", "10.0.0.2"));
+
+    assert!(first.upgrade().is_none());
+    let end = events.next().await.unwrap().unwrap_err();
+    assert_eq!(end.code(), Code::DataLoss);
+}
+
+#[tokio::test]
 async fn nothing_is_served_before_the_first_rebuild() {
     assert_eq!(
-        watch(&service(false), &[]).await.err(),
+        watch(&service(false), &connection(), &[]).await.err(),
         Some(Code::Unavailable)
     );
 }
@@ -83,13 +110,14 @@ async fn nothing_is_served_before_the_first_rebuild() {
 #[tokio::test]
 async fn a_subscriber_that_leaves_frees_its_place() {
     let service = service(true);
-    let first = watch(&service, &[]).await;
+    let place = connection();
+    let first = watch(&service, &place, &[]).await;
     assert_eq!(
-        watch(&service, &[]).await.err(),
+        watch(&service, &place, &[]).await.err(),
         Some(Code::ResourceExhausted)
     );
     drop(first);
-    assert!(watch(&service, &[]).await.is_ok());
+    assert!(watch(&service, &place, &[]).await.is_ok());
 }
 
 #[tokio::test]

@@ -26,9 +26,25 @@ fn sample() -> Vec<u8> {
         /* 8 */ 0, PROTOTYPE << 24 | 2, 0, 0, 7, 0, 1,
         /* 9 */ name("exit"), FUNCTION << 24, 8,
     ];
-    let length = size_of_val(&types) as u32;
-    let header = [u32::from(MAGIC) | 1 << 16, 24, 0, length, length, STRINGS.len() as u32];
-    [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), STRINGS.as_bytes()].concat()
+    file(&types)
+}
+
+fn file(types: &[u32]) -> Vec<u8> {
+    let length = size_of_val(types) as u32;
+    let header = [
+        u32::from(MAGIC) | 1 << 16,
+        24,
+        0,
+        length,
+        length,
+        STRINGS.len() as u32,
+    ];
+    [
+        bytemuck::cast_slice(&header),
+        bytemuck::cast_slice(types),
+        STRINGS.as_bytes(),
+    ]
+    .concat()
 }
 
 #[test]
@@ -72,11 +88,33 @@ fn refuses_every_truncation() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(5000))]
+    /// Well-formed types of every kind that refer to each other at random, which damage seldom gives.
+    #[test]
+    fn fuzz_any_graph_of_types_is_walked_to_an_end(types in vec((1..20u32, any::<Index>(), any::<bool>(), 0..14u32, vec((any::<Index>(), 0..14u32, prop_oneof![Just(0), Just(64), any::<u32>()]), 0..4)), 1..12)) {
+        let names = [0, 0, name("net"), name("ns"), name("inum"), name("exit"), u32::MAX];
+        let mut words = Vec::new();
+        for (kind, called, flag, operand, items) in &types {
+            // Structs are what is searched, so half of the types are.
+            let kind = if *flag { STRUCT } else { *kind };
+            words.extend([*called.get(&names), kind << 24 | items.len() as u32, *operand]);
+            let items = items.iter().map(|(called, id, bits)| [*called.get(&names), *id, *bits]);
+            match kind {
+                1 | 14 | 17 => words.push(32),
+                3 => words.extend([*operand, 1, 4]),
+                4 | 5 | 15 | 19 => words.extend(items.flatten()),
+                6 | 13 => words.extend(items.flat_map(|[called, id, _]| [called, id])),
+                _ => {}
+            }
+        }
+        let btf = Btf::parse(file(&words)).unwrap();
+        prop_assert_eq!(btf.starts.len(), types.len());
+        btf.member("net", "ns.inum");
+        prop_assert!(btf.prototype("exit").is_none_or(|text| text.matches(',').count() < 4));
+    }
 
     /// Small values make cycles among the types likely.
     #[test]
-    fn corrupt_input_ends_in_bounded_time_and_memory(damage in vec((any::<Index>(), prop_oneof![0..10u8, any::<u8>()]), 1..6)) {
+    fn fuzz_corrupt_input_ends_in_bounded_time_and_memory(damage in vec((any::<Index>(), prop_oneof![0..10u8, any::<u8>()]), 1..6)) {
         let mut bytes = sample();
         for (place, value) in damage {
             *place.get_mut(&mut bytes) = value;
@@ -85,6 +123,7 @@ proptest! {
         if let Some(btf) = Btf::parse(bytes) {
             prop_assert!(btf.starts.len() <= size / 12);
             btf.member("net", "ns.inum");
+            btf.member("net", "name");
             prop_assert!(btf.prototype("exit").is_none_or(|text| text.len() < 400 * MAX_STEPS));
         }
     }

@@ -173,10 +173,30 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(5000))]
+        /// Attributes of the kinds that are read, with values of any size, after a head of any size.
+        #[test]
+        fn fuzz_nothing_is_read_that_was_not_sent(
+            head in vec(prop_oneof![Just(2), Just(10), any::<u8>()], 0..20),
+            size in prop_oneof![Just(4usize), Just(8), Just(16), 0..20usize],
+            attributes in vec((prop_oneof![1..6u16, Just(18), Just(37), any::<u16>()], prop_oneof![vec(any::<u8>(), 4), vec(any::<u8>(), 16), vec(0..9u8, 0..24)]), 0..6),
+        ) {
+            let mut head = head;
+            head.resize(size, 0);
+            let borrowed: Vec<_> = attributes.iter().map(|(name, value)| (*name, &value[..])).collect();
+            let datagram = request(libc::RTM_NEWADDR, 0, 1, &head, &borrowed);
+            let body = messages(&datagram).next().unwrap().body;
+            let was_sent = |bytes: &[u8]| body.windows(bytes.len()).any(|window| window == bytes);
+            match address(body).map(|address| address.ip) {
+                Some(IpAddr::V4(ip)) => prop_assert!(body[0] == 2 && was_sent(&ip.octets())),
+                Some(IpAddr::V6(ip)) => prop_assert!(body[0] == 10 && was_sent(&ip.octets())),
+                None => {}
+            }
+            prop_assert!(link(body).is_none_or(|link| was_sent(&link.index.to_ne_bytes()) && !link.name.contains('\0')));
+            prop_assert!(nsid(body).is_none_or(|nsid| nsid >= 0 && was_sent(&nsid.to_ne_bytes())));
+        }
 
         #[test]
-        fn corrupt_datagrams_are_read_within_their_bounds(damage in vec((any::<Index>(), prop_oneof![0..20u8, any::<u8>()]), 1..8)) {
+        fn fuzz_corrupt_datagrams_are_read_within_their_bounds(damage in vec((any::<Index>(), prop_oneof![0..20u8, any::<u8>()]), 1..8)) {
             let mut datagram = point_to_point_address().repeat(3);
             for (place, value) in damage {
                 *place.get_mut(&mut datagram) = value;

@@ -2,6 +2,7 @@
 
 mod churn;
 mod conformance;
+mod flood;
 mod inspection;
 mod overflow;
 
@@ -70,7 +71,7 @@ fn check(kernel: Kernel) -> Result<()> {
     let release = lab.run(&["uname", "-r"])?;
     type Check = fn(&Lab) -> Result<()>;
     // The first two count events, so they go before any pod makes some.
-    let checks: [(&str, Check); 4] = [
+    let checks: [(&str, Check); 5] = [
         (
             "ring overflow",
             overflow::every_event_is_delivered_or_counted,
@@ -80,6 +81,10 @@ fn check(kernel: Kernel) -> Result<()> {
             inspection::bpftool_shows_the_probes_until_the_daemon_ends,
         ),
         ("conformance", conformance::every_tier_tells_the_same_story),
+        (
+            "address flood",
+            flood::a_flood_seals_its_netns_and_fills_no_ring,
+        ),
         ("netns churn", churn::reused_inodes_confuse_nothing),
     ];
     for (name, check) in checks {

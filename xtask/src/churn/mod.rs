@@ -1,15 +1,19 @@
 //! `cargo xtask churn`: pods come and go over a few IPs while the daemon is killed and the runtime
 //! restarted at random, and nothing wrong may be said of any of them.
 
+mod soak;
+
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::lab::{
-    Daemon, Feed, Lab, Namespace, Options, POD_FROM_CNI_ARGS, Pod, PodSpec, Record, Service,
-    wait_until,
+    ConflistGuard, Daemon, Feed, Lab, Namespace, Options, POD_FROM_CNI_ARGS, Pod, PodSpec, Record,
+    Service, wait_until,
 };
 use crate::tools::progress;
 
@@ -17,6 +21,15 @@ const AT_ONCE: usize = 10;
 /// Every allocation, noted before the address is assigned. It vouches for the sandboxes that
 /// failed before a container could report its own view.
 const LEDGER: &str = "/run/allocations";
+
+#[derive(clap::Args)]
+pub struct Task {
+    #[command(flatten)]
+    arguments: Arguments,
+    /// Soak for so long instead: one daemon, other faults, and a check that nothing grows
+    #[arg(long, conflicts_with = "pods")]
+    minutes: Option<u32>,
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,17 +59,50 @@ struct Churn<'a> {
     upserts: Vec<Record>,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    on(
-        &Lab::start(Options {
-            audit: false,
-            ..Options::default()
-        })?,
-        arguments,
-    )
+pub fn run(Task { arguments, minutes }: &Task) -> Result<()> {
+    let lab = Lab::start(Options {
+        audit: false,
+        ..Options::default()
+    })?;
+    match minutes {
+        Some(minutes) => soak::run(&lab, arguments.seed, Duration::from_secs(60) * *minutes),
+        None => on(&lab, arguments),
+    }
 }
 
 pub fn on(lab: &Lab, &Arguments { pods: count, seed }: &Arguments) -> Result<()> {
+    let _cni = note_allocations(lab)?;
+    let mut churn = Churn::new(lab, Daemon::start(lab, &[])?)?;
+    let (mut kills, mut restarts) = (0, 0);
+    let statements = churn.play(0..count, seed, |churn, number| {
+        // However short the run, it has both faults.
+        if roll(seed, number, "kill") < 15 || number == count / 2 {
+            churn.replace_daemon()?;
+            kills += 1;
+        }
+        if roll(seed, number, "restart") < 3 || number == count / 2 {
+            lab.restart_service(Service::Containerd)?;
+            restarts += 1;
+        }
+        if number % 50 == 49 {
+            progress(format!("{} of {count} pods", number + 1));
+        }
+        Ok(())
+    })?;
+    println!(
+        "{count} pods, {kills} daemon kills, {restarts} runtime restarts: \
+         no wrong IP in {statements} upserts and pod versions, and no stale receipt"
+    );
+    Ok(())
+}
+
+/// From 0 to 99.
+fn roll(seed: u64, pod: usize, purpose: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, pod, purpose)) % 100
+}
+
+/// Gives the pods a few IPs, from a plugin that keeps the ledger.
+fn note_allocations(lab: &Lab) -> Result<ConflistGuard<'_>> {
     let ipam = format!(
         r#"[ "$CNI_COMMAND" = ADD ] || exec /opt/cni/bin/host-local
         {POD_FROM_CNI_ARGS}
@@ -72,59 +118,55 @@ pub fn on(lab: &Lab, &Arguments { pods: count, seed }: &Arguments) -> Result<()>
         range(crate::lab::POD_CIDR_IPV6, "fd00:10:244::2:"),
     ];
     conflist["plugins"][0]["ipam"] = json!({"type": "noted-ipam", "ranges": ranges});
-    let _cni = lab.swap_conflist(&conflist)?;
-
-    let (pods, daemon) = (lab.namespace("churn")?, Daemon::start(lab, &[])?);
-    let mut churn = Churn {
-        lab,
-        feed: Feed(daemon.watch()?),
-        daemon,
-        pods,
-        upserts: Vec::new(),
-    };
-    let roll = |pod: usize, purpose: &str| {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, pod, purpose)) % 100
-    };
-    let (mut live, mut kills, mut restarts) = (VecDeque::new(), 0, 0);
-    for number in 0..count {
-        let kind = match roll(number, "kind") {
-            0..50 => Kind::Plain,
-            50..80 => Kind::Hooked,
-            80..90 => Kind::Restarted,
-            _ => Kind::Failing,
-        };
-        live.push_back((churn.create(number, kind)?, kind));
-        // However short the run, it has both faults.
-        if roll(number, "kill") < 15 || number == count / 2 {
-            churn.replace_daemon()?;
-            kills += 1;
-        }
-        if roll(number, "restart") < 3 || number == count / 2 {
-            lab.restart_service(Service::Containerd)?;
-            restarts += 1;
-        }
-        while live.len() > AT_ONCE.min(count - 1 - number) {
-            live.pop_front()
-                .map(|(name, kind)| churn.judge_and_delete(&name, kind))
-                .transpose()?;
-        }
-        if number % 50 == 49 {
-            progress(format!("{} of {count} pods", number + 1));
-        }
-    }
-    churn.pods.empty()?;
-    wait_until("the socket to empty", || {
-        Ok(churn.daemon.records(&churn.pods.name)?.is_empty())
-    })?;
-    let statements = churn.judge_history()?;
-    println!(
-        "{count} pods, {kills} daemon kills, {restarts} runtime restarts: \
-         no wrong IP in {statements} upserts and pod versions, and no stale receipt"
-    );
-    Ok(())
+    lab.swap_conflist(&conflist)
 }
 
-impl Churn<'_> {
+impl<'a> Churn<'a> {
+    fn new(lab: &'a Lab, daemon: Daemon<'a>) -> Result<Self> {
+        Ok(Self {
+            lab,
+            feed: Feed(daemon.watch()?),
+            daemon,
+            pods: lab.namespace("churn")?,
+            upserts: Vec::new(),
+        })
+    }
+
+    fn into_daemon(self) -> Daemon<'a> {
+        self.daemon
+    }
+
+    /// Takes these pods through their lives, calling `disturb` after each one's creation. Returns
+    /// how many statements about them were checked.
+    fn play(
+        &mut self,
+        numbers: Range<usize>,
+        seed: u64,
+        mut disturb: impl FnMut(&mut Self, usize) -> Result<()>,
+    ) -> Result<usize> {
+        let mut live = VecDeque::new();
+        for number in numbers.clone() {
+            let kind = match roll(seed, number, "kind") {
+                0..50 => Kind::Plain,
+                50..80 => Kind::Hooked,
+                80..90 => Kind::Restarted,
+                _ => Kind::Failing,
+            };
+            live.push_back((self.create(number, kind)?, kind));
+            disturb(self, number)?;
+            while live.len() > AT_ONCE.min(numbers.end - 1 - number) {
+                live.pop_front()
+                    .map(|(name, kind)| self.judge_and_delete(&name, kind))
+                    .transpose()?;
+            }
+        }
+        self.pods.empty()?;
+        wait_until("the socket to empty", || {
+            Ok(self.daemon.records(&self.pods.name)?.is_empty())
+        })?;
+        self.judge_history()
+    }
+
     fn create(&self, number: usize, kind: Kind) -> Result<String> {
         let spec = PodSpec::new(&format!("pod-{number}"));
         let spec = match kind {

@@ -1,0 +1,255 @@
+//! Keeps a server's clients within totals. When one is reached, the client that holds the most
+//! pays, so a bad client cannot keep a good one out.
+//!
+//! tonic's and tower's limits are per connection, or first come, first served.
+
+mod table;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use observer_core::Time;
+use tokio::{task::AbortHandle, time::sleep};
+use tracing::warn;
+
+pub use self::table::{Client, FROZEN_AFTER};
+use self::table::{Connection, Id, Table};
+use crate::clock;
+
+const COMPLAINT_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Limits {
+    pub connections: usize,
+    pub watches: usize,
+    pub bytes: usize,
+    /// For how long a connection may send nothing.
+    pub silence: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Limit {
+    Connections,
+    Subscribers,
+    Memory,
+    Silence,
+}
+
+impl Limit {
+    pub const ALL: [Self; 4] = [
+        Self::Connections,
+        Self::Subscribers,
+        Self::Memory,
+        Self::Silence,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connections => "connections",
+            Self::Subscribers => "subscribers",
+            Self::Memory => "memory",
+            Self::Silence => "silence",
+        }
+    }
+}
+
+pub struct Clients {
+    server: &'static str,
+    limits: Limits,
+    count_refusal: Box<dyn Fn(Limit) + Send + Sync>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    table: Table,
+    tasks: HashMap<Id, AbortHandle>,
+    last_id: Id,
+    /// The table's total, which every message needs.
+    bytes: usize,
+    complained_at: HashMap<Limit, Time>,
+}
+
+impl State {
+    fn remove(&mut self, id: Id) -> Option<Client> {
+        self.tasks.remove(&id)?.abort();
+        let connection = self.table.0.remove(&id)?;
+        self.bytes -= connection.bytes;
+        Some(connection.client)
+    }
+}
+
+impl Clients {
+    pub fn new(
+        server: &'static str,
+        limits: Limits,
+        count_refusal: impl Fn(Limit) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            server,
+            limits,
+            count_refusal: Box::new(count_refusal),
+            state: Mutex::default(),
+        })
+    }
+
+    /// Runs a connection as a task, until it ends or loses its place.
+    pub fn admit<F>(self: &Arc<Self>, client: Client, serve: impl FnOnce(Place) -> F) -> Place
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let mut state = self.lock();
+        state.last_id += 1;
+        let (clients, id) = (self.clone(), state.last_id);
+        let place = Place { clients, id };
+        let (serving, own) = (serve(place.clone()), place.clone());
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                () = serving => drop(own.clients.lock().remove(id)),
+                () = own.silence() => own.end(Limit::Silence),
+            }
+        });
+        let connection = Connection {
+            client,
+            bytes: 0,
+            watches: 0,
+            heard_at: clock::now(),
+        };
+        state.tasks.insert(id, task.abort_handle());
+        state.table.0.insert(id, connection);
+        if state.table.0.len() > self.limits.connections {
+            let spare = state.table.spare_connection().unwrap_or(id);
+            self.end(&mut state, spare, Limit::Connections);
+        }
+        place
+    }
+
+    fn end(&self, state: &mut State, id: Id, limit: Limit) {
+        if let Some(client) = state.remove(id) {
+            self.complain(state, client, limit, "closed a client's connection");
+        }
+    }
+
+    fn complain(&self, state: &mut State, client: Client, limit: Limit, what: &str) {
+        (self.count_refusal)(limit);
+        let now = clock::now();
+        let last = state.complained_at.entry(limit).or_insert(Time::LONG_AGO);
+        if *last + COMPLAINT_PAUSE <= now {
+            *last = now;
+            let (server, limit) = (self.server, limit.name());
+            warn!(server, ?client, limit, "{what} at a limit");
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One connection's entry. Once the connection has been ended, nothing more is granted to it.
+#[derive(Clone)]
+pub struct Place {
+    clients: Arc<Clients>,
+    id: Id,
+}
+
+impl Place {
+    pub fn is_open(&self) -> bool {
+        self.clients.lock().table.0.contains_key(&self.id)
+    }
+
+    pub fn heard(&self) {
+        if let Some(own) = self.clients.lock().table.0.get_mut(&self.id) {
+            own.heard_at = clock::now();
+        }
+    }
+
+    pub fn end(&self, limit: Limit) {
+        self.clients.end(&mut self.clients.lock(), self.id, limit);
+    }
+
+    async fn silence(&self) {
+        loop {
+            let heard_at = (self.clients.lock().table.0.get(&self.id)).map(|own| own.heard_at);
+            let (end, now) = (
+                heard_at.unwrap_or(Time::LONG_AGO) + self.clients.limits.silence,
+                clock::now(),
+            );
+            if end <= now {
+                return;
+            }
+            sleep(end - now).await;
+        }
+    }
+
+    /// For memory that is in use already. Past the total it ends connections, maybe this one.
+    pub fn hold(&self, bytes: usize) -> Option<Held> {
+        let (clients, mut state) = (&self.clients, self.clients.lock());
+        state.table.0.get_mut(&self.id)?.bytes += bytes;
+        state.bytes += bytes;
+        while state.bytes > clients.limits.bytes {
+            let (largest, _) = state.table.largest(|it| it.bytes)?;
+            clients.end(&mut state, largest, Limit::Memory);
+        }
+        (state.table.0.contains_key(&self.id)).then(|| self.held(bytes, 0))
+    }
+
+    /// For a new call. The last quarter of the total is kept from the client that holds the most,
+    /// so that it hears a refusal before it loses a connection.
+    pub fn ask_for(&self, bytes: usize) -> Option<Held> {
+        let (clients, mut state) = (&self.clients, self.clients.lock());
+        let client = state.table.0.get(&self.id)?.client;
+        if state.bytes + bytes > clients.limits.bytes / 4 * 3
+            && state.table.largest(|it| it.bytes)?.1 == client
+        {
+            clients.complain(&mut state, client, Limit::Memory, "refused a call");
+            return None;
+        }
+        drop(state);
+        self.hold(bytes)
+    }
+
+    /// The error is the number of watches that there may be.
+    pub fn ask_to_watch(&self) -> Result<Held, usize> {
+        let (clients, mut state) = (&self.clients, self.clients.lock());
+        let most = clients.limits.watches;
+        let client = state.table.0.get(&self.id).ok_or(most)?.client;
+        if state.table.total(|it| it.watches) >= most {
+            let Some(spare) = state.table.spare_watcher(client, clock::now()) else {
+                clients.complain(&mut state, client, Limit::Subscribers, "refused a watch");
+                return Err(most);
+            };
+            clients.end(&mut state, spare, Limit::Subscribers);
+        }
+        state.table.0.get_mut(&self.id).ok_or(most)?.watches += 1;
+        Ok(self.held(0, 1))
+    }
+
+    fn held(&self, bytes: usize, watches: usize) -> Held {
+        Held {
+            place: self.clone(),
+            bytes,
+            watches,
+        }
+    }
+}
+
+/// Counts against the totals until it is dropped.
+pub struct Held {
+    place: Place,
+    bytes: usize,
+    watches: usize,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let mut state = self.place.clients.lock();
+        if let Some(own) = state.table.0.get_mut(&self.place.id) {
+            own.bytes -= self.bytes;
+            own.watches -= self.watches;
+            state.bytes -= self.bytes;
+        }
+    }
+}
