@@ -112,6 +112,8 @@ fn the_host_interface_follows_its_renaming_and_its_deletion() -> Result<()> {
     };
     cni.pause("web", Step::AfterAddress, "")?;
     scene.create(PodSpec::new("web"))?;
+    // The bridge plugin needs the name until it has finished.
+    cni.wait_paused("web", Step::AfterAddress)?;
     let first = scene.wait_record("web", |record| record["hostInterface"] != "")?;
 
     rename(
