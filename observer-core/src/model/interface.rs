@@ -73,8 +73,11 @@ pub enum Effect {
         netns_path: Arc<str>,
         netns: NetnsIds,
     },
-    /// Look for these addresses in every netns that has an nsid.
-    Search(Vec<IpAddr>),
+    /// Look for these addresses in every netns that has an nsid, but for those at these paths.
+    Search {
+        ips: Vec<IpAddr>,
+        except: Vec<Arc<str>>,
+    },
 
     /// Ask the runtime for its sandboxes, or for just one.
     List(Option<SandboxId>),

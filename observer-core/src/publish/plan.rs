@@ -193,7 +193,10 @@ impl<'a> Planner<'a> {
         let named = self.sandboxes.of(pod).find(|sandbox| sandbox.id == id);
         let ending = self.sandboxes.ended.get(&id);
         // Anybody can forge a receipt, so one of an unknown sandbox does not overrule kubelet.
-        let clears_status = named.is_some() || ending.is_some() || !pod.kubelet_has_sandbox;
+        // Nor does a failed DAD, whose IP kubelet would put back.
+        let has_failed_dad = named.is_some_and(|it| pod.status() == Some(it.assigned));
+        let clears_status =
+            !pod.kubelet_has_sandbox || (!has_failed_dad && (named.is_some() || ending.is_some()));
         let write = if pod.is_live() {
             Write::retraction(pod, targets, clears_status)
         } else {

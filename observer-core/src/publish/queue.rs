@@ -80,7 +80,7 @@ impl Node {
         for name in queued {
             step.note(Some(&name), None, Note::Held(Hold::NodeBackoff));
         }
-        self.queue.search.begin_if_wanted(step);
+        self.queue.search.begin_if_wanted(&self.sandboxes, step);
     }
 
     /// The pod's write, if it needs one now. Otherwise this arranges for what it waits for.

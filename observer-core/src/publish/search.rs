@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Effect, Time, step::Step};
+use crate::{Effect, Time, sandboxes::Sandboxes, step::Step};
 
 /// A plan that still needs an older answer asks again.
 const KEPT_FOR: Duration = Duration::from_secs(60);
@@ -28,11 +28,14 @@ pub struct Search {
 
 impl Search {
     /// Each answer has every waiting pod planned again, so what is wanted meanwhile can be dropped.
-    pub fn begin_if_wanted(&mut self, step: &mut Step) {
+    pub fn begin_if_wanted(&mut self, sandboxes: &Sandboxes, step: &mut Step) {
         let wanted = Vec::from_iter(std::mem::take(&mut self.wanted));
         if self.open.is_none() && !wanted.is_empty() {
             self.open = Some((step.now, wanted.clone()));
-            step.effects.push(Effect::Search(wanted));
+            step.effects.push(Effect::Search {
+                ips: wanted,
+                except: sandboxes.ended.lingering_netns_paths(),
+            });
         }
     }
 

@@ -143,7 +143,10 @@ impl Sandbox {
             self.shown.truncate(MAX_ADDRESSES);
             if self.first_seen.is_none() {
                 self.first_seen = Some((at, Source::Kernel(tier)));
-                self.find_host_link(step);
+                // Usually the veth's own event has led to it already.
+                if self.host_link.is_none() {
+                    self.find_host_link(step);
+                }
             }
         }
     }

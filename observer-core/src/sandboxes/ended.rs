@@ -1,17 +1,23 @@
 //! What is remembered of sandboxes that have ended.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
+use super::Sandbox;
 use crate::{End, SandboxId, Time};
 
 /// An id only needs remembering while a stale answer about it can still arrive, which is seconds.
 const CAPACITY: usize = 1024;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Ending {
     pub at: Time,
     /// The runtime had listed it, so kubelet knows of it too.
     pub was_listed: bool,
+    /// Set if its netns was still there, where a draining app can add any address.
+    netns_path: Option<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -24,16 +30,25 @@ pub struct Ended {
 }
 
 impl Ended {
-    pub fn get(&self, id: &SandboxId) -> Option<Ending> {
-        self.torn_down.get(id).or(self.for_good.get(id)).copied()
+    pub fn get(&self, id: &SandboxId) -> Option<&Ending> {
+        self.torn_down.get(id).or(self.for_good.get(id))
+    }
+
+    pub fn lingering_netns_paths(&self) -> Vec<Arc<str>> {
+        let endings = self.torn_down.values();
+        endings.filter_map(|it| it.netns_path.clone()).collect()
     }
 
     pub fn is_final(&self, id: &SandboxId) -> bool {
         self.for_good.contains_key(id)
     }
 
-    pub fn insert(&mut self, id: &SandboxId, end: End, was_listed: bool, at: Time) {
-        let ending = self.get(id).unwrap_or(Ending { at, was_listed });
+    pub fn insert(&mut self, id: &SandboxId, end: End, sandbox: Option<&Sandbox>, at: Time) {
+        let ending = self.get(id).cloned().unwrap_or(Ending {
+            at,
+            was_listed: sandbox.is_some_and(|it| it.listed.is_some()),
+            netns_path: sandbox.and_then(|it| it.netns.and(it.netns_path.clone())),
+        });
         match end {
             End::TornDown => drop(self.torn_down.insert(id.clone(), ending)),
             // This is a guess, which the runtime may yet prove wrong.

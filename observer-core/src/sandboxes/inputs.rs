@@ -28,7 +28,7 @@ impl Sandboxes {
                 Event::Del(id) => {
                     self.edit(&id, step, |_, _| Some(End::Del));
                     // A report of it may be on its way even if it is unknown.
-                    self.ended.insert(&id, End::Del, false, step.now);
+                    self.ended.insert(&id, End::Del, None, step.now);
                 }
                 Event::NetnsGone(netns) => {
                     for id in self.in_netns(netns) {

@@ -136,8 +136,7 @@ impl Sandboxes {
         }
         if let Some((end, sandbox)) = end.and_then(|end| Some((end, self.all.remove(id)?))) {
             sandbox.note(Note::Ended(end), step);
-            self.ended
-                .insert(id, end, sandbox.listed.is_some(), step.now);
+            self.ended.insert(id, end, Some(&sandbox), step.now);
             step.ended.push(sandbox);
         }
         self.reindex(id, &before, &after, step);

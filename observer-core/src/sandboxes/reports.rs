@@ -13,13 +13,15 @@ const INSPECTION_TRIES: u8 = 3;
 impl Sandbox {
     pub fn was_listed(&mut self, line: Listed, step: &mut Step) -> Option<End> {
         let (sandbox, ready) = (line.sandbox.clone(), line.ready);
+        // Asking again at every list would put off the answer for ever where readings are slow.
+        let is_being_read = self.is_stopped() && self.reading.is_open();
         (self.pod, self.born) = (line.pod.clone(), line.created_at);
         self.listed = Some(line);
         if !self.is_confirmed() && !self.is_being_inspected && self.report.is_none() {
             self.is_being_inspected = true;
             step.effects.push(Effect::Inspect { sandbox, ready });
         }
-        if !ready {
+        if !ready && !is_being_read {
             self.read(step);
         }
         self.end_if_stopped_blindly()

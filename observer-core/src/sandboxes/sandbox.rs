@@ -105,7 +105,6 @@ impl Sandbox {
 
     pub fn find_host_link(&mut self, step: &mut Step) {
         if let (Some(netns_path), Some(netns)) = (self.netns_path.clone(), self.netns)
-            && self.first_seen.is_some()
             && self.host_link_lookup.ask()
         {
             let sandbox = self.id.clone();

@@ -15,7 +15,7 @@ fn published_early() -> Story {
 
 fn answer_search(story: &mut Story, found: Vec<(i32, std::net::IpAddr)>) {
     story
-        .take(|it| matches!(it, Effect::Search(_)).then_some(()))
+        .take(|it| matches!(it, Effect::Search { .. }).then_some(()))
         .expect("a search");
     story.step(Input::Found(found));
 }

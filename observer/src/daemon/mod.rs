@@ -83,7 +83,7 @@ impl Daemon {
                 } => {
                     self.kernel.find_host_link(sandbox, netns_path, netns);
                 }
-                Effect::Search(ips) => self.kernel.search(ips),
+                Effect::Search { ips, except } => self.kernel.search(ips, except),
                 Effect::List(only) => self.ask(
                     "list",
                     |runtime| async move { runtime.list(only.as_ref()).await },

@@ -1,6 +1,6 @@
 //! Answers the core's questions about namespaces. A path is resolved anew for each one.
 
-use std::{io, net::IpAddr};
+use std::{io, net::IpAddr, sync::Arc};
 
 use observer_core::{Contents, HostLink, NetnsIds, PRIMARY_INTERFACE};
 use tracing::debug;
@@ -79,10 +79,15 @@ impl Lookup {
     }
 
     /// A netns that cannot be read is said to have them all, since absence lets an IP be taken back.
-    pub fn search(&mut self, ips: &[IpAddr]) -> Vec<(i32, IpAddr)> {
-        let Ok(nsids) = self.query.nsids() else {
+    pub fn search(&mut self, ips: &[IpAddr], except: &[Arc<str>]) -> Vec<(i32, IpAddr)> {
+        // The handles keep these nsids from passing to other namespaces meanwhile.
+        let skipped: Vec<_> = (except.iter())
+            .filter_map(|path| self.resolve(path).ok()?)
+            .collect();
+        let Ok(mut nsids) = self.query.nsids() else {
             return ips.iter().map(|&ip| (UNKNOWN_NSID, ip)).collect();
         };
+        nsids.retain(|&nsid| skipped.iter().all(|(_, ids)| ids.nsid != nsid));
         let mut found = Vec::new();
         for nsid in nsids {
             let addresses = self.query.addresses(nsid);

@@ -15,9 +15,11 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::{lookup::Lookup, source::Source, translate::translate};
 use crate::clock;
 
+const KERNEL_THREAD: &str = "kernel";
+
 enum Slow {
     HostLink(SandboxId, Arc<str>, NetnsIds),
-    Search(Vec<IpAddr>),
+    Search(Vec<IpAddr>, Vec<Arc<str>>),
 }
 
 /// The queues need no bound, as the core has one question of each kind open per sandbox.
@@ -31,15 +33,18 @@ pub struct Questions {
 impl Questions {
     pub fn read(&self, sandbox: SandboxId, netns_path: Arc<str>) {
         let _ = self.reads.send((sandbox, netns_path));
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        // Most readings are asked for on the kernel thread, which looks before it waits.
+        if thread::current().name() != Some(KERNEL_THREAD) {
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        }
     }
 
     pub fn find_host_link(&self, sandbox: SandboxId, netns_path: Arc<str>, netns: NetnsIds) {
         let _ = self.slow.send(Slow::HostLink(sandbox, netns_path, netns));
     }
 
-    pub fn search(&self, ips: Vec<IpAddr>) {
-        let _ = self.slow.send(Slow::Search(ips));
+    pub fn search(&self, ips: Vec<IpAddr>, except: Vec<Arc<str>>) {
+        let _ = self.slow.send(Slow::Search(ips, except));
     }
 }
 
@@ -76,12 +81,12 @@ impl Threads {
                         Slow::HostLink(id, path, netns) => {
                             Input::HostLink(id, lookup.host_link(&path, netns))
                         }
-                        Slow::Search(ips) => Input::Found(lookup.search(&ips)),
+                        Slow::Search(ips, except) => Input::Found(lookup.search(&ips, &except)),
                     });
                 }
             })?;
         thread::Builder::new()
-            .name("kernel".into())
+            .name(KERNEL_THREAD.into())
             .spawn(move || {
                 loop {
                     let read = reads.try_recv().ok().or_else(|| {

@@ -1,7 +1,7 @@
 //! The kernel thread: it reads a netns, drains the ring, resolves paths and delivers, in that order,
 //! and may stall before each.
 
-use std::{collections::VecDeque, net::IpAddr, time::Duration};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 
 use observer_core::{
     AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, Input, LinkChange, Loss,
@@ -36,7 +36,7 @@ pub enum Step {
     Drain(Option<Reading>),
     Resolve(Option<Reading>, Vec<(Duration, Signal)>),
     FindHostLink(usize, NetnsIds),
-    Search(Vec<IpAddr>),
+    Search(Vec<IpAddr>, Vec<Arc<str>>),
 }
 
 impl Daemon {
@@ -55,8 +55,13 @@ impl Daemon {
         Question::HostLink(sandbox)
     }
 
-    pub(super) fn search(&mut self, world: &mut World, ips: Vec<IpAddr>) -> Question {
-        self.after_stall(world, Kernel(Step::Search(ips)));
+    pub(super) fn search(
+        &mut self,
+        world: &mut World,
+        ips: Vec<IpAddr>,
+        except: Vec<Arc<str>>,
+    ) -> Question {
+        self.after_stall(world, Kernel(Step::Search(ips, except)));
         Question::Search
     }
 
@@ -110,14 +115,14 @@ impl Daemon {
                     Some(Question::HostLink(sandbox)),
                 )
             }
-            Step::Search(ips) => {
+            Step::Search(ips, except) => {
+                let skipped: Vec<_> = (0..world.sandboxes.len())
+                    .filter(|&sandbox| except.contains(&path_of(sandbox).into()))
+                    .filter_map(|sandbox| world.netns_at_path(sandbox))
+                    .collect();
                 let mut found = Vec::new();
-                for netns in world
-                    .kernel
-                    .namespaces
-                    .iter()
-                    .filter(|netns| netns.is_alive)
-                {
+                let namespaces = world.kernel.namespaces.iter().enumerate();
+                for (_, netns) in namespaces.filter(|(n, it)| it.is_alive && !skipped.contains(n)) {
                     let usable = netns.addresses.iter().filter(|it| !it.failed_dad);
                     let held = usable.map(|it| it.ip).filter(|ip| ips.contains(ip));
                     found.extend(held.filter_map(|ip| Some((netns.nsid?, ip))));

@@ -171,7 +171,7 @@ impl Daemon {
             Effect::FindHostLink { sandbox, netns, .. } => {
                 self.find_host_link(world, index_of(&sandbox), netns)
             }
-            Effect::Search(ips) => self.search(world, ips),
+            Effect::Search { ips, except } => self.search(world, ips, except),
             Effect::List(only) => self.list(world, only.as_ref().map(index_of)),
             Effect::Inspect { sandbox, .. } => self.inspect(world, index_of(&sandbox)),
         };
