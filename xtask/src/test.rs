@@ -1,12 +1,20 @@
 //! `cargo xtask test`: every check that the project has.
 
+use std::process::Command;
+use std::sync::Mutex;
 use std::time::Instant;
+use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use serde_json::Value;
 
+use crate::lab::{Lab, Options};
 use crate::tools::{self, cargo, progress, run_visibly};
 use crate::{build, deploy, go, probes};
+
+/// They go first, so that no lane is left with one at the end.
+const SLOW_TOPICS: [&str; 5] = ["kernels", "gate", "explain", "survival", "engines"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -18,6 +26,9 @@ pub struct Arguments {
     /// Run only the checks that need no root
     #[arg(long, conflicts_with_all = ["filter", "kernels"])]
     no_lab: bool,
+    /// How many lab tests run side by side
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
+    lanes: u8,
 }
 
 type Step<'a> = (&'static str, &'a dyn Fn() -> Result<()>);
@@ -73,22 +84,83 @@ fn cargo_run(arguments: &str) -> Result<()> {
     run_visibly(cargo().args(arguments.split(' ')))
 }
 
+/// Topics go to whichever lane is free. Each lane has a lab for its tests to share.
 fn lab_tests(arguments: &Arguments) -> Result<()> {
     let daemon = build::daemon()?;
+    let built = tools::run(
+        cargo()
+            .args("test --locked --workspace --test=lab --no-run --message-format=json".split(' ')),
+    )?;
+    let executable = |line| {
+        Some(
+            serde_json::from_str::<Value>(line).ok()?["executable"]
+                .as_str()?
+                .to_owned(),
+        )
+    };
+    let binary = (built
+        .lines()
+        .filter_map(executable)
+        .find(|it| it.contains("/deps/lab-")))
+    .context("cargo built no lab tests")?;
     let harness = || {
-        let mut harness = cargo();
-        harness.args(
-            "test --locked --package=xtask --test=lab -- --ignored --test-threads=1".split(' '),
-        );
-        harness.args(&arguments.filter).env("LAB_DAEMON", &daemon);
-        if !arguments.kernels {
-            harness.args(["--skip", "full_matrix"]);
-        }
+        let mut harness = Command::new(&binary);
+        harness.args(["--ignored", "--test-threads=1"]);
+        harness
+            .env("LAB_DAEMON", &daemon)
+            .current_dir(tools::workspace().join("xtask"));
         harness
     };
+    let listed = tools::run(harness().arg("--list").args(&arguments.filter))?;
+    let mut names: Vec<_> = listed
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"))
+        .collect();
+    names.retain(|name| arguments.kernels || !name.contains("full_matrix"));
+    let mut topics: Vec<_> = names.chunk_by(|a, b| topic(a) == topic(b)).collect();
     ensure!(
-        tools::run(harness().arg("--list"))?.contains(": test"),
+        !topics.is_empty(),
         "no lab test has that in its name (those of the full matrix need --kernels)"
     );
-    run_visibly(&mut harness())
+    if topics.len() == 1 || arguments.lanes == 1 || env::var_os("LAB_NAME").is_some() {
+        return run_visibly(harness().arg("--exact").args(names));
+    }
+
+    topics.sort_by_key(|tests| !SLOW_TOPICS.contains(&topic(tests[0])));
+    let queue = Mutex::new(topics.into_iter());
+    let next = || queue.lock().ok()?.next();
+    let lane = || -> Result<Vec<&str>> {
+        let lab = Lab::start(Options::default())?;
+        let mut failed = Vec::new();
+        while let Some(tests) = next() {
+            let output = harness()
+                .env("LAB_NAME", lab.name())
+                .arg("--exact")
+                .args(tests)
+                .output()?;
+            print!(
+                "{}",
+                String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+            );
+            failed.extend((!output.status.success()).then(|| topic(tests[0])));
+        }
+        Ok(failed)
+    };
+    let failed = thread::scope(|scope| {
+        let lanes: Vec<_> = (0..arguments.lanes).map(|_| scope.spawn(lane)).collect();
+        let ends = lanes
+            .into_iter()
+            .map(|lane| lane.join().map_err(|_| anyhow!("a lane panicked"))?);
+        ends.collect::<Result<Vec<_>>>()
+    })?;
+    ensure!(
+        failed.concat().is_empty(),
+        "tests failed in {}",
+        failed.concat().join(", ")
+    );
+    Ok(())
+}
+
+fn topic(test: &str) -> &str {
+    test.split("::").next().unwrap_or(test)
 }

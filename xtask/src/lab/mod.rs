@@ -201,6 +201,11 @@ impl Lab {
         })
     }
 
+    /// What `LAB_NAME` calls it.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
     pub fn api(&self) -> &Api {
         &self.api
     }
