@@ -66,6 +66,41 @@ spec:
   policyName: podip-observer-confine
   validationActions: [Deny]
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podip-observer-confine-events
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [events]
+  matchConditions:
+    - name: the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podip-observer'
+  validations:
+    - message: podip-observer may report only on pods, and only as its own node
+      expression: >-
+        object.involvedObject.?kind.orValue('') == 'Pod' && object.?source.?component.orValue('') == 'podip-observer' &&
+        object.source.?host.orValue('none') == request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podip-observer-confine-events
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: podip-observer-confine-events
+  validationActions: [Deny]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -94,6 +129,9 @@ rules:
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
     resourceNames: [podip-observer-keep-early-ip]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -183,7 +221,7 @@ spec:
           ports:
             - name: metrics
               containerPort: 9784
-          # Neither endpoint depends on the apiserver.
+          # Only the first readiness depends on the apiserver, so that a broken rollout stops.
           startupProbe:
             httpGet:
               path: /healthz

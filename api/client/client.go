@@ -38,6 +38,10 @@ type Options struct {
 	Socket string
 	// Namespaces limits the index to pods in these namespaces. Empty means all.
 	Namespaces []string
+	// Name is the name under which the daemon's --gate-subscribers lists this dataplane.
+	// New pods are then held until [Client.Follow] or [View.Acknowledge] has acknowledged
+	// a view that has them.
+	Name string
 	// StallTimeout is the longest that the client trusts its index after the daemon
 	// last answered. The default is 5 seconds.
 	StallTimeout time.Duration
@@ -128,6 +132,9 @@ func (c *Client) WaitForOwner(ctx context.Context, ip netip.Addr) (*Record, erro
 //
 // handle runs on the caller's goroutine. If it is slow it skips views, and delays neither
 // lookups nor the daemon. Follow returns when handle fails, ctx ends or the client is closed.
+//
+// With [Options.Name], each view is acknowledged when handle returns nil, so return only
+// once its rules are in place.
 func (c *Client) Follow(ctx context.Context, handle func(View, []Change) error) error {
 	var previous View
 	for {
@@ -135,6 +142,8 @@ func (c *Client) Follow(ctx context.Context, handle func(View, []Change) error) 
 		if err := handle(now.view, now.view.changesSince(previous)); err != nil {
 			return err
 		}
+		// That fails only if the stream has ended, and the next snapshot is acknowledged instead.
+		_ = now.view.Acknowledge(ctx)
 		previous = now.view
 		if err := now.waitUntilReplaced(ctx); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -75,18 +76,30 @@ func (c *Client) watch(ctx context.Context) error {
 }
 
 func (c *Client) receive(ctx context.Context, daemon observerv1.ObserverClient) error {
-	stream, err := daemon.Watch(ctx, &observerv1.WatchRequest{Namespaces: c.options.Namespaces})
+	stream, err := daemon.Watch(ctx, &observerv1.WatchRequest{Namespaces: c.options.Namespaces, Name: c.options.Name})
 	if err != nil {
 		return err
 	}
 	index := newIndex()
+	var subscription uint64
 	for {
 		event, err := stream.Recv()
 		if err != nil {
 			return err
 		}
+		subscription = cmp.Or(subscription, event.GetSynced().GetSubscription())
 		if index.apply(event) {
-			c.show(index.view())
+			view := index.view()
+			if subscription != 0 {
+				applied := &observerv1.AcknowledgeRequest{
+					Epoch: event.GetEpoch(), Subscription: subscription, Sequence: event.GetSequence(),
+				}
+				view.acknowledge = func(ctx context.Context) error {
+					_, err := daemon.Acknowledge(ctx, applied)
+					return err
+				}
+			}
+			c.show(view)
 		}
 		if event.GetSynced() != nil {
 			c.options.Logger.Info("in step with podip-observer", "ips", len(index.owners))

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"iter"
 	"maps"
 	"net/netip"
@@ -15,8 +16,9 @@ type Record = observerv1.Record
 // A View says who owns which IP at one moment. It never changes, so take a new one
 // from [Client.View] for each decision. The zero View is empty.
 type View struct {
-	owners map[netip.Addr]*Record
-	err    error
+	owners      map[netip.Addr]*Record
+	err         error
+	acknowledge func(context.Context) error
 }
 
 // A Change is an IP whose record differs between two views. Old is nil if the IP had
@@ -31,6 +33,15 @@ type Change struct {
 // the view is empty.
 func (v View) Err() error {
 	return v.err
+}
+
+// Acknowledge tells the daemon that the rules for this view are in place, which lets the
+// gate release its pods. It does nothing without [Options.Name], or if the view is out of step.
+func (v View) Acknowledge(ctx context.Context) error {
+	if v.acknowledge == nil {
+		return nil
+	}
+	return v.acknowledge(ctx)
 }
 
 // Lookup returns the owner of ip. A zone and the IPv4-mapped form are ignored.

@@ -164,7 +164,8 @@ type Record struct {
 	// Where the daemon first saw it.
 	Source Source `protobuf:"varint,11,opt,name=source,proto3,enum=podipobserver.v1.Source" json:"source,omitempty"`
 	// Whether the pod has been seen on the apiserver. Until then `labels` and `service_account` are
-	// unknown rather than empty: do not match a selector against them.
+	// unknown rather than empty: do not match a selector against them. They also stay unknown if the
+	// labels take more than 16 KiB.
 	MetadataKnown  bool              `protobuf:"varint,12,opt,name=metadata_known,json=metadataKnown,proto3" json:"metadata_known,omitempty"`
 	Labels         map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	ServiceAccount string            `protobuf:"bytes,14,opt,name=service_account,json=serviceAccount,proto3" json:"service_account,omitempty"`
@@ -303,7 +304,11 @@ func (x *Record) GetServiceAccount() string {
 type WatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only pods in these namespaces. Empty means all.
-	Namespaces    []string `protobuf:"bytes,1,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	Namespaces []string `protobuf:"bytes,1,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	// For a dataplane that will acknowledge events, the name under which --gate-subscribers lists it:
+	// up to 253 letters, digits, '-' and '.', in either case. The gate waits for every watch of that
+	// name that is sent the pod's namespace.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +348,13 @@ func (x *WatchRequest) GetNamespaces() []string {
 		return x.Namespaces
 	}
 	return nil
+}
+
+func (x *WatchRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 type WatchEvent struct {
@@ -466,7 +478,9 @@ func (*WatchEvent_Remove) isWatchEvent_Event() {}
 func (*WatchEvent_Synced) isWatchEvent_Event() {}
 
 type Synced struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For a watch with a name, what identifies it in Acknowledge.
+	Subscription  uint64 `protobuf:"varint,1,opt,name=subscription,proto3" json:"subscription,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -501,6 +515,450 @@ func (*Synced) Descriptor() ([]byte, []int) {
 	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{3}
 }
 
+func (x *Synced) GetSubscription() uint64 {
+	if x != nil {
+		return x.Subscription
+	}
+	return 0
+}
+
+type AcknowledgeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the watch's `synced` event.
+	Epoch        uint64 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Subscription uint64 `protobuf:"varint,2,opt,name=subscription,proto3" json:"subscription,omitempty"`
+	// That of `synced` or of any later event. It covers all earlier ones.
+	Sequence      uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeRequest) Reset() {
+	*x = AcknowledgeRequest{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeRequest) ProtoMessage() {}
+
+func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
+func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AcknowledgeRequest) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *AcknowledgeRequest) GetSubscription() uint64 {
+	if x != nil {
+		return x.Subscription
+	}
+	return 0
+}
+
+func (x *AcknowledgeRequest) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+type AcknowledgeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcknowledgeResponse) Reset() {
+	*x = AcknowledgeResponse{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcknowledgeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcknowledgeResponse) ProtoMessage() {}
+
+func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
+func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{5}
+}
+
+type ExplainRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Empty asks for all pods, or all in the namespace, without their steps.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ExplainRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type ExplainResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	NodeName string                 `protobuf:"bytes,1,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// Each pod's sandboxes, oldest first.
+	Starts []*Start `protobuf:"bytes,2,rep,name=starts,proto3" json:"starts,omitempty"`
+	// Why there are none, for a person.
+	Absence       string `protobuf:"bytes,3,opt,name=absence,proto3" json:"absence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ExplainResponse) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetStarts() []*Start {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetAbsence() string {
+	if x != nil {
+		return x.Absence
+	}
+	return ""
+}
+
+// How one sandbox started.
+type Start struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string                 `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The pod's controller, like "Deployment/web". Empty if it has none.
+	Workload string   `protobuf:"bytes,5,opt,name=workload,proto3" json:"workload,omitempty"`
+	Ips      []string `protobuf:"bytes,6,rep,name=ips,proto3" json:"ips,omitempty"`
+	// "early" if the IPs were published before the app's first instruction, "late" or "unknown".
+	Verdict string `protobuf:"bytes,7,opt,name=verdict,proto3" json:"verdict,omitempty"`
+	// Why it is late or unknown, as one word like "write-limit". "pending" is the only one that can change.
+	Cause string `protobuf:"bytes,8,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The cause and its cure, for a person.
+	Detail string `protobuf:"bytes,9,opt,name=detail,proto3" json:"detail,omitempty"`
+	Cure   string `protobuf:"bytes,10,opt,name=cure,proto3" json:"cure,omitempty"`
+	// How it came through the gate, like "in-force" or "not-gated". Empty if the gate is off.
+	Gate      string                 `protobuf:"bytes,11,opt,name=gate,proto3" json:"gate,omitempty"`
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// These two are absent where they are not known.
+	PublishedAt  *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=published_at,json=publishedAt,proto3" json:"published_at,omitempty"`
+	AppStartedAt *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=app_started_at,json=appStartedAt,proto3" json:"app_started_at,omitempty"`
+	// The first steps and the latest.
+	Steps         []*Step `protobuf:"bytes,15,rep,name=steps,proto3" json:"steps,omitempty"`
+	StepsLeftOut  uint32  `protobuf:"varint,16,opt,name=steps_left_out,json=stepsLeftOut,proto3" json:"steps_left_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Start) Reset() {
+	*x = Start{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Start) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Start) ProtoMessage() {}
+
+func (x *Start) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Start.ProtoReflect.Descriptor instead.
+func (*Start) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Start) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *Start) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Start) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Start) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Start) GetWorkload() string {
+	if x != nil {
+		return x.Workload
+	}
+	return ""
+}
+
+func (x *Start) GetIps() []string {
+	if x != nil {
+		return x.Ips
+	}
+	return nil
+}
+
+func (x *Start) GetVerdict() string {
+	if x != nil {
+		return x.Verdict
+	}
+	return ""
+}
+
+func (x *Start) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Start) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Start) GetCure() string {
+	if x != nil {
+		return x.Cure
+	}
+	return ""
+}
+
+func (x *Start) GetGate() string {
+	if x != nil {
+		return x.Gate
+	}
+	return ""
+}
+
+func (x *Start) GetCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return nil
+}
+
+func (x *Start) GetPublishedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PublishedAt
+	}
+	return nil
+}
+
+func (x *Start) GetAppStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AppStartedAt
+	}
+	return nil
+}
+
+func (x *Start) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *Start) GetStepsLeftOut() uint32 {
+	if x != nil {
+		return x.StepsLeftOut
+	}
+	return 0
+}
+
+type Step struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Step) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Step) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only pods in these namespaces. Empty means all.
@@ -511,7 +969,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[4]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -523,7 +981,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[4]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -536,7 +994,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{4}
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListRequest) GetNamespaces() []string {
@@ -558,7 +1016,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[5]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +1028,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[5]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +1041,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{5}
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListResponse) GetEpoch() uint64 {
@@ -619,7 +1077,7 @@ type LookupRequest struct {
 
 func (x *LookupRequest) Reset() {
 	*x = LookupRequest{}
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[6]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +1089,7 @@ func (x *LookupRequest) String() string {
 func (*LookupRequest) ProtoMessage() {}
 
 func (x *LookupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[6]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +1102,7 @@ func (x *LookupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupRequest.ProtoReflect.Descriptor instead.
 func (*LookupRequest) Descriptor() ([]byte, []int) {
-	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{6}
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LookupRequest) GetIp() string {
@@ -670,7 +1128,7 @@ type LookupResponse struct {
 
 func (x *LookupResponse) Reset() {
 	*x = LookupResponse{}
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[7]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +1140,7 @@ func (x *LookupResponse) String() string {
 func (*LookupResponse) ProtoMessage() {}
 
 func (x *LookupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[7]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +1153,7 @@ func (x *LookupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupResponse.ProtoReflect.Descriptor instead.
 func (*LookupResponse) Descriptor() ([]byte, []int) {
-	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{7}
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LookupResponse) GetRecord() *Record {
@@ -713,7 +1171,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[8]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +1183,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[8]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +1196,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{8}
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{14}
 }
 
 type StatusResponse struct {
@@ -770,13 +1228,21 @@ type StatusResponse struct {
 	Erasures string `protobuf:"bytes,16,opt,name=erasures,proto3" json:"erasures,omitempty"`
 	// Why that is so, and what to do about it.
 	ErasuresDetail string `protobuf:"bytes,17,opt,name=erasures_detail,json=erasuresDetail,proto3" json:"erasures_detail,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// "off", "disconnected", "holding", or "open" while it has given up on something.
+	Gate string `protobuf:"bytes,18,opt,name=gate,proto3" json:"gate,omitempty"`
+	// What is wrong and what to do about it, for a person. Empty if all is well.
+	Problems []string `protobuf:"bytes,19,rep,name=problems,proto3" json:"problems,omitempty"`
+	// Sandboxes with each verdict since the start.
+	EarlyStarts   uint64 `protobuf:"varint,20,opt,name=early_starts,json=earlyStarts,proto3" json:"early_starts,omitempty"`
+	LateStarts    uint64 `protobuf:"varint,21,opt,name=late_starts,json=lateStarts,proto3" json:"late_starts,omitempty"`
+	UnknownStarts uint64 `protobuf:"varint,22,opt,name=unknown_starts,json=unknownStarts,proto3" json:"unknown_starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[9]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +1254,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_podipobserver_v1_observer_proto_msgTypes[9]
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +1267,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{9}
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -923,6 +1389,41 @@ func (x *StatusResponse) GetErasuresDetail() string {
 	return ""
 }
 
+func (x *StatusResponse) GetGate() string {
+	if x != nil {
+		return x.Gate
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetEarlyStarts() uint64 {
+	if x != nil {
+		return x.EarlyStarts
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetLateStarts() uint64 {
+	if x != nil {
+		return x.LateStarts
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetUnknownStarts() uint64 {
+	if x != nil {
+		return x.UnknownStarts
+	}
+	return 0
+}
+
 var File_podipobserver_v1_observer_proto protoreflect.FileDescriptor
 
 const file_podipobserver_v1_observer_proto_rawDesc = "" +
@@ -949,11 +1450,12 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x0fservice_account\x18\x0e \x01(\tR\x0eserviceAccount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\".\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
 	"\fWatchRequest\x12\x1e\n" +
 	"\n" +
 	"namespaces\x18\x01 \x03(\tR\n" +
-	"namespaces\"\xe3\x01\n" +
+	"namespaces\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xe3\x01\n" +
 	"\n" +
 	"WatchEvent\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1a\n" +
@@ -961,8 +1463,44 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x06upsert\x18\x03 \x01(\v2\x18.podipobserver.v1.RecordH\x00R\x06upsert\x122\n" +
 	"\x06remove\x18\x04 \x01(\v2\x18.podipobserver.v1.RecordH\x00R\x06remove\x122\n" +
 	"\x06synced\x18\x05 \x01(\v2\x18.podipobserver.v1.SyncedH\x00R\x06syncedB\a\n" +
-	"\x05event\"\b\n" +
-	"\x06Synced\"-\n" +
+	"\x05event\",\n" +
+	"\x06Synced\x12\"\n" +
+	"\fsubscription\x18\x01 \x01(\x04R\fsubscription\"j\n" +
+	"\x12AcknowledgeRequest\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\"\n" +
+	"\fsubscription\x18\x02 \x01(\x04R\fsubscription\x12\x1a\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\"\x15\n" +
+	"\x13AcknowledgeResponse\"B\n" +
+	"\x0eExplainRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"y\n" +
+	"\x0fExplainResponse\x12\x1b\n" +
+	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12/\n" +
+	"\x06starts\x18\x02 \x03(\v2\x17.podipobserver.v1.StartR\x06starts\x12\x18\n" +
+	"\aabsence\x18\x03 \x01(\tR\aabsence\"\x98\x04\n" +
+	"\x05Start\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x1a\n" +
+	"\bworkload\x18\x05 \x01(\tR\bworkload\x12\x10\n" +
+	"\x03ips\x18\x06 \x03(\tR\x03ips\x12\x18\n" +
+	"\averdict\x18\a \x01(\tR\averdict\x12\x14\n" +
+	"\x05cause\x18\b \x01(\tR\x05cause\x12\x16\n" +
+	"\x06detail\x18\t \x01(\tR\x06detail\x12\x12\n" +
+	"\x04cure\x18\n" +
+	" \x01(\tR\x04cure\x12\x12\n" +
+	"\x04gate\x18\v \x01(\tR\x04gate\x129\n" +
+	"\n" +
+	"created_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12=\n" +
+	"\fpublished_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\vpublishedAt\x12@\n" +
+	"\x0eapp_started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\fappStartedAt\x12,\n" +
+	"\x05steps\x18\x0f \x03(\v2\x16.podipobserver.v1.StepR\x05steps\x12$\n" +
+	"\x0esteps_left_out\x18\x10 \x01(\rR\fstepsLeftOut\"P\n" +
+	"\x04Step\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"-\n" +
 	"\vListRequest\x12\x1e\n" +
 	"\n" +
 	"namespaces\x18\x01 \x03(\tR\n" +
@@ -976,7 +1514,7 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"B\n" +
 	"\x0eLookupResponse\x120\n" +
 	"\x06record\x18\x01 \x01(\v2\x18.podipobserver.v1.RecordR\x06record\"\x0f\n" +
-	"\rStatusRequest\"\xb2\x04\n" +
+	"\rStatusRequest\"\xcd\x05\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x14\n" +
@@ -997,7 +1535,13 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\vlost_events\x18\x0f \x01(\x04R\n" +
 	"lostEvents\x12\x1a\n" +
 	"\berasures\x18\x10 \x01(\tR\berasures\x12'\n" +
-	"\x0ferasures_detail\x18\x11 \x01(\tR\x0eerasuresDetail*J\n" +
+	"\x0ferasures_detail\x18\x11 \x01(\tR\x0eerasuresDetail\x12\x12\n" +
+	"\x04gate\x18\x12 \x01(\tR\x04gate\x12\x1a\n" +
+	"\bproblems\x18\x13 \x03(\tR\bproblems\x12!\n" +
+	"\fearly_starts\x18\x14 \x01(\x04R\vearlyStarts\x12\x1f\n" +
+	"\vlate_starts\x18\x15 \x01(\x04R\n" +
+	"lateStarts\x12%\n" +
+	"\x0eunknown_starts\x18\x16 \x01(\x04R\runknownStarts*J\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11STATE_PROVISIONAL\x10\x01\x12\x13\n" +
@@ -1008,12 +1552,14 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\rSOURCE_KPROBE\x10\x02\x12\x12\n" +
 	"\x0eSOURCE_NETLINK\x10\x03\x12\x0e\n" +
 	"\n" +
-	"SOURCE_CRI\x10\x042\xb4\x02\n" +
+	"SOURCE_CRI\x10\x042\xe0\x03\n" +
 	"\bObserver\x12G\n" +
 	"\x05Watch\x12\x1e.podipobserver.v1.WatchRequest\x1a\x1c.podipobserver.v1.WatchEvent0\x01\x12E\n" +
 	"\x04List\x12\x1d.podipobserver.v1.ListRequest\x1a\x1e.podipobserver.v1.ListResponse\x12K\n" +
 	"\x06Lookup\x12\x1f.podipobserver.v1.LookupRequest\x1a .podipobserver.v1.LookupResponse\x12K\n" +
-	"\x06Status\x12\x1f.podipobserver.v1.StatusRequest\x1a .podipobserver.v1.StatusResponseB\x1fZ\x1dpodip-observer/api/observerv1b\x06proto3"
+	"\x06Status\x12\x1f.podipobserver.v1.StatusRequest\x1a .podipobserver.v1.StatusResponse\x12Z\n" +
+	"\vAcknowledge\x12$.podipobserver.v1.AcknowledgeRequest\x1a%.podipobserver.v1.AcknowledgeResponse\x12N\n" +
+	"\aExplain\x12 .podipobserver.v1.ExplainRequest\x1a!.podipobserver.v1.ExplainResponseB\x1fZ\x1dpodip-observer/api/observerv1b\x06proto3"
 
 var (
 	file_podipobserver_v1_observer_proto_rawDescOnce sync.Once
@@ -1028,7 +1574,7 @@ func file_podipobserver_v1_observer_proto_rawDescGZIP() []byte {
 }
 
 var file_podipobserver_v1_observer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_podipobserver_v1_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_podipobserver_v1_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_podipobserver_v1_observer_proto_goTypes = []any{
 	(State)(0),                    // 0: podipobserver.v1.State
 	(Source)(0),                   // 1: podipobserver.v1.Source
@@ -1036,41 +1582,57 @@ var file_podipobserver_v1_observer_proto_goTypes = []any{
 	(*WatchRequest)(nil),          // 3: podipobserver.v1.WatchRequest
 	(*WatchEvent)(nil),            // 4: podipobserver.v1.WatchEvent
 	(*Synced)(nil),                // 5: podipobserver.v1.Synced
-	(*ListRequest)(nil),           // 6: podipobserver.v1.ListRequest
-	(*ListResponse)(nil),          // 7: podipobserver.v1.ListResponse
-	(*LookupRequest)(nil),         // 8: podipobserver.v1.LookupRequest
-	(*LookupResponse)(nil),        // 9: podipobserver.v1.LookupResponse
-	(*StatusRequest)(nil),         // 10: podipobserver.v1.StatusRequest
-	(*StatusResponse)(nil),        // 11: podipobserver.v1.StatusResponse
-	nil,                           // 12: podipobserver.v1.Record.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*AcknowledgeRequest)(nil),    // 6: podipobserver.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),   // 7: podipobserver.v1.AcknowledgeResponse
+	(*ExplainRequest)(nil),        // 8: podipobserver.v1.ExplainRequest
+	(*ExplainResponse)(nil),       // 9: podipobserver.v1.ExplainResponse
+	(*Start)(nil),                 // 10: podipobserver.v1.Start
+	(*Step)(nil),                  // 11: podipobserver.v1.Step
+	(*ListRequest)(nil),           // 12: podipobserver.v1.ListRequest
+	(*ListResponse)(nil),          // 13: podipobserver.v1.ListResponse
+	(*LookupRequest)(nil),         // 14: podipobserver.v1.LookupRequest
+	(*LookupResponse)(nil),        // 15: podipobserver.v1.LookupResponse
+	(*StatusRequest)(nil),         // 16: podipobserver.v1.StatusRequest
+	(*StatusResponse)(nil),        // 17: podipobserver.v1.StatusResponse
+	nil,                           // 18: podipobserver.v1.Record.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
 }
 var file_podipobserver_v1_observer_proto_depIdxs = []int32{
 	0,  // 0: podipobserver.v1.Record.state:type_name -> podipobserver.v1.State
-	13, // 1: podipobserver.v1.Record.observed_at:type_name -> google.protobuf.Timestamp
+	19, // 1: podipobserver.v1.Record.observed_at:type_name -> google.protobuf.Timestamp
 	1,  // 2: podipobserver.v1.Record.source:type_name -> podipobserver.v1.Source
-	12, // 3: podipobserver.v1.Record.labels:type_name -> podipobserver.v1.Record.LabelsEntry
+	18, // 3: podipobserver.v1.Record.labels:type_name -> podipobserver.v1.Record.LabelsEntry
 	2,  // 4: podipobserver.v1.WatchEvent.upsert:type_name -> podipobserver.v1.Record
 	2,  // 5: podipobserver.v1.WatchEvent.remove:type_name -> podipobserver.v1.Record
 	5,  // 6: podipobserver.v1.WatchEvent.synced:type_name -> podipobserver.v1.Synced
-	2,  // 7: podipobserver.v1.ListResponse.records:type_name -> podipobserver.v1.Record
-	14, // 8: podipobserver.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 9: podipobserver.v1.LookupResponse.record:type_name -> podipobserver.v1.Record
-	13, // 10: podipobserver.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
-	3,  // 11: podipobserver.v1.Observer.Watch:input_type -> podipobserver.v1.WatchRequest
-	6,  // 12: podipobserver.v1.Observer.List:input_type -> podipobserver.v1.ListRequest
-	8,  // 13: podipobserver.v1.Observer.Lookup:input_type -> podipobserver.v1.LookupRequest
-	10, // 14: podipobserver.v1.Observer.Status:input_type -> podipobserver.v1.StatusRequest
-	4,  // 15: podipobserver.v1.Observer.Watch:output_type -> podipobserver.v1.WatchEvent
-	7,  // 16: podipobserver.v1.Observer.List:output_type -> podipobserver.v1.ListResponse
-	9,  // 17: podipobserver.v1.Observer.Lookup:output_type -> podipobserver.v1.LookupResponse
-	11, // 18: podipobserver.v1.Observer.Status:output_type -> podipobserver.v1.StatusResponse
-	15, // [15:19] is the sub-list for method output_type
-	11, // [11:15] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	10, // 7: podipobserver.v1.ExplainResponse.starts:type_name -> podipobserver.v1.Start
+	19, // 8: podipobserver.v1.Start.created_at:type_name -> google.protobuf.Timestamp
+	19, // 9: podipobserver.v1.Start.published_at:type_name -> google.protobuf.Timestamp
+	19, // 10: podipobserver.v1.Start.app_started_at:type_name -> google.protobuf.Timestamp
+	11, // 11: podipobserver.v1.Start.steps:type_name -> podipobserver.v1.Step
+	19, // 12: podipobserver.v1.Step.time:type_name -> google.protobuf.Timestamp
+	2,  // 13: podipobserver.v1.ListResponse.records:type_name -> podipobserver.v1.Record
+	20, // 14: podipobserver.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
+	2,  // 15: podipobserver.v1.LookupResponse.record:type_name -> podipobserver.v1.Record
+	19, // 16: podipobserver.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	3,  // 17: podipobserver.v1.Observer.Watch:input_type -> podipobserver.v1.WatchRequest
+	12, // 18: podipobserver.v1.Observer.List:input_type -> podipobserver.v1.ListRequest
+	14, // 19: podipobserver.v1.Observer.Lookup:input_type -> podipobserver.v1.LookupRequest
+	16, // 20: podipobserver.v1.Observer.Status:input_type -> podipobserver.v1.StatusRequest
+	6,  // 21: podipobserver.v1.Observer.Acknowledge:input_type -> podipobserver.v1.AcknowledgeRequest
+	8,  // 22: podipobserver.v1.Observer.Explain:input_type -> podipobserver.v1.ExplainRequest
+	4,  // 23: podipobserver.v1.Observer.Watch:output_type -> podipobserver.v1.WatchEvent
+	13, // 24: podipobserver.v1.Observer.List:output_type -> podipobserver.v1.ListResponse
+	15, // 25: podipobserver.v1.Observer.Lookup:output_type -> podipobserver.v1.LookupResponse
+	17, // 26: podipobserver.v1.Observer.Status:output_type -> podipobserver.v1.StatusResponse
+	7,  // 27: podipobserver.v1.Observer.Acknowledge:output_type -> podipobserver.v1.AcknowledgeResponse
+	9,  // 28: podipobserver.v1.Observer.Explain:output_type -> podipobserver.v1.ExplainResponse
+	23, // [23:29] is the sub-list for method output_type
+	17, // [17:23] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_podipobserver_v1_observer_proto_init() }
@@ -1089,7 +1651,7 @@ func file_podipobserver_v1_observer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_podipobserver_v1_observer_proto_rawDesc), len(file_podipobserver_v1_observer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

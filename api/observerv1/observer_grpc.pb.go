@@ -24,10 +24,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Observer_Watch_FullMethodName  = "/podipobserver.v1.Observer/Watch"
-	Observer_List_FullMethodName   = "/podipobserver.v1.Observer/List"
-	Observer_Lookup_FullMethodName = "/podipobserver.v1.Observer/Lookup"
-	Observer_Status_FullMethodName = "/podipobserver.v1.Observer/Status"
+	Observer_Watch_FullMethodName       = "/podipobserver.v1.Observer/Watch"
+	Observer_List_FullMethodName        = "/podipobserver.v1.Observer/List"
+	Observer_Lookup_FullMethodName      = "/podipobserver.v1.Observer/Lookup"
+	Observer_Status_FullMethodName      = "/podipobserver.v1.Observer/Status"
+	Observer_Acknowledge_FullMethodName = "/podipobserver.v1.Observer/Acknowledge"
+	Observer_Explain_FullMethodName     = "/podipobserver.v1.Observer/Explain"
 )
 
 // ObserverClient is the client API for Observer service.
@@ -53,6 +55,12 @@ type ObserverClient interface {
 	Lookup(ctx context.Context, in *LookupRequest, opts ...grpc.CallOption) (*LookupResponse, error)
 	// Describes the daemon. It answers from the start.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
+	// Says that a watch with a name has applied every event up to a sequence number. The gate holds a
+	// pod until its record has been acknowledged. Answers NOT_FOUND if that watch has ended, and
+	// OUT_OF_RANGE for a number that it has not been sent; neither changes anything.
+	Acknowledge(ctx context.Context, in *AcknowledgeRequest, opts ...grpc.CallOption) (*AcknowledgeResponse, error)
+	// Tells how a pod's sandboxes started, also after they have ended.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 }
 
 type observerClient struct {
@@ -112,6 +120,26 @@ func (c *observerClient) Status(ctx context.Context, in *StatusRequest, opts ...
 	return out, nil
 }
 
+func (c *observerClient) Acknowledge(ctx context.Context, in *AcknowledgeRequest, opts ...grpc.CallOption) (*AcknowledgeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcknowledgeResponse)
+	err := c.cc.Invoke(ctx, Observer_Acknowledge_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *observerClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, Observer_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ObserverServer is the server API for Observer service.
 // All implementations must embed UnimplementedObserverServer
 // for forward compatibility.
@@ -135,6 +163,12 @@ type ObserverServer interface {
 	Lookup(context.Context, *LookupRequest) (*LookupResponse, error)
 	// Describes the daemon. It answers from the start.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
+	// Says that a watch with a name has applied every event up to a sequence number. The gate holds a
+	// pod until its record has been acknowledged. Answers NOT_FOUND if that watch has ended, and
+	// OUT_OF_RANGE for a number that it has not been sent; neither changes anything.
+	Acknowledge(context.Context, *AcknowledgeRequest) (*AcknowledgeResponse, error)
+	// Tells how a pod's sandboxes started, also after they have ended.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	mustEmbedUnimplementedObserverServer()
 }
 
@@ -156,6 +190,12 @@ func (UnimplementedObserverServer) Lookup(context.Context, *LookupRequest) (*Loo
 }
 func (UnimplementedObserverServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedObserverServer) Acknowledge(context.Context, *AcknowledgeRequest) (*AcknowledgeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Acknowledge not implemented")
+}
+func (UnimplementedObserverServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
 }
 func (UnimplementedObserverServer) mustEmbedUnimplementedObserverServer() {}
 func (UnimplementedObserverServer) testEmbeddedByValue()                  {}
@@ -243,6 +283,42 @@ func _Observer_Status_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Observer_Acknowledge_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcknowledgeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ObserverServer).Acknowledge(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Observer_Acknowledge_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ObserverServer).Acknowledge(ctx, req.(*AcknowledgeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Observer_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ObserverServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Observer_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ObserverServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Observer_ServiceDesc is the grpc.ServiceDesc for Observer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -261,6 +337,14 @@ var Observer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Status",
 			Handler:    _Observer_Status_Handler,
+		},
+		{
+			MethodName: "Acknowledge",
+			Handler:    _Observer_Acknowledge_Handler,
+		},
+		{
+			MethodName: "Explain",
+			Handler:    _Observer_Explain_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

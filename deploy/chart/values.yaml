@@ -22,9 +22,25 @@ primaryFamily: auto
 # Keeps the IPs of hostNetwork pods on their node's current IPs. Installs a mutating policy,
 # and lets the daemon read nodes.
 followHostIP: false
+# Tells a pod's owner through Events when its IP was late or in conflict, or the gate timed out.
+events: true
+# The key of a taint that new nodes start with. Each daemon removes it from its own node once it is
+# ready, and gets the right to do so.
+startupTaint: ""
+
+# Holds each new pod until its IP is in force. It needs NRI; see docs/gate.md.
+gate:
+  enabled: false
+  nriSocket: /var/run/nri/nri.sock
+  # Counted from the address's assignment.
+  timeout: 1s
+  # How long after the write a policy engine needs to apply it.
+  settle: 0s
+  # Dataplanes on the socket that must acknowledge each pod.
+  subscribers: []
 
 policies:
-  # Denies the daemon any write but to its own fields on its own node's pods.
+  # Denies the daemon any write but to its own fields on its own node's pods, its Events and its taint.
   confine: true
   # The next two are mutating policies. auto installs one where the cluster serves them, true fails
   # where it does not, and false leaves it out.

@@ -181,3 +181,37 @@ tests:
             exp_annotations: {summary: Kubelet on bad may erase early IPs (restored).}
           - exp_labels: {severity: warning, node: blind, state: unknown}
             exp_annotations: {summary: Kubelet on blind may erase early IPs (unknown).}
+
+  - name: pods are late, or have opted out
+    interval: 1m
+    input_series:
+      - {series: 'podip_observer_starts_total{node="bad",verdict="early"}', values: 0+3x60}
+      - {series: 'podip_observer_starts_total{node="bad",verdict="late"}', values: 0+1x60}
+      - {series: 'podip_observer_late_starts_total{node="bad",cause="write-limit"}', values: 0+1x60}
+      - {series: 'podip_observer_starts_total{node="good",verdict="late"}', values: 0+1x60}
+      - {series: 'podip_observer_late_starts_total{node="good",cause="opted-out"}', values: 0+1x60}
+    alert_rule_test:
+      - alertname: PodIPObserverPodsLate
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad}
+            exp_annotations: {summary: 25% of the pods on bad start before their IP is published.}
+
+  - name: a gate stays open and a taint cannot be removed, or a gate only reconnects
+    interval: 1m
+    input_series:
+      - {series: 'podip_observer_gate{node="bad",state="open"}', values: 1x20}
+      - {series: 'podip_observer_problem{node="bad",part="taint"}', values: 1x20}
+      - {series: 'podip_observer_gate{node="good",state="disconnected"}', values: 0x18 1x1}
+      - {series: 'podip_observer_problem{node="good",part="nri"}', values: 0x18 1x1}
+    alert_rule_test:
+      - alertname: PodIPObserverGateNotHolding
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad, state: open}
+            exp_annotations: {summary: "The gate on bad is open, so pods can start before their policy applies."}
+      - alertname: PodIPObserverProblem
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad, part: taint}
+            exp_annotations: {summary: "podip-observer on bad has a problem (taint), which its status names."}

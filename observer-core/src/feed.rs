@@ -2,12 +2,17 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use crate::{Effect, Note, Record, SandboxId, State, pods::Pods, sandboxes::Sandboxes, step::Step};
+use crate::{
+    Effect, Note, Phase, Record, SandboxId, State, pods::Pods, sandboxes::Sandboxes, step::Step,
+};
 
 #[derive(Default)]
 pub struct Feed {
     records: BTreeMap<SandboxId, Arc<Record>>,
     owners: BTreeMap<IpAddr, SandboxId>,
+    changes: u64,
+    /// For each record, the number of the last change to what a policy goes by.
+    last_changes: BTreeMap<SandboxId, u64>,
     pub provisional: u32,
     pub confirmed: u32,
 }
@@ -34,6 +39,10 @@ impl Feed {
         effects
     }
 
+    pub fn last_change(&self, id: &SandboxId) -> Option<u64> {
+        self.last_changes.get(id).copied()
+    }
+
     fn record(&self, id: &SandboxId, sandboxes: &Sandboxes, pods: &Pods) -> Option<Record> {
         let sandbox = sandboxes.all.get(id)?;
         let (observed_at, source) = sandbox.first_seen?;
@@ -45,9 +54,10 @@ impl Feed {
                 .identity
                 .clone()
         };
-        let identity = pods
-            .of(&sandbox.pod)
-            .map(|known| known.pod.identity.clone());
+        let pod = pods.of(&sandbox.pod).map(|known| &known.pod);
+        let identity = pod
+            .filter(|pod| pod.phase() != Phase::Finished)
+            .map_or_else(last_known, |pod| pod.identity.clone());
         Some(Record {
             sandbox: id.clone(),
             pod: sandbox.pod.clone(),
@@ -62,7 +72,7 @@ impl Feed {
             host_interface: sandbox.host_link.as_ref().map(|link| link.name.clone()),
             observed_at,
             source,
-            identity: identity.or_else(last_known),
+            identity,
         })
     }
 
@@ -95,6 +105,12 @@ impl Feed {
     fn tell(&mut self, id: &SandboxId, record: Option<Record>, effects: &mut Vec<Effect>) {
         if self.records.get(id).map(Arc::as_ref) == record.as_ref() {
             return;
+        }
+        self.changes += 1;
+        match (self.records.get(id), &record) {
+            (_, None) => drop(self.last_changes.remove(id)),
+            (Some(last), Some(new)) if (last.ips, &last.identity) == (new.ips, &new.identity) => {}
+            _ => drop(self.last_changes.insert(id.clone(), self.changes)),
         }
         if let Some(last) = self.records.remove(id) {
             last.ips.iter().for_each(|ip| drop(self.owners.remove(&ip)));

@@ -4,15 +4,19 @@
 //! daemon and the simulation run the same `Node`. docs/architecture.md explains the design.
 //!
 //! `sandboxes` knows which sandbox has which IP, `feed` what the socket has been told, `pods` what
-//! the apiserver shows, and `publish` what to write there. Each says why in the journal.
+//! the apiserver shows, `publish` what to write there, and `gate` when a sandbox may go on. Each
+//! says why in the journal, which `starts` keeps by sandbox, with a verdict.
 
+mod diagnosis;
 mod feed;
+mod gate;
 mod model;
 mod node;
 mod pods;
 mod protection;
 mod publish;
 mod sandboxes;
+mod starts;
 mod step;
 
 pub use self::{model::*, node::Node, publish::cleanup};

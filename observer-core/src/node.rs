@@ -1,36 +1,50 @@
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use crate::{
-    Effect, Entry, Health, Input, Note, Protection, Rebuild, Settings, Time, feed::Feed,
-    pods::Pods, protection::Evidence, publish::Queue, sandboxes::Sandboxes, step::Step,
+    Effect, Health, Input, Part, Pod, PodName, Rebuild, Settings, Start, Time,
+    feed::Feed,
+    gate::Gate,
+    pods::Pods,
+    protection::Evidence,
+    publish::Queue,
+    sandboxes::Sandboxes,
+    starts::{Starts, Warnings},
+    step::Step,
 };
-
-/// A pod's start takes about ten entries.
-const JOURNAL_ENTRIES: usize = 4096;
 
 /// All that the daemon knows about its node.
 #[derive(Default)]
 pub struct Node {
     pub(crate) settings: Settings,
+    pub(crate) started_at: Time,
     pub(crate) now: Time,
     pub(crate) sandboxes: Sandboxes,
     pub(crate) pods: Pods,
     pub(crate) queue: Queue,
-    feed: Feed,
-    evidence: Evidence,
-    journal: VecDeque<Entry>,
-    health: Health,
+    pub(crate) feed: Feed,
+    pub(crate) gate: Gate,
+    pub(crate) starts: Starts,
+    pub(crate) warnings: Warnings,
+    pub(crate) evidence: Evidence,
+    pub(crate) health: Health,
 }
 
 impl Node {
     pub fn new(settings: Settings, now: Time) -> Self {
         let mut node = Self {
             settings,
+            started_at: now,
             now,
             ..Self::default()
         };
-        node.pods.families.configured_primary = node.settings.primary_family;
+        node.pods.start(node.settings.primary_family, now);
         (node.sandboxes.schedule).start(node.settings.resync_interval, now);
+        if node.settings.has_apiserver {
+            let waiting = |part| (part, "waiting for the apiserver".into());
+            node.health.problems = [Part::Apiserver, Part::Permission, Part::NodeName]
+                .map(waiting)
+                .into();
+        }
         node.update_health(&mut Step::default());
         node
     }
@@ -59,11 +73,13 @@ impl Node {
 
         let mut effects = self.feed.refresh(&self.sandboxes, &self.pods, &mut step);
         self.dispatch(&mut step);
+        self.follow_starts(&mut step);
+        self.review_waits(&mut step);
+        self.warn_owners(&mut step);
         (self.sandboxes.schedule).list_if_due(&self.sandboxes.unconfirmed, &mut step);
         self.update_health(&mut step);
 
-        self.journal.extend(step.entries.iter().cloned());
-        (self.journal).drain(..self.journal.len().saturating_sub(JOURNAL_ENTRIES));
+        step.entries.iter().for_each(|it| self.starts.record(it));
         effects.extend(step.effects);
         effects.extend(step.entries.into_iter().map(Effect::Journal));
         effects
@@ -72,21 +88,39 @@ impl Node {
     /// When to send [`Input::Tick`], if nothing else comes first.
     pub fn deadline(&self) -> Option<Time> {
         let listing = (self.sandboxes.schedule).deadline(&self.sandboxes.unconfirmed);
-        listing.into_iter().chain(self.queue.deadline()).min()
+        let others = [
+            self.queue.deadline(),
+            self.gate.deadline(),
+            self.starts.deadline(),
+        ];
+        others.into_iter().flatten().chain(listing).min()
     }
 
     pub fn health(&self) -> Health {
         self.health.clone()
     }
 
-    /// The latest decisions, oldest first.
-    pub fn journal(&self) -> impl Iterator<Item = &Entry> {
-        self.journal.iter()
+    /// The sandboxes of the pods with this name, oldest first.
+    pub fn starts_of(&self, pod: &PodName) -> impl Iterator<Item = &Start> {
+        self.starts.of(pod)
+    }
+
+    pub fn starts(&self) -> impl Iterator<Item = &Start> {
+        self.starts.all()
+    }
+
+    /// How many ended sandboxes are no longer among the starts.
+    pub fn forgotten_starts(&self) -> u64 {
+        self.starts.forgotten
+    }
+
+    pub fn pod(&self, name: &PodName) -> Option<&Pod> {
+        self.pods.all.get(name).map(|known| &*known.pod)
     }
 
     fn apply(&mut self, input: Input, step: &mut Step) {
         let (sandboxes, pods) = (&mut self.sandboxes, &mut self.pods);
-        let early_identity = self.health.early_identity();
+        let early_identity = self.health.sees_cni_calls();
         step.has_news = matches!(input, Input::Found(_) | Input::Listing(_));
         match input {
             Input::Kernel(batch) => {
@@ -107,8 +141,18 @@ impl Node {
             Input::Inspection(id, answer) => {
                 sandboxes.edit(&id, step, |it, step| it.was_inspected(answer, step))
             }
+            Input::App(pod, id, app) => self.starts.found_app(&pod, &id, app, step),
 
-            Input::Apiserver { connected } => self.health.apiserver_connected = connected,
+            Input::Nri(patience) => self.gate.patience = patience,
+            Input::Hook(hook) => self.hooked(hook, step),
+            Input::Subscriber(id, subscriber) => self.gate.subscriber_changed(id, subscriber),
+
+            Input::Apiserver(state) => {
+                self.health.apiserver_connected = state.is_ok();
+                step.touched
+                    .extend(sandboxes.all.values().map(|it| it.pod.name.clone()));
+                self.set_problem(Part::Apiserver, state.err(), step);
+            }
             Input::Installed(installed) => {
                 self.evidence.installed = Some(installed);
                 if self.settings.targets.auto {
@@ -127,32 +171,8 @@ impl Node {
             Input::NodeIps(ips) if pods.node_ips.is_some_and(|(_, known)| known == ips) => {}
             Input::NodeIps(ips) => pods.node_ips = Some((step.now, ips)),
             Input::Written(name, outcome) => self.written(&name, outcome, step),
+            Input::Problem(part, text) => self.set_problem(part, text, step),
             Input::Tick => {}
-        }
-    }
-
-    fn update_health(&mut self, step: &mut Step) {
-        let health = &mut self.health;
-        (health.provisional, health.confirmed) = (self.feed.provisional, self.feed.confirmed);
-        (health.pods, health.targets) = (self.pods.all.len(), self.settings.targets);
-        for entry in &step.entries {
-            match entry.note {
-                Note::Lost { count, .. } => health.lost_events += count,
-                Note::Erased => self.evidence.erased(self.now),
-                _ => {}
-            }
-        }
-        let protection = match health.targets.status {
-            true => self.evidence.judge(self.now),
-            false => Protection::Needless,
-        };
-        if std::mem::replace(&mut health.protection, protection) != protection {
-            step.note(None, None, Note::Protection(protection));
-        }
-        if !health.ready && self.sandboxes.is_rebuilt() {
-            health.ready = true;
-            let sandboxes = health.provisional + health.confirmed;
-            step.note(None, None, Note::Ready { sandboxes });
         }
     }
 }

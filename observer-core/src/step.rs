@@ -14,6 +14,8 @@ pub struct Step {
     pub ended: Vec<Sandbox>,
     /// The pods to plan again.
     pub pods: BTreeSet<PodName>,
+    /// The pods whose starts may have moved on.
+    pub touched: BTreeSet<PodName>,
     /// Something is known now that any pod's plan may have been waiting for.
     pub has_news: bool,
 }

@@ -10,6 +10,7 @@ mod daemon;
 mod feed;
 mod grpc;
 mod kernel;
+mod nri;
 mod runtime;
 
 fn main() -> std::process::ExitCode {

@@ -3,6 +3,8 @@
 //
 // The sets are empty while the daemon is away, and after a clean exit, because an IP
 // could then pass to a pod that does not match.
+//
+// With -name, the daemon's gate can hold each new pod until the sets have it.
 package main
 
 import (
@@ -13,6 +15,7 @@ import (
 	"log"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/google/nftables"
 	"k8s.io/apimachinery/pkg/labels"
@@ -25,6 +28,8 @@ var (
 	tableName = flag.String("table", "podip", "the inet table of the sets; created if missing")
 	selection = flag.String("selector", "", "a label selector, such as 'app=web,tier!=test' (default: all pods)")
 	namespace = flag.String("namespace", "", "only pods in this namespace (default: all)")
+	name      = flag.String("name", "", "acknowledge each update under this name, for the daemon's --gate-subscribers")
+	delay     = flag.Duration("delay", 0, "wait this long before each update, to try the gate with a slow dataplane")
 )
 
 func main() {
@@ -49,7 +54,7 @@ func run() error {
 	}
 	defer nft.CloseLasting()
 
-	options := client.Options{Socket: *socket}
+	options := client.Options{Socket: *socket, Name: *name}
 	if *namespace != "" {
 		options.Namespaces = []string{*namespace}
 	}
@@ -59,6 +64,7 @@ func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	err = observer.Follow(ctx, func(view client.View, _ []client.Change) error {
+		time.Sleep(*delay)
 		return fillSets(nft, view, selector)
 	})
 	if errors.Is(err, context.Canceled) {

@@ -55,6 +55,28 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over a tenth of the IPs on {{ $labels.node }} take more than a second to reach the apiserver.
+      - alert: PodIPObserverPodsLate
+        # Opted-out pods, and daemons that only observe, are late by choice.
+        expr: >-
+          sum without (cause) (increase(podip_observer_late_starts_total{cause!~"opted-out|observe-only"}[30m]))
+          / sum without (verdict) (increase(podip_observer_starts_total[30m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the pods on {{ $labels.node }} start before their IP is published."
+      - alert: PodIPObserverGateNotHolding
+        expr: podip_observer_gate{state=~"open|disconnected"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gate on {{ $labels.node }} is {{ $labels.state }}, so pods can start before their policy applies.
+      - alert: PodIPObserverProblem
+        # The other parts have alerts of their own.
+        expr: podip_observer_problem{part=~"permission|node-name|netns-directory|taint"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: podip-observer on {{ $labels.node }} has a problem ({{ $labels.part }}), which its status names.
       - alert: PodIPObserverUnprotected
         expr: podip_observer_erasure_protection{state=~"restored|unknown"} == 1
         for: 30m

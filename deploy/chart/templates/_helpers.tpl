@@ -36,6 +36,15 @@ system:serviceaccount:{{ .Release.Namespace }}:podip-observer
 {{- .Values.runtime.socket | default (get $presets .Values.runtime.preset) }}
 {{- end }}
 
+{{/* Empty with the gate off. An upgrade with --reuse-values can lack these keys. */}}
+{{- define "podip-observer.nriSocket" -}}
+{{- if (.Values.gate).enabled }}{{ .Values.gate.nriSocket | default "/var/run/nri/nri.sock" }}{{ end }}
+{{- end }}
+
+{{- define "podip-observer.sendsEvents" -}}
+{{- if and (ne (toString .Values.events) "false") (not (has "none" .Values.publish)) }}true{{ end }}
+{{- end }}
+
 {{- define "podip-observer.listen" -}}
 {{- with .Values.listen }}
 {{- if contains ":" .address }}[{{ .address }}]{{ else }}{{ .address }}{{ end }}:{{ int .port }}
@@ -57,6 +66,9 @@ host: {{ .Values.listen.address | quote }}
 {{- end }}
 {{- if and $observesOnly .Values.followHostIP }}
 {{- fail "followHostIP writes to pods, so it cannot be combined with publish: [none]" }}
+{{- end }}
+{{- if and $observesOnly (.Values.gate).enabled (not (.Values.gate).subscribers) }}
+{{- fail "with publish: [none] the gate has nothing to wait for but gate.subscribers, which is empty" }}
 {{- end }}
 {{- if and (eq (toString .Values.policies.keepEarlyIP) "true") (not (include "podip-observer.writesStatus" .)) }}
 {{- fail "policies.keepEarlyIP keeps an IP in the pod's status, so publish must include status or auto" }}

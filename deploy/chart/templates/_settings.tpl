@@ -21,6 +21,19 @@ EXCLUDE_NAMESPACES: {{ join "," . | quote }}
 {{- if .Values.followHostIP }}
 HOST_NETWORK: follow
 {{- end }}
+{{- if not (include "podip-observer.sendsEvents" .) }}
+EVENTS: "off"
+{{- end }}
+{{- with .Values.startupTaint }}
+STARTUP_TAINT: {{ quote . }}
+{{- end }}
+{{- with include "podip-observer.nriSocket" . }}
+GATE: "on"
+NRI_SOCKET: {{ printf "/nri/%s" (base .) | quote }}
+GATE_TIMEOUT: {{ $.Values.gate.timeout | default "1s" | quote }}
+GATE_SETTLE: {{ $.Values.gate.settle | default "0s" | quote }}
+GATE_SUBSCRIBERS: {{ join "," $.Values.gate.subscribers | quote }}
+{{- end }}
 {{- if .Values.kernel.btfFile }}
 BTF: /vmlinux.btf
 {{- end }}

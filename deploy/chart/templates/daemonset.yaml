@@ -1,5 +1,6 @@
 {{- include "podip-observer.validate" . }}
 {{- $criSocket := include "podip-observer.criSocket" . }}
+{{- $nriSocket := include "podip-observer.nriSocket" . }}
 {{- $socketHasGroup := not (kindIs "invalid" .Values.socket.groupID) -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -69,7 +70,7 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ int .Values.listen.port }}
-          # Neither endpoint depends on the apiserver.
+          # Only the first readiness depends on the apiserver, so that a broken rollout stops.
           startupProbe:
             httpGet:
               path: /healthz
@@ -122,6 +123,11 @@ spec:
               mountPath: {{ quote .Values.runtime.netnsDirectory }}
               mountPropagation: HostToContainer
               readOnly: true
+            {{- if $nriSocket }}
+            - name: nri
+              mountPath: /nri
+              readOnly: true
+            {{- end }}
             {{- if .Values.kernel.btfFile }}
             - name: btf
               mountPath: /vmlinux.btf
@@ -141,6 +147,13 @@ spec:
           hostPath:
             path: {{ quote .Values.runtime.netnsDirectory }}
             type: DirectoryOrCreate
+        {{- with $nriSocket }}
+        # It does not exist while NRI is off, and the rest of the daemon works without.
+        - name: nri
+          hostPath:
+            path: {{ dir . | quote }}
+            type: DirectoryOrCreate
+        {{- end }}
         {{- with .Values.kernel.btfFile }}
         - name: btf
           hostPath:

@@ -28,10 +28,15 @@ rules:
     resourceNames: [podip-observer-keep-early-ip]
     verbs: [get]
   {{- end }}
-  {{- if .Values.followHostIP }}
+  {{- if include "podip-observer.sendsEvents" . }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if or .Values.followHostIP .Values.startupTaint }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch{{ if .Values.startupTaint }}, patch{{ end }}]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,8 +3,9 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    Answer, Batch, Connection, Entry, Family, HostLink, Installed, Ips, Listed, NetnsIds, Outcome,
-    Pod, PodName, Protection, Record, SandboxId, Targets, Tier, Write,
+    Answer, App, Batch, Connection, Entry, Family, GateSettings, Hook, HostLink, Installed, Ips,
+    Listed, NetnsIds, Outcome, Part, Pod, PodName, Record, SandboxId, Subscriber, Targets, Tier,
+    Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,15 @@ pub struct Settings {
     pub excluded_namespaces: Vec<String>,
     pub writes_per_second: u32,
     pub write_burst: u32,
+    pub has_apiserver: bool,
+    pub sends_events: bool,
+    pub gate: Option<GateSettings>,
+}
+
+impl Settings {
+    pub(crate) fn excludes(&self, pod: &PodName) -> bool {
+        (self.excluded_namespaces.iter()).any(|name| *name == *pod.namespace)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -35,11 +45,18 @@ pub enum Input {
     Listing(Option<Vec<Listed>>),
     /// The answer to [`Effect::Inspect`].
     Inspection(SandboxId, Answer),
+    /// The answer to [`Effect::FindApp`]; `None` if there is no container yet, or no answer.
+    App(PodName, SandboxId, Option<App>),
 
-    /// Whether the watch on the node's pods is up.
-    Apiserver {
-        connected: bool,
-    },
+    /// The runtime calls the gate from now on, and waits this long for an answer; or no longer does.
+    Nri(Option<Duration>),
+    /// It is answered by one [`Effect::Release`].
+    Hook(Hook),
+    /// A named watch on the socket has come, acknowledged something, or gone.
+    Subscriber(u64, Option<Subscriber>),
+
+    /// The watch on the node's pods is up, or why it is not.
+    Apiserver(Result<(), Arc<str>>),
     Installed(Installed),
     /// All of the node's pods.
     Pods(Vec<Arc<Pod>>),
@@ -50,6 +67,8 @@ pub enum Input {
     /// The answer to [`Effect::Write`].
     Written(PodName, Outcome),
 
+    /// An adapter has run into a problem, or is over it.
+    Problem(Part, Option<Arc<str>>),
     /// [`Node::deadline`](crate::Node::deadline) has passed.
     Tick,
 }
@@ -58,7 +77,8 @@ pub enum Input {
 /// sandbox or pod is open at a time.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    /// Tell the socket. The record replaces any earlier one of its sandbox.
+    /// Tell the socket. The record replaces any earlier one of its sandbox. Upserts and removals
+    /// are numbered from 1, and subscribers acknowledge them by that number.
     Upsert(Arc<Record>),
     Remove(Arc<Record>),
 
@@ -86,34 +106,23 @@ pub enum Effect {
         /// As it was listed. Most that are not ready have no network left to describe.
         ready: bool,
     },
+    /// Ask the runtime for the sandbox's first container.
+    FindApp {
+        pod: PodName,
+        sandbox: SandboxId,
+        /// When it started takes a second request.
+        with_start: bool,
+    },
+    /// Answer the sandbox's [`Input::Hook`].
+    Release(SandboxId),
 
     /// Send [`Write::json_patch`] to the pod's status.
     Write(Write),
     /// The pod's write in flight is stale. Abort it if possible; it must still be answered.
     Cancel(PodName),
+    /// Create a Kubernetes Event. It needs no answer.
+    Warn(Warning),
 
     /// A new line of the journal, for the log and the metrics.
     Journal(Entry),
-}
-
-/// How the daemon is doing. The metrics, `status` and the readiness probe all show this value.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Health {
-    /// The first rebuild is complete: a sandbox without a record now has no IP.
-    pub ready: bool,
-    pub runtime: Option<Connection>,
-    pub apiserver_connected: bool,
-    /// Those in force.
-    pub targets: Targets,
-    pub protection: Protection,
-    pub provisional: u32,
-    pub confirmed: u32,
-    pub pods: usize,
-    pub lost_events: u64,
-}
-
-impl Health {
-    pub fn early_identity(&self) -> bool {
-        (self.runtime.as_ref()).is_some_and(|runtime| runtime.early_identity)
-    }
 }

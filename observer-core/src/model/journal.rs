@@ -1,10 +1,13 @@
 //! What was decided, and why. The doc comments are the messages.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use displaydoc::Display;
 
-use crate::{Ips, Loss, Outcome, PodName, Protection, Rebuild, SandboxId, Source, Time};
+use crate::{
+    Ips, Loss, Outcome, Part, Passage, PodName, Protection, Rebuild, SandboxId, Source, Time,
+    Verdict,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -28,6 +31,10 @@ pub enum Note {
     FailedDad(IpAddr),
     /// the netns cannot be read
     Unreadable,
+    /// the runtime has set the sandbox up, and asks the gate
+    Hooked,
+    /// the gate let it go after {held:.1?}: {passage}
+    Released { passage: Passage, held: Duration },
     /// the runtime reports [{0}]
     Confirmed(Ips),
     /// the kernel and the runtime disagree on who has these IPs
@@ -41,9 +48,11 @@ pub enum Note {
 
     /// not written: {0}
     Held(Hold),
-    /// the write was answered: {0:?}
+    /// a write was sent
+    Sent,
+    /// the write {0}
     Answered(Outcome),
-    /// published
+    /// published [{ips}]
     Published { ips: Ips, after: Option<Duration> },
     /// kubelet published the IPs
     PublishedByKubelet { after: Duration },
@@ -53,6 +62,10 @@ pub enum Note {
     Retracted,
     /// a Calico or AWS annotation disagrees with the pod's sandbox; leaving it alone
     KeyDisagrees { own: Ips },
+    /// {0}
+    Judged(Verdict),
+    /// an Event was dropped, as the node has sent too many
+    EventDropped,
 
     /// lost kernel events; rebuilding from the runtime
     Lost { stage: Loss, count: u64 },
@@ -60,6 +73,8 @@ pub enum Note {
     Rebuilding(Rebuild),
     /// {0}
     Protection(Protection),
+    /// the problem with {part:?} has changed
+    Problem { part: Part, text: Option<Arc<str>> },
     /// ready
     Ready { sandboxes: u32 },
 }
@@ -75,6 +90,8 @@ pub enum Seal {
     NoNetns,
     /// its CNI ADD was not seen
     Unseen,
+    /// the runtime has told the gate its IPs
+    Reported,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq)]

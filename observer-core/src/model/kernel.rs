@@ -86,12 +86,15 @@ impl NetnsIds {
     }
 }
 
-/// All that the ring held when it was drained, in its order, and then what netlink had to say.
+/// All that the ring held when it was drained, in its order, and then what netlink had said before
+/// that. So every seal comes ahead of the events that followed it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
     pub events: Vec<Event>,
     /// Events of the ring may be missing, anywhere between the last batch's end and this one's.
     pub has_gaps: bool,
+    /// Netlink had more to say than was taken.
+    pub has_backlog: bool,
     /// Made before the ring was drained, so `events` hold every seal that came before it.
     pub reading: Option<Reading>,
 }
@@ -105,9 +108,10 @@ pub enum Event {
     /// The runtime executed CNI DEL for the primary interface.
     Del(SandboxId),
     /// A program is about to start in this netns, from a mount namespace other than the runtime's.
-    /// It is told for the first such program after each CNI call.
+    /// After each CNI call it is told for the first program of each of the next few containers.
     Exec {
         inode: u32,
+        at: Time,
     },
     NetnsGone(Netns),
     Address(AddressEvent),

@@ -1,6 +1,8 @@
 //! The words that the core and its adapters share, and their encodings.
 
 mod cluster;
+mod gate;
+mod health;
 mod interface;
 mod ips;
 mod journal;
@@ -9,13 +11,16 @@ mod outcome;
 mod pod;
 mod record;
 mod runtime;
+mod start;
 mod targets;
 mod time;
 mod write;
 
 pub use self::{
     cluster::{Installed, Protection},
-    interface::{Effect, Health, Input, Settings},
+    gate::{Awaited, GateSettings, GateState, Hook, Marks, Passage, Subscriber},
+    health::{Health, Part},
+    interface::{Effect, Input, Settings},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
     journal::{End, Entry, Hold, Note, Seal},
     kernel::{
@@ -26,6 +31,7 @@ pub use self::{
     pod::{Identity, Key, Phase, Pod},
     record::{PodName, PodRef, Record, SandboxId, Source, State},
     runtime::{Answer, Connection, Listed, Rebuild, Report},
+    start::{App, Cause, Doubt, Start, Verdict, Warning},
     targets::{InvalidTargets, Targets},
     time::Time,
     write::Write,

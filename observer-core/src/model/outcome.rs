@@ -1,20 +1,21 @@
 use std::time::Duration;
 
-/// How a write to the apiserver ended.
-#[derive(Clone, Debug, PartialEq)]
+use displaydoc::Display;
+
+/// How a write to the apiserver ended. The doc comments are the messages.
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Outcome {
-    Written {
-        resource_version: String,
-    },
-    /// The pod is no longer as it was planned from.
+    /// was applied
+    Written { resource_version: String },
+    /// was not applied, as the pod had changed since it was planned
     Conflict,
+    /// found the pod gone
     Gone,
-    Throttled {
-        retry_after: Duration,
-    },
-    /// By RBAC, validation or admission.
+    /// was put off for {retry_after:?} by the apiserver
+    Throttled { retry_after: Duration },
+    /// was denied by RBAC, validation or admission
     Denied,
-    /// It may or may not have been applied.
+    /// failed, and may or may not have been applied
     Failed,
 }
 

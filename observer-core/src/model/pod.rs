@@ -42,6 +42,10 @@ impl Key {
 pub type Annotations = BTreeMap<Key, String>;
 
 const OPT_OUT: &str = "podip-observer/publish";
+/// Far above what controllers and people put on a pod, and a bound on the daemon's memory.
+const MAX_LABEL_BYTES: usize = 16 << 10;
+/// Longer than any value that the daemon writes. A forged one that is longer fails its pod's patches.
+const MAX_ANNOTATION_BYTES: usize = 256;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +72,10 @@ pub struct Pod {
     pub mirror_of: Option<Arc<str>>,
     pub resource_version: String,
     pub deletion_timestamp: Option<String>,
-    pub identity: Arc<Identity>,
+    /// `None` for a finished pod, of which a node can have thousands, and for labels past the limit.
+    pub identity: Option<Arc<Identity>>,
+    /// Its controller, like `Deployment/web`. Not kept for a finished pod.
+    pub workload: Option<Arc<str>>,
     pub annotations: Annotations,
     pub has_other_annotations: bool,
     pub opted_out: bool,
@@ -156,6 +163,28 @@ struct Metadata {
     deletion_timestamp: Option<String>,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: String,
+    name: String,
+    controller: bool,
+}
+
+impl Metadata {
+    fn workload(&self) -> Option<Arc<str>> {
+        let Owner { kind, name, .. } = self.owner_references.iter().find(|it| it.controller)?;
+        let hash = self.labels.get("pod-template-hash");
+        Some(
+            match hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
+                Some(deployment) => format!("Deployment/{deployment:.253}").into(),
+                None => format!("{kind:.63}/{name:.253}").into(),
+            },
+        )
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -199,10 +228,18 @@ impl From<Wire> for Pod {
             status,
         }: Wire,
     ) -> Self {
+        let is_finished = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        let workload = metadata.workload().filter(|_| !is_finished);
+        let label_bytes = metadata
+            .labels
+            .iter()
+            .map(|(key, value)| key.len() + value.len());
+        let keeps_labels = !is_finished && label_bytes.sum::<usize>() <= MAX_LABEL_BYTES;
         let mut others = metadata.annotations;
+        let cut = |value: &str| value[..value.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
         let annotations = Key::ALL
             .into_iter()
-            .filter_map(|key| Some((key, others.remove(key.name())?)))
+            .filter_map(|key| Some((key, cut(&others.remove(key.name())?))))
             .collect();
         let sandbox_condition = status
             .conditions
@@ -211,16 +248,19 @@ impl From<Wire> for Pod {
         Self {
             name: PodName::new(&metadata.namespace, &metadata.name),
             uid: metadata.uid.into(),
-            mirror_of: others.get(MIRROR).map(|uid| uid.as_str().into()),
+            mirror_of: others.get(MIRROR).map(|uid| cut(uid).into()),
             resource_version: metadata.resource_version,
             deletion_timestamp: metadata.deletion_timestamp,
-            identity: Arc::new(Identity {
-                labels: metadata.labels,
-                service_account: spec.service_account_name,
+            identity: keeps_labels.then(|| {
+                Arc::new(Identity {
+                    labels: metadata.labels,
+                    service_account: spec.service_account_name,
+                })
             }),
+            workload,
             annotations,
             has_other_annotations: !others.is_empty(),
-            opted_out: others.get(OPT_OUT).is_some_and(|value| means_no(value)),
+            opted_out: opts_out(&others),
             host_network: spec.host_network,
             kubelet_has_sandbox: sandbox_condition
                 .map_or(status.phase.as_deref() == Some("Running"), |c| {
@@ -236,8 +276,9 @@ impl From<Wire> for Pod {
     }
 }
 
-fn means_no(value: &str) -> bool {
+pub(super) fn opts_out(annotations: &BTreeMap<String, String>) -> bool {
+    let value = annotations.get(OPT_OUT).map_or("", |value| value.trim());
     ["false", "no", "off", "none", "0"]
         .iter()
-        .any(|no| value.trim().eq_ignore_ascii_case(no))
+        .any(|no| value.eq_ignore_ascii_case(no))
 }

@@ -28,6 +28,7 @@ impl Limit {
 pub struct Backoff {
     limit: Limit,
     pub failures: u32,
+    pub was_denied: bool,
     retry_at: Time,
     /// The last write may have been planned from an outdated version.
     awaits_newer_version: bool,
@@ -42,8 +43,8 @@ impl Backoff {
         self.retry_at.max(self.limit.available_at)
     }
 
-    pub fn fail(&mut self, awaits_newer_version: bool, now: Time) {
-        self.awaits_newer_version = awaits_newer_version;
+    pub fn fail(&mut self, was_denied: bool, now: Time) {
+        (self.was_denied, self.awaits_newer_version) = (was_denied, !was_denied);
         self.retry_at = now + (FIRST_RETRY * (1 << self.failures.min(8))).min(SLOWEST_RETRY);
         self.failures = self.failures.saturating_add(1);
     }

@@ -11,18 +11,23 @@ use std::{
 pub use self::backoff::Limit;
 use self::{backoff::Backoff, families::Families};
 use crate::{
-    Hold, Ips, Note, Pod, PodName, PodRef, SandboxId, Source, Time, Write,
+    Family, Hold, Ips, Loss, Note, Phase, Pod, PodName, PodRef, SandboxId, Source, Time, Write,
     sandboxes::{Sandbox, Sandboxes},
     step::Step,
 };
 
 /// Kubelet lags by at most a sandbox or two.
 const MAX_FORMER: usize = 4;
+/// Beyond this, finished pods are left out. Kubelet finishes those that it has no room for.
+const MAX_PODS: usize = 16_384;
 
 #[derive(Default)]
 pub struct Pods {
     pub all: BTreeMap<PodName, Known>,
     pub families: Families,
+    /// When the last list came. What changed in it did so at an unknown time.
+    pub listed_at: Time,
+    started_at: Time,
     /// The Node's own IPs, and when they last changed. Known only under `--host-network follow`.
     pub node_ips: Option<(Time, Ips)>,
 }
@@ -77,11 +82,17 @@ impl Known {
         {
             self.remember_former(write.pod.status().unwrap_or_default());
         }
-        self.backoff.failures = 0;
+        (self.backoff.failures, self.backoff.was_denied) = (0, false);
     }
 
     /// Notes what somebody else has just done to the sandbox's IPs in the status.
-    fn note_status_change(&mut self, before: &Pod, sandbox: &Sandbox, step: &mut Step) {
+    fn note_status_change(
+        &mut self,
+        before: &Pod,
+        sandbox: &Sandbox,
+        started_at: Time,
+        step: &mut Step,
+    ) {
         let [had, has] = [before, &self.pod].map(|pod| pod.status() == Some(sandbox.ips()));
         if self.pod.receipt_names(&sandbox.id) {
             let is_erased = |ips: Ips| ips.is_empty() || self.former.contains(&ips);
@@ -90,7 +101,9 @@ impl Known {
             }
         } else if has
             && !had
-            && let Some((seen_at, Source::Kernel(_))) = sandbox.first_seen
+            && let Some((seen_at, source)) = sandbox.first_seen
+            // The runtime's report of a new sandbox comes soon enough to size kubelet's lag by.
+            && (source != Source::Cri || sandbox.born >= started_at)
             && self.visible.replace(sandbox.id.clone()).as_ref() != Some(&sandbox.id)
         {
             let after = step.now - seen_at;
@@ -100,6 +113,10 @@ impl Known {
 }
 
 impl Pods {
+    pub fn start(&mut self, configured_primary: Option<Family>, now: Time) {
+        (self.families.configured_primary, self.started_at) = (configured_primary, now);
+    }
+
     pub fn of(&self, pod: &PodRef) -> Option<&Known> {
         self.all.get(&pod.name).filter(|known| known.pod.is(pod))
     }
@@ -114,12 +131,18 @@ impl Pods {
 
     /// A list is taken as it is, in case the cluster was restored from a backup.
     pub fn relisted(&mut self, pods: Vec<Arc<Pod>>, sandboxes: &Sandboxes, step: &mut Step) {
+        self.listed_at = step.now;
         let listed: BTreeSet<_> = pods.iter().map(|pod| &pod.name).collect();
         self.all.retain(|name, _| listed.contains(name));
         (pods.into_iter()).for_each(|pod| self.store(pod, sandboxes, step));
     }
 
     fn store(&mut self, pod: Arc<Pod>, sandboxes: &Sandboxes, step: &mut Step) {
+        let is_full = self.all.len() >= MAX_PODS && !self.all.contains_key(&pod.name);
+        if is_full && pod.phase() == Phase::Finished {
+            let (stage, count) = (Loss::Tracker, 1);
+            return step.note(None, None, Note::Lost { stage, count });
+        }
         self.families.learn_from_pod(&pod);
         step.pods.insert(pod.name.clone());
         (step.sandboxes).extend(sandboxes.of(&pod).map(|it| it.id.clone()));
@@ -131,7 +154,7 @@ impl Pods {
         let before = known.replace(pod, step.now);
         known.backoff.saw_newer_version();
         if let Some(sandbox) = sandboxes.current(&known.pod) {
-            known.note_status_change(&before, sandbox, step);
+            known.note_status_change(&before, sandbox, self.started_at, step);
         }
     }
 

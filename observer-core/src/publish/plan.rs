@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
         }
         // Even a retraction would make a plugin's own update of the pod conflict.
         let youngest = self.sandboxes.of(pod).max_by_key(|it| it.born);
-        let is_being_set_up = youngest.is_some_and(|it| !it.is_confirmed() && it.netns.is_some());
+        let is_being_set_up = youngest.is_some_and(|it| !it.is_set_up() && it.netns.is_some());
         if self.node.settings.writes_after_set_up && is_being_set_up {
             return Err(Held(Hold::SetUp, None));
         }
@@ -85,18 +85,17 @@ impl<'a> Planner<'a> {
     }
 
     fn has_opted_out(&self) -> bool {
-        let (pod, excluded) = (self.pod, &self.node.settings.excluded_namespaces);
-        pod.opted_out || excluded.iter().any(|name| *name == *pod.name.namespace)
+        self.pod.opted_out || self.node.settings.excludes(&self.pod.name)
     }
 
     fn reason_to_withhold(&self, sandbox: &Sandbox) -> Option<Hold> {
         let pod = self.pod;
-        let is_new = !sandbox.is_confirmed() && !pod.receipt_names(&sandbox.id);
+        let is_new = !sandbox.is_set_up() && !pod.receipt_names(&sandbox.id);
         if !pod.is_live() {
             Some(Hold::Deleting)
         } else if self.has_opted_out() {
             Some(Hold::OptedOut)
-        } else if self.node.settings.writes_after_set_up && !sandbox.is_confirmed() {
+        } else if self.node.settings.writes_after_set_up && !sandbox.is_set_up() {
             Some(Hold::SetUp)
         } else {
             (is_new && self.known.has_failed_sandbox).then_some(Hold::EarlierFailure)
@@ -108,12 +107,11 @@ impl<'a> Planner<'a> {
         if sandbox.ips().is_dual_stack() && families.primary().is_none() {
             return Err(Held(Hold::UnknownOrder, None));
         }
-        if !sandbox.is_open() || self.pod.receipt_names(&sandbox.id) {
+        if !sandbox.is_open() || sandbox.is_set_up() || self.pod.receipt_names(&sandbox.id) {
             return Ok(());
         }
-        let seen_at = sandbox.assigned_at[0].max(sandbox.assigned_at[1]);
         self.wait_until(
-            seen_at + families.patience(sandbox.ips()),
+            sandbox.last_assigned_at() + families.patience(sandbox.ips()),
             Hold::OtherFamily,
         )
     }

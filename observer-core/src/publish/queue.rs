@@ -12,7 +12,8 @@ use super::{
     search::Search,
 };
 use crate::{
-    Effect, Hold, Node, Note, Outcome, PodName, Source, Time, Write, pods::Limit, step::Step,
+    Awaited, Effect, Hold, Node, Note, Outcome, PodName, Source, Time, Write, pods::Limit,
+    step::Step,
 };
 
 /// Below the 100 streams that an apiserver allows on a connection.
@@ -36,6 +37,16 @@ impl Queue {
         self.next_turn().into_iter().chain(wake_up).min()
     }
 
+    /// The pod's write is in flight, or waits for its turn.
+    pub fn has(&self, name: &PodName) -> bool {
+        self.in_flight.contains_key(name) || self.turns.contains(name)
+    }
+
+    /// The pod's write waits for the node's own limit, and not for the apiserver.
+    pub fn is_limiting(&self, name: &PodName, now: Time) -> bool {
+        self.limit.available_at > now.max(self.paused_until) && self.turns.contains(name)
+    }
+
     fn next_turn(&self) -> Option<Time> {
         let has_turn = !self.turns.is_empty() && self.in_flight.len() < MAX_IN_FLIGHT;
         has_turn.then(|| self.limit.available_at.max(self.paused_until))
@@ -51,6 +62,7 @@ impl Node {
         if step.has_news {
             step.pods.append(&mut self.queue.waiting);
         }
+        step.touched.extend(step.pods.iter().cloned());
         let mut queued = BTreeSet::new();
         for name in std::mem::take(&mut step.pods) {
             if let Some(write) = self.queue.in_flight.get(&name) {
@@ -67,12 +79,14 @@ impl Node {
             && let Some(name) = self.queue.turns.pop_front()
         {
             queued.remove(&name);
+            step.touched.insert(name.clone());
             if let Some(write) = self.plan(&name, step)
                 && let Some(known) = self.pods.all.get_mut(&name)
             {
                 let per_write = Duration::from_secs(1) / self.settings.writes_per_second.max(1);
                 (self.queue.limit).take(per_write, self.settings.write_burst, now);
                 known.backoff.count_write(now);
+                step.note(Some(&name), write.sandbox.as_ref(), Note::Sent);
                 self.queue.in_flight.insert(name, write.clone());
                 step.effects.push(Effect::Write(write));
             }
@@ -123,6 +137,7 @@ impl Node {
             }
             (None, _) => {}
             (Some(known), Outcome::Written { resource_version }) => {
+                self.gate.caught_up(&Awaited::Apiserver);
                 known.apply(&write, resource_version, now);
                 if write.is_retraction() {
                     note(Note::Retracted);
@@ -138,7 +153,7 @@ impl Node {
                 }
             }
             (Some(known), Outcome::Conflict) if !Arc::ptr_eq(&known.pod, &write.pod) => {}
-            (Some(known), outcome) => known.backoff.fail(outcome != Outcome::Denied, now),
+            (Some(known), outcome) => known.backoff.fail(outcome == Outcome::Denied, now),
         }
     }
 }

@@ -40,9 +40,17 @@ impl Sandbox {
         }
     }
 
-    /// An event that is not in order with the seal is only a reason to read the netns. After the
-    /// seal few events are worth that, so that a pod cannot keep us reading.
-    pub fn heard(&mut self, AddressEvent { change, ip, .. }: AddressEvent, step: &mut Step) {
+    /// Netlink names a netns by a number that is reused, and an IPv6 address's interface not at all,
+    /// so most of its events are only a reason to read. After the seal few are worth that, so that
+    /// a pod cannot keep us reading.
+    pub fn heard(&mut self, AddressEvent { change, ip, at, .. }: AddressEvent, step: &mut Step) {
+        let is_certain = self.is_heard_alone && !self.reading.is_open() && ip.is_ipv4();
+        if let Stage::Open(known) = &self.stage
+            && is_certain
+            && change == AddressChange::Added
+        {
+            self.count([&known[..], &[ip]].concat(), at, Tier::Netlink, step);
+        }
         let has_failed = change == AddressChange::DadFailed;
         let is_own = self.assigned.contains(ip);
         if self.is_open()
@@ -56,13 +64,20 @@ impl Sandbox {
         }
     }
 
-    pub fn was_read(&mut self, reading: Reading, step: &mut Step) -> Option<End> {
+    pub fn was_read(
+        &mut self,
+        reading: Reading,
+        has_backlog: bool,
+        step: &mut Step,
+    ) -> Option<End> {
         let is_latest = self.reading.answer();
+        self.is_heard_alone = false;
         self.has_failed_reading = reading.contents == Contents::Unreadable;
         // Some runtimes go on reporting released IPs, which only the netns would give away.
         if self.has_failed_reading && self.is_stopped() && self.report.take().is_some() {
             self.failed_inspections = self.failed_inspections.saturating_add(1);
         }
+        let hook_ips = self.hook_ips.take_if(|_| is_latest);
         if is_latest {
             self.confirm(step);
         } else {
@@ -82,6 +97,10 @@ impl Sandbox {
                 // The events that came with this reading found no sandbox, and one may be a failed DAD.
                 if was_unheard && usable.iter().any(IpAddr::is_ipv6) {
                     self.read(step);
+                }
+                self.is_heard_alone = !has_backlog;
+                if let Some(reported) = hook_ips {
+                    self.take_hook_ips(reported, &[&usable[..], &failed_dad].concat(), step);
                 }
                 let own = self.assigned;
                 let failed = failed_dad.into_iter().find(|&ip| own.contains(ip));

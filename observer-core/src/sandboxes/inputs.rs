@@ -4,21 +4,34 @@ use std::collections::BTreeMap;
 
 use super::{By, Sandbox, Sandboxes, sandbox::Stage};
 use crate::{
-    AddressChange, AddressEvent, Batch, CniAdd, Contents, End, Event, Listed, Netns, Note, Rebuild,
-    SandboxId, Seal, Tier, step::Step,
+    AddressChange, AddressEvent, Batch, CniAdd, Contents, End, Event, Hook, Listed, Loss, Netns,
+    Note, PodRef, Rebuild, SandboxId, Seal, Tier, Time, step::Step,
 };
+
+/// More than the probe tells of between two CNI calls.
+const MAX_EXECS: usize = 8;
 
 impl Sandboxes {
     /// Without `early_identity`, sandboxes start and end with no CNI call to be seen.
     pub fn observe(&mut self, batch: Batch, tier: Tier, early_identity: bool, step: &mut Step) {
         if batch.has_gaps {
+            self.gap_at = step.now;
             self.seal(self.unconfirmed.clone(), Seal::Gap, step);
         }
         for event in batch.events {
             match event {
                 Event::Add(add) => self.open(add, batch.has_gaps, step),
-                Event::Exec { inode } => {
-                    self.seal(self.in_netns(Netns::Inode(inode)), Seal::Exec, step)
+                Event::Exec { inode, at } => {
+                    let ids = self.in_netns(Netns::Inode(inode));
+                    for id in &ids {
+                        if let Some(it) =
+                            self.all.get_mut(id).filter(|it| it.execs.len() < MAX_EXECS)
+                        {
+                            it.execs.push(at);
+                            step.touched.insert(it.pod.name.clone());
+                        }
+                    }
+                    self.seal(ids, Seal::Exec, step)
                 }
                 Event::Address(event) => {
                     if !self.address_changed(event, tier, step) && !early_identity {
@@ -43,7 +56,16 @@ impl Sandboxes {
                 }
                 Event::Lost { stage, count } => {
                     step.note(None, None, Note::Lost { stage, count });
-                    self.schedule.rebuild(Rebuild::Loss, step.now);
+                    self.lost_at = step.now;
+                    for id in self.unconfirmed.clone() {
+                        self.edit(&id, step, Sandbox::read);
+                    }
+                    if stage == Loss::Netlink && early_identity {
+                        // A pod can cause this at will, and no CNI call is among what was lost.
+                        self.schedule.rebuild_at_leisure();
+                    } else {
+                        self.schedule.rebuild(Rebuild::Loss, step.now);
+                    }
                 }
             }
         }
@@ -51,7 +73,9 @@ impl Sandboxes {
             let id = reading.sandbox.clone();
             let had_netns = self.all.get(&id).is_some_and(|it| it.netns.is_some());
             let is_missing = had_netns && reading.contents == Contents::NoNetns;
-            self.edit(&id, step, |sandbox, step| sandbox.was_read(reading, step));
+            self.edit(&id, step, |sandbox, step| {
+                sandbox.was_read(reading, batch.has_backlog, step)
+            });
             if is_missing && self.all.contains_key(&id) {
                 self.schedule.suspect_unseen(step.now);
             }
@@ -66,13 +90,16 @@ impl Sandboxes {
 
     fn open(&mut self, add: CniAdd, has_gaps: bool, step: &mut Step) {
         let id = add.sandbox;
-        let is_superseded = |it: &&Sandbox| it.pod == add.pod && it.listed.is_none();
+        // Only the ring shows which of two sandboxes came first.
+        let is_superseded =
+            |it: &&Sandbox| it.pod == add.pod && it.was_opened && it.listed.is_none();
         let older = self.find(By::Pod(add.pod.name.clone())).find(is_superseded);
         let older = older.map(|it| it.id.clone());
         let sandbox = Sandbox {
             id: id.clone(),
             pod: add.pod,
             stage: Stage::Open(Vec::new()),
+            was_opened: true,
             born: add.at,
             netns_path: Some(add.netns_path),
             netns: add.netns,
@@ -107,8 +134,10 @@ impl Sandboxes {
         let (mut is_explained, mut is_set_up) = (false, false);
         for id in self.in_netns(event.netns) {
             self.edit(&id, step, |sandbox, step| {
-                is_explained |=
-                    event.change != AddressChange::Removed || !sandbox.assigned.contains(event.ip);
+                is_explained |= event.change != AddressChange::Removed
+                    || !sandbox.assigned.contains(event.ip)
+                    || (sandbox.is_confirmed()
+                        && std::mem::replace(&mut sandbox.has_lost_address, true));
                 is_set_up |= sandbox.is_open();
                 match event.netns {
                     Netns::Inode(_) => sandbox.probed(event, tier, step),
@@ -120,6 +149,40 @@ impl Sandboxes {
             self.schedule.expect_set_up(step.now);
         }
         is_explained
+    }
+
+    fn admit_unseen(&mut self, id: &SandboxId, pod: &PodRef, born: Time, step: &mut Step) {
+        let sandbox = Sandbox {
+            id: id.clone(),
+            pod: pod.clone(),
+            born,
+            seal: Some(Seal::Unseen),
+            ..Sandbox::default()
+        };
+        if self.admit(sandbox, step) {
+            step.note(Some(&pod.name), Some(id), Note::Sealed(Seal::Unseen));
+        }
+    }
+
+    pub fn hooked(&mut self, hook: &Hook, step: &mut Step) {
+        if hook.netns_path.is_none() || self.ended.get(&hook.sandbox).is_some() {
+            return;
+        }
+        self.admit_unseen(&hook.sandbox, &hook.pod, step.now, step);
+        self.schedule.expect_confirmation(step.now);
+        let unlisted = self.named(&hook.pod.name).filter(|it| it.listed.is_none());
+        // Any other has failed, and its DEL was not seen.
+        for id in Vec::from_iter(
+            unlisted
+                .map(|it| it.id.clone())
+                .filter(|id| *id != hook.sandbox),
+        ) {
+            self.edit(&id, step, Sandbox::read);
+        }
+        self.edit(&hook.sandbox, step, |sandbox, step| {
+            sandbox.netns_path = sandbox.netns_path.take().or(hook.netns_path.clone());
+            sandbox.was_hooked(hook, step)
+        });
     }
 
     pub fn listed(&mut self, lines: Option<Vec<Listed>>, step: &mut Step) {
@@ -143,13 +206,7 @@ impl Sandboxes {
                     continue;
                 }
                 None if self.ended.get(&id).is_none() => {
-                    let sandbox = Sandbox {
-                        id: id.clone(),
-                        pod: line.pod.clone(),
-                        ..Sandbox::default()
-                    };
-                    sandbox.note(Note::Sealed(Seal::Unseen), step);
-                    self.admit(sandbox, step);
+                    self.admit_unseen(&id, &line.pod, line.created_at, step);
                     self.schedule.expect_confirmation(step.now);
                 }
                 _ => {}

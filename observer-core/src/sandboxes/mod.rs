@@ -57,6 +57,9 @@ pub struct Sandboxes {
     pub unconfirmed: BTreeSet<SandboxId>,
     pub ended: Ended,
     pub schedule: Schedule,
+    /// When any event was last lost, and when one of the ring may have been.
+    pub lost_at: Time,
+    pub gap_at: Time,
 }
 
 impl Sandboxes {
@@ -66,8 +69,11 @@ impl Sandboxes {
     }
 
     pub fn of(&self, pod: &Pod) -> impl Iterator<Item = &Sandbox> {
-        self.find(By::Pod(pod.name.clone()))
-            .filter(|it| pod.is(&it.pod))
+        self.named(&pod.name).filter(|it| pod.is(&it.pod))
+    }
+
+    pub fn named(&self, name: &PodName) -> impl Iterator<Item = &Sandbox> + use<'_> {
+        self.find(By::Pod(name.clone()))
     }
 
     /// The sandbox whose IPs are the pod's.

@@ -1,9 +1,9 @@
 //! What the runtime says of one sandbox.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use super::sandbox::{Sandbox, Stage};
-use crate::{Answer, Effect, End, Listed, Note, Source, Time, step::Step};
+use crate::{Answer, Effect, End, Hook, Ips, Listed, Note, Seal, Source, Time, step::Step};
 
 /// Set-up can include pulling the pause image.
 const MAX_SET_UP: Duration = Duration::from_secs(600);
@@ -11,6 +11,37 @@ const MAX_SET_UP: Duration = Duration::from_secs(600);
 const INSPECTION_TRIES: u8 = 3;
 
 impl Sandbox {
+    /// The hook does not confirm a sandbox, since a later NRI plugin can still fail it.
+    pub fn was_hooked(&mut self, hook: &Hook, step: &mut Step) {
+        self.note(Note::Hooked, step);
+        self.was_hooked = true;
+        if self.is_confirmed() {
+            return;
+        }
+        self.pod = hook.pod.clone();
+        if !hook.ips.is_empty() && hook.ips == self.assigned {
+            return self.take_hook_ips(hook.ips, &[], step);
+        }
+        // The hook may have lain unread until its sandbox ended, or be ahead of the kernel's events.
+        self.hook_ips = Some(hook.ips);
+        self.read(step);
+    }
+
+    pub fn take_hook_ips(&mut self, reported: Ips, in_netns: &[IpAddr], step: &mut Step) {
+        if reported.is_empty() || self.is_confirmed() {
+            return;
+        }
+        self.seal(Seal::Reported, step);
+        let kernel = self.assigned;
+        self.assigned = reported.only(|ip| kernel.contains(ip) || in_netns.contains(&ip));
+        self.is_fully_known |= self.assigned == reported;
+        if self.assigned != kernel {
+            self.note(Note::Assigned(self.assigned), step);
+            self.shown.extend(self.assigned.iter());
+            self.first_seen.get_or_insert((step.now, Source::Cri));
+        }
+    }
+
     pub fn was_listed(&mut self, line: Listed, step: &mut Step) -> Option<End> {
         let (sandbox, ready) = (line.sandbox.clone(), line.ready);
         // Asking again at every list would put off the answer for ever where readings are slow.

@@ -25,6 +25,11 @@ pub struct Sandbox {
     pub id: SandboxId,
     pub pod: PodRef,
     pub stage: Stage,
+    /// Its CNI ADD was seen.
+    pub was_opened: bool,
+    pub seal: Option<Seal>,
+    /// When the first few programs started in its netns.
+    pub execs: Vec<Time>,
     /// Orders the sandboxes of one pod. Once it is listed, this is the runtime's own figure.
     pub born: Time,
     /// The first address of each family, or the runtime's report.
@@ -44,6 +49,8 @@ pub struct Sandbox {
     pub is_fully_known: bool,
     /// One refusal is journalled, so that a pod cannot fill the journal.
     pub has_refused: bool,
+    /// One removal of its own IP makes the daemon ask the runtime, for the same reason.
+    pub has_lost_address: bool,
 
     pub netns_path: Option<Arc<str>>,
     pub netns: Option<NetnsIds>,
@@ -51,6 +58,8 @@ pub struct Sandbox {
     /// The ring has told of a change that the awaited reading may predate.
     pub is_reading_outdated: bool,
     pub has_failed_reading: bool,
+    /// Netlink was emptied after its last reading, so no event of its nsid's last holder is left.
+    pub is_heard_alone: bool,
     pub host_link: Option<HostLink>,
     pub host_link_lookup: Question,
 
@@ -60,6 +69,9 @@ pub struct Sandbox {
     pub failed_inspections: u8,
     /// It is applied with the next reading, which shows a failed DAD or a torn-down network.
     pub report: Option<Report>,
+    pub was_hooked: bool,
+    /// The IPs in its hook, until the next reading shows which of them it still has.
+    pub hook_ips: Option<Ips>,
 }
 
 impl Sandbox {
@@ -76,6 +88,15 @@ impl Sandbox {
         self.stage == Stage::Confirmed
     }
 
+    /// The runtime has said that the whole CNI chain succeeded.
+    pub fn is_set_up(&self) -> bool {
+        self.is_confirmed() || (self.was_hooked && self.hook_ips.is_none())
+    }
+
+    pub fn last_assigned_at(&self) -> Time {
+        self.assigned_at[0].max(self.assigned_at[1])
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.listed.as_ref().is_some_and(|listed| !listed.ready)
     }
@@ -86,7 +107,7 @@ impl Sandbox {
 
     pub fn seal(&mut self, cause: Seal, step: &mut Step) {
         if self.is_open() {
-            self.stage = Stage::Sealed;
+            (self.stage, self.seal) = (Stage::Sealed, Some(cause));
             self.note(Note::Sealed(cause), step);
         }
     }

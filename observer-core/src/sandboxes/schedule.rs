@@ -16,6 +16,8 @@ const PAUSE_FOR_ALL: Duration = Duration::from_millis(60);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// Between rebuilds, and after a failure.
 const LONG_PAUSE: Duration = Duration::from_millis(250);
+/// Between rebuilds that a pod can cause.
+const LEISURELY_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Scan {
     asked_at: Time,
@@ -50,6 +52,7 @@ pub struct Schedule {
     pub listed_at: Time,
     rebuilt_at: Time,
     rebuild: Option<Rebuild>,
+    is_leisurely: bool,
     is_awaited: bool,
     set_up: Expectation,
     confirmation: Expectation,
@@ -65,10 +68,17 @@ impl Schedule {
     /// A sandbox whose ADD was missed is listed only once it is set up, so the polling goes on.
     pub fn rebuild(&mut self, rebuild: Rebuild, now: Time) {
         self.rebuild.get_or_insert(rebuild);
+        self.is_leisurely = false;
         if rebuild == Rebuild::Reconnect {
             self.not_before = now;
         }
         self.suspect_unseen(now);
+    }
+
+    pub fn rebuild_at_leisure(&mut self) {
+        if self.rebuild.is_none() {
+            (self.rebuild, self.is_leisurely) = (Some(Rebuild::Loss), true);
+        }
     }
 
     /// Some sandbox may be starting or ending unseen.
@@ -102,7 +112,12 @@ impl Schedule {
     }
 
     fn rebuild_due(&self) -> Time {
-        self.rebuilt_at + self.rebuild.map_or(self.resync_interval, |_| LONG_PAUSE)
+        self.rebuilt_at
+            + match self.rebuild {
+                None => self.resync_interval,
+                Some(_) if self.is_leisurely => LEISURELY_PAUSE.min(self.resync_interval),
+                Some(_) => LONG_PAUSE,
+            }
     }
 
     fn all_due(&self) -> Time {

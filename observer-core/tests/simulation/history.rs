@@ -45,6 +45,10 @@ pub enum Feature {
     Ipv6IsPrimary,
     /// The node has two families and its pods one, or the other way round.
     OddHostIps,
+    /// The gate is on, with a settle time and one subscriber.
+    Gate,
+    /// As before containerd 2.1.
+    HooksLackIps,
 }
 
 /// What is wrong with a node for as long as its pods are busy.
@@ -65,10 +69,11 @@ pub enum Source {
     Watch,
     Writes,
     Kubelet,
+    Subscriber,
 }
 
 impl Source {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::KernelThread,
         Self::Ring,
         Self::Netlink,
@@ -76,6 +81,7 @@ impl Source {
         Self::Watch,
         Self::Writes,
         Self::Kubelet,
+        Self::Subscriber,
     ];
 }
 
@@ -181,6 +187,8 @@ impl History {
             (WritesAfterSetUp, 10),
             (Ipv6IsPrimary, 3),
             (OddHostIps, 6),
+            (Gate, 5),
+            (HooksLackIps, 3),
         ];
         let mut troubles = Vec::new();
         if !is_calm {

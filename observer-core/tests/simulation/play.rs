@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    agenda::secs,
+    agenda::{ms, secs},
     driver::Daemon,
     history::{History, Tier},
     oracle::{Breach, Oracle, Promise, Verdict, promise},
@@ -17,6 +17,8 @@ use crate::{
 
 /// The slow timer that the daemon is started with.
 pub const RESYNC_INTERVAL: Duration = secs(40);
+pub const GATE_TIMEOUT: Duration = secs(1);
+pub const GATE_SETTLE: Duration = ms(300);
 /// Time for that timer, for the minute that kubelet may be given, and for retries.
 const SETTLING: Duration = secs(150);
 const MOST_STEPS: u32 = 100_000;

@@ -15,10 +15,13 @@ pub enum Situation {
     VethRenamed,
     VethDeleted,
     NamespaceChurn,
+    GateHoldsUntilInForce,
+    GateLetsGoUnheld,
+    PodIsLate,
 }
 
 impl Situation {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -31,5 +34,8 @@ impl Situation {
         Self::VethRenamed,
         Self::VethDeleted,
         Self::NamespaceChurn,
+        Self::GateHoldsUntilInForce,
+        Self::GateLetsGoUnheld,
+        Self::PodIsLate,
     ];
 }

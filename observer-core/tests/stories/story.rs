@@ -1,7 +1,7 @@
 //! A node whose questions wait until the story answers them. A sandbox's id is its pod's name,
 //! followed by a digit if the pod has several.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use observer_core::*;
 use serde_json::{Value, json};
@@ -18,6 +18,8 @@ pub struct Story {
     pub effects: Vec<Effect>,
     /// The sandboxes that the runtime lists, and whether each is ready.
     pub listed: Vec<(&'static str, bool)>,
+    /// When the runtime says that it created them, if not at the very start.
+    pub born: BTreeMap<String, Time>,
     version: u64,
 }
 
@@ -27,7 +29,7 @@ pub fn addresses(list: &str) -> Vec<IpAddr> {
         .collect()
 }
 
-fn pod_of(sandbox: &str) -> PodRef {
+pub fn pod_of(sandbox: &str) -> PodRef {
     let name = sandbox.trim_end_matches(char::is_numeric);
     PodRef {
         name: PodName::new("default", name),
@@ -46,12 +48,16 @@ pub fn netns(sandbox: &str) -> NetnsIds {
 }
 
 pub fn add(sandbox: &str) -> Event {
+    added_at(sandbox, Time(0))
+}
+
+pub fn added_at(sandbox: &str, at: Time) -> Event {
     Event::Add(CniAdd {
         sandbox: sandbox.into(),
         pod: pod_of(sandbox),
         netns_path: sandbox.into(),
         netns: Some(netns(sandbox)),
-        at: Time(0),
+        at,
     })
 }
 
@@ -68,6 +74,7 @@ pub fn address(sandbox: &str, change: AddressChange, ip: &str) -> Event {
 pub fn exec(sandbox: &str) -> Event {
     Event::Exec {
         inode: netns(sandbox).inode,
+        at: Time(0),
     }
 }
 
@@ -124,6 +131,9 @@ impl Story {
             excluded_namespaces: Vec::new(),
             writes_per_second: 100,
             write_burst: 100,
+            has_apiserver: true,
+            sends_events: true,
+            gate: None,
         };
         change(&mut settings);
         let node = Node::new(settings, Time(0));
@@ -132,6 +142,7 @@ impl Story {
             now: Time(0),
             effects: Vec::new(),
             listed: Vec::new(),
+            born: BTreeMap::new(),
             version: 0,
         };
         story.step(Input::Runtime(Some(Connection {
@@ -186,8 +197,8 @@ impl Story {
         });
         self.step(Input::Kernel(Batch {
             events,
-            has_gaps: false,
             reading,
+            ..Batch::default()
         }));
         Some(())
     }
@@ -202,7 +213,8 @@ impl Story {
 
     /// A CNI ADD, and then the plugin's addresses.
     pub fn open(&mut self, id: &str, ips: &str) {
-        self.events([add(id)]);
+        self.born.insert(id.into(), self.now);
+        self.events([added_at(id, self.now)]);
         self.read(id, contents(id, "", ""));
         self.events(
             ips.split_terminator(',')
@@ -229,7 +241,7 @@ impl Story {
             sandbox: id.into(),
             pod: pod_of(id),
             ready,
-            created_at: Time(n as i64),
+            created_at: Time(self.born.get(id).map_or(0, |it| it.0) + n as i64),
             attempt: 0,
         };
         let lines = self.listed.iter().enumerate().map(line);
@@ -283,10 +295,9 @@ impl Story {
     }
 
     pub fn count(&self, is_wanted: impl Fn(&Note) -> bool) -> usize {
-        self.node
-            .journal()
-            .filter(|entry| is_wanted(&entry.note))
-            .count()
+        let is_counted =
+            |it: &&Effect| matches!(it, Effect::Journal(entry) if is_wanted(&entry.note));
+        self.effects.iter().filter(is_counted).count()
     }
 
     /// A new version of the pod `web`: Pending on an IPv4 node, but for the changes.

@@ -127,3 +127,30 @@ fn calicos_keys_are_removed_from_a_live_pod_and_never_left_empty() {
         "PodIps=- SandboxId=- CalicoPodIp=- CalicoPodIps=-"
     );
 }
+
+#[test]
+fn the_netns_of_a_torn_down_sandbox_is_not_taken_for_one_that_is_starting() {
+    let mut story = Story::new();
+    story.listed.push(("drains", false));
+    story.list();
+    story.report("drains", Y);
+    story.read("drains", contents("drains", X, ""));
+
+    story.pod(&[receipt("unknown", X)]);
+    let except = story.take(|it| match it {
+        Effect::Search { except, .. } => Some(except.clone()),
+        _ => None,
+    });
+    assert_eq!(except, Some(vec!["drains".into()]));
+}
+
+#[test]
+fn an_ip_that_fails_dad_stays_in_a_status_that_kubelet_stands_behind() {
+    let mut story = Story::new();
+    story.open("web", X6);
+    story.confirm("web", X6);
+    story.pod(&[status(X6), receipt("web", X6), kubelet_has_sandbox(true)]);
+    story.events([address("web", AddressChange::DadFailed, X6)]);
+    story.list();
+    assert_eq!(story.apply(), "PodIps=- SandboxId=-");
+}

@@ -52,6 +52,7 @@ fn a_gap_seals_every_sandbox_that_it_may_concern_and_no_later_one() {
     story.step(Input::Kernel(Batch {
         events,
         has_gaps: true,
+        has_backlog: false,
         reading: None,
     }));
     story.open("c", X6);
@@ -264,13 +265,53 @@ fn other_namespaces_cause_no_question_but_a_loss_does() {
 }
 
 #[test]
-fn a_flood_of_sandboxes_is_counted_as_lost_and_the_journal_keeps_the_newest() {
+fn a_flood_of_sandboxes_is_counted_as_lost() {
     let mut story = Story::new();
     story.events((0..10_000).map(|n| add(&format!("{n}x"))));
     assert_eq!(story.node.health().lost_events, 10_000 - 8192);
-    assert_eq!(story.node.journal().count(), 4096);
-    assert_eq!(
-        story.node.journal().last().unwrap().sandbox,
-        Some("9999x".into())
-    );
+}
+
+#[test]
+fn lists_that_come_faster_than_readings_do_not_put_off_a_sandboxs_end() {
+    let mut story = Story::new();
+    story.open("a", X);
+    story.confirm("a", X);
+    story.listed = vec![("a", false)];
+    (0..3).for_each(|_| story.list());
+    story.heard();
+    story.read_then_drain("a", Contents::NoNetns, Vec::new());
+    assert_eq!(story.heard(), ["-a"]);
+}
+
+#[test]
+fn netlink_is_believed_about_ipv4_only_once_it_has_been_emptied_and_only_before_the_seal() {
+    let heard = Event::Address(AddressEvent {
+        netns: Netns::Nsid(netns("a").nsid),
+        change: Added,
+        ip: X.parse().unwrap(),
+        at: Time(0),
+    });
+    for (has_backlog, is_sealed, expected) in
+        [(false, false, 1), (true, false, 0), (false, true, 0)]
+    {
+        let mut story = Story::new();
+        story.events([add("a")]);
+        let reading = Some(Reading {
+            sandbox: "a".into(),
+            at: Time(0),
+            contents: contents("a", "", ""),
+        });
+        story.step(Input::Kernel(Batch {
+            reading,
+            has_backlog,
+            ..Batch::default()
+        }));
+        story.events(
+            is_sealed
+                .then(|| exec("a"))
+                .into_iter()
+                .chain([heard.clone()]),
+        );
+        assert_eq!(story.heard().len(), expected);
+    }
 }

@@ -1,6 +1,8 @@
 //! Every metric. None has a per-pod label, and labelled counters exist from the start.
 
-use observer_core::{Health, Loss, Outcome, Protection, Rebuild, Tier};
+use observer_core::{
+    Cause, GateState, Health, Loss, Outcome, Part, Passage, Protection, Rebuild, Tier, Verdict,
+};
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -40,6 +42,13 @@ pub struct Metrics {
     pods: Gauge,
     tasks: Gauge,
     erasure_protection: By<Gauge>,
+    problem: By<Gauge>,
+    gate: By<Gauge>,
+    pub gate_releases: By<Counter>,
+    pub gate_hold: Histogram,
+    pub starts: By<Counter>,
+    pub late_starts: By<Counter>,
+    pub events: By<Counter>,
     pub attributions: By<Counter>,
     pub address_to_socket: Histogram,
     pub address_to_apiserver: Histogram,
@@ -140,6 +149,48 @@ impl Metrics {
                 "state",
                 &Protection::NAMES,
             ),
+            problem: r.by(
+                "problem",
+                "Whether this part has a problem, which status names",
+                "part",
+                &Part::ALL.map(Part::name),
+            ),
+            gate: r.by(
+                "gate",
+                "The gate's state",
+                "state",
+                &GateState::ALL.map(GateState::name),
+            ),
+            gate_releases: r.by(
+                "gate_releases",
+                "Sandboxes by how they came through the gate",
+                "cause",
+                &Passage::NAMES,
+            ),
+            gate_hold: r.seconds(
+                "gate_hold_seconds",
+                "From the runtime's call to the gate's answer",
+                250e-6,
+                14,
+            ),
+            starts: r.by(
+                "starts",
+                "Sandboxes by whether their IP was published before their app started",
+                "verdict",
+                &Verdict::NAMES,
+            ),
+            late_starts: r.by(
+                "late_starts",
+                "Late sandboxes by what their IP waited for longest",
+                "cause",
+                &Cause::ALL.map(Cause::name),
+            ),
+            events: r.by(
+                "events",
+                "Kubernetes Events",
+                "outcome",
+                &["sent", "failed", "dropped"],
+            ),
             attributions: r.by(
                 "attributions",
                 "Records, by where their first IP was seen",
@@ -197,7 +248,7 @@ impl Metrics {
                 "runtime_requests",
                 "Questions to the runtime",
                 "method",
-                &["list", "status"],
+                &["list", "status", "containers"],
             ),
             subscriber_disconnects: r.by(
                 "subscriber_disconnects",
@@ -235,7 +286,7 @@ impl Metrics {
         shown.inc_by((dropped.dropped_lines() as u64).saturating_sub(shown.get()));
         self.early_identity.set(health.early_identity().into());
         self.ready.set(health.ready.into());
-        self.runtime_connected.set(health.runtime.is_some().into());
+        self.runtime_connected.set(health.runtime_answers().into());
         self.apiserver_connected
             .set(health.apiserver_connected.into());
         self.sandboxes
@@ -243,6 +294,13 @@ impl Metrics {
             .set(health.provisional.into());
         self.sandboxes.get("confirmed").set(health.confirmed.into());
         self.pods.set(health.pods as i64);
+        for part in Part::ALL {
+            let has_problem = health.problems.contains_key(&part);
+            self.problem.get(part.name()).set(has_problem.into());
+        }
+        for state in GateState::ALL {
+            (self.gate.get(state.name())).set((state == health.gate).into());
+        }
         for state in Protection::NAMES {
             self.erasure_protection
                 .get(state)

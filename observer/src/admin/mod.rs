@@ -95,8 +95,9 @@ async fn healthz(State(subject): State<Subject>) -> (StatusCode, String) {
 }
 
 async fn readyz(State(subject): State<Subject>) -> (StatusCode, String) {
-    let is_ready = subject.health.borrow().ready;
-    let waiting = (!is_ready).then_some("waiting for the runtime");
+    // Once it has worked, an outage elsewhere must not take the socket's server out of service.
+    let health = subject.health.borrow().clone();
+    let waiting = health.obstacle().filter(|_| !health.has_worked);
     verdict(subject.socket_fault.borrow().as_deref().or(waiting))
 }
 

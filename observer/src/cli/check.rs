@@ -14,6 +14,7 @@ use super::{
 use crate::{
     cluster::{Api, Permission},
     kernel::{self, Source, capabilities},
+    nri,
     runtime::{self, Runtime},
 };
 
@@ -76,6 +77,16 @@ pub async fn run(Check { print, run }: Check) -> Result<bool> {
     check_kernel(&run, &mut findings);
     if let Err(error) = check_runtime(&run, &mut findings).await {
         findings.add("CRI socket", Verdict::Fail, error);
+    }
+    match run.gate.settings(run.publish) {
+        Ok(None) => {}
+        Ok(Some(_)) => {
+            // It only connects: a registration could stall the node.
+            let socket = &run.gate.nri_socket;
+            let connected = nri::connect(socket).await.map(|_| socket.display());
+            findings.judge("NRI socket", Verdict::Fail, connected);
+        }
+        Err(error) => findings.add("gate", Verdict::Fail, error),
     }
     if let Err(error) = check_cluster(&run, &mut findings).await {
         findings.add("apiserver", Verdict::Fail, error);
@@ -214,19 +225,40 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     needed.extend(
         Permission::to_follow("nodes")
             .into_iter()
-            .filter(|_| follows),
+            .filter(|_| follows || run.startup_taint.is_some()),
     );
+    needed.extend(run.startup_taint.as_ref().map(|_| Permission::PATCH_NODES));
     let mut answers = Vec::new();
     for permission in needed {
         answers.push((permission, api.allows(permission).await?));
     }
     findings.add("apiserver", Verdict::Ok, url);
+    if let Ok(name) = run.cluster.node_name()
+        && let Some(doubt) = api.doubts_node_name(&name).await?
+    {
+        findings.add(
+            "node",
+            Verdict::Fail,
+            format!("the name {name} is wrong: {doubt}; correct --node-name or NODE_NAME"),
+        );
+    }
     for (permission, is_allowed) in answers {
         let denied = "not allowed; grant it with the ClusterRole in deploy/podip-observer.yaml";
         findings.judge(
             format!("RBAC {permission}"),
             Verdict::Fail,
             is_allowed.then_some("allowed").ok_or(denied),
+        );
+    }
+
+    if run.sends_events() {
+        let permission = Permission::CREATE_EVENTS;
+        let denied = "not allowed; upgrade the ClusterRole, or pass --events off";
+        let allowed = api.allows(permission).await?.then_some("allowed");
+        findings.judge(
+            format!("RBAC {permission}"),
+            Verdict::Warn,
+            allowed.ok_or(denied),
         );
     }
 

@@ -1,6 +1,6 @@
 //! `cleanup`: undoes the daemon's writes, with no need for the daemon or the node.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, os::unix::net::UnixStream, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use observer_core::{Outcome, Pod, Write};
@@ -10,7 +10,10 @@ use super::{
     args::{Cleanup, Format},
     output,
 };
-use crate::cluster::{Api, Collection, ConfigError};
+use crate::{
+    cluster::{Api, Collection, ConfigError},
+    feed::DEFAULT_SOCKET,
+};
 
 /// A pod that changes while it is cleaned is planned again from a new list.
 const ROUNDS: usize = 5;
@@ -38,6 +41,12 @@ pub async fn run(mut args: Cleanup) -> Result<()> {
             .filter(|file| file.exists());
     }
     let api = Api::new(args.cluster.config().await?)?;
+
+    if let Some(daemon) = running_daemon(&api, &pods).await? {
+        output::remark(format_args!(
+            "warning: {daemon} is still running. It will publish again, and a pod that is starting loses its IP until then; stop the daemon first"
+        ));
+    }
 
     let mut removed = BTreeMap::new();
     let cleaned = clean(&api, &pods, args.dry_run, &mut removed).await;
@@ -68,6 +77,21 @@ pub async fn run(mut args: Cleanup) -> Result<()> {
         ))?;
     }
     cleaned
+}
+
+async fn running_daemon(api: &Api, pods: &Collection) -> Result<Option<String>> {
+    if UnixStream::connect(DEFAULT_SOCKET).is_ok() {
+        return Ok(Some("this machine's daemon".into()));
+    }
+    let is_daemon = |pod: &&Arc<Pod>| {
+        let name = (pod.identity.as_ref()).and_then(|it| it.labels.get("app.kubernetes.io/name"));
+        pod.host_network && name.is_some_and(|name| name == "podip-observer")
+    };
+    let pods = pods.list::<Arc<Pod>>(api).await?;
+    Ok(pods
+        .iter()
+        .find(is_daemon)
+        .map(|pod| format!("the daemon {}", pod.name)))
 }
 
 async fn clean(

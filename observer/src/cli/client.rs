@@ -7,12 +7,12 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 
 use super::{
-    args::{Connect, Format, Lookup, Select},
+    args::{Connect, Format, Lookup, Select, Watch},
     output::{self, Columns, Record},
 };
 use crate::{
@@ -24,10 +24,10 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_RESPONSE: usize = 64 << 20;
 
-type Client = ObserverClient<Channel>;
+pub type Client = ObserverClient<Channel>;
 
 /// Makes one call, which may take `wait` longer than usual.
-async fn call<T>(
+pub async fn call<T>(
     args: &Connect,
     wait: Duration,
     method: impl AsyncFn(&mut Client) -> Result<Response<T>, Status>,
@@ -51,7 +51,7 @@ async fn call<T>(
     }
 }
 
-fn explain(status: Status) -> anyhow::Error {
+pub fn failure(status: Status) -> anyhow::Error {
     match status.code() {
         Code::Unknown | Code::Internal | Code::Cancelled => {
             anyhow!("lost the daemon: {}", status.message())
@@ -79,32 +79,42 @@ struct Line {
     time: String,
 }
 
-pub async fn watch(args: Select) -> Result<()> {
+pub async fn watch(Watch { ack, select: args }: Watch) -> Result<()> {
     let request = api::WatchRequest {
         namespaces: namespaces(&args),
+        name: ack.unwrap_or_default(),
     };
-    let method = async |client: &mut Client| client.watch(request.clone()).await;
-    let mut events = call(&args.connect, Duration::ZERO, method)
+    let method = async |client: &mut Client| {
+        Ok(client
+            .watch(request.clone())
+            .await?
+            .map(|events| (events, client.clone())))
+    };
+    let (mut events, mut client) = call(&args.connect, Duration::ZERO, method)
         .await?
-        .map_err(explain)?;
+        .map_err(failure)?;
     let mut columns = Columns::default();
     columns.fit(&[15, 6, 12, 24, 32, 11, 7, 13].map(|width| " ".repeat(width)));
     // The snapshot is printed at once, so that it can widen the usual columns.
     let mut rows = vec![output::cells(
         &[&["TIME", "EVENT"][..], &Record::HEADING].concat(),
     )];
-    let mut is_synced = false;
+    // Known from the end of the snapshot on.
+    let mut subscription = None;
     while let Some(api::WatchEvent {
         epoch,
         sequence,
         event,
-    }) = events.message().await.map_err(explain)?
+    }) = events.message().await.map_err(failure)?
     {
         let received = SystemTime::now();
         let (r#type, record) = match event {
             Some(Event::Upsert(record)) => ("upsert", Some(Record::from(record))),
             Some(Event::Remove(record)) => ("remove", Some(Record::from(record))),
-            Some(Event::Synced(_)) => ("synced", None),
+            Some(Event::Synced(synced)) => {
+                subscription = Some(synced.subscription);
+                ("synced", None)
+            }
             None => continue,
         };
         if args.connect.print.output == Format::Json {
@@ -115,13 +125,20 @@ pub async fn watch(args: Select) -> Result<()> {
                 sequence,
                 time: output::timestamp(received),
             })?;
-            continue;
+        } else {
+            let lead = vec![output::time_of_day(received), r#type.to_owned()];
+            rows.push([lead, record.as_ref().map(Record::row).unwrap_or_default()].concat());
+            if subscription.is_some() {
+                columns.print_all(&std::mem::take(&mut rows))?;
+            }
         }
-        is_synced |= record.is_none();
-        let lead = vec![output::time_of_day(received), r#type.to_owned()];
-        rows.push([lead, record.as_ref().map(Record::row).unwrap_or_default()].concat());
-        if is_synced {
-            columns.print_all(&std::mem::take(&mut rows))?;
+        if let Some(subscription) = subscription.filter(|_| !request.name.is_empty()) {
+            let applied = api::AcknowledgeRequest {
+                epoch,
+                subscription,
+                sequence,
+            };
+            client.acknowledge(applied).await.map_err(failure)?;
         }
     }
     bail!("the daemon ended the watch")
@@ -134,7 +151,7 @@ pub async fn list(args: Select) -> Result<()> {
     let method = async |client: &mut Client| client.list(request.clone()).await;
     let response = call(&args.connect, Duration::ZERO, method)
         .await?
-        .map_err(explain)?;
+        .map_err(failure)?;
     let records: Vec<_> = response.records.into_iter().map(Record::from).collect();
     match args.connect.print.output {
         Format::Json => output::json(&records)?,
@@ -151,7 +168,7 @@ pub async fn lookup(Lookup { ip, wait, select }: Lookup) -> Result<bool> {
     let method = async |client: &mut Client| client.lookup(request.clone()).await;
     let record = match call(&select.connect, wait, method).await? {
         Err(status) if status.code() == Code::NotFound => None,
-        response => response.map_err(explain)?.record,
+        response => response.map_err(failure)?.record,
     };
     let wanted = namespaces(&select);
     let Some(record) =
@@ -179,7 +196,7 @@ pub async fn status(args: Connect) -> Result<()> {
     let method = async |client: &mut Client| client.status(api::StatusRequest {}).await;
     let status = call(&args, Duration::ZERO, method)
         .await?
-        .map_err(explain)?;
+        .map_err(failure)?;
     let fields = [
         ("version", json!(status.version)),
         ("nodeName", json!(status.node_name)),
@@ -188,6 +205,7 @@ pub async fn status(args: Connect) -> Result<()> {
             json!(output::wire_timestamp(status.started_at)),
         ),
         ("ready", json!(status.ready)),
+        ("problems", json!(status.problems)),
         ("tier", json!(status.tier)),
         ("earlyIdentity", json!(status.early_identity)),
         ("runtime", json!(status.runtime)),
@@ -195,6 +213,11 @@ pub async fn status(args: Connect) -> Result<()> {
         ("publish", json!(status.publish)),
         ("erasures", json!(status.erasures)),
         ("erasuresDetail", json!(status.erasures_detail)),
+        ("gate", json!(status.gate)),
+        (
+            "starts",
+            json!({"early": status.early_starts, "late": status.late_starts, "unknown": status.unknown_starts}),
+        ),
         ("provisional", json!(status.provisional)),
         ("confirmed", json!(status.confirmed)),
         ("subscribers", json!(status.subscribers)),
@@ -203,16 +226,22 @@ pub async fn status(args: Connect) -> Result<()> {
         ("sequence", json!(status.sequence)),
     ];
     match args.print.output {
-        Format::Json => output::json(&serde_json::Value::from_iter(fields))?,
+        Format::Json => output::json(&Value::from_iter(fields))?,
         Format::Table => {
-            let row = |(name, value): (&str, serde_json::Value)| {
-                vec![
-                    name.to_owned(),
-                    value.to_string().replace(['"', '[', ']'], ""),
-                ]
-            };
+            let row = |(name, value): (&str, Value)| vec![name.to_owned(), plain(&value)];
             Columns::default().print_all(&fields.map(row))?;
         }
     }
     Ok(())
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(","),
+        Value::Object(counts) => {
+            Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}"))).join(", ")
+        }
+        other => other.to_string(),
+    }
 }

@@ -1,9 +1,12 @@
 //! The command line.
 
 mod args;
+mod audit;
 mod check;
 mod cleanup;
 mod client;
+mod explain;
+mod fleet;
 mod logging;
 mod output;
 mod trace;
@@ -93,6 +96,9 @@ async fn execute(command: Command) -> anyhow::Result<bool> {
         Command::List(args) => client::list(args).await?,
         Command::Lookup(args) => return client::lookup(args).await,
         Command::Status(args) => client::status(args).await?,
+        Command::Explain(args) => return explain::run(args).await,
+        Command::Fleet(args) => return fleet::run(args).await,
+        Command::Audit(args) => return audit::run(args).await,
         Command::Check(args) => return check::run(args).await,
         Command::Cleanup(args) => cleanup::run(args).await?,
         Command::Trace(args) => {

@@ -92,3 +92,26 @@ pub fn object_name(text: &str) -> Result<String> {
     );
     Ok(name)
 }
+
+/// The namespace, if one is given, and the name.
+pub fn pod(text: &str) -> Result<(Option<String>, String)> {
+    let (namespace, name) = text.rsplit_once('/').unzip();
+    let namespace = namespace.map(object_name).transpose()?;
+    let name = object_name(name.unwrap_or(text))?;
+    ensure!(
+        !name.is_empty() && namespace.as_deref() != Some(""),
+        "write it like default/web"
+    );
+    Ok((namespace, name))
+}
+
+/// A whole taint, as `kubectl taint` takes it, counts as its key.
+pub fn taint_key(text: &str) -> Result<String> {
+    let key = text.trim().split(['=', ':']).next().unwrap_or_default();
+    let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte);
+    ensure!(
+        !key.is_empty() && key.bytes().all(is_valid),
+        "write it like podip-observer/not-ready"
+    );
+    Ok(key.to_owned())
+}

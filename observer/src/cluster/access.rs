@@ -1,4 +1,4 @@
-//! Asks the apiserver what we may do, so that a missing permission shows before a pod needs it.
+//! Asks the apiserver who we are and what we may do, so that a mistake shows before a pod meets it.
 
 use std::{fmt, time::Duration};
 
@@ -6,6 +6,8 @@ use http::{Request, header};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::{Api, ApiError};
 
@@ -21,6 +23,15 @@ impl Permission {
     pub const PATCH_STATUS: Self = Self {
         verb: "patch",
         resource: "pods/status",
+    };
+
+    pub const CREATE_EVENTS: Self = Self {
+        verb: "create",
+        resource: "events",
+    };
+    pub const PATCH_NODES: Self = Self {
+        verb: "patch",
+        resource: "nodes",
     };
 
     pub const fn to_follow(resource: &'static str) -> [Self; 2] {
@@ -44,6 +55,34 @@ impl fmt::Display for Permission {
 }
 
 impl Api {
+    /// Why the name cannot be this node's, as far as the credentials let us tell.
+    pub async fn doubts_node_name(&self, name: &str) -> Result<Option<String>, ApiError> {
+        let request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(b"{}".to_vec())
+            .map_err(|error| self.unreachable(&error))?;
+        let review = match self.fetch::<Value>(request, TIMEOUT).await {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Value::Null,
+            review => review?,
+        };
+        // A pod's token names its node.
+        let claim =
+            &review["status"]["userInfo"]["extra"]["authentication.kubernetes.io/node-name"];
+        if let Some(own) = claim[0].as_str() {
+            return Ok((own != name).then(|| format!("the daemon's pod runs on node {own}")));
+        }
+        match self
+            .get::<IgnoredAny>(&format!("/api/v1/nodes/{name}?resourceVersion=0"))
+            .await
+        {
+            Err(error) if error.code() == Some(404) => {
+                Ok(Some("the cluster has no such node".into()))
+            }
+            Err(error) if error.code() != Some(403) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
     pub async fn allows(&self, permission: Permission) -> Result<bool, ApiError> {
         let mut path = permission.resource.split('/').map(str::to_owned);
         let attributes = ResourceAttributes {

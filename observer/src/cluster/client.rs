@@ -48,7 +48,7 @@ pub enum ApiError {
         "cannot reach the apiserver at {url}: {cause}; on a node without kube-proxy, pass --apiserver"
     )]
     Unreachable { url: String, cause: String },
-    #[error("the apiserver answered {code}: {message}{}", cure(*code))]
+    #[error("the apiserver answered {code}: {message}{}", cure(*code, message))]
     Refused {
         code: u16,
         message: String,
@@ -59,8 +59,15 @@ pub enum ApiError {
     Malformed(#[from] serde_json::Error),
 }
 
-fn cure(code: u16) -> &'static str {
+fn cure(code: u16, message: &str) -> &'static str {
+    let is_admission = ["AdmissionPolicy '", "admission webhook"]
+        .iter()
+        .any(|it| message.contains(it));
     match code {
+        _ if is_admission && message.contains("'podip-observer-confine") => {
+            "; set modes through the chart's values, which that policy follows, and use the pod's own token"
+        }
+        _ if is_admission => "; exempt the daemon's service account from that policy",
         401 => "; check the token or client certificate",
         403 => "; grant this with the ClusterRole in deploy/podip-observer.yaml",
         _ => "",

@@ -46,7 +46,7 @@ impl Api {
         Ok(false)
     }
 
-    async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
+    pub(super) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
         let request = http::Request::get(url).body(Vec::new());
         self.fetch(request.map_err(|error| self.unreachable(&error))?, TIMEOUT)
             .await

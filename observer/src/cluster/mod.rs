@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod config;
+mod events;
 mod installed;
 mod node;
 mod patch;
@@ -11,7 +12,7 @@ mod watch;
 pub use self::{
     access::Permission,
     client::{Api, ApiError},
-    config::{ConfigError, load_config},
-    node::NodeIps,
+    config::{ConfigError, load_config, merge_files},
+    node::OwnNode,
     watch::{Collection, Update},
 };

@@ -1,21 +1,38 @@
-use k8s_openapi::api::core::v1::NodeAddress;
-use observer_core::Ips;
-use serde::Deserialize;
+//! The daemon's own Node.
 
-/// A Node, trimmed to its addresses.
-#[derive(Deserialize)]
-pub struct NodeIps {
-    #[serde(default)]
+use std::time::Duration;
+
+use http::{Request, header};
+use k8s_openapi::api::core::v1::{NodeAddress, Taint};
+use observer_core::Ips;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+
+use super::{Api, ApiError};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Trimmed to its addresses and taints.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct OwnNode {
+    spec: Spec,
     status: Status,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Status {
     addresses: Vec<NodeAddress>,
 }
 
-impl NodeIps {
+impl OwnNode {
     /// Those that kubelet gives hostNetwork pods: internal before external, one per family.
     pub fn ips(&self) -> Ips {
         let of_type = |kind| {
@@ -28,5 +45,33 @@ impl NodeIps {
             .chain(of_type("ExternalIP"))
             .filter_map(|entry| entry.address.parse().ok())
             .collect()
+    }
+
+    /// Where the key is among the taints, last first. It can be there once for each effect.
+    pub fn places_of(&self, key: &str) -> Vec<usize> {
+        let taints = self.spec.taints.iter().enumerate().rev();
+        (taints.filter_map(|(place, taint)| (taint.key == key).then_some(place))).collect()
+    }
+}
+
+impl Api {
+    /// It names no other taint, so none that comes or goes meanwhile is undone.
+    pub async fn remove_taint(
+        &self,
+        node: &str,
+        key: &str,
+        places: &[usize],
+    ) -> Result<(), ApiError> {
+        let patch = places.iter().flat_map(|place| {
+            [
+                json!({"op": "test", "path": format!("/spec/taints/{place}/key"), "value": key}),
+                json!({"op": "remove", "path": format!("/spec/taints/{place}")}),
+            ]
+        });
+        let request = Request::patch(format!("/api/v1/nodes/{node}?fieldManager=podip-observer"))
+            .header(header::CONTENT_TYPE, "application/json-patch+json")
+            .body(serde_json::to_vec(&Vec::from_iter(patch))?)
+            .map_err(|error| self.unreachable(&error))?;
+        self.fetch::<IgnoredAny>(request, TIMEOUT).await.map(drop)
     }
 }

@@ -1,6 +1,7 @@
 //! The only wiring. Each adapter hands its news to [`Daemon::step`], which runs the core and starts
 //! what it asks for. Nothing in there waits for an answer.
 
+mod own_node;
 mod process;
 mod report;
 mod start;
@@ -13,17 +14,25 @@ use std::{
     time::Duration,
 };
 
-use observer_core::{Answer, Effect, Health, Input, Node, Outcome, PodName, Time, Write};
+use observer_core::{
+    Answer, Effect, Health, Input, Node, Outcome, Part, PodName, SandboxId, Time, Warning, Write,
+};
 use tokio::{
     runtime::Handle,
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     time::{sleep, timeout},
 };
 use tonic::Status;
 
 use self::report::Reporter;
 pub use self::start::run;
-use crate::{clock, cluster::Api, feed::Hub, kernel, runtime::Runtime};
+use crate::{
+    clock,
+    cluster::Api,
+    feed::{Core, Hub},
+    kernel,
+    runtime::Runtime,
+};
 
 pub struct Settings {
     pub node_name: String,
@@ -38,6 +47,8 @@ pub struct Settings {
     /// Its tier is replaced by the one that attaches.
     pub core: observer_core::Settings,
     pub follow_node: bool,
+    pub nri_socket: PathBuf,
+    pub startup_taint: Option<String>,
     pub nice: i32,
 }
 
@@ -51,6 +62,8 @@ struct Daemon {
     kernel: kernel::Questions,
     runtime: watch::Receiver<Option<Runtime>>,
     api: Option<Api>,
+    node_name: String,
+    releases: mpsc::UnboundedSender<SandboxId>,
     tasks: Handle,
 }
 
@@ -97,6 +110,20 @@ impl Daemon {
                         |answer| Input::Inspection(sandbox, answer.unwrap_or(Answer::Failed)),
                     );
                 }
+                Effect::FindApp {
+                    pod,
+                    sandbox,
+                    with_start,
+                } => {
+                    let id = sandbox.clone();
+                    self.ask(
+                        "containers",
+                        move |runtime| async move { runtime.first_container(&id, with_start).await },
+                        |app| Input::App(pod, sandbox, app.flatten()),
+                    );
+                }
+                Effect::Release(sandbox) => drop(self.releases.send(sandbox)),
+                Effect::Warn(warning) => self.warn(warning),
                 Effect::Write(write) => self.send(write, &mut state),
                 Effect::Cancel(pod) => drop(state.writes.get_mut(&pod).map(Option::take)),
                 Effect::Journal(entry) => entries.push(entry),
@@ -106,6 +133,12 @@ impl Daemon {
         set(&self.deadline, state.node.deadline());
         drop(state);
         entries.iter().for_each(|entry| self.reporter.report(entry));
+    }
+
+    fn report(self: &Arc<Self>, part: Part, problem: Option<String>) {
+        if problem.is_some() || self.health.borrow().problems.contains_key(&part) {
+            self.step(Input::Problem(part, problem.map(Into::into)));
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -123,10 +156,17 @@ impl Daemon {
     {
         let (daemon, call) = (self.clone(), self.runtime.borrow().clone().map(question));
         self.tasks.spawn(async move {
-            let answer = match call {
-                Some(call) => daemon.reporter.runtime_request(method, call.await),
-                None => None,
+            let Some(call) = call else {
+                return daemon.step(answered(None));
             };
+            let answer = daemon.reporter.runtime_request(method, call.await);
+            // The other questions concern one sandbox, whose shim alone may be at fault.
+            if method == "list" {
+                let describe =
+                    |status: &Status| format!("the runtime does not answer: {}", status.message());
+                daemon.report(Part::Runtime, answer.as_ref().err().map(describe));
+            }
+            let answer = answer.ok();
             daemon.step(answered(answer));
         });
     }
@@ -144,11 +184,30 @@ impl Daemon {
                 // Its sandbox has ended, which is a conflict that we saw coming.
                 _ = cancelled => Outcome::Conflict,
                 result = api.patch_status(&pod, &patch) => match result {
-                    Ok(resource_version) => Outcome::Written { resource_version },
-                    Err(error) => daemon.reporter.write_failed(&pod, &error),
+                    Ok(resource_version) => {
+                        daemon.report(Part::Writes, None);
+                        Outcome::Written { resource_version }
+                    }
+                    Err(error) => {
+                        if error.outcome() == Outcome::Denied {
+                            daemon.report(Part::Writes, Some(format!("the last write, to {pod}, was denied: {error}")));
+                        }
+                        daemon.reporter.write_failed(&pod, &error)
+                    }
                 },
             };
             daemon.step(Input::Written(pod, outcome));
+        });
+    }
+
+    /// On a task of its own, and outside the write limit, so that no IP waits for an Event.
+    fn warn(self: &Arc<Self>, warning: Warning) {
+        let (daemon, Some(api)) = (self.clone(), self.api.clone()) else {
+            return;
+        };
+        self.tasks.spawn(async move {
+            let result = api.create_event(&warning, &daemon.node_name).await;
+            daemon.reporter.event_sent(result);
         });
     }
 
@@ -167,6 +226,16 @@ impl Daemon {
         while !self.lock().writes.is_empty() {
             sleep(Duration::from_millis(5)).await;
         }
+    }
+}
+
+impl Core for Daemon {
+    fn deliver(self: Arc<Self>, input: Input) {
+        self.step(input);
+    }
+
+    fn inspect(&self, look: &mut dyn FnMut(&Node)) {
+        look(&self.lock().node);
     }
 }
 

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use observer_core::{Entry, Hold, Note, Outcome, PodName, Protection, Rebuild, Source, Time};
+use observer_core::{
+    Entry, Hold, Note, Outcome, Part, Passage, PodName, Protection, Rebuild, Source, Time, Verdict,
+};
 use tonic::Status;
 use tracing::{debug, field::display, info, warn};
 
@@ -60,6 +62,19 @@ impl Reporter {
                 return;
             }
             Note::Answered(outcome) => metrics.writes.get(outcome.name()),
+            Note::Judged(verdict) => {
+                if let Verdict::Late(cause) = verdict {
+                    metrics.late_starts.get(cause.name()).inc();
+                }
+                metrics.starts.get(verdict.name())
+            }
+            Note::Released { passage, held } => {
+                if *passage != Passage::NotGated {
+                    metrics.gate_hold.observe(held.as_secs_f64());
+                }
+                metrics.gate_releases.get(passage.name())
+            }
+            Note::EventDropped => metrics.events.get("dropped"),
             Note::Erased => metrics.erasures.clone(),
             Note::Retracted => metrics.retractions.clone(),
             Note::RuntimeDisagrees { .. } | Note::Shared { .. } => {
@@ -84,10 +99,35 @@ impl Reporter {
             Note::Ready { sandboxes } => info!(sandboxes, "{note}"),
             Note::Published { ips, after } => {
                 let after_ms = after.map(|after| after.as_micros() as f64 / 1e3);
-                info!(pod, %ips, after_ms, "{note}");
+                info!(pod, %ips, after_ms, "published");
             }
             Note::Protection(Protection::Prevented) => info!("{note}"),
             Note::Protection(_) => warn!("{note}"),
+            Note::Judged(Verdict::Late(cause)) if !cause.is_chosen() => {
+                warn!(
+                    pod,
+                    sandbox,
+                    cause = cause.name(),
+                    "the pod started before its IP was published: {cause}"
+                );
+            }
+            Note::Released {
+                passage: Passage::TimedOut(_),
+                ..
+            } => warn!(pod, sandbox, "{note}"),
+            Note::Released {
+                passage: Passage::Open(_) | Passage::NoAddress | Passage::NotGated,
+                ..
+            } => info!(pod, sandbox, "{note}"),
+            // Their adapters log these as they happen.
+            Note::Problem {
+                part: Part::Runtime | Part::Apiserver | Part::Writes,
+                ..
+            } => {}
+            Note::Problem {
+                part,
+                text: Some(text),
+            } => warn!(part = part.name(), "{text}"),
             Note::Retracted => info!(pod, "{note}"),
             Note::RuntimeDisagrees { kernel, cri } => warn!(pod, sandbox, %kernel, %cri, "{note}"),
             Note::Shared { ip, other } => warn!(pod, %other, %ip, "{note}"),
@@ -102,7 +142,11 @@ impl Reporter {
         }
     }
 
-    pub fn runtime_request<T>(&self, method: &'static str, result: Result<T, Status>) -> Option<T> {
+    pub fn runtime_request<T>(
+        &self,
+        method: &'static str,
+        result: Result<T, Status>,
+    ) -> Result<T, Status> {
         self.metrics.runtime_requests.get(method).inc();
         if let Err(status) = &result
             && self.may_complain()
@@ -112,7 +156,18 @@ impl Reporter {
                 "a request to the runtime failed; will ask again"
             );
         }
-        result.ok()
+        result
+    }
+
+    pub fn event_sent(&self, result: Result<(), ApiError>) {
+        let outcome = if result.is_ok() { "sent" } else { "failed" };
+        self.metrics.events.get(outcome).inc();
+        if let Err(error) = result
+            && error.outcome() != Outcome::Gone
+            && self.may_complain()
+        {
+            warn!(%error, "cannot create Events; publishing is unaffected, and --events off stops trying");
+        }
     }
 
     pub fn write_failed(&self, pod: &PodName, error: &ApiError) -> Outcome {

@@ -4,30 +4,30 @@
 use std::{
     collections::HashMap,
     hash::BuildHasher,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::{Duration, SystemTime},
 };
 
 use anyhow::Context;
-use observer_core::{Connection, Input, Node, Pod};
+use observer_core::{Connection, Input, Node, Part, Pod};
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
-use tracing::{error, info};
+use tracing::info;
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Daemon, Settings, State, process, report::Reporter};
+use super::{Daemon, Settings, State, own_node, process, report::Reporter};
 use crate::{
     admin::{self, Metrics},
     clients::Limit,
     clock,
-    cluster::{Api, Collection, NodeIps, Permission, Update},
+    cluster::{Api, Collection, Permission, Update},
     feed::{self, Hub, Instruments, api::StatusResponse},
     kernel::{Belief, Source, Threads},
-    runtime,
+    nri, runtime,
 };
 
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
@@ -35,6 +35,7 @@ const LAST_WORDS: Duration = Duration::from_millis(50);
 const LAST_WRITES: Duration = Duration::from_secs(1);
 /// What is installed changes most around the daemon's own installation, and every node asks.
 const INSTALLED_PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(300));
+const ACCESS_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
 
 pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> anyhow::Result<()> {
     info!(
@@ -54,18 +55,36 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     let health = watch::Sender::new(node.health());
     let metrics = Arc::new(Metrics::new(source.tier, dropped_log_lines));
     source.muted_events = metrics.muted_events.clone();
-    let hub = Hub::new(
-        first_status(&settings),
-        health.subscribe(),
-        instruments(&metrics),
-    );
-    let hub = Arc::new(hub);
+    let (threads, kernel) = Threads::prepare().context("cannot prepare the kernel's threads")?;
+    let (releases, released) = mpsc::unbounded_channel();
+    let daemon = Arc::new_cyclic(|daemon: &Weak<Daemon>| Daemon {
+        deadline: watch::Sender::new(node.deadline()),
+        state: Mutex::new(State {
+            node,
+            writes: HashMap::new(),
+        }),
+        hub: Arc::new(Hub::new(
+            first_status(&settings),
+            health.subscribe(),
+            instruments(&metrics),
+            daemon.clone(),
+        )),
+        health: health.clone(),
+        reporter: Reporter::new(metrics.clone()),
+        kernel,
+        runtime: runtime::maintain(settings.cri_socket.clone()),
+        api,
+        node_name: settings.node_name.clone(),
+        releases,
+        tasks: Handle::current(),
+    });
     let options = feed::Options {
         path: settings.socket.clone(),
         group: settings.socket_group,
         max_subscribers: settings.max_subscribers as usize,
     };
-    let socket = feed::Server::start(options, hub.clone(), count_refusals(metrics.clone())).await?;
+    let socket =
+        feed::Server::start(options, daemon.hub.clone(), count_refusals(metrics.clone())).await?;
     if let Some(address) = settings.listen {
         let subject = admin::Subject {
             metrics: metrics.clone(),
@@ -75,42 +94,41 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         };
         admin::serve(address, subject).await?;
     }
-    match &api {
-        Some(api) if settings.core.targets.annotation => {
-            drop(tokio::spawn(verify_permission(api.clone())))
-        }
-        Some(_) => {}
-        None => info!("running without an apiserver, so records have no labels"),
-    }
 
-    let (threads, kernel) = Threads::prepare().context("cannot prepare the kernel's threads")?;
-    let state = State {
-        node,
-        writes: HashMap::new(),
-    };
-    let daemon = Arc::new(Daemon {
-        deadline: watch::Sender::new(state.node.deadline()),
-        state: Mutex::new(state),
-        health,
-        hub,
-        reporter: Reporter::new(metrics),
-        kernel,
-        runtime: runtime::maintain(settings.cri_socket),
-        api,
-        tasks: Handle::current(),
-    });
     tokio::spawn(daemon.clone().keep_time());
     tokio::spawn(follow_runtime(daemon.clone(), source.take_belief()));
     if let Some(api) = &daemon.api {
-        let pods = Collection::pods(Some(&settings.node_name)).follow(api.clone());
-        tokio::spawn(forward(daemon.clone(), pods, pod_input));
+        tokio::spawn(follow_pods(daemon.clone(), api.clone()));
+        tokio::spawn(verify_access(
+            daemon.clone(),
+            api.clone(),
+            settings.core.targets.annotation,
+        ));
         if settings.core.targets.status {
             tokio::spawn(follow_installed(daemon.clone(), api.clone()));
         }
-        if settings.follow_node {
-            let node = Collection::node(&settings.node_name).follow(api.clone());
-            tokio::spawn(forward(daemon.clone(), node, node_input));
+        if settings.follow_node || settings.startup_taint.is_some() {
+            let (tells_ips, taint) = (settings.follow_node, settings.startup_taint);
+            tokio::spawn(own_node::follow(
+                daemon.clone(),
+                api.clone(),
+                tells_ips,
+                taint,
+            ));
         }
+    } else {
+        info!("running without an apiserver, so records have no labels");
+    }
+    if let Some(gate) = &settings.core.gate {
+        let stepper = daemon.clone();
+        let plugin = nri::Plugin {
+            socket: settings.nri_socket,
+            gate_timeout: gate.timeout,
+            health: health.subscribe(),
+            releases: released,
+            deliver: move |input| stepper.step(input),
+        };
+        tokio::spawn(plugin.run());
     }
     let stepper = daemon.clone();
     (threads.spawn(source, move |input| stepper.step(input)))
@@ -137,6 +155,11 @@ async fn follow_runtime(daemon: Arc<Daemon>, mut belief: Belief) {
     while current.changed().await.is_ok() {
         let runtime = current.borrow_and_update().clone();
         let early_identity = belief.believe(runtime.as_ref().and_then(|runtime| runtime.pid.ok()));
+        let is_lost = runtime.is_none();
+        daemon.report(
+            Part::Runtime,
+            is_lost.then(|| "the connection to the runtime is lost".into()),
+        );
         daemon.step(Input::Runtime(runtime.map(|runtime| Connection {
             description: runtime.description.into(),
             early_identity,
@@ -156,36 +179,16 @@ async fn follow_installed(daemon: Arc<Daemon>, api: Api) {
     }
 }
 
-async fn forward<T>(
-    daemon: Arc<Daemon>,
-    mut updates: mpsc::Receiver<T>,
-    input: fn(T) -> Option<Input>,
-) {
+async fn follow_pods(daemon: Arc<Daemon>, api: Api) {
+    let mut updates = Collection::pods(Some(&daemon.node_name)).follow::<Arc<Pod>>(api);
     while let Some(update) = updates.recv().await {
-        if let Some(input) = input(update) {
-            daemon.step(input);
-        }
+        daemon.step(match update {
+            Update::Listed(pods) => Input::Pods(pods),
+            Update::Changed(pod) => Input::Pod(pod),
+            Update::Deleted(pod) => Input::PodDeleted(pod.name.clone()),
+            Update::Connected(state) => Input::Apiserver(state.map_err(Into::into)),
+        });
     }
-}
-
-fn pod_input(update: Update<Arc<Pod>>) -> Option<Input> {
-    Some(match update {
-        Update::Listed(pods) => Input::Pods(pods),
-        Update::Changed(pod) => Input::Pod(pod),
-        Update::Deleted(pod) => Input::PodDeleted(pod.name.clone()),
-        Update::Connected(state) => Input::Apiserver {
-            connected: state.is_ok(),
-        },
-    })
-}
-
-fn node_input(update: Update<NodeIps>) -> Option<Input> {
-    let ips = match update {
-        Update::Listed(mut nodes) => nodes.pop()?.ips(),
-        Update::Changed(node) => node.ips(),
-        Update::Deleted(_) | Update::Connected(_) => return None,
-    };
-    (!ips.is_empty()).then_some(Input::NodeIps(ips))
 }
 
 fn first_status(settings: &Settings) -> StatusResponse {
@@ -216,19 +219,32 @@ fn count_refusals(metrics: Arc<Metrics>) -> impl Fn(Limit) {
     }
 }
 
-async fn verify_permission(api: Api) {
-    let permission = Permission::PATCH_STATUS;
+/// Asks until all is well, so that mending the role or registering the node is enough.
+async fn verify_access(daemon: Arc<Daemon>, api: Api, writes: bool) {
+    let (permission, name) = (Permission::PATCH_STATUS, &daemon.node_name);
+    let started_at = clock::now();
     loop {
-        match api.allows(permission).await {
-            Ok(true) => return,
-            Ok(false) => {
-                return error!(
+        // The pod watch reports an apiserver that is down.
+        if let Ok((is_allowed, doubt)) =
+            tokio::try_join!(api.allows(permission), api.doubts_node_name(name))
+        {
+            let denial = (writes && !is_allowed).then(|| {
+                format!(
                     "RBAC does not allow `{permission}`, so no IP will reach the apiserver; \
                      grant it with the ClusterRole in deploy/podip-observer.yaml, or pass --publish none"
-                );
+                )
+            });
+            let misnomer = doubt.map(|doubt| {
+                format!("the node name {name} is wrong: {doubt}; correct --node-name or NODE_NAME")
+            });
+            let is_well = denial.is_none() && misnomer.is_none();
+            daemon.report(Part::Permission, denial);
+            daemon.report(Part::NodeName, misnomer);
+            if is_well {
+                return;
             }
-            // The pod watch reports an apiserver that is down.
-            Err(_) => sleep(Duration::from_secs(30)).await,
         }
+        let pause = (clock::now() - started_at) / 4;
+        sleep(pause.clamp(ACCESS_PAUSES.0, ACCESS_PAUSES.1)).await;
     }
 }

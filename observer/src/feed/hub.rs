@@ -2,7 +2,7 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
 use observer_core::{Health, Ips, PRIMARY_INTERFACE, Record, SandboxId, Source, State, Tier};
@@ -10,7 +10,7 @@ use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio::sync::{Notify, broadcast, watch};
 use tonic::Status;
 
-use super::api;
+use super::{Core, acknowledgements::Acknowledgements, api};
 use crate::clock;
 
 /// The changes that a subscriber may be behind: several bursts of a whole node's pods.
@@ -42,6 +42,8 @@ pub struct Hub {
     health: watch::Receiver<Health>,
     upserted: [Notify; LOOKUP_GROUPS],
     pub(super) instruments: Instruments,
+    pub(super) core: Weak<dyn Core>,
+    pub(super) acknowledgements: Arc<Acknowledgements>,
 }
 
 pub(super) struct Contents {
@@ -57,6 +59,7 @@ impl Hub {
         status: api::StatusResponse,
         health: watch::Receiver<Health>,
         instruments: Instruments,
+        core: Weak<dyn Core>,
     ) -> Self {
         let updates = Some(broadcast::Sender::new(BACKLOG));
         let contents = Contents {
@@ -70,6 +73,8 @@ impl Hub {
             health,
             upserted: std::array::from_fn(|_| Notify::new()),
             instruments,
+            acknowledgements: Arc::new(Acknowledgements::new(core.clone())),
+            core,
         }
     }
 
@@ -103,8 +108,17 @@ impl Hub {
 
     pub(super) fn status(&self) -> api::StatusResponse {
         let (contents, health) = (self.lock(), self.health.borrow().clone());
+        let [early_starts, late_starts, unknown_starts] = health.starts;
+        // Two parts can be waiting for the same thing.
+        let mut problems = Vec::from_iter(health.problems.values().map(ToString::to_string));
+        problems.dedup();
         api::StatusResponse {
             ready: health.ready,
+            gate: health.gate.name().to_owned(),
+            problems,
+            early_starts,
+            late_starts,
+            unknown_starts,
             early_identity: health.early_identity(),
             runtime: health
                 .runtime

@@ -3,8 +3,10 @@
 //! The [`Hub`] holds the records and never waits for a subscriber: changes go into one bounded
 //! ring that each subscriber reads at its own pace, and one that is overtaken is told so.
 
+mod acknowledgements;
 mod authority;
 mod codec;
+mod explain;
 mod hub;
 mod meter;
 mod server;
@@ -12,11 +14,21 @@ mod service;
 mod socket;
 mod turns;
 
+use std::sync::Arc;
+
+use observer_core::{Input, Node};
+
 pub use self::{
     hub::{Hub, Instruments},
     server::{Options, Server},
     socket::{DEFAULT_SOCKET, parse_group},
 };
+
+/// The daemon's core, for the calls that the records alone cannot serve.
+pub trait Core: Send + Sync {
+    fn deliver(self: Arc<Self>, input: Input);
+    fn inspect(&self, look: &mut dyn FnMut(&Node));
+}
 
 #[allow(
     clippy::all,

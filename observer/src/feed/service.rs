@@ -18,7 +18,9 @@ use tokio::{
 use tonic::{Request, Response, Status};
 
 use super::{
+    acknowledgements::Named,
     api::{self, observer_server::Observer, watch_event::Event},
+    explain,
     hub::{self, Hub, Update},
 };
 use crate::clients::{Held, Place};
@@ -39,17 +41,27 @@ struct Subscription {
     snapshot_sequence: u64,
     updates: Receiver<Option<Update>>,
     namespaces: Vec<String>,
+    named: Option<Named>,
 }
 
 impl Subscription {
     async fn next(&mut self) -> Result<(u64, Event), Status> {
+        let (sequence, event) = self.next_event().await?;
+        if let Some(named) = self.named.as_ref().filter(|_| self.snapshot.is_none()) {
+            named.was_sent(sequence);
+        }
+        Ok((sequence, event))
+    }
+
+    async fn next_event(&mut self) -> Result<(u64, Event), Status> {
         if let Some(snapshot) = &mut self.snapshot {
             let event = match snapshot.next().map(|record| record.upgrade()) {
                 Some(Some(record)) => Event::Upsert(Arc::unwrap_or_clone(record)),
                 Some(None) => return Err(self.fell_behind()),
                 None => {
                     self.snapshot = None;
-                    Event::Synced(api::Synced {})
+                    let subscription = self.named.as_ref().map_or(0, |named| named.id);
+                    Event::Synced(api::Synced { subscription })
                 }
             };
             return Ok((self.snapshot_sequence, event));
@@ -98,7 +110,8 @@ impl Observer for Service {
                 "there are {limit} subscribers already; raise --max-subscribers"
             ))
         })?;
-        let namespaces = request.into_inner().namespaces;
+        let api::WatchRequest { namespaces, name } = request.into_inner();
+        let name = name.trim().to_ascii_lowercase();
         // One lock covers the snapshot and the subscription, so that no change falls between them.
         let contents = self.hub.lock_if_serving()?;
         let (epoch, snapshot_sequence) = (contents.status.epoch, contents.status.sequence);
@@ -112,6 +125,7 @@ impl Observer for Service {
             _place: place,
             snapshot: Some(snapshot.into_iter()),
             snapshot_sequence,
+            named: (!name.is_empty()).then(|| self.hub.acknowledgements.join(&name, &namespaces)),
             namespaces,
         };
         self.hub.instruments.subscribers.inc();
@@ -171,6 +185,41 @@ impl Observer for Service {
                 return Err(Status::not_found(format!("no pod on this node has {ip}")));
             }
         }
+    }
+
+    async fn acknowledge(
+        &self,
+        request: Request<api::AcknowledgeRequest>,
+    ) -> Result<Response<api::AcknowledgeResponse>, Status> {
+        let api::AcknowledgeRequest {
+            epoch,
+            subscription,
+            sequence,
+        } = request.into_inner();
+        if epoch != self.hub.lock().status.epoch {
+            return Err(Status::not_found(
+                "that epoch is another daemon's; watch again",
+            ));
+        }
+        self.hub
+            .acknowledgements
+            .acknowledge(subscription, sequence)?;
+        Ok(Response::new(api::AcknowledgeResponse {}))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<api::ExplainRequest>,
+    ) -> Result<Response<api::ExplainResponse>, Status> {
+        let node_name = self.hub.lock_if_serving()?.status.node_name.clone();
+        let (mut starts, mut absence) = Default::default();
+        let core = self.hub.core.upgrade().ok_or_else(hub::stopping)?;
+        core.inspect(&mut |node| (starts, absence) = explain::select(node, request.get_ref()));
+        Ok(Response::new(api::ExplainResponse {
+            node_name,
+            starts: starts.into_iter().map(explain::to_wire).collect(),
+            absence,
+        }))
     }
 
     async fn status(

@@ -59,6 +59,8 @@ pub struct Source {
     pub lookup: Lookup,
     /// Address events that the probes left out because their netns had too many.
     pub muted_events: Counter,
+    /// The last drain left netlink events waiting.
+    pub has_backlog: bool,
     probes: Option<Probes>,
     listeners: Vec<Listener>,
     /// The last drain found a loss, which may lie among events that it did not take yet.
@@ -75,6 +77,7 @@ impl Source {
             without_ipv6_hooks: None,
             lookup: Lookup::open().map_err(AttachError::Netlink)?,
             muted_events: Counter::default(),
+            has_backlog: false,
             probes: None,
             listeners: vec![
                 Listener::host_links(options.ring_bytes).map_err(AttachError::Netlink)?,
@@ -177,12 +180,13 @@ impl Source {
 
     /// The waiting events, and whether some of the ring's may be missing among them.
     pub fn drain(&mut self) -> (Vec<Event>, bool) {
-        // Netlink is read first and told last, so that an ADD always precedes its address.
-        let heard: Vec<_> = self
-            .listeners
-            .iter_mut()
-            .flat_map(|it| it.drain(BATCH))
-            .collect();
+        // Netlink is read first and told last, so that an ADD precedes its addresses, and a seal
+        // those that came after it.
+        let mut heard = Vec::new();
+        self.has_backlog = false;
+        for listener in &mut self.listeners {
+            self.has_backlog |= !listener.drain(BATCH, &mut heard);
+        }
         let Some(probes) = &mut self.probes else {
             return (heard, false);
         };

@@ -119,6 +119,7 @@ fn next_batch(source: &mut Source, read: Option<(SandboxId, Arc<str>)>) -> Batch
     Batch {
         events: events.collect(),
         has_gaps,
+        has_backlog: source.has_backlog,
         reading,
     }
 }

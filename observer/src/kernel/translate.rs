@@ -12,7 +12,7 @@ pub fn translate(event::Event { at, what }: event::Event, lookup: &mut Lookup) -
             Some(Event::NetnsGone(netns))
         }
         What::Cni(_) | What::NetnsCreated(Netns::Nsid(_)) => None,
-        What::Exec { inode } => Some(Event::Exec { inode }),
+        What::Exec { inode } => Some(Event::Exec { inode, at }),
         What::Address(change, netns, address) => {
             let is_primary = (address.interface.as_ref()).is_none_or(|it| it == PRIMARY_INTERFACE);
             let ip = address.ip;

@@ -116,3 +116,48 @@ pub struct NamespaceOptions {
     #[prost(int32, tag = "1")]
     pub network: i32,
 }
+
+/// `ContainerState.CONTAINER_CREATED`.
+pub const CREATED: i32 = 0;
+
+#[derive(Message)]
+pub struct ContainersRequest {
+    #[prost(message, optional, tag = "1")]
+    pub filter: Option<ContainerFilter>,
+}
+
+#[derive(Message)]
+pub struct ContainerFilter {
+    #[prost(string, tag = "3")]
+    pub sandbox: String,
+}
+
+#[derive(Message)]
+pub struct Containers {
+    #[prost(message, repeated, tag = "1")]
+    pub items: Vec<Container>,
+}
+
+#[derive(Message)]
+pub struct Container {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(string, tag = "2")]
+    pub sandbox: String,
+    #[prost(int32, tag = "6")]
+    pub state: i32,
+    #[prost(int64, tag = "7")]
+    pub created_at: i64,
+}
+
+#[derive(Message)]
+pub struct ContainerStatusResponse {
+    #[prost(message, optional, tag = "1")]
+    pub status: Option<ContainerStatus>,
+}
+
+#[derive(Message)]
+pub struct ContainerStatus {
+    #[prost(int64, tag = "5")]
+    pub started_at: i64,
+}

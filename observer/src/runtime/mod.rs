@@ -1,4 +1,5 @@
-//! The CRI client. It only reads: which sandboxes there are, and whose each one is.
+//! The CRI client. It only reads: which sandboxes there are, whose each one is, and when its
+//! first container started.
 
 mod endpoint;
 mod messages;
@@ -12,7 +13,7 @@ use std::{
 };
 
 use http::uri::PathAndQuery;
-use observer_core::{Answer, Listed, PodName, PodRef, Report, SandboxId, is_routable};
+use observer_core::{Answer, App, Listed, PodName, PodRef, Report, SandboxId, is_routable};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -172,6 +173,50 @@ impl Runtime {
             }
             answer => answer,
         }
+    }
+
+    pub async fn first_container(
+        &self,
+        id: &SandboxId,
+        with_start: bool,
+    ) -> Result<Option<App>, Status> {
+        let _turn = self.inspections.acquire().await;
+        let sandbox = id.as_str().to_owned();
+        let filter = Some(messages::ContainerFilter { sandbox });
+        let request = messages::ContainersRequest { filter };
+        let list: messages::Containers = self
+            .call(
+                "/runtime.v1.RuntimeService/ListContainers",
+                request,
+                TIMEOUT,
+            )
+            .await?;
+        let own = list
+            .items
+            .into_iter()
+            .filter(|it| it.sandbox == id.as_str());
+        let Some(first) = own.min_by_key(|it| it.created_at) else {
+            return Ok(None);
+        };
+        let mut started_at = None;
+        if with_start && first.state != messages::CREATED {
+            let request = messages::StatusRequest {
+                id: first.id,
+                verbose: false,
+            };
+            let response: messages::ContainerStatusResponse = self
+                .call(
+                    "/runtime.v1.RuntimeService/ContainerStatus",
+                    request,
+                    TIMEOUT,
+                )
+                .await?;
+            started_at = response.status.map(|it| it.started_at).filter(|&at| at > 0);
+        }
+        Ok(Some(App {
+            created_at: clock::from_unix_nanos(first.created_at),
+            started_at: started_at.map(clock::from_unix_nanos),
+        }))
     }
 
     async fn call<Q, A>(

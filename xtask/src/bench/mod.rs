@@ -4,8 +4,10 @@
 mod arm;
 mod chart;
 mod cpu;
+mod fleet;
 mod floor;
 mod footprint;
+mod gate;
 mod latency;
 mod load;
 mod new_node;
@@ -61,6 +63,8 @@ enum Part {
     ShortJob,
     NewNode,
     Footprint,
+    Fleet,
+    Gate,
     Tiers,
 }
 
@@ -91,7 +95,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if wants(Part::Footprint) {
         footprint::measure(&mut lab, &mut report)?;
     }
+    if wants(Part::Fleet) {
+        fleet::measure(&lab, &mut report)?;
+    }
     drop(lab);
+    if wants(Part::Gate) {
+        gate::measure(arguments.singles.into(), &mut report)?;
+    }
     if wants(Part::NewNode) {
         new_node::measure(arguments, &mut report)?;
     }

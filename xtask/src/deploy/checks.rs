@@ -62,6 +62,15 @@ fn bad_values_are_refused_by_name() -> Result<()> {
         (json!({"publish": ["cilium"]}), "/publish/0"),
         (json!({"publish": "status"}), "/publish"),
         (json!({"writeAfter": "setup"}), "/writeAfter"),
+        (json!({"gate": {"timeout": "soon"}}), "/gate/timeout"),
+        (
+            json!({"startupTaint": "key=value:NoSchedule"}),
+            "/startupTaint",
+        ),
+        (
+            json!({"publish": ["none"], "gate": {"enabled": true}}),
+            "nothing to wait for",
+        ),
         (
             json!({"policies": {"keepEarlyIP": "false"}}),
             "/policies/keepEarlyIP",

@@ -40,7 +40,15 @@ pub fn check_drift() -> Result<()> {
 
 fn manifests() -> Result<Vec<(PathBuf, String)>> {
     // Confinement comes first, so that it is in force before there is a token to confine.
-    let daemon = render(&json!({}), &["policies/confine", "rbac", "daemonset"])?;
+    let daemon = render(
+        &json!({}),
+        &[
+            "policies/confine",
+            "policies/confine-others",
+            "rbac",
+            "daemonset",
+        ],
+    )?;
     let mut manifests = vec![(path("podip-observer.yaml"), daemon)];
     for (version, suffix) in [("v1", "yaml"), ("v1beta1", "v1beta1.yaml")] {
         let values = json!({

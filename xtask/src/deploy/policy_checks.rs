@@ -27,11 +27,23 @@ fn permissions_follow_the_modes() -> Result<()> {
         "mutatingadmissionpolicybindings",
     ];
     let look = json!([policies, [KEEP], ["get"]]);
+    let events = json!([["events"], null, ["create"]]);
+    let untaint = json!([["nodes"], null, ["get", "list", "watch", "patch"]]);
     for (values, wanted) in [
         (json!({"publish": ["none"]}), json!([read("pods")])),
-        (json!({"publish": ["aws"]}), json!([read("pods"), write])),
-        (json!({}), json!([read("pods"), write, look])),
-        (follow, json!([read("pods"), write, look, read("nodes")])),
+        (
+            json!({"publish": ["aws"], "events": false}),
+            json!([read("pods"), write]),
+        ),
+        (json!({}), json!([read("pods"), write, look, events])),
+        (
+            follow,
+            json!([read("pods"), write, look, events, read("nodes")]),
+        ),
+        (
+            json!({"startupTaint": "a/b"}),
+            json!([read("pods"), write, look, events, untaint]),
+        ),
     ] {
         let objects = render(&values)?;
         let rules = items(&objects.get("ClusterRole")?["rules"]);

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Lab, Process, pki, wait_until};
+use super::{Lab, Process, pki, wait_for, wait_until};
 use crate::{build, tools};
 
 /// The daemon's ClusterRole, for tests that take a permission away. Each start restores it.
@@ -42,6 +42,15 @@ impl DaemonSpec {
         Self {
             args: args.iter().map(|arg| (*arg).to_owned()).collect(),
             ..Self::default()
+        }
+    }
+
+    /// The daemon then knows sandboxes only from the runtime.
+    pub fn without_bpf(self) -> Self {
+        let wrapper = ["setpriv", "--bounding-set=-bpf,-sys_admin"];
+        Self {
+            wrapper: wrapper.map(String::from).into(),
+            ..self
         }
     }
 
@@ -96,9 +105,10 @@ impl<'a> Daemon<'a> {
         DaemonSpec::new(args).start(lab)
     }
 
+    /// Waits for the first rebuild, which needs no apiserver.
     pub fn wait_ready(&mut self) -> Result<()> {
         wait_until("the daemon to be ready", || {
-            Ok(!self.is_running() || self.http("/readyz")?.0 == 200)
+            Ok(!self.is_running() || self.metric("ready", &[])? == 1.0)
         })?;
         ensure!(self.is_running(), "the daemon exited:\n{}", self.log());
         Ok(())
@@ -144,6 +154,26 @@ impl<'a> Daemon<'a> {
         )?)
     }
 
+    /// Waits until `status` names a problem with this in it, and returns that.
+    pub fn wait_problem(&self, words: &str) -> Result<String> {
+        wait_for(&format!("a problem with {words:?}"), || {
+            let problems: Vec<String> =
+                serde_json::from_value(self.json(&["status"])?["problems"].take())?;
+            let found = problems.iter().find(|it| it.contains(words));
+            Ok(Some(
+                found
+                    .with_context(|| format!("it has {problems:?}"))?
+                    .clone(),
+            ))
+        })
+    }
+
+    /// Starts `watch --ack NAME`, and waits for the end of its snapshot.
+    pub fn acknowledging(&self, name: &str) -> Result<Process<'a>> {
+        self.lab
+            .watch_with(&self.binary, &["--socket", &self.socket(), "--ack", name])
+    }
+
     /// See [`Lab::watch`].
     pub fn watch(&self) -> Result<Process<'a>> {
         self.lab.watch(&self.binary, &self.socket())
@@ -185,8 +215,12 @@ pub fn metric(page: &str, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
 impl Lab {
     /// Starts `watch -o json` and waits for the end of its snapshot.
     pub fn watch(&self, binary: &Path, socket: &str) -> Result<Process<'_>> {
+        self.watch_with(binary, &["--socket", socket])
+    }
+
+    fn watch_with(&self, binary: &Path, flags: &[&str]) -> Result<Process<'_>> {
         let watch = self.spawn(binary, |command| {
-            command.args(["watch", "-o", "json", "--socket", socket])
+            command.args(["watch", "-o", "json"]).args(flags)
         })?;
         watch.wait_line("the end of the snapshot", |line| line["type"] == "synced")?;
         Ok(watch)
@@ -252,6 +286,7 @@ impl Lab {
             "rules": [
                 {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["get", "list", "watch"]},
                 {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
+                {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
                 {
                     "apiGroups": ["admissionregistration.k8s.io"],
                     "resources": ["mutatingadmissionpolicies", "mutatingadmissionpolicybindings"],

@@ -44,6 +44,8 @@ pub struct Options {
     pub nodes: u8,
     pub families: Families,
     pub containerd: Containerd,
+    /// Turns NRI on, with this timeout for a plugin's answer; see [`Lab::enable_nri`](super::Lab::enable_nri).
+    pub nri_timeout: Option<String>,
     /// Merged into the KubeletConfiguration, such as `{"maxPods": 250}`.
     pub kubelet_config: Value,
     /// By default, the flags that turn MutatingAdmissionPolicy on.
@@ -62,6 +64,7 @@ impl Default for Options {
             nodes: 1,
             families: Families::default(),
             containerd: Containerd::default(),
+            nri_timeout: None,
             kubelet_config: json!({}),
             apiserver_flags: vec![
                 "--feature-gates=MutatingAdmissionPolicy=true".into(),

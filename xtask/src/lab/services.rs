@@ -105,6 +105,12 @@ impl Lab {
         self.restart_service(Service::Kubelet)
     }
 
+    /// Restarts containerd with NRI on, and this timeout for a plugin's answer.
+    pub fn enable_nri(&mut self, timeout: &str) -> Result<()> {
+        self.options.nri_timeout = Some(timeout.into());
+        self.restart_service(Service::Containerd)
+    }
+
     /// Restarts kubelet with another `--node-ip`, after giving the node those addresses.
     pub fn set_node_ips(&self, ips: &[&str]) -> Result<()> {
         let present = self.run(&["ip", "-oneline", "address"])?;
@@ -245,6 +251,9 @@ impl Lab {
     }
 
     fn containerd_config(&self) -> String {
+        let nri = (self.options.nri_timeout.as_ref()).map_or(String::new(), |timeout| {
+            format!("[plugins.\"io.containerd.nri.v1.nri\"]\ndisable = false\nplugin_request_timeout = \"{timeout}\"")
+        });
         format!(
             r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -254,6 +263,7 @@ disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/opt/cni/bin"
 conf_dir = "/etc/cni/net.d"
+{nri}
 "#
         )
     }

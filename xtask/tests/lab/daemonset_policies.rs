@@ -14,7 +14,7 @@ const CALICO_IPS: &str = "cni.projectcalico.org/podIPs";
 const AWS: &str = "vpc.amazonaws.com/pod-ips";
 
 /// Succeeds if a request was refused for `cause`, or accepted where there is none.
-fn expect(answer: Result<Value>, cause: Option<&str>) -> Result<()> {
+pub fn expect(answer: Result<Value>, cause: Option<&str>) -> Result<()> {
     let names = |error: &anyhow::Error, cause| {
         error
             .downcast_ref::<Refusal>()
@@ -29,7 +29,7 @@ fn expect(answer: Result<Value>, cause: Option<&str>) -> Result<()> {
 }
 
 /// A client with the token that kubelet mounted in the daemon's pod.
-fn as_the_daemon(lab: &Lab, release: &Release) -> Result<Api> {
+pub fn as_the_daemon(lab: &Lab, release: &Release) -> Result<Api> {
     let pod = release.pod()?;
     let volume = items(&pod["spec"]["volumes"]).find(|volume| volume["projected"].is_object());
     let volume = volume
@@ -69,6 +69,21 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
         write(&daemon, "elsewhere", &set_ip, foreign).map(|()| true)
     })?;
     write(&daemon, "unscheduled", &set_ip, foreign)?;
+    for (kind, host, cause) in [
+        ("Pod", NODE_NAME, None),
+        ("Pod", "other", foreign),
+        ("Service", NODE_NAME, foreign),
+    ] {
+        let event = json!({
+            "metadata": {"name": "event"},
+            "involvedObject": {"kind": kind, "namespace": pods.name, "name": "here"},
+            "source": {"component": NAME, "host": host},
+        });
+        let create = || daemon.create(&pods.path("events?dryRun=All"), &event);
+        wait_until("the policy on Events", || {
+            expect(create(), cause).map(|()| true)
+        })?;
+    }
     let of_no_node = lab.kubectl(&["create", "token", NAME, "--namespace", NAMESPACE])?;
     for pod in ["here", "unscheduled"] {
         write(&lab.api().with_token(&of_no_node), pod, &set_ip, foreign)?;

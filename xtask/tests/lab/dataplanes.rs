@@ -18,7 +18,7 @@ use xtask::lab::{
 use xtask::{go, tools};
 
 const SOCKET_ONLY: &[&str] = &["--publish", "none"];
-const TABLE: &str = "dataplanes";
+pub const TABLE: &str = "dataplanes";
 
 type Ips = BTreeSet<String>;
 
@@ -48,7 +48,7 @@ fn under_default_deny_the_first_packet_of_every_allowed_pod_passes() -> Result<(
     ))?;
     let _daemon = Daemon::start(lab, SOCKET_ONLY)?;
     let pods = lab.namespace("default-deny")?;
-    let _nftset = start_nftset(lab, &pods)?;
+    let _nftset = start_nftset(lab, &pods, &[])?;
     start_peer(&pods, PodSpec::new("peer").host_network())?;
 
     let dialler = |name: &str, seconds| {
@@ -121,7 +121,7 @@ fn the_go_client_forgets_an_absent_daemon_and_resyncs() -> Result<()> {
     let pods = lab.namespace("resync")?;
     let run = |name| pods.run(PodSpec::new(name).label("app", "allowed"));
     let (stays, goes) = (run("stays")?, run("goes")?);
-    let mut nftset = start_nftset(lab, &pods)?;
+    let mut nftset = start_nftset(lab, &pods, &[])?;
     firewall.expect("a snapshot", &[&stays, &goes])?;
 
     daemon.kill()?;
@@ -151,8 +151,8 @@ fn the_go_client_forgets_an_absent_daemon_and_resyncs() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn kube_network_policies_judges_a_hook_rightly_only_with_the_socket() -> Result<()> {
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_kube_network_policies_judges_a_hook_rightly_only_with_the_socket() -> Result<()> {
     let enforcer = go::example("networkpolicy")?;
     let lab = Lab::start(Options {
         guest: Engine::KubeNetworkPolicies.lab_options().guest,
@@ -237,7 +237,15 @@ fn grpcurl_needs_no_proto_file() -> Result<()> {
     };
 
     assert!(grpcurl(&[&target, "list"])?.lines().any(|it| it == service));
-    let methods = ["List", "Lookup", "Status", "Watch"].map(|it| format!("{service}.{it}\n"));
+    let methods = [
+        "Acknowledge",
+        "Explain",
+        "List",
+        "Lookup",
+        "Status",
+        "Watch",
+    ]
+    .map(|it| format!("{service}.{it}\n"));
     assert_eq!(grpcurl(&[&target, "list", service])?, methods.concat());
     assert_eq!(call("Status", &json!({}))?["ready"], true);
 
@@ -262,7 +270,7 @@ fn grpcurl_needs_no_proto_file() -> Result<()> {
 }
 
 /// Listens on ports 8080 and 8081.
-fn start_peer(pods: &Namespace, spec: PodSpec) -> Result<Pod> {
+pub fn start_peer(pods: &Namespace, spec: PodSpec) -> Result<Pod> {
     let script = "httpd -p 8080 && httpd -p 8081 && echo listening; exec sleep 3600";
     let peer = pods.run(spec.command(&["sh", "-c", script]))?;
     wait_until("the peer to listen", || {
@@ -289,10 +297,10 @@ fn ips_of(pods: &[&Pod]) -> Ips {
     pods.iter().flat_map(|pod| pod.ips()).collect()
 }
 
-fn start_nftset<'a>(lab: &'a Lab, pods: &Namespace) -> Result<Process<'a>> {
+pub fn start_nftset<'a>(lab: &'a Lab, pods: &Namespace, flags: &[&str]) -> Result<Process<'a>> {
     let nftset = lab.spawn(go::example("nftset")?, |command| {
         command.args(["-table", TABLE, "-selector", "app=allowed"]);
-        command.args(["-namespace", &pods.name])
+        command.args(["-namespace", &pods.name]).args(flags)
     })?;
     wait_until("nftset to be in step", || {
         Ok(nftset.log().contains("in step with"))
@@ -301,25 +309,25 @@ fn start_nftset<'a>(lab: &'a Lab, pods: &Namespace) -> Result<Process<'a>> {
 }
 
 /// The test's nftables table on the node, which goes on drop.
-struct Firewall<'a> {
+pub struct Firewall<'a> {
     lab: &'a Lab,
     nftables: tools::Unpacked,
 }
 
 impl<'a> Firewall<'a> {
-    fn new(lab: &'a Lab) -> Result<Self> {
+    pub fn new(lab: &'a Lab) -> Result<Self> {
         let nftables = tools::debian_with_dependencies("nftables", &["nftables"])?;
         Ok(Self { lab, nftables })
     }
 
-    fn nft(&self, script: &str) -> Result<String> {
+    pub fn nft(&self, script: &str) -> Result<String> {
         let mut nft = self.nftables.command("nft")?;
         self.lab
             .netns()
             .run(|| tools::run(nft.args(["--json", script])))
     }
 
-    fn sets(&self, names: &[&str]) -> Result<Ips> {
+    pub fn sets(&self, names: &[&str]) -> Result<Ips> {
         let mut ips = Ips::new();
         for name in names {
             let listed = self.nft(&format!("list set inet {TABLE} {name}"))?;

@@ -1,4 +1,4 @@
-//! Tests on real components. They need root and run one at a time: `cargo xtask test`.
+//! Tests on real components. They need root, and a lab serves one at a time: `cargo xtask test`.
 
 mod bounds;
 mod copied_pods;
@@ -9,7 +9,9 @@ mod daemonset_upgrade;
 mod dataplanes;
 mod engines;
 mod erasures;
+mod explain;
 mod forgery;
+mod gate;
 mod install;
 mod interface;
 mod kernels;

@@ -48,7 +48,7 @@ impl Daemon {
                     .filter_map(|pod| pod.object.as_ref().map(parse));
                 let pods = Input::Pods(pods.collect());
                 self.watch_tells(world, pods);
-                self.watch_tells(world, Input::Apiserver { connected: true });
+                self.watch_tells(world, Input::Apiserver(Ok(())));
             }
             Step::GiveUp { ticket } => self.finish(world, oracle, ticket, Outcome::Failed),
         }
@@ -58,7 +58,7 @@ impl Daemon {
         let has_expired = !world.apiserver.changes.is_empty() && world.fails(Source::Watch);
         let is_broken = |start: &mut Duration| has_expired || *start != world.outages.apiserver;
         if self.client.watches.take_if(is_broken).is_some() {
-            self.watch_tells(world, Input::Apiserver { connected: false });
+            self.watch_tells(world, Input::Apiserver(Err("down".into())));
             self.list_pods_soon(world);
         }
         for (pod, object) in std::mem::take(&mut world.apiserver.changes) {

@@ -34,7 +34,8 @@ pub enum Step {
     Wake,
     Read,
     Drain(Option<Reading>),
-    Resolve(Option<Reading>, Vec<(Duration, Signal)>),
+    /// With whether netlink had more to say.
+    Resolve(Option<Reading>, Vec<(Duration, Signal)>, bool),
     FindHostLink(usize, NetnsIds),
     Search(Vec<IpAddr>, Vec<Arc<str>>),
 }
@@ -94,11 +95,17 @@ impl Daemon {
             Step::Read => Kernel(Step::Drain(
                 self.thread.unread.pop_front().map(|s| read(world, s)),
             )),
-            Step::Drain(reading) => Kernel(Step::Resolve(
-                reading,
-                std::mem::take(&mut taps(world).ring),
-            )),
-            Step::Resolve(reading, drained) => return self.send_batch(world, reading, drained),
+            Step::Drain(reading) => {
+                let (now, taps) = (world.now, taps(world));
+                let mut signals = std::mem::take(&mut taps.ring);
+                while let Some((_, signal)) = taps.netlink.pop_front_if(|(at, _)| *at <= now) {
+                    signals.push((now, signal));
+                }
+                Kernel(Step::Resolve(reading, signals, !taps.netlink.is_empty()))
+            }
+            Step::Resolve(reading, signals, has_backlog) => {
+                return self.send_batch(world, reading, signals, has_backlog);
+            }
             Step::FindHostLink(sandbox, ids) => {
                 let netns = world
                     .netns_at_path(sandbox)
@@ -137,13 +144,11 @@ impl Daemon {
         &mut self,
         world: &mut World,
         reading: Option<Reading>,
-        mut signals: Vec<(Duration, Signal)>,
+        signals: Vec<(Duration, Signal)>,
+        has_backlog: bool,
     ) {
         let now = world.now;
         let drops = std::mem::take(&mut taps(world).ring_drops);
-        while let Some((_, signal)) = taps(world).netlink.pop_front_if(|(at, _)| *at <= now) {
-            signals.push((now, signal));
-        }
         let lost = (drops > 0).then_some(Event::Lost {
             stage: Loss::Ring,
             count: drops,
@@ -157,6 +162,7 @@ impl Daemon {
         let batch = Batch {
             events: lost.into_iter().chain(events).collect(),
             has_gaps: std::mem::replace(&mut self.thread.is_in_doubt, drops > 0) || drops > 0,
+            has_backlog,
             reading,
         };
         self.thread.is_busy = false;
@@ -228,7 +234,7 @@ fn event(world: &mut World, at: Duration, signal: Signal) -> Event {
             at,
         }),
         Signal::CniDel { sandbox } => Event::Del(id_of(sandbox)),
-        Signal::Exec { inode } => Event::Exec { inode },
+        Signal::Exec { inode } => Event::Exec { inode, at },
         Signal::Created { inode } => Event::NetnsGone(Netns::Inode(inode)),
         Signal::Gone(number) => Event::NetnsGone(netns(number)),
         Signal::Address(number, change, ip) => Event::Address(AddressEvent {

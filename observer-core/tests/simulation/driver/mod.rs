@@ -1,14 +1,15 @@
 //! Plays the adapters around the core: the only place where its types meet the world's.
 
 mod cluster;
+mod gate;
 mod kernel;
 mod runtime;
 
 use std::time::Duration;
 
 use observer_core::{
-    Effect, Event, Family, Input, Node, PodName, PodRef, Record, SandboxId, Settings, State, Tier,
-    Time,
+    Effect, Entry, Event, Family, Input, Node, Note, Passage, PodName, PodRef, Record, SandboxId,
+    Settings, State, Tier, Time,
 };
 
 use crate::{
@@ -29,6 +30,7 @@ pub struct Daemon {
     thread: kernel::Thread,
     connection: runtime::Connection,
     client: cluster::Client,
+    plugin: gate::Plugin,
 }
 
 enum Step {
@@ -37,6 +39,7 @@ enum Step {
     Kernel(kernel::Step),
     Runtime(runtime::Step),
     Cluster(cluster::Step),
+    Gate(gate::Step),
 }
 
 impl Daemon {
@@ -65,6 +68,9 @@ impl Daemon {
             excluded_namespaces: Vec::new(),
             writes_per_second,
             write_burst,
+            has_apiserver: true,
+            sends_events: true,
+            gate: gate::settings(world),
         };
         let node = Node::new(settings, time(world.now));
         let mut daemon = Self {
@@ -74,6 +80,7 @@ impl Daemon {
             thread: kernel::Thread::default(),
             connection: runtime::Connection::default(),
             client: cluster::Client::default(),
+            plugin: gate::Plugin::default(),
         };
         daemon.connect_to_runtime(world);
         daemon.list_pods_soon(world);
@@ -93,6 +100,7 @@ impl Daemon {
         self.wake_kernel_thread(world);
         self.notice_runtime_restart(world);
         self.follow_apiserver(world, oracle);
+        self.follow_nri(world);
     }
 
     pub fn step(&mut self, world: &mut World, oracle: &mut Oracle) -> Verdict {
@@ -107,6 +115,7 @@ impl Daemon {
             Step::Kernel(step) => self.kernel_step(world, step),
             Step::Runtime(step) => self.runtime_step(world, step),
             Step::Cluster(step) => self.cluster_step(world, oracle, step),
+            Step::Gate(step) => self.gate_step(world, oracle, step),
         }
         Ok(())
     }
@@ -140,10 +149,12 @@ impl Daemon {
                     "THE SOCKET says {id} has {ips}, {state:?}, on {:?}",
                     record.host_interface
                 );
+                self.tell_dataplane(world, Some(told(&record)));
                 return oracle.upserted(world, told(&record));
             }
             Effect::Remove(record) => {
                 tell!(world, "THE SOCKET removes {}", record.sandbox);
+                self.tell_dataplane(world, None);
                 return oracle.removed(world, &told(&record));
             }
             Effect::Journal(entry) => {
@@ -153,8 +164,15 @@ impl Daemon {
                     tidy(&entry.sandbox),
                     tidy(&entry.note)
                 );
-                return Ok(());
+                return report(world, oracle, entry);
             }
+            // The runtime is answered once the journal has said what is claimed.
+            Effect::Release(_) | Effect::Warn(_) => return Ok(()),
+            Effect::FindApp {
+                pod,
+                sandbox,
+                with_start,
+            } => self.find_app(world, pod, index_of(&sandbox), with_start),
             Effect::Cancel(pod) => {
                 tell!(world, "    out: cancel the write to {pod}");
                 self.cancel(world, oracle, &pod);
@@ -178,6 +196,25 @@ impl Daemon {
         tell!(world, "    out: {question:?}");
         oracle.asked(question)
     }
+}
+
+fn report(world: &mut World, oracle: &mut Oracle, entry: Entry) -> Verdict {
+    use observer_core::Verdict::*;
+    let sandbox = entry.sandbox.as_ref().map_or(usize::MAX, index_of);
+    match entry.note {
+        Note::Released {
+            passage: Passage::NotGated,
+            ..
+        } => {}
+        Note::Released { passage, .. } => {
+            oracle.released(world, sandbox, passage == Passage::InForce)?
+        }
+        Note::Judged(Unknown(_)) => return oracle.judged(world, sandbox, None),
+        Note::Judged(verdict) => return oracle.judged(world, sandbox, Some(verdict == Early)),
+        _ => return Ok(()),
+    }
+    world.answer_hook(sandbox);
+    Ok(())
 }
 
 fn time(moment: Duration) -> Time {
@@ -224,6 +261,7 @@ fn told(record: &Record) -> Told {
             Family::V6 => history::Family::V6,
         },
         is_confirmed: record.state == State::Confirmed,
+        has_labels: record.identity.is_some(),
         host_interface: record.host_interface.as_deref().map(str::to_owned),
     }
 }
@@ -254,6 +292,7 @@ fn tidy(value: &impl std::fmt::Debug) -> String {
         "Batch ",
         "namespace: \"default\", ",
         ", has_gaps: false",
+        ", has_backlog: false",
         ", reading: None",
         "events: [], ",
         "host_network: false, ",

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use observer_core::{Answer, Input, Listed, Report};
+use observer_core::{Answer, App, Input, Listed, PodName, Report};
 
 use super::{Daemon, Step::Deliver, Step::Runtime, id_of, path_of, pod_of, time};
 use crate::{
@@ -22,6 +22,7 @@ pub enum Step {
     /// With the runtime that it was sent to.
     List(Option<usize>, Option<Duration>),
     Inspect(usize, Option<Duration>),
+    FindApp(PodName, usize, bool),
 }
 
 impl Daemon {
@@ -58,6 +59,19 @@ impl Daemon {
         Question::Inspect(sandbox)
     }
 
+    pub(super) fn find_app(
+        &mut self,
+        world: &mut World,
+        pod: PodName,
+        sandbox: usize,
+        with_start: bool,
+    ) -> Question {
+        let step = Runtime(Step::FindApp(pod, sandbox, with_start));
+        self.agenda
+            .add(world.now + world.lag(Source::Runtime), step);
+        Question::App(sandbox)
+    }
+
     pub(super) fn runtime_step(&mut self, world: &mut World, step: Step) {
         let mut answers = |to| to == Some(world.outages.runtime) && !world.fails(Source::Runtime);
         let (input, question) = match step {
@@ -65,6 +79,18 @@ impl Daemon {
             Step::List(only, to) => {
                 let lines = answers(to).then(|| listing(world, only));
                 (Input::Listing(lines), Question::List)
+            }
+            Step::FindApp(pod, sandbox, with_start) => {
+                let is_answered = answers(self.connection.to);
+                let it = &world.sandboxes[sandbox];
+                let created_at = it
+                    .container_created_at
+                    .filter(|_| is_answered && it.is_listed);
+                let app = created_at.map(|created_at| App {
+                    created_at: time(created_at),
+                    started_at: it.app_started_at.filter(|_| with_start).map(time),
+                });
+                (Input::App(pod, id_of(sandbox), app), Question::App(sandbox))
             }
             Step::Inspect(sandbox, to) => {
                 let answer = if answers(to) {

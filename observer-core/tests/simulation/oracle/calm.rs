@@ -29,8 +29,9 @@ impl Oracle {
             .get(&sandbox)
             .map_or(&[][..], |told| &told.ips);
         for ip in &ips {
-            let is_contested = (0..world.sandboxes.len())
-                .any(|other| other > sandbox && world.sandboxes[other].given.contains(ip));
+            let is_contested = world.last_assigned[ip] != sandbox
+                || (0..world.sandboxes.len())
+                    .any(|other| other > sandbox && world.sandboxes[other].given.contains(ip));
             promise!(
                 EarlyOnTheSocket,
                 told.contains(ip) || is_contested,
@@ -78,7 +79,7 @@ impl Oracle {
 }
 
 /// It has one sandbox, which is set up plainly, and IPs that nobody else wants.
-fn is_usual(world: &World, pod: usize) -> bool {
+pub fn is_usual(world: &World, pod: usize) -> bool {
     use {Fate::*, Quirk::*};
     let plan = &world.history.pods[pod];
     let [sandbox] = &plan.sandboxes[..] else {

@@ -2,6 +2,7 @@
 
 mod calm;
 mod settled;
+mod starts;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -36,6 +37,10 @@ pub enum Promise {
     WritesAreBounded,
     WritesStop,
     ChurnCausesNoLists,
+    GateHolds,
+    GateHoldsBriefly,
+    GateAnswersOnce,
+    VerdictIsTrue,
     OneQuestionAtATime,
     ComesToRest,
     NoPanic,
@@ -69,6 +74,7 @@ pub struct Told {
     pub ips: Vec<IpAddr>,
     pub primary: Family,
     pub is_confirmed: bool,
+    pub has_labels: bool,
     pub host_interface: Option<String>,
 }
 
@@ -79,6 +85,7 @@ pub enum Question {
     Search,
     List,
     Inspect(usize),
+    App(usize),
     /// By the first pod that had the name.
     Write(usize),
 }
@@ -97,6 +104,11 @@ struct Session {
     socket: BTreeMap<usize, Told>,
     heard_del: Vec<usize>,
     open_questions: Vec<Question>,
+    /// What the dataplane has put in force.
+    applied: Vec<Told>,
+    released: Vec<usize>,
+    has_failed_to_hold: bool,
+    judged: Vec<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -251,7 +263,8 @@ impl Oracle {
             host_ips.is_null() || *host_ips == ip_list(&world.host_ips()),
             "p{pod} is given the host IPs {host_ips}"
         );
-        let is_set_up = |ip| sandboxes().any(|it| it.was_set_up && it.given.contains(ip));
+        let is_set_up =
+            |ip| sandboxes().any(|it| (it.was_set_up || it.was_hooked) && it.given.contains(ip));
         promise!(
             SomePodsAreLeftAlone,
             added.iter().all(is_set_up) || !world.history.has(Feature::WritesAfterSetUp),

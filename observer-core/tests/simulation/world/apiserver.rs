@@ -52,6 +52,9 @@ impl World<'_> {
         if !object.is_live() {
             self.pods[pod].ended_at.get_or_insert(self.now);
         }
+        for ip in object.ips() {
+            self.first_shown.entry((pod, ip)).or_insert(self.now);
+        }
         self.pods[pod].object = Some(object.clone());
         self.apiserver.changes.push((pod, Some(object)));
     }

@@ -29,8 +29,6 @@ pub struct Netns {
     pub link_is_eth0: bool,
     /// The index and name of the node's end.
     pub veth: Option<(u32, String)>,
-    /// The probe tells of one exec after each CNI call.
-    pub exec_was_told: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -223,17 +221,13 @@ impl World<'_> {
 
     /// A program starts in the netns, from a mount namespace that is not the runtime's.
     pub(super) fn exec(&mut self, netns: usize) {
-        let inside = &mut self.kernel.namespaces[netns];
-        if !std::mem::replace(&mut inside.exec_was_told, true) {
-            let inode = inside.inode;
-            self.ring(Signal::Exec { inode });
-        }
+        let inode = self.kernel.namespaces[netns].inode;
+        self.ring(Signal::Exec { inode });
     }
 
-    pub(super) fn call_cni(&mut self, netns: usize, call: Signal) {
+    pub(super) fn call_cni(&mut self, call: Signal) {
         let believed = (self.kernel.taps.as_ref()).and_then(|taps| taps.believed_runtime);
         if believed == Some(self.outages.runtime) {
-            self.kernel.namespaces[netns].exec_was_told = false;
             self.ring(call);
         }
     }

@@ -4,6 +4,7 @@
 pub mod apiserver;
 pub mod kernel;
 mod kubelet;
+pub mod nri;
 mod outages;
 mod plugin;
 pub mod pod_object;
@@ -11,7 +12,11 @@ mod runtime;
 mod script;
 mod workload;
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
 
 use fastrand::Rng;
 
@@ -19,6 +24,7 @@ use self::{
     apiserver::{Apiserver, Request},
     kernel::Kernel,
     kubelet::Status,
+    nri::Nri,
     outages::Outages,
     pod_object::PodObject,
     script::Act,
@@ -48,13 +54,18 @@ pub struct World<'a> {
     pub busy_until: Duration,
     pub kernel: Kernel,
     pub apiserver: Apiserver,
+    pub nri: Nri,
     pub outages: Outages,
+    /// When each pod's status first had each IP.
+    pub first_shown: BTreeMap<(usize, IpAddr), Duration>,
     pub pods: Vec<Pod>,
     pub sandboxes: Vec<Sandbox>,
     /// What the last step did that others must react to.
     pub news: Vec<News>,
     pub situations: BTreeSet<Situation>,
     pub story: Option<Vec<String>>,
+    /// The sandbox that each IP was last assigned to.
+    pub last_assigned: BTreeMap<IpAddr, usize>,
     /// IPAM's books: each IP that is in use, and the sandbox that it is for.
     leases: Vec<(IpAddr, usize)>,
     agenda: Agenda<Step>,
@@ -82,6 +93,7 @@ enum Step {
     },
     /// An act that happens beside the script.
     Aside(usize, Act),
+    HookTimesOut(usize),
     Patch(Request),
     Fault(Fault),
     DaemonReturns,
@@ -97,12 +109,15 @@ impl<'a> World<'a> {
             busy_until: Duration::ZERO,
             kernel: Kernel::default(),
             apiserver: Apiserver::default(),
+            nri: Nri::default(),
             outages: Outages::default(),
+            first_shown: BTreeMap::new(),
             pods: Vec::new(),
             sandboxes: Vec::new(),
             news: Vec::new(),
             situations: BTreeSet::new(),
             story: tells_story.then(Vec::new),
+            last_assigned: BTreeMap::new(),
             leases: Vec::new(),
             agenda: Agenda::new(),
             dice: Source::ALL.map(|_| seeds.fork()),
@@ -125,6 +140,7 @@ impl<'a> World<'a> {
             Step::KubeletReconciles(pod) => self.reconcile(pod),
             Step::Script { sandbox, edition } => self.follow_script(sandbox, edition),
             Step::Aside(sandbox, act) => self.act(sandbox, act),
+            Step::HookTimesOut(sandbox) => self.hook_times_out(sandbox),
             Step::Patch(request) => self.serve_patch(request),
             Step::Fault(fault) => self.strike(fault),
             Step::DaemonReturns => self.start_daemon(),

@@ -65,7 +65,10 @@ impl World<'_> {
                 self.restart_daemon(lasts);
                 self.kill_sandboxes();
             }
-            Outage::RuntimeDown => self.abort_set_ups(),
+            Outage::RuntimeDown => {
+                self.abort_set_ups();
+                self.drop_plugin();
+            }
             Outage::KubeletDown => self.after(lasts, Step::KubeletReturns),
             _ => {}
         }
@@ -73,6 +76,7 @@ impl World<'_> {
 
     pub fn restart_daemon(&mut self, pause: Duration) {
         self.kernel.taps = None;
+        self.drop_plugin();
         self.news.push(News::DaemonDies);
         self.agenda.add(self.now + pause, Step::DaemonReturns);
     }

@@ -124,6 +124,7 @@ impl World<'_> {
         let is_in_use = (0..self.sandboxes.len()).any(|other| self.ips_of(other).contains(&ip));
         self.pods[self.sandboxes[sandbox].pod].shared_an_ip |= is_in_use;
         self.leases.push((ip, sandbox));
+        self.last_assigned.insert(ip, sandbox);
         self.sandboxes[sandbox].given.push(ip);
         self.sandboxes[sandbox].result.push(ip);
         self.change_address(netns, Change::Added, ip);

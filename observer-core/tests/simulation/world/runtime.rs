@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::{
     News, Step, World,
     kernel::{Netns, Signal},
-    script::{Act, Acts, Script},
+    script::{APP, Act, Acts, Script},
     tell,
 };
 use crate::{
@@ -28,7 +28,11 @@ pub struct Sandbox {
     /// Those that the plugin has not taken back: the CNI result.
     pub result: Vec<IpAddr>,
     pub failed_dad: Option<IpAddr>,
+    /// The CNI chain has succeeded, and the gate has been called.
+    pub was_hooked: bool,
     pub was_set_up: bool,
+    pub container_created_at: Option<Duration>,
+    pub app_started_at: Option<Duration>,
     pub is_listed: bool,
     pub is_ready: bool,
     pub got_del: bool,
@@ -89,7 +93,10 @@ impl World<'_> {
             given: Vec::new(),
             result: Vec::new(),
             failed_dad: None,
+            was_hooked: false,
             was_set_up: false,
+            container_created_at: None,
+            app_started_at: None,
             is_listed: false,
             is_ready: false,
             got_del: false,
@@ -105,10 +112,15 @@ impl World<'_> {
     pub(super) fn rewrite_script(&mut self, sandbox: usize, script: Acts) {
         self.sandboxes[sandbox].script = script;
         self.sandboxes[sandbox].edition += 1;
+        self.nri.waiting.retain(|&other| other != sandbox);
+        self.nri
+            .held
+            .iter_mut()
+            .for_each(|held| held.goes_on &= held.sandbox != sandbox);
         self.plan_next_act(sandbox);
     }
 
-    fn plan_next_act(&mut self, sandbox: usize) {
+    pub(super) fn plan_next_act(&mut self, sandbox: usize) {
         let Sandbox {
             script, edition, ..
         } = &self.sandboxes[sandbox];
@@ -127,7 +139,7 @@ impl World<'_> {
             Act::Open | Act::LearnIps { .. } | Act::NoticeDeath | Act::ReportFinished => {
                 self.outages.runtime.max(self.outages.kubelet)
             }
-            Act::Exec(_) | Act::CallDel | Act::Unmount => self.outages.runtime,
+            Act::Exec(_) | Act::CallHook | Act::CallDel | Act::Unmount => self.outages.runtime,
             _ => self.now,
         };
         if self.now < possible_at {
@@ -135,6 +147,9 @@ impl World<'_> {
         }
         it.script.pop_front();
         let pod = it.pod;
+        if act == Act::CallHook {
+            return self.await_hook(sandbox);
+        }
         self.act(sandbox, act);
         self.count_step(pod);
         self.plan_next_act(sandbox);
@@ -146,6 +161,7 @@ impl World<'_> {
         match act {
             Act::Open => self.open(sandbox),
             Act::List => self.list(sandbox),
+            Act::CreateContainer => self.sandboxes[sandbox].container_created_at = Some(self.now),
             Act::StopBeingReady => {
                 tell!(self, "s{sandbox} is no longer ready");
                 self.sandboxes[sandbox].is_ready = false;
@@ -172,15 +188,16 @@ impl World<'_> {
         match act {
             Act::CallAdd => {
                 tell!(self, "CNI ADD for s{sandbox}");
-                self.call_cni(netns, Signal::CniAdd { sandbox });
+                self.call_cni(Signal::CniAdd { sandbox });
             }
             Act::CallDel => {
                 tell!(self, "CNI DEL for s{sandbox}");
                 self.sandboxes[sandbox].got_del = true;
-                self.call_cni(netns, Signal::CniDel { sandbox });
+                self.call_cni(Signal::CniDel { sandbox });
             }
             Act::Exec(program) => {
                 tell!(self, "{program} starts in s{sandbox}");
+                self.sandboxes[sandbox].app_started_at = (program == APP).then_some(self.now);
                 self.exec(netns);
             }
             Act::MoveAddressesOut => {

@@ -16,7 +16,9 @@ pub enum Act {
     CallAdd,
     Exec(&'static str),
     MoveAddressesOut,
+    CallHook,
     List,
+    CreateContainer,
     StopBeingReady,
     CallDel,
     Unmount,
@@ -46,6 +48,8 @@ pub enum Act {
     DeletePod,
 }
 
+pub const APP: &str = "the app";
+
 pub type Acts = VecDeque<(Duration, Act)>;
 
 pub struct Script<'a> {
@@ -70,6 +74,10 @@ impl<'a> Script<'a> {
         if matches!(self.plan.fate, Fate::FailsSetUp | Fate::StuckInSetUp) {
             let unreached = self.dice.usize(..self.acts.len() - 1) * usize::from(self.dice.bool());
             self.acts.truncate(self.acts.len() - unreached);
+            // A later NRI plugin refuses it.
+            if unreached == 0 && self.plan.fate == Fate::FailsSetUp {
+                self.soon(ms(100), Act::CallHook);
+            }
         } else {
             self.start();
         }
@@ -164,8 +172,10 @@ impl<'a> Script<'a> {
         }
         acts.into_iter()
             .for_each(|act| self.later(ms(10), ms(100), act));
-        self.later(ms(45), ms(200), Act::List);
-        self.later(ms(50), ms(150), Act::Exec("the app"));
+        self.later(ms(45), ms(200), Act::CallHook);
+        self.soon(ms(1), Act::List);
+        self.later(ms(10), ms(50), Act::CreateContainer);
+        self.later(ms(40), ms(100), Act::Exec(APP));
         self.misbehave();
         if self.dice.bool() {
             self.if_so(Quirk::VethRenamed, secs(1), Act::RenameVeth);

@@ -1,20 +1,48 @@
 use futures_util::FutureExt;
-use observer_core::{Family, Health, Ips, PodName, PodRef, Record, Source, State, Time};
+use observer_core::{
+    Family, Health, Input, Ips, Node, PodName, PodRef, Record, Source, State, Time,
+};
 use tonic::Code;
 
 use super::*;
 use crate::{
     clients::{Client, Clients, Limits},
-    feed::Instruments,
+    feed::{Core, Instruments},
 };
 
+/// Notes what each subscriber has acknowledged, or `None` when it leaves.
+#[derive(Default)]
+struct Listener(std::sync::Mutex<Vec<Option<u64>>>);
+
+impl Core for Listener {
+    fn deliver(self: Arc<Self>, input: Input) {
+        if let Input::Subscriber(_, subscriber) = input {
+            self.0
+                .lock()
+                .unwrap()
+                .push(subscriber.map(|it| it.acknowledged));
+        }
+    }
+
+    fn inspect(&self, _: &mut dyn FnMut(&Node)) {}
+}
+
 fn service(ready: bool) -> Service {
+    service_of(Weak::<Listener>::new(), ready)
+}
+
+fn service_of(core: Weak<Listener>, ready: bool) -> Service {
     let (_, health) = tokio::sync::watch::channel(Health {
         ready,
         ..Health::default()
     });
     Service {
-        hub: Arc::new(Hub::new(Default::default(), health, Instruments::default())),
+        hub: Arc::new(Hub::new(
+            Default::default(),
+            health,
+            Instruments::default(),
+            core,
+        )),
     }
 }
 
@@ -54,7 +82,10 @@ async fn watch(
     namespaces: &[&str],
 ) -> Result<<Service as Observer>::WatchStream, Code> {
     let namespaces = namespaces.iter().map(|&name| name.to_owned()).collect();
-    let mut request = Request::new(api::WatchRequest { namespaces });
+    let mut request = Request::new(api::WatchRequest {
+        namespaces,
+        name: "fw".into(),
+    });
     request.extensions_mut().insert(place.clone());
     let response = service.watch(request).await;
     response
@@ -151,4 +182,33 @@ async fn a_waiting_lookup_answers_as_soon_as_there_is_an_owner() {
             .namespace,
         "a"
     );
+}
+
+#[tokio::test]
+async fn only_what_a_live_watch_has_been_sent_can_be_acknowledged() {
+    let core = Arc::new(Listener::default());
+    let service = service_of(Arc::downgrade(&core), true);
+    let acknowledge = async |epoch, sequence| {
+        let request = api::AcknowledgeRequest {
+            epoch,
+            subscription: 1,
+            sequence,
+        };
+        let answer = service.acknowledge(Request::new(request)).await;
+        answer.map_or_else(|status| status.code(), |_| Code::Ok)
+    };
+    upsert(&service, "a", "10.0.0.1");
+    let mut events = watch(&service, &connection(), &[]).await.unwrap();
+    upsert(&service, "b", "10.0.0.2");
+
+    events.next().await;
+    assert_eq!(acknowledge(0, 1).await, Code::OutOfRange, "half a snapshot");
+    events.next().await;
+    assert_eq!(acknowledge(0, 2).await, Code::OutOfRange);
+    assert_eq!(acknowledge(7, 1).await, Code::NotFound);
+    assert_eq!(acknowledge(0, 1).await, Code::Ok);
+    assert_eq!(acknowledge(0, 0).await, Code::Ok);
+    drop(events);
+    assert_eq!(acknowledge(0, 1).await, Code::NotFound);
+    assert_eq!(*core.0.lock().unwrap(), [Some(0), Some(1), Some(1), None]);
 }

@@ -82,9 +82,8 @@ impl Listener {
         })
     }
 
-    /// Reads at most `limit` datagrams.
-    pub fn drain(&mut self, limit: usize) -> Vec<Event> {
-        let mut events = Vec::new();
+    /// Reads at most `limit` datagrams, and says whether that emptied the socket.
+    pub fn drain(&mut self, limit: usize, events: &mut Vec<Event>) -> bool {
         for _ in 0..limit {
             let received = self.receive();
             let at = clock::now();
@@ -99,7 +98,7 @@ impl Listener {
                             .map(|what| Event { at, what }),
                     );
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return true,
                 // ENOBUFS: the kernel says that it dropped some, not how many.
                 Err(_) => events.push(Event {
                     at,
@@ -110,7 +109,7 @@ impl Listener {
                 }),
             }
         }
-        events
+        false
     }
 
     fn notice_own_nsid(&mut self, length: usize, from: Option<i32>) {

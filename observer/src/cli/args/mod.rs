@@ -1,5 +1,8 @@
 //! Subcommands and flags. The doc comments are the help text.
 
+mod gate;
+mod reach;
+
 use std::{env, net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
@@ -7,6 +10,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum, builder::BoolishValueParser, val
 use observer_core::{Family, Targets, Tier, parse_ip};
 use tracing::level_filters::LevelFilter;
 
+pub use self::{
+    gate::{Gate, Switch},
+    reach::{Explain, Fleet, Kubectl, Reach},
+};
 use super::values::{self, Listen};
 use crate::{
     cluster::{self, ConfigError},
@@ -27,13 +34,19 @@ pub enum Command {
     /// Run the daemon
     Run(Run),
     /// Print the daemon's records, then every change
-    Watch(Select),
+    Watch(Watch),
     /// Print the daemon's records
     List(Select),
     /// Print the pod that has an IP; exits with 1 if none has
     Lookup(Lookup),
     /// Describe the daemon
     Status(Connect),
+    /// Tell whether a pod's IP was early, and why not; exits with 1 if the pod is unknown
+    Explain(Explain),
+    /// Print a line for each node's daemon; exits with 1 if any is unhealthy
+    Fleet(Fleet),
+    /// Count the pods that started before their IP was published, by workload
+    Audit(Reach),
     /// Check whether the daemon can run here with these flags; exits with 1 if not
     Check(Check),
     /// Remove the daemon's annotations, and IPs that kubelet has not confirmed
@@ -74,6 +87,14 @@ pub struct Run {
     /// Writes that may go out at once
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = value_parser!(u32).range(1..))]
     write_burst: u32,
+    /// Whether to create Kubernetes Events for late pods, gate timeouts and IP conflicts
+    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
+    events: Switch,
+    /// A taint to remove from this node whenever the daemon is ready for pods
+    #[arg(long, value_name = "KEY", value_parser = values::taint_key)]
+    pub startup_taint: Option<String>,
+    #[command(flatten)]
+    pub gate: Gate,
     /// The unix socket to serve
     #[arg(long, value_name = "PATH", default_value = feed::DEFAULT_SOCKET, value_parser = runtime::parse_endpoint)]
     socket: PathBuf,
@@ -158,6 +179,15 @@ pub struct Select {
     pub namespace: Vec<String>,
     #[command(flatten)]
     pub connect: Connect,
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// Subscribe under this name, and acknowledge each event once it is printed
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    pub ack: Option<String>,
+    #[command(flatten)]
+    pub select: Select,
 }
 
 #[derive(Args)]
@@ -258,10 +288,14 @@ enum PrimaryFamily {
 
 impl Run {
     pub async fn settings(self) -> anyhow::Result<Settings> {
+        let node_name = self.cluster.node_name()?;
+        let cri_socket = runtime::locate(self.kernel.cri_socket.as_deref())?;
+        let cluster = self.cluster_config().await?;
+        let (has_apiserver, sends_events) = (cluster.is_some(), self.sends_events());
         Ok(Settings {
-            node_name: self.cluster.node_name()?,
-            cri_socket: runtime::locate(self.kernel.cri_socket.as_deref())?,
-            cluster: self.cluster_config().await?,
+            node_name,
+            cri_socket,
+            cluster,
             socket: self.socket,
             socket_group: self.socket_group,
             max_subscribers: self.max_subscribers,
@@ -280,10 +314,20 @@ impl Run {
                 excluded_namespaces: self.exclude_namespaces,
                 writes_per_second: self.write_qps,
                 write_burst: self.write_burst,
+                has_apiserver,
+                sends_events,
+                gate: self.gate.settings(self.publish)?,
             },
             follow_node: self.host_network == HostNetwork::Follow,
+            nri_socket: self.gate.nri_socket,
+            startup_taint: self.startup_taint,
             nice: self.nice,
         })
+    }
+
+    /// A daemon that only observes writes nothing at all.
+    pub fn sends_events(&self) -> bool {
+        self.events == Switch::On && self.publish.annotation
     }
 
     /// `None` if there are no credentials and none are needed.
@@ -294,7 +338,7 @@ impl Run {
             "--host-network follow writes to pods, which --publish none forbids; change one of them"
         );
         match self.cluster.config().await {
-            Err(ConfigError::None) if !writes => Ok(None),
+            Err(ConfigError::None) if !writes && self.startup_taint.is_none() => Ok(None),
             Err(error @ ConfigError::None) => {
                 anyhow::bail!("{error}; to serve only the socket, pass --publish none")
             }

@@ -1,0 +1,97 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{Connection, GateState, Protection, Targets};
+
+/// How the daemon is doing. The metrics, `status` and the readiness probe all show this value.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Health {
+    /// The first rebuild is complete: a sandbox without a record now has no IP.
+    pub ready: bool,
+    /// It has been able to publish at some time since it started.
+    pub has_worked: bool,
+    /// What is wrong with each part that has a problem, and what to do about it.
+    pub problems: BTreeMap<Part, Arc<str>>,
+    pub runtime: Option<Connection>,
+    pub apiserver_connected: bool,
+    /// Those in force.
+    pub targets: Targets,
+    pub protection: Protection,
+    pub gate: GateState,
+    /// Why registering with NRI now could freeze the node.
+    pub registration_risk: Option<Arc<str>>,
+    pub provisional: u32,
+    pub confirmed: u32,
+    pub pods: usize,
+    pub lost_events: u64,
+    /// Sandboxes with each verdict so far: early, late and unknown.
+    pub starts: [u64; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Runtime,
+    Apiserver,
+    Permission,
+    NodeName,
+    NetnsDirectory,
+    /// The last write was denied.
+    Writes,
+    Nri,
+    Gate,
+    Taint,
+}
+
+impl Part {
+    pub const ALL: [Self; 9] = [
+        Self::Runtime,
+        Self::Apiserver,
+        Self::Permission,
+        Self::NodeName,
+        Self::NetnsDirectory,
+        Self::Writes,
+        Self::Nri,
+        Self::Gate,
+        Self::Taint,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Runtime => "runtime",
+            Self::Apiserver => "apiserver",
+            Self::Permission => "permission",
+            Self::NodeName => "node-name",
+            Self::NetnsDirectory => "netns-directory",
+            Self::Writes => "writes",
+            Self::Nri => "nri",
+            Self::Gate => "gate",
+            Self::Taint => "taint",
+        }
+    }
+}
+
+impl Health {
+    /// Whether sandboxes are known from their CNI calls, rather than only from the runtime's reports.
+    pub fn early_identity(&self) -> bool {
+        self.sees_cni_calls() && !self.problems.contains_key(&Part::NetnsDirectory)
+    }
+
+    pub(crate) fn sees_cni_calls(&self) -> bool {
+        (self.runtime.as_ref()).is_some_and(|runtime| runtime.early_identity)
+    }
+
+    pub fn runtime_answers(&self) -> bool {
+        self.runtime.is_some() && !self.problems.contains_key(&Part::Runtime)
+    }
+
+    /// What keeps it from publishing at all.
+    pub fn obstacle(&self) -> Option<&str> {
+        let problem = self.problems.range(..=Part::NodeName).next();
+        let waiting = (!self.ready).then_some("waiting for the runtime");
+        problem.map(|(_, text)| &**text).or(waiting)
+    }
+
+    /// Whether a pod that starts now is published, and held if the gate is on.
+    pub fn can_take_pods(&self) -> bool {
+        self.obstacle().is_none() && self.gate != GateState::Disconnected
+    }
+}

@@ -1,0 +1,280 @@
+//! Whether an IP was early, and what is blamed if it was not.
+
+use std::time::Duration;
+
+use observer_core::*;
+
+use crate::story::*;
+
+impl Story {
+    /// A node whose pod `web` is known, a second after the daemon's start.
+    fn watching(change: impl FnOnce(&mut Settings)) -> Self {
+        let mut story = Self::with(change);
+        story.step(Input::Apiserver(Ok(())));
+        story.wait(1000);
+        story.pod(&[]);
+        story
+    }
+
+    fn execute(&mut self) {
+        let (inode, at) = (netns("web").inode, self.now);
+        self.events([Event::Exec { inode, at }]);
+    }
+
+    /// The pause program, the runtime's report, and the app half a second later.
+    fn finish_start(&mut self) -> Verdict {
+        self.execute();
+        self.confirm("web", X);
+        self.wait(500);
+        self.start_app()
+    }
+
+    fn start_app(&mut self) -> Verdict {
+        let created_at = self.now;
+        self.wait(10);
+        self.execute();
+        let started_at = Some(self.now);
+        self.wait(1000);
+        self.find_app(App {
+            created_at,
+            started_at,
+        });
+        self.start().verdict.expect("a verdict")
+    }
+
+    fn find_app(&mut self, app: App) {
+        (self.take(|it| matches!(it, Effect::FindApp { .. }).then_some(()))).expect("a question");
+        self.step(Input::App(pod_of("web").name, "web".into(), Some(app)));
+    }
+
+    fn start(&self) -> Start {
+        self.node
+            .starts_of(&pod_of("web").name)
+            .last()
+            .unwrap()
+            .clone()
+    }
+
+    fn reasons(&self) -> Vec<&str> {
+        let reason = |it: &Effect| {
+            if let Effect::Warn(warning) = it {
+                Some(warning.reason)
+            } else {
+                None
+            }
+        };
+        self.effects.iter().filter_map(reason).collect()
+    }
+}
+
+#[test]
+fn an_ip_that_is_published_between_the_pause_program_and_the_app_is_early() {
+    let mut story = Story::watching(|_| {});
+    story.open("web", X);
+    story.execute();
+    story.confirm("web", X);
+    story.wait(100);
+    story.apply();
+    story.wait(100);
+    assert_eq!(story.start_app(), Verdict::Early);
+    assert_eq!(story.reasons(), [""; 0]);
+    assert_eq!(story.node.health().starts, [1, 0, 0]);
+}
+
+#[test]
+fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
+    type Setting = fn(&mut Settings);
+    type Telling = fn(&mut Story);
+    let (usual, opened): (Setting, Telling) = (|_| {}, |story| story.open("web", X));
+    let cases: [(Cause, Setting, Telling); 14] = [
+        (
+            Cause::WriteLimit,
+            |it| (it.writes_per_second, it.write_burst) = (1, 1),
+            |story| {
+                story.open("web", X);
+                story.wait(5);
+                story.write();
+                story.answer(Outcome::Conflict);
+                story.pod(&[]);
+            },
+        ),
+        (Cause::ApiserverSlow, usual, opened),
+        (Cause::ApiserverRefused, usual, |story| {
+            story.open("web", X);
+            story.wait(5);
+            story.answer(Outcome::Denied);
+        }),
+        (Cause::PodNotSeen, usual, |story| {
+            story.step(Input::PodDeleted(pod_of("web").name));
+            story.open("web", X);
+        }),
+        (Cause::DaemonStartedLater, usual, |story| {
+            story.born.insert("web".into(), Time(-1));
+        }),
+        (Cause::DaemonSlow, usual, |story| {
+            let at = story.now;
+            story.born.insert("web".into(), at);
+            story.wait(5000);
+            story.events([added_at("web", at)]);
+        }),
+        (Cause::EventsLost, usual, |story| {
+            story.open("web", "");
+            story.wait(1);
+            let events = vec![Event::Lost {
+                stage: Loss::Ring,
+                count: 1,
+            }];
+            story.step(Input::Kernel(Batch {
+                events,
+                has_gaps: true,
+                ..Batch::default()
+            }));
+            story.wait(5000);
+        }),
+        (Cause::NoEarlyIdentity, usual, |story| {
+            story.step(Input::Runtime(Some(Connection {
+                description: "runtime".into(),
+                early_identity: false,
+            })));
+            story.born.insert("web".into(), story.now);
+            story.wait(5000);
+        }),
+        (
+            Cause::AwaitedRuntime,
+            |it| it.writes_after_set_up = true,
+            |story| {
+                story.open("web", X);
+                story.wait(5000);
+            },
+        ),
+        (Cause::OtherFamily, usual, |story| {
+            story.open("other", OTHERS);
+            story.open("web", X);
+            story.wait(999);
+        }),
+        (Cause::Erased, usual, |story| {
+            story.open("web", X);
+            story.wait(5);
+            story.apply();
+            story.pod(&[receipt("web", X)]);
+        }),
+        (Cause::StatusTaken, usual, |story| {
+            story.pod(&[status(Y)]);
+            story.open("web", X);
+            story.wait(1);
+        }),
+        (
+            Cause::OptedOut,
+            |it| it.excluded_namespaces = vec!["default".into()],
+            opened,
+        ),
+        (
+            Cause::ObserveOnly,
+            |it| it.targets = Targets::default(),
+            opened,
+        ),
+    ];
+    for (cause, setting, telling) in cases {
+        let mut story = Story::watching(setting);
+        telling(&mut story);
+        story.execute();
+        story.confirm("web", X);
+        if cause == Cause::StatusTaken {
+            story.list();
+        }
+        let (created_at, started_at) = (
+            story.now + Duration::from_millis(1),
+            Some(story.now + Duration::from_millis(400)),
+        );
+        story.wait(400);
+        story.execute();
+        if !story
+            .effects
+            .iter()
+            .any(|it| matches!(it, Effect::FindApp { .. }))
+        {
+            story.wait(1000);
+        }
+        story.find_app(App {
+            created_at,
+            started_at,
+        });
+        assert_eq!(story.start().verdict, Some(Verdict::Late(cause)));
+        let is_chosen = matches!(cause, Cause::OptedOut | Cause::ObserveOnly);
+        assert_eq!(
+            story.reasons().contains(&"PodIPLate"),
+            !is_chosen,
+            "{cause:?}"
+        );
+    }
+}
+
+#[test]
+fn a_late_ip_is_judged_at_once_and_its_delay_follows() {
+    let mut story = Story::watching(|_| {});
+    story.open("web", X);
+    assert_eq!(story.finish_start(), Verdict::Late(Cause::ApiserverSlow));
+    assert_eq!(story.start().published_at, None);
+    story.wait(2000);
+    story.apply();
+    let Start {
+        published_at,
+        app_started_at,
+        ..
+    } = story.start();
+    assert_eq!(
+        (published_at.unwrap() - app_started_at.unwrap()).as_secs(),
+        3
+    );
+    assert_eq!(story.node.health().starts, [0, 1, 0]);
+}
+
+#[test]
+fn without_the_probe_an_ip_that_came_while_the_container_was_starting_is_not_called_early() {
+    let mut story = Story::watching(|_| {});
+    story.confirm("web", X);
+    let created_at = story.now;
+    story.wait(50);
+    story.apply();
+    story.wait(1000);
+    story.find_app(App {
+        created_at,
+        started_at: Some(created_at + Duration::from_millis(100)),
+    });
+    assert_eq!(
+        story.start().verdict,
+        Some(Verdict::Unknown(Doubt::TooClose))
+    );
+}
+
+#[test]
+fn the_history_keeps_the_last_thousand_ended_sandboxes_and_a_few_steps_of_each() {
+    let mut story = Story::new();
+    for n in 0..1200 {
+        let id = format!("pod{n}x");
+        story.effects.clear();
+        story.open(&id, X);
+        for _ in 0..if n == 1199 { 100 } else { 0 } {
+            story.events(
+                [AddressChange::Removed, AddressChange::Added]
+                    .map(|change| address(&id, change, X)),
+            );
+        }
+        story.del(&id);
+    }
+    assert_eq!(
+        (story.node.starts().count(), story.node.forgotten_starts()),
+        (1000, 200)
+    );
+    assert_eq!(story.node.starts_of(&pod_of("pod199x").name).count(), 0);
+    let last = story
+        .node
+        .starts_of(&pod_of("pod1199x").name)
+        .next()
+        .unwrap();
+    let notes: Vec<_> = last.steps.iter().map(|(_, note)| note).collect();
+    assert_eq!(
+        (notes.len(), notes[0], notes[30]),
+        (32, &Note::Opened, &Note::Ended(End::Del))
+    );
+}
