@@ -1,7 +1,10 @@
 //! Nothing outside the daemon can use up its memory, or leave it deaf while it looks healthy.
 
 mod commands;
+mod lists;
+mod noisy;
 mod plumbing;
+mod python;
 mod socket_flood;
 
 use anyhow::{Result, ensure};

@@ -83,7 +83,7 @@ fn check(kernel: Kernel) -> Result<()> {
         ("conformance", conformance::every_tier_tells_the_same_story),
         (
             "address flood",
-            flood::a_flood_seals_its_netns_and_fills_no_ring,
+            flood::a_flood_seals_its_netns_and_is_only_counted,
         ),
         ("netns churn", churn::reused_inodes_confuse_nothing),
     ];
