@@ -28,6 +28,7 @@ type scriptedDaemon struct {
 	streams chan *scriptedStream
 	hung    atomic.Bool
 	pings   atomic.Int64
+	applied chan *observerv1.AcknowledgeRequest
 }
 
 type scriptedStream struct {
@@ -57,6 +58,11 @@ func (d *scriptedDaemon) Status(ctx context.Context, _ *observerv1.StatusRequest
 	return &observerv1.StatusResponse{}, nil
 }
 
+func (d *scriptedDaemon) Acknowledge(_ context.Context, request *observerv1.AcknowledgeRequest) (*observerv1.AcknowledgeResponse, error) {
+	d.applied <- request
+	return &observerv1.AcknowledgeResponse{}, nil
+}
+
 type fixture struct {
 	*testing.T
 	ctx    context.Context
@@ -80,6 +86,7 @@ func (f fixture) startDaemon() *scriptedDaemon {
 		f.Fatal(err)
 	}
 	daemon := &scriptedDaemon{server: grpc.NewServer(), streams: make(chan *scriptedStream)}
+	daemon.applied = make(chan *observerv1.AcknowledgeRequest, 16)
 	observerv1.RegisterObserverServer(daemon.server, daemon)
 	go daemon.server.Serve(listener)
 	f.Cleanup(daemon.server.Stop)
@@ -273,5 +280,31 @@ func TestFollowReturnsItsHandlersError(t *testing.T) {
 	failure := errors.New("scripted")
 	if err := f.client.Follow(f.ctx, func(View, []Change) error { return failure }); err != failure {
 		t.Errorf("Follow returned %v", err)
+	}
+}
+
+func TestFollowAcknowledgesAViewOnlyAfterItsHandlerHasReturned(t *testing.T) {
+	f := setUp(t, Options{Name: "firewall"})
+	daemon := f.startDaemon()
+	handling, handled := make(chan struct{}), make(chan struct{})
+	go f.client.Follow(f.ctx, func(view View, _ []Change) error {
+		if view.Err() == nil {
+			handling <- struct{}{}
+			<-handled
+		}
+		return nil
+	})
+	end := &observerv1.WatchEvent_Synced{Synced: &observerv1.Synced{Subscription: 3}}
+	if name := f.serve(daemon, &event{Epoch: 9, Sequence: 41, Event: end}).request.GetName(); name != "firewall" {
+		t.Fatalf("watched as %q", name)
+	}
+
+	next(f, handling)
+	if len(daemon.applied) > 0 {
+		t.Fatal("acknowledged while the handler was still at work")
+	}
+	close(handled)
+	if got := next(f, daemon.applied); got.GetEpoch() != 9 || got.GetSubscription() != 3 || got.GetSequence() != 41 {
+		t.Fatalf("acknowledged %v", got)
 	}
 }

@@ -39,7 +39,7 @@ impl Node {
             let sandboxes = health.provisional + health.confirmed;
             step.note(None, None, Note::Ready { sandboxes });
         }
-        if has_confirmed {
+        if has_confirmed || !step.ended.is_empty() {
             self.set_problem(Part::NetnsDirectory, self.missing_netns(), step);
         }
         self.health.has_worked |= self.health.obstacle().is_none();

@@ -93,6 +93,10 @@ impl Sandbox {
         self.is_confirmed() || (self.was_hooked && self.hook_ips.is_none())
     }
 
+    pub fn is_host_network(&self) -> bool {
+        self.is_confirmed() && self.assigned.is_empty()
+    }
+
     pub fn last_assigned_at(&self) -> Time {
         self.assigned_at[0].max(self.assigned_at[1])
     }

@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use self::race::Race;
 pub use self::warnings::Warnings;
-use crate::{App, Entry, Node, Note, PodName, SandboxId, Start, Time, step::Step};
+use crate::{
+    App, Entry, Node, Note, PodName, SandboxId, Start, Time, sandboxes::Sandbox, step::Step,
+};
 
 const MAX_ENDED: usize = 1000;
 /// A usual start takes about ten. Half of these are kept for the latest.
@@ -109,7 +111,7 @@ impl Node {
                 let sandbox = self.sandboxes.all.get(&start.sandbox);
                 let sandbox = sandbox.filter(|it| it.pod.name == name);
                 // On the node's network there is no IP to be early or late.
-                if sandbox.is_some_and(|it| it.is_confirmed() && it.assigned.is_empty()) {
+                if sandbox.is_some_and(Sandbox::is_host_network) {
                     return false;
                 }
                 if let Some(running) = race {
@@ -134,7 +136,8 @@ impl Node {
     fn begin_starts(&self, name: &PodName, all: &mut Vec<Tracked>, step: &Step) {
         let ended = step.ended.iter().filter(|it| it.pod.name == *name);
         for sandbox in ended.chain(self.sandboxes.named(name)) {
-            if !sandbox.is_stopped() && all.iter().all(|it| it.start.sandbox != sandbox.id) {
+            let has_race = !sandbox.is_stopped() && !sandbox.is_host_network();
+            if has_race && all.iter().all(|it| it.start.sandbox != sandbox.id) {
                 let start = Start {
                     sandbox: sandbox.id.clone(),
                     pod: sandbox.pod.clone(),

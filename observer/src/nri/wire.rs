@@ -172,7 +172,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn messages_survive_any_framing(
+        fn fuzz_messages_survive_any_framing(
             bodies in vec(vec(any::<u8>(), 0..200), 1..6),
             other in vec(any::<u8>(), 0..50),
             (frame_size, read_size, place) in (1..300usize, 1..300usize, any::<prop::sample::Index>()),
@@ -186,7 +186,7 @@ mod tests {
         }
 
         #[test]
-        fn damaged_frames_give_no_more_than_came(
+        fn fuzz_damaged_frames_give_no_more_than_came(
             body in vec(any::<u8>(), 0..100),
             damage in vec((any::<prop::sample::Index>(), any::<u8>()), 0..6),
         ) {

@@ -61,17 +61,19 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
         exec_cost(lab, pid)?,
         "µs",
     )?;
-    drop((release, pods));
+    tracker_cost(report)
+}
 
-    progress("footprint: 10,000 sandboxes");
+/// The history is full after the first of the two counts.
+pub fn measure_turnover(lab: &Lab, report: &mut Report) -> Result<()> {
+    progress("10,000 sandboxes");
     stand_ins::cycle_sandboxes(lab, [2_000, 10_000], |count, daemon| {
         report.add_figure(
             format!("Resident memory after {count} sandboxes"),
             memory(lab, daemon.pid()?, "VmRSS")?,
             "MiB",
         )
-    })?;
-    tracker_cost(report)
+    })
 }
 
 fn start_to_ready(lab: &Lab) -> Result<f64> {

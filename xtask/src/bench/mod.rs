@@ -63,6 +63,7 @@ enum Part {
     ShortJob,
     NewNode,
     Footprint,
+    Turnover,
     Fleet,
     Gate,
     Tiers,
@@ -94,6 +95,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     report.add_floors(idle.summarise())?;
     if wants(Part::Footprint) {
         footprint::measure(&mut lab, &mut report)?;
+    }
+    if wants(Part::Turnover) {
+        footprint::measure_turnover(&lab, &mut report)?;
     }
     if wants(Part::Fleet) {
         fleet::measure(&lab, &mut report)?;

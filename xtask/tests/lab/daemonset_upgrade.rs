@@ -178,7 +178,7 @@ fn uninstalling_leaves_nothing_behind() -> Result<()> {
     let settled = pods.wait_latest("settled", "run", Pod::is_running)?.pod;
     let bpf_objects = bpf_objects(lab, &release)?;
     assert!(!bpf_objects.is_empty() && bpf_objects.iter().all(BpfObject::exists));
-    assert_eq!(installed(lab)?.lines().count(), 13, "{}", installed(lab)?);
+    assert_eq!(installed(lab)?.lines().count(), 15, "{}", installed(lab)?);
 
     release.uninstall()?;
 

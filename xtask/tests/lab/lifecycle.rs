@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::json;
 use xtask::lab::{
-    Lab, Pod, PodSpec, Policy, Record, Refusal, STATIC_PODS, ScriptedCni, Service, Step, wait_for,
-    wait_until,
+    Lab, Pod, PodSpec, Policy, Record, Refusal, ScriptedCni, Service, Step, wait_for, wait_until,
 };
 
 use crate::scene::{Scene, has_nothing_of_ours, with_net_admin};
@@ -256,43 +255,27 @@ fn a_sandbox_that_moves_its_addresses_away_as_it_starts_is_published_once_confir
 #[ignore = "needs root: run cargo xtask test"]
 fn a_static_pod_is_on_the_socket_at_once_and_published_once_its_mirror_exists() -> Result<()> {
     let scene = Scene::new("static", &[])?;
-    let quota = scene.path("resourcequotas/no-pods");
-    let no_pods =
-        json!({"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": {"pods": 0}}});
-    scene.lab.api().apply(&quota, &no_pods)?;
-    wait_until("the quota", || {
-        Ok(scene.lab.api().get(&quota)?["status"]["used"].is_object())
-    })?;
-    let manifest = format!("{STATIC_PODS}/late.json");
-    let spec = PodSpec::new("late")
+    let _static_pod = scene.unmirrored_pod("late")?;
+    let record = scene.wait_record("late-lab", Record::is_confirmed)?;
+    assert_eq!(
+        (scene.names().len(), &record["metadataKnown"]),
+        (0, &json!(false))
+    );
+
+    // Kubelet would not try again before the hook ends, so this is the mirror that it would make.
+    scene.allow_pods()?;
+    let uid = record["uid"].as_str().unwrap_or_default();
+    let mirror = PodSpec::new("late-lab")
         .held()
-        .merge(json!({"metadata": {"namespace": scene.name}}));
-    scene.lab.write_file(&manifest, 0o644, spec.0.to_string())?;
-
-    let outcome = (|| {
-        let record = scene.wait_record("late-lab", Record::is_confirmed)?;
-        assert_eq!(
-            (scene.names().len(), &record["metadataKnown"]),
-            (0, &json!(false))
-        );
-
-        // Kubelet would not try again before the hook ends, so this is the mirror that it would make.
-        scene.lab.api().delete(&quota)?;
-        let uid = record["uid"].as_str().unwrap_or_default();
-        let mirror = PodSpec::new("late-lab")
-            .held()
-            .spec(json!({"nodeName": "lab"}));
-        let mirror = mirror
-            .annotation("kubernetes.io/config.mirror", uid)
-            .annotation("kubernetes.io/config.hash", uid);
-        let mirror = wait_for("the mirror", || scene.create(mirror.clone()).map(Some))?;
-        assert_ne!(mirror.uid(), uid);
-        scene.wait_published("late-lab", &record.ips())?;
-        scene.wait_record("late-lab", |record| record["metadataKnown"] == true)?;
-        scene.release("late-lab")
-    })();
-    scene.lab.remove_file(manifest)?;
-    outcome
+        .spec(json!({"nodeName": "lab"}));
+    let mirror = mirror
+        .annotation("kubernetes.io/config.mirror", uid)
+        .annotation("kubernetes.io/config.hash", uid);
+    let mirror = wait_for("the mirror", || scene.create(mirror.clone()).map(Some))?;
+    assert_ne!(mirror.uid(), uid);
+    scene.wait_published("late-lab", &record.ips())?;
+    scene.wait_record("late-lab", |record| record["metadataKnown"] == true)?;
+    scene.release("late-lab")
 }
 
 #[test]

@@ -290,14 +290,13 @@ fn a_lost_permission_is_named_and_a_rotated_token_is_picked_up() -> Result<()> {
     scene.wait_published("web", &record.ips())?;
 
     // The old token fails once the apiserver's cache of it has expired.
+    let old_token = std::fs::read_to_string(scene.lab.path("daemon/token"))?;
+    let with_old_token = scene.lab.api().with_token(&old_token);
+    let pod = scene.path("pods/web");
+    with_old_token.get(&pod)?;
     scene.lab.rotate_daemon_token()?;
-    wait_until("a write to be refused", || {
-        scene.patch_status("web", json!({"podIP": null, "podIPs": null}))?;
-        scene.wait_published("web", &record.ips())?;
-        Ok(scene
-            .daemon
-            .metric("writes_total", &[("outcome", "error")])?
-            > 0.0)
+    wait_until("the old token to fail", || {
+        Ok(with_old_token.get(&pod).is_err())
     })?;
     scene.start(PodSpec::new("after").held()).map(drop)
 }

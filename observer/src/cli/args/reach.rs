@@ -67,7 +67,10 @@ impl Reach {
         let program = PathBuf::from(env::args_os().next().unwrap_or_default());
         let is_plugin = (program.file_name())
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"kubectl-"));
-        let names_cluster = self.cluster.kubeconfig.is_some() || self.cluster.context.is_some();
+        // In its pod, that variable holds the daemon's own credentials.
+        let is_daemons_own = env::var_os("PODIP_OBSERVER_KUBECONFIG").is_some();
+        let names_cluster = (self.cluster.kubeconfig.is_some() && !is_daemons_own)
+            || self.cluster.context.is_some();
         let socket = &self.connect.socket;
         !is_plugin
             && !names_cluster

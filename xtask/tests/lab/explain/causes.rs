@@ -99,7 +99,7 @@ fn the_apiservers_faults_are_named_and_a_static_pods_event_shows() -> Result<()>
 
     let _static_pod = scene.unmirrored_pod("static")?;
     scene.expect_late("static-lab", "pod-not-seen")?;
-    lab.api().delete(&scene.path("resourcequotas/no-pods"))?;
+    scene.allow_pods()?;
     scene.release("static-lab")?;
     scene.wait_event("static-lab", "PodIPLate")
 }

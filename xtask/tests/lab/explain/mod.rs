@@ -80,6 +80,10 @@ impl<'a> Scene<'a> {
         Ok(StaticPod(self.lab, manifest))
     }
 
+    pub fn allow_pods(&self) -> Result<()> {
+        self.lab.api().delete(&self.path("resourcequotas/no-pods"))
+    }
+
     /// The pods that have one of the daemon's Events.
     fn warned(&self) -> Result<Vec<String>> {
         let events = self
