@@ -14,7 +14,9 @@ use crate::tools::{self, cargo, progress, run_visibly};
 use crate::{build, deploy, go, probes};
 
 /// They go first, so that no lane is left with one at the end.
-const SLOW_TOPICS: [&str; 5] = ["kernels", "gate", "explain", "survival", "engines"];
+const SLOW_TOPICS: [&str; 6] = [
+    "kernels", "bounds", "gate", "explain", "survival", "engines",
+];
 
 #[derive(Args)]
 pub struct Arguments {

@@ -100,7 +100,7 @@ fn full_matrix_kube_router_polices_every_first_attempt_with_a_settle_time() -> R
         let _engine = Engine::KubeRouter.start(&lab)?;
         let trial = Trial::set_up(&lab, &lab)?;
         let _keep = xtask::lab::Policy::apply(&lab, "keep-early-ip")?;
-        // In a burst on two cores, kube-router takes seconds for one pass over its rules.
+        // A burst starves kube-router of CPU, so its settle time is generous.
         for (singles, burst, settle) in [(10, 0, "500ms"), (0, 50, "8s")] {
             let daemon =
                 Daemon::start(&lab, &["--gate=on", PATIENT_GATE, "--gate-settle", settle])?;

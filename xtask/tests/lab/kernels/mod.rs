@@ -61,6 +61,16 @@ fn full_matrix_ipv6_disabled() -> Result<()> {
     conformance::every_tier_tells_the_same_story(&lab)
 }
 
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_an_address_flood_in_the_probe_tiers() -> Result<()> {
+    let lab = Lab::start(Options::in_guest(Guest {
+        kernel: Kernel::V5_10,
+        ..Guest::default()
+    }))?;
+    flood::a_flood_seals_its_netns_and_is_only_counted(&lab)
+}
+
 fn check(kernel: Kernel) -> Result<()> {
     let boot_args = vec!["preempt=full".into()];
     let lab = Lab::start(Options::in_guest(Guest {
@@ -71,7 +81,7 @@ fn check(kernel: Kernel) -> Result<()> {
     let release = lab.run(&["uname", "-r"])?;
     type Check = fn(&Lab) -> Result<()>;
     // The first two count events, so they go before any pod makes some.
-    let checks: [(&str, Check); 5] = [
+    let checks: [(&str, Check); 4] = [
         (
             "ring overflow",
             overflow::every_event_is_delivered_or_counted,
@@ -81,10 +91,6 @@ fn check(kernel: Kernel) -> Result<()> {
             inspection::bpftool_shows_the_probes_until_the_daemon_ends,
         ),
         ("conformance", conformance::every_tier_tells_the_same_story),
-        (
-            "address flood",
-            flood::a_flood_seals_its_netns_and_is_only_counted,
-        ),
         ("netns churn", churn::reused_inodes_confuse_nothing),
     ];
     for (name, check) in checks {
