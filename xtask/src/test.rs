@@ -14,9 +14,9 @@ use crate::tools::{self, cargo, progress, run_visibly};
 use crate::{build, deploy, go, probes};
 
 /// They go first, so that no lane is left with one at the end.
-const SLOW_TOPICS: [&str; 6] = [
-    "kernels", "bounds", "gate", "explain", "survival", "engines",
-];
+const SLOW_TOPICS: [&str; 5] = ["bounds", "gate", "explain", "survival", "engines"];
+/// These need the machine's full speed, so they run last and with no other test beside them.
+const ALONE: [&str; 3] = ["kernels::", "explain::verdicts_agree", "gate::dataplanes"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -119,12 +119,14 @@ fn lab_tests(arguments: &Arguments) -> Result<()> {
         .filter_map(|line| line.strip_suffix(": test"))
         .collect();
     names.retain(|name| arguments.kernels || !name.contains("full_matrix"));
-    let mut topics: Vec<_> = names.chunk_by(|a, b| topic(a) == topic(b)).collect();
+    let (alone, others): (Vec<&str>, Vec<&str>) =
+        (names.iter()).partition(|name| ALONE.iter().any(|it| name.starts_with(it)));
+    let mut topics: Vec<_> = others.chunk_by(|a, b| topic(a) == topic(b)).collect();
     ensure!(
-        !topics.is_empty(),
+        !names.is_empty(),
         "no lab test has that in its name (those of the full matrix need --kernels)"
     );
-    if topics.len() == 1 || arguments.lanes == 1 || env::var_os("LAB_NAME").is_some() {
+    if topics.len() <= 1 || arguments.lanes == 1 || env::var_os("LAB_NAME").is_some() {
         return run_visibly(harness().arg("--exact").args(names));
     }
 
@@ -155,11 +157,11 @@ fn lab_tests(arguments: &Arguments) -> Result<()> {
             .map(|lane| lane.join().map_err(|_| anyhow!("a lane panicked"))?);
         ends.collect::<Result<Vec<_>>>()
     })?;
-    ensure!(
-        failed.concat().is_empty(),
-        "tests failed in {}",
-        failed.concat().join(", ")
-    );
+    let mut failed = failed.concat();
+    if !alone.is_empty() && run_visibly(harness().arg("--exact").args(alone)).is_err() {
+        failed.push("the tests that run alone");
+    }
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
 }
 

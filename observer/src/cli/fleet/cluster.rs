@@ -157,7 +157,7 @@ impl Cluster {
         let (limit, deadline) = (self.timeout, Instant::now() + self.timeout);
         let exec = timeout_at(deadline, pods.exec(&daemon.name, command, &params)).await;
         let exec = exec.map_err(|_| {
-            anyhow!("no answer within {limit:?} from the node's kubelet or runtime")
+            anyhow!("no answer within {limit:?} from the apiserver, kubelet or runtime")
         })?;
         let DaemonPod {
             namespace, name, ..
@@ -165,8 +165,10 @@ impl Cluster {
         let mut process = exec.map_err(|error| {
             anyhow!("cannot exec in pod {namespace}/{name}: {}", plainly(error))
         })?;
-        let hung =
-            |_| anyhow!("no answer within {limit:?} from the daemon; is it stopped or hung?");
+        // The apiserver accepts an exec before it has reached kubelet.
+        let hung = |_| {
+            anyhow!("no answer within {limit:?}; the daemon, kubelet or runtime is stopped or hung")
+        };
         let both = try_join(read(process.stdout()), read(process.stderr()));
         let (output, errors) = timeout_at(deadline, both).await.map_err(hung)??;
         if let Ok(answer) = serde_json::from_str(&output) {

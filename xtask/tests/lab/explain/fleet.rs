@@ -96,11 +96,8 @@ fn the_plugin_finds_a_pods_node_and_points_to_a_broken_one() -> Result<()> {
         Ok((lines[1]["health"] == "ok").then_some(lines))
     });
     second.signal_service(Service::Kubelet, libc::SIGCONT)?;
-    assert!(
-        silent?[0]["problems"]
-            .to_string()
-            .contains("kubelet or runtime")
-    );
+    let problems = silent?[0]["problems"].to_string();
+    assert!(problems.contains("kubelet or runtime"), "{problems}");
     Ok(())
 }
 
