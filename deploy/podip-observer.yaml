@@ -8,7 +8,7 @@ metadata:
   name: podip-observer-confine
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -61,7 +61,7 @@ metadata:
   name: podip-observer-confine
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: podip-observer-confine
   validationActions: [Deny]
@@ -72,7 +72,7 @@ metadata:
   name: podip-observer-confine-events
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -96,7 +96,7 @@ metadata:
   name: podip-observer-confine-events
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: podip-observer-confine-events
   validationActions: [Deny]
@@ -108,7 +108,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -116,7 +116,7 @@ metadata:
   name: podip-observer
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -139,7 +139,7 @@ metadata:
   name: podip-observer
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -156,7 +156,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -169,7 +169,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: podip-observer
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: podip-observer
       priorityClassName: system-node-critical
@@ -186,7 +186,7 @@ spec:
         - operator: Exists
       containers:
         - name: podip-observer
-          image: "localhost/podip-observer:0.1.0"
+          image: "localhost/podip-observer:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - run

@@ -38,8 +38,8 @@ const (
 //
 // Says which pod on this node owns which IP. It needs no apiserver.
 //
-// Watch, List and Lookup answer UNAVAILABLE until the daemon has rebuilt its state for the first
-// time, so that an empty answer is never mistaken for an empty node. Requests are limited to 4 KiB.
+// Watch, List, Lookup and Explain answer UNAVAILABLE until the daemon has first rebuilt its state,
+// so that an empty answer is never mistaken for an empty node. Requests are limited to 4 KiB.
 type ObserverClient interface {
 	// Sends one upsert per current record, then `synced`, then every change as it happens.
 	//
@@ -146,8 +146,8 @@ func (c *observerClient) Explain(ctx context.Context, in *ExplainRequest, opts .
 //
 // Says which pod on this node owns which IP. It needs no apiserver.
 //
-// Watch, List and Lookup answer UNAVAILABLE until the daemon has rebuilt its state for the first
-// time, so that an empty answer is never mistaken for an empty node. Requests are limited to 4 KiB.
+// Watch, List, Lookup and Explain answer UNAVAILABLE until the daemon has first rebuilt its state,
+// so that an empty answer is never mistaken for an empty node. Requests are limited to 4 KiB.
 type ObserverServer interface {
 	// Sends one upsert per current record, then `synced`, then every change as it happens.
 	//

@@ -116,7 +116,7 @@ monitoring:
     labels:
       grafana_dashboard: "1"
 
-# The memory request covers the peak in docs/performance.md.
+# The memory request covers ordinary use, and the limit all that docs/limits.md allows.
 # No CPU limit: throttling would delay IPs just when many pods start.
 resources:
   requests:

@@ -8,7 +8,7 @@ metadata:
   name: podip-observer-follow-host-ip
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # A fault here must never block kubelet.
   failurePolicy: Ignore
@@ -41,6 +41,6 @@ metadata:
   name: podip-observer-follow-host-ip
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: podip-observer-follow-host-ip

@@ -9,7 +9,7 @@ metadata:
   name: podip-observer-keep-early-ip
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # A fault here must never block kubelet.
   failurePolicy: Ignore
@@ -67,6 +67,6 @@ metadata:
   name: podip-observer-keep-early-ip
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: podip-observer-keep-early-ip

@@ -9,7 +9,7 @@ metadata:
   name: podip-observer-strip-annotations
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # A fault here must never block a pod.
   failurePolicy: Ignore
@@ -51,6 +51,6 @@ metadata:
   name: podip-observer-strip-annotations
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: podip-observer-strip-annotations

@@ -1,5 +1,4 @@
-//! Generates, checks and builds the Go client and its examples, which live in `api`. Also builds
-//! other projects' Go programs for the lab.
+//! Generates and checks the Go client and its examples, which live in `api`.
 
 use std::fs;
 use std::io::Write;
@@ -9,13 +8,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 use prost_types::compiler::{CodeGeneratorRequest, CodeGeneratorResponse};
+use tools::go::{Go, api, example, example_dir, output_dir};
+use tools::{progress, run, run_visibly, write};
 
-use crate::tools::{
-    cached, conda, progress, run, run_visibly, target_dir, which, workspace, write,
-};
-
-/// The oldest release that the `go.mod` files accept.
-const GO_RELEASE: (u32, u32) = (1, 26);
 const GRPC_PLUGIN: &str = "google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2";
 const PROTO: &str = "podipobserver/v1/observer.proto";
 const MODULE: &str = "podip-observer/api";
@@ -72,44 +67,6 @@ pub fn check() -> Result<()> {
     EXAMPLES.iter().try_for_each(|name| example(name).map(drop))
 }
 
-/// Builds one of `api/examples` as a static binary.
-pub fn example(name: &str) -> Result<PathBuf> {
-    let binary = output_dir().join(name);
-    // Tests build side by side, and none may run a binary that another is still writing.
-    let _lock = crate::tools::lock(&binary.with_extension("lock"))?;
-    let mut go = Go::find()?.command(&example_dir(name));
-    run(go.args(["build", "-ldflags=-s", "-o"]).arg(&binary))?;
-    Ok(binary)
-}
-
-/// Builds the program `PACKAGE@VERSION` as it is published, once, into the cache's folder `name`.
-pub fn install(name: &str, package: &str) -> Result<PathBuf> {
-    let dir = cached(name, package, |dir| {
-        progress(format_args!("building {package}, which takes minutes"));
-        let mut go = Go::find()?.command(dir);
-        run(go
-            .args(["install", "-ldflags=-s", package])
-            .env("GOBIN", dir.join("bin")))
-        .map(drop)
-    })?;
-    let program = fs::read_dir(dir.join("bin"))?.next();
-    Ok(program
-        .with_context(|| format!("{package} is not a program"))??
-        .path())
-}
-
-fn api() -> PathBuf {
-    workspace().join("api")
-}
-
-fn example_dir(name: &str) -> PathBuf {
-    api().join("examples").join(name)
-}
-
-fn output_dir() -> PathBuf {
-    target_dir().join("go")
-}
-
 /// Does protoc's part itself: compiles the .proto file and hands it to the two Go plugins.
 fn generated_files(go: &Go) -> Result<Vec<(PathBuf, String)>> {
     let mut compiler = protox::Compiler::new([api().join("proto")])?;
@@ -153,53 +110,4 @@ fn run_plugin(plugin: &Path, request: &CodeGeneratorRequest) -> Result<CodeGener
         bail!("{error}");
     }
     Ok(response)
-}
-
-struct Go {
-    root: PathBuf,
-}
-
-impl Go {
-    /// The machine's Go if it is new enough, else conda-forge's.
-    fn find() -> Result<Go> {
-        let installed = which("go")
-            .and_then(|go| run(Command::new(go).args(["env", "GOVERSION", "GOROOT"])).ok());
-        let root = match installed.as_deref().and_then(|env| env.split_once('\n')) {
-            Some((version, root)) if release(version) >= Some(GO_RELEASE) => root.trim().into(),
-            _ => {
-                let (major, minor) = GO_RELEASE;
-                conda("go", &[&format!("go-nocgo={major}.{minor}")])?.join("go")
-            }
-        };
-        Ok(Go { root })
-    }
-
-    /// One environment for every step, so that they share the build cache.
-    fn command(&self, module: &Path) -> Command {
-        let mut go = Command::new(self.root.join("bin/go"));
-        go.current_dir(module)
-            .env("GOROOT", &self.root)
-            .env("GOWORK", "off")
-            .env("CGO_ENABLED", "0");
-        go
-    }
-}
-
-fn release(version: &str) -> Option<(u32, u32)> {
-    let mut numbers = version
-        .strip_prefix("go")?
-        .split(|c: char| !c.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn releases_compare_as_numbers() {
-        assert!(release("go1.9.7") < release("go1.26rc1"));
-        assert_eq!(release("go1.26.8"), Some((1, 26)));
-        assert_eq!(release("devel"), None);
-    }
 }

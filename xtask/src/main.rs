@@ -1,8 +1,15 @@
+mod deploy;
+mod go;
+mod probes;
+mod release;
+mod test;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use xtask::{bench, churn, demo, engines, go, lab, probes, test};
+use lab::{bench, churn, demo, engines, load};
+use tools::Architecture;
 
 /// Builds, tests and demonstrates podip-observer. Each task fetches what it needs.
 #[derive(Parser)]
@@ -36,7 +43,13 @@ enum Task {
         task: go::Task,
     },
     /// Build the image as an OCI archive, with no container engine
-    Image,
+    Image {
+        /// With several, the archive holds an index, and each node takes its own
+        #[arg(long, value_enum, value_delimiter = ',', ignore_case = true, default_values_t = [Architecture::HOST])]
+        platforms: Vec<Architecture>,
+    },
+    /// Build every file of a release: binaries, image, chart, manifests, SBOM and checksums
+    Release(release::Arguments),
     /// Render the plain manifests in deploy/ from the chart
     Manifests {
         /// Write nothing; check the manifests, the chart and the alerts
@@ -46,10 +59,8 @@ enum Task {
     /// Count the requests that one daemon sends to the apiserver
     Load {
         #[arg(value_enum, default_value = "default")]
-        setup: xtask::deploy::Setup,
+        setup: load::Setup,
     },
-    #[command(hide = true, subcommand)]
-    Helper(lab::machine::Helper),
     #[command(hide = true, subcommand)]
     StandIn(bench::StandIn),
 }
@@ -64,19 +75,22 @@ fn run(task: Task) -> Result<()> {
         Task::Probes { check: false } => probes::update(),
         Task::Lab(arguments) => lab::cli::run(arguments),
         Task::Go { task } => task.run(),
-        Task::Image => xtask::image::build().map(drop),
-        Task::Manifests { check: false } => xtask::deploy::render_manifests(),
-        Task::Manifests { check: true } => xtask::deploy::check(),
-        Task::Load { setup } => xtask::deploy::measure_load(setup),
+        Task::Image { platforms } => {
+            let archive = tools::target_dir().join("image/podip-observer.tar");
+            tools::image::build(&platforms.into_iter().collect(), &archive)
+        }
+        Task::Release(arguments) => release::run(arguments),
+        Task::Manifests { check: false } => deploy::render_manifests(),
+        Task::Manifests { check: true } => deploy::check(),
+        Task::Load { setup } => load::measure_load(setup),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Churn(task) => churn::run(&task),
         Task::StandIn(stand_in) => stand_in.run(),
-        Task::Helper(helper) => helper.run(),
     }
 }
 
 fn main() -> ExitCode {
-    match probes::wrap_rustc_if_asked().and_then(|()| run(Task::parse())) {
+    match run(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

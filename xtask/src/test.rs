@@ -7,11 +7,12 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use lab::{Lab, Options};
 use serde_json::Value;
+use tools::requirements::{self, GIT, Need};
+use tools::{build, cargo, progress, run_visibly};
 
-use crate::lab::{Lab, Options};
-use crate::tools::{self, cargo, progress, run_visibly};
-use crate::{build, deploy, go, probes};
+use crate::{deploy, go, probes};
 
 /// They go first, so that no lane is left with one at the end.
 const SLOW_TOPICS: [&str; 5] = ["bounds", "gate", "explain", "survival", "engines"];
@@ -36,6 +37,17 @@ pub struct Arguments {
 type Step<'a> = (&'static str, &'a dyn Fn() -> Result<()>);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    let mut needs = vec![
+        Need::Cargo("fmt", "rustfmt"),
+        Need::Cargo("clippy", "clippy"),
+    ];
+    if arguments.no_lab {
+        needs.extend([Need::Apt, Need::Conda]);
+    } else {
+        needs.extend(requirements::LAB.into_iter().chain([GIT]));
+    }
+    requirements::check(&needs)?;
+
     let lab = || lab_tests(arguments);
     let mut steps: Vec<Step> = Vec::new();
     if arguments.filter.is_none() {
@@ -54,7 +66,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ]);
     }
     if !arguments.no_lab {
-        tools::require_root()?;
         steps.push(("lab tests", &lab));
     }
 
@@ -110,7 +121,7 @@ fn lab_tests(arguments: &Arguments) -> Result<()> {
         harness.args(["--ignored", "--test-threads=1"]);
         harness
             .env("LAB_DAEMON", &daemon)
-            .current_dir(tools::workspace().join("xtask"));
+            .current_dir(tools::workspace().join("lab"));
         harness
     };
     let listed = tools::run(harness().arg("--list").args(&arguments.filter))?;

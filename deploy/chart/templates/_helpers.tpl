@@ -58,6 +58,16 @@ host: {{ .Values.listen.address | quote }}
 {{- end }}
 {{- end }}
 
+{{/* A duration such as 1m30s in milliseconds. A bare number is seconds. */}}
+{{- define "podip-observer.milliseconds" -}}
+{{- $sum := 0.0 }}
+{{- range regexFindAll "[0-9.]+ ?(ms|s|m)?" (toString .) -1 }}
+{{- $unit := get (dict "ms" 1 "m" 60000) (regexFind "[a-z]+" .) | default 1000 }}
+{{- $sum = addf $sum (mulf (regexFind "[0-9.]+" .) $unit) }}
+{{- end }}
+{{- $sum }}
+{{- end }}
+
 {{/* What the schema cannot explain well: values that contradict each other. */}}
 {{- define "podip-observer.validate" -}}
 {{- $observesOnly := has "none" .Values.publish }}
@@ -69,6 +79,11 @@ host: {{ .Values.listen.address | quote }}
 {{- end }}
 {{- if and $observesOnly (.Values.gate).enabled (not (.Values.gate).subscribers) }}
 {{- fail "with publish: [none] the gate has nothing to wait for but gate.subscribers, which is empty" }}
+{{- end }}
+{{- $settle := include "podip-observer.milliseconds" ((.Values.gate).settle | default 0) | float64 }}
+{{- $timeout := include "podip-observer.milliseconds" ((.Values.gate).timeout | default 1) | float64 }}
+{{- if and (.Values.gate).enabled (ge $settle $timeout) }}
+{{- fail "gate.settle must be shorter than gate.timeout, or no hold could end in time" }}
 {{- end }}
 {{- if and (eq (toString .Values.policies.keepEarlyIP) "true") (not (include "podip-observer.writesStatus" .)) }}
 {{- fail "policies.keepEarlyIP keeps an IP in the pod's status, so publish must include status or auto" }}

@@ -15,7 +15,7 @@ pub struct Installed {
 pub enum Protection {
     /// the keep policy stops kubelet from erasing early IPs
     Prevented,
-    /// kubelet erases early IPs until they are put back, which can break connections; set policies.keepEarlyIP, or --publish annotation where mutating admission policies are not served
+    /// kubelet erases early IPs until they are put back, which can break connections; set policies.keepEarlyIP, which needs a cluster that serves mutating admission policies
     NoPolicy,
     /// the keep policy is installed, yet an early IP was erased; check the apiserver's MutatingAdmissionPolicy feature gate
     Ineffective,

@@ -195,10 +195,11 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
             let seen = kernel::is_netns(Path::new(&*path))
                 .unwrap_or(false)
                 .then(|| format!("{path} opens"));
-            let cure = "mount the node's netns directory at the same path, with HostToContainer propagation";
+            let cure = "mount its directory at the same path, with HostToContainer propagation \
+                (the chart's runtime.netnsDirectory); containerd's netns_mounts_under_state_dir moves it";
             findings.judge(
                 "netns directory",
-                Verdict::Warn,
+                Verdict::Fail,
                 seen.ok_or(format!("{path} is no netns here; {cure}")),
             );
             return Ok(());

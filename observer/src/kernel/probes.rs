@@ -20,7 +20,7 @@ use aya::{
 use aya_log::{EbpfLogger, Level};
 use observer_common::{Counters, Runtime};
 use observer_core::{Loss, Tier};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
 
 use super::{
@@ -110,8 +110,7 @@ impl Probes {
         } else {
             Level::Warn
         } as u8;
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
+        let mut ebpf = loader_without_btf()
             .override_global("OFFSETS", bytemuck::bytes_of(&offsets), true)
             .override_global(aya_log::LEVEL, &level, true)
             .map_max_entries("podip_events", ring_bytes)
@@ -143,10 +142,7 @@ impl Probes {
     /// Attaches all of a tier's required hooks, or none. The inner error says why IPv6 is not hooked.
     pub fn attach(&mut self, tier: Tier) -> Result<Result<(), String>, ProbeError> {
         self.required_hooks.clone()?;
-        let btf = (tier == Tier::Fentry)
-            .then(aya::Btf::from_sys_fs)
-            .transpose();
-        let btf = btf.map_err(|error| refused("its own BTF, which fentry needs", error))?;
+        let btf = (tier == Tier::Fentry).then(hooked_functions).transpose()?;
         self.attach_all(&hooks::REQUIRED, tier, btf.as_ref())?;
         let ipv6 = self.ipv6_hooks.clone();
         Ok(ipv6.and_then(|()| {
@@ -251,6 +247,33 @@ impl Probes {
             (Loss::Recursion, new_misses),
         ]
     }
+}
+
+/// aya 0.14 parses all of the kernel's BTF as it makes a loader, which would double the daemon's
+/// peak memory for nothing. It goes without when it cannot open the file. No other thread opens
+/// one this early.
+fn loader_without_btf() -> EbpfLoader<'static> {
+    let usual = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: Some(0),
+            ..usual
+        },
+    );
+    let mut loader = EbpfLoader::new();
+    let _ = setrlimit(Resource::Nofile, usual);
+    loader.btf(None);
+    loader
+}
+
+/// fentry names a function by its id in the kernel's own BTF, whatever `--btf` says.
+fn hooked_functions() -> Result<aya::Btf, ProbeError> {
+    let what = "its own BTF, which fentry needs";
+    let all = Btf::read(Path::new(KERNEL_BTF)).map_err(|error| refused(what, error))?;
+    let hooks = hooks::REQUIRED.iter().chain(&hooks::IPV6);
+    let outline = all.outline(&hooks.map(|hook| hook.function).collect::<Vec<_>>());
+    aya::Btf::parse(&outline, aya::Endianness::default()).map_err(|error| refused(what, error))
 }
 
 /// How often the kernel has skipped a program. It does so, and tells, from 5.12 on.

@@ -70,7 +70,9 @@ pub fn locate(given: Option<&Path>) -> Result<PathBuf, EndpointError> {
 pub enum Unbelievable {
     #[error("the runtime is outside this PID namespace; give the daemon's pod hostPID")]
     Invisible,
-    #[error("the socket's peer is PID 1, as with socket activation, and every orphan is its child")]
+    #[error(
+        "the socket's peer is PID 1, as with cri-dockerd and other socket-activated runtimes, and every orphan is its child"
+    )]
     Init,
 }
 

@@ -5,18 +5,18 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use tools::chart::{helm, items, path, render, template};
+use tools::{Suite, image, progress, run};
 
-use super::{helm, items, manifests, path, policy_checks, render, template};
-use crate::image;
-use crate::tools::{self, Suite, progress, run};
+use super::expect::expect;
+use super::{manifests, policy_checks};
 
 pub fn check() -> Result<()> {
     progress("checking the chart, the manifests and the alerts");
     run(Command::new(helm()?)
         .args(["lint", "--strict"])
         .arg(path("chart")))?;
-    manifests::check_drift()?;
-    the_chart_runs_the_image_that_is_built()?;
+    check_versions()?;
     bad_values_are_refused_by_name()?;
     presets_mount_the_directory_of_their_socket()?;
     values_reach_the_daemon()?;
@@ -36,19 +36,23 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-pub(super) fn expect(what: &str, actual: &Value, wanted: impl Into<Value>) -> Result<()> {
-    let wanted = wanted.into();
-    ensure!(*actual == wanted, "{what} is {actual}, not {wanted}");
-    Ok(())
-}
-
 fn read_yaml(relative: &str) -> Result<Value> {
     Ok(serde_saphyr::from_str(&fs::read_to_string(path(
         relative,
     ))?)?)
 }
 
-fn the_chart_runs_the_image_that_is_built() -> Result<()> {
+/// The chart, its image and the manifests all have the daemon's version.
+pub fn check_versions() -> Result<()> {
+    let chart = read_yaml("chart/Chart.yaml")?;
+    for field in ["version", "appVersion"] {
+        expect(
+            &format!("{field} in Chart.yaml"),
+            &chart[field],
+            env!("CARGO_PKG_VERSION"),
+        )?;
+    }
+    manifests::check_drift()?;
     let image = &pod_spec(&json!({}))?["containers"][0]["image"];
     expect("the chart's default image", image, image::NAME)
 }
@@ -66,6 +70,14 @@ fn bad_values_are_refused_by_name() -> Result<()> {
         (
             json!({"startupTaint": "key=value:NoSchedule"}),
             "/startupTaint",
+        ),
+        (
+            json!({"gate": {"enabled": true, "settle": "1s"}}),
+            "gate.settle must be shorter",
+        ),
+        (
+            json!({"gate": {"enabled": true, "settle": "1.5s", "timeout": "1200ms"}}),
+            "gate.settle must be shorter",
         ),
         (
             json!({"publish": ["none"], "gate": {"enabled": true}}),

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-
-use super::{path, template};
-use crate::tools::{self, run};
+use tools::chart::{path, template};
+use tools::run;
 
 const HEADER: &str = "# Rendered from deploy/chart by `cargo xtask manifests`. Do not edit.\n";
 

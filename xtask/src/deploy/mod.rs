@@ -1,68 +1,9 @@
-//! The Helm chart: rendering it, checking it without a cluster, and installing it on the lab.
+//! The plain manifests in `deploy/`, and the checks of the chart that need no cluster.
 
 mod checks;
-mod load;
+mod expect;
 mod manifests;
 mod policy_checks;
-mod release;
 
-use std::path::PathBuf;
-use std::process::Command;
-
-use anyhow::{Context, Result};
-use serde_json::Value;
-
-use crate::tools::{self, run};
-
-pub use checks::check;
-pub use load::{Setup, measure_load};
+pub use checks::{check, check_versions};
 pub use manifests::render_manifests;
-pub use release::{Release, apply, apply_rendered, helm_on, import_image, install};
-
-/// The name of the release, and of the DaemonSet and its account.
-pub const NAME: &str = "podip-observer";
-pub const NAMESPACE: &str = "kube-system";
-
-/// A path below `deploy/`.
-pub fn path(relative: &str) -> PathBuf {
-    tools::workspace().join("deploy").join(relative)
-}
-
-pub fn helm() -> Result<PathBuf> {
-    Ok(tools::conda("helm", &["kubernetes-helm=4.2.0"])?.join("bin/helm"))
-}
-
-/// `helm template` with `values` over the chart's defaults. It contacts no cluster.
-pub fn template(values: &Value) -> Result<Command> {
-    let mut command = Command::new(helm()?);
-    command
-        .args(["template", NAME, "--namespace", NAMESPACE])
-        .arg(path("chart"))
-        .args(["--set-json", &values.to_string()]);
-    Ok(command)
-}
-
-/// The objects that the chart gives for `values`.
-pub fn render(values: &Value) -> Result<Objects> {
-    Objects::parse(&run(&mut template(values)?)?)
-}
-
-/// The documents of a YAML file.
-pub struct Objects(pub Vec<Value>);
-
-impl Objects {
-    pub fn parse(yaml: &str) -> Result<Self> {
-        Ok(Self(serde_saphyr::from_str_multiple(yaml)?))
-    }
-
-    /// The first object of a kind.
-    pub fn get(&self, kind: &str) -> Result<&Value> {
-        let found = self.0.iter().find(|object| object["kind"] == kind);
-        found.with_context(|| format!("the chart gave no {kind}"))
-    }
-}
-
-/// The elements of an array; none for anything else.
-pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use tools::chart::{Objects, items, render, template};
+use tools::run;
 
-use super::checks::expect;
-use super::{Objects, items, render, template};
-use crate::tools::run;
+use super::expect::expect;
 
 const GROUP: &str = "admissionregistration.k8s.io";
 const KEEP: &str = "podip-observer-keep-early-ip";

@@ -1,6 +1,6 @@
 //! Just enough of BTF to find struct members and function prototypes.
 //!
-//! Input is limited to 64 MiB, the index takes 4 bytes per type, and every walk is bounded, so a
+//! Input is limited to 64 MiB, the index takes 5 bytes per type, and every walk is bounded, so a
 //! corrupt file costs an error and no more.
 
 #[cfg(test)]
@@ -53,6 +53,8 @@ pub struct Btf {
     strings: Range<usize>,
     /// Where each type starts. Type ids count from 1.
     starts: Vec<u32>,
+    /// Each type's kind, so that a search by name need not read them all.
+    kinds: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,22 +133,25 @@ impl Btf {
         let strings = header + strings_at..header + strings_at + strings_length;
         bytes.get(strings.clone())?;
 
-        let mut starts = Vec::new();
+        let (mut starts, mut kinds) = (Vec::new(), Vec::new());
         let mut start = types.start;
         while start < types.end {
             starts.push(start.try_into().ok()?);
-            start += 12 + Type::read(bytes.get(start..types.end)?)?.tail.len();
+            let found = Type::read(bytes.get(start..types.end)?)?;
+            kinds.push(found.kind as u8);
+            start += 12 + found.tail.len();
         }
         Some(Self {
             bytes,
             strings,
             starts,
+            kinds,
         })
     }
 
     /// `path` names a member, or members within members, as in `ns.inum`.
     pub fn member(&self, structure: &str, path: &str) -> Option<Member> {
-        self.named(STRUCT, structure).find_map(|mut within| {
+        self.named(STRUCT, structure).find_map(|(_, mut within)| {
             let mut offset = 0u32;
             for name in path.split('.') {
                 let (inner, found) = self.find_member(within, name)?;
@@ -168,7 +173,7 @@ impl Btf {
 
     /// Describes a function like `(int, *net) -> *void`. Integers of any size are `int`.
     pub fn prototype(&self, function: &str) -> Option<String> {
-        let prototype = self.resolve(self.named(FUNCTION, function).next()?.operand)?;
+        let prototype = self.resolve(self.named(FUNCTION, function).next()?.1.operand)?;
         (prototype.kind == PROTOTYPE).then_some(())?;
         let parameters: Vec<_> = prototype
             .items()
@@ -180,6 +185,35 @@ impl Btf {
             parameters.join(", "),
             self.describe(prototype.operand)
         ))
+    }
+
+    /// BTF in which these functions have the ids that they have here, and all else is `void *`.
+    /// That is all that aya needs to attach to them, at a fraction of the memory.
+    pub fn outline(self, functions: &[&str]) -> Vec<u8> {
+        let (mut types, mut strings) = (Vec::new(), vec![0]);
+        for function in functions {
+            if let Some((id, _)) = self.named(FUNCTION, function).next() {
+                types.resize(types.len().max(id as usize), [0, POINTER << 24, 0]);
+                types[id as usize - 1] = [strings.len() as u32, FUNCTION << 24, 0];
+                strings.extend(function.bytes().chain([0]));
+            }
+        }
+        drop(self);
+        let (length, strings_length) = (size_of_val(&*types) as u32, strings.len() as u32);
+        let header = [
+            u32::from(MAGIC) | 1 << 16,
+            24,
+            0,
+            length,
+            length,
+            strings_length,
+        ];
+        [
+            bytemuck::cast_slice(&header),
+            bytemuck::cast_slice(&types),
+            &strings[..],
+        ]
+        .concat()
     }
 
     fn describe(&self, id: u32) -> String {
@@ -237,10 +271,13 @@ impl Btf {
         None
     }
 
-    fn named<'a>(&'a self, kind: u32, name: &'a str) -> impl Iterator<Item = Type<'a>> {
-        let types = self.starts.iter().filter_map(|&start| self.at(start));
-        types
-            .filter(move |found| found.kind == kind && self.is_called(found.name, name))
+    /// With their ids.
+    fn named<'a>(&'a self, kind: u32, name: &'a str) -> impl Iterator<Item = (u32, Type<'a>)> {
+        let ids = (1..)
+            .zip(&self.kinds)
+            .filter(move |&(_, &it)| u32::from(it) == kind);
+        ids.filter_map(|(id, _)| Some((id, self.at(self.starts[id as usize - 1])?)))
+            .filter(move |(_, found)| self.is_called(found.name, name))
             .take(MAX_STEPS)
     }
 

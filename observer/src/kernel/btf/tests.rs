@@ -82,6 +82,17 @@ fn describes_prototypes() {
 }
 
 #[test]
+fn an_outline_keeps_the_ids_of_the_functions_that_exist() {
+    let outline = Btf::parse(sample()).unwrap().outline(&["absent", "exit"]);
+    let read = aya::Btf::parse(&outline, aya::Endianness::default()).unwrap();
+    let id = |name| {
+        read.id_by_type_name_kind(name, aya_obj::btf::BtfKind::Func)
+            .ok()
+    };
+    assert_eq!([id("exit"), id("absent")], [Some(9), None]);
+}
+
+#[test]
 fn refuses_every_truncation() {
     let bytes = sample();
     assert!((0..bytes.len()).all(|length| Btf::parse(bytes[..length].to_vec()).is_none()));

@@ -1,0 +1,72 @@
+//! A lab's second node: another set of namespaces, with a cable to the first.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use anyhow::{Context, Result};
+use machine::init::ip;
+use machine::supervisor::Supervisor;
+use serde_json::json;
+
+use super::{APISERVER_IP, Lab, NODE_IPV4, PodSpec};
+
+/// The folders of credentials, which hold for the whole cluster.
+const SHARED_FOLDERS: [&str; 2] = ["pki", "daemon"];
+
+impl Lab {
+    /// The second node, for its commands, files, kubelet, runtime and daemon. The control plane
+    /// and [namespaces](Lab::namespace) go through the first, and cover both.
+    pub fn second_node(&self) -> Result<&Self> {
+        let second = self.second.as_deref();
+        second.context("the lab has one node: start it with `--nodes 2`")
+    }
+
+    /// This node, then the second if there is one.
+    pub fn nodes(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.second.as_deref())
+    }
+
+    pub(super) fn start_second_node(&self) -> Result<Self> {
+        let state = self.state.of_second_node();
+        let supervisor = Supervisor::start(&state, &self.options)?;
+        for folder in SHARED_FOLDERS {
+            fs::create_dir_all(self.path(folder))?;
+            symlink(self.path(folder), state.path(folder))?;
+        }
+        let far_end = state.init_pid()?;
+        let second = Self::connect(state, self.software.clone(), Some(supervisor))?;
+
+        let cable = format!("link add cable0 type veth peer name cable0 netns {far_end}");
+        self.netns.run(|| ip(&cable))?;
+        self.route_to(&second)?;
+        second.route_to(self)?;
+        let to_apiserver = format!("route add {APISERVER_IP} via {NODE_IPV4}");
+        second.netns.run(|| ip(&to_apiserver))?;
+
+        let joined = second.start_runtime().and_then(|()| second.join_cluster());
+        joined.with_context(|| {
+            let log = second.log_tail("kubelet", 10);
+            format!("the second node did not start; its kubelet said:\n{log}")
+        })?;
+        Ok(second)
+    }
+
+    fn route_to(&self, other: &Self) -> Result<()> {
+        let other = other.identity();
+        self.netns.run(|| {
+            ip("link set cable0 master node0 up")?;
+            for (address, pods) in other.ips.iter().zip(other.pod_cidrs) {
+                ip(&format!("route add {address} dev node0"))?;
+                ip(&format!("route add {pods} via {address}"))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl PodSpec {
+    /// Runs the pod on this node. Otherwise the scheduler chooses.
+    pub fn on(self, node: &Lab) -> Self {
+        self.spec(json!({"nodeName": node.identity().name}))
+    }
+}
