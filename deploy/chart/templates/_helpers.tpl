@@ -36,6 +36,15 @@ system:serviceaccount:{{ .Release.Namespace }}:podip-observer
 {{- .Values.runtime.socket | default (get $presets .Values.runtime.preset) }}
 {{- end }}
 
+{{/*
+Where the container sees the socket's directory. That is the node's own path, because a runtime may keep
+pods' namespaces below it, unless the container's other mounts would end up inside this read-only one.
+*/}}
+{{- define "podip-observer.runtimeMount" -}}
+{{- $directory := include "podip-observer.criSocket" . | dir }}
+{{- if has $directory (list "/" "/run" "/var" "/var/run") }}/runtime{{ else }}{{ $directory }}{{ end }}
+{{- end }}
+
 {{/* Empty with the gate off. An upgrade with --reuse-values can lack these keys. */}}
 {{- define "podip-observer.nriSocket" -}}
 {{- if (.Values.gate).enabled }}{{ .Values.gate.nriSocket | default "/var/run/nri/nri.sock" }}{{ end }}

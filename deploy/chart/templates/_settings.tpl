@@ -6,7 +6,7 @@ PUBLISH: {{ join "," .Values.publish | quote }}
 {{- end }}
 WRITE_AFTER: {{ .Values.writeAfter | default "address" | quote }}
 PRIMARY_FAMILY: {{ quote .Values.primaryFamily }}
-CRI_SOCKET: {{ include "podip-observer.criSocket" . | quote }}
+CRI_SOCKET: {{ printf "%s/%s" (include "podip-observer.runtimeMount" .) (include "podip-observer.criSocket" . | base) | quote }}
 PROBES: {{ quote .Values.kernel.probes }}
 RING_SIZE: {{ int .Values.kernel.ringSizeKiB | quote }}
 WRITE_QPS: {{ int .Values.apiserver.writeQPS | quote }}

@@ -116,7 +116,7 @@ spec:
             # containerd mounts container roots below its socket's directory. Without propagation
             # this container would keep them mounted after their pods are gone.
             - name: runtime
-              mountPath: {{ dir $criSocket | quote }}
+              mountPath: {{ include "podip-observer.runtimeMount" . | quote }}
               mountPropagation: HostToContainer
               readOnly: true
             - name: netns
