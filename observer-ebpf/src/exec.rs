@@ -1,6 +1,6 @@
 //! The `CNI_*` variables of programs that the runtime executes.
 
-use core::{mem::MaybeUninit, ptr::write_volatile};
+use core::mem::MaybeUninit;
 
 use aya_ebpf::{
     EbpfContext,
@@ -20,8 +20,15 @@ use crate::{
 const PID_LEVELS: u32 = 8;
 /// Other variables are skipped in pieces of this size, on the stack, so that no map holds them.
 const PIECE: usize = 256;
-const MAX_PIECES: usize = 512;
+/// An environment may have 512 pieces, which are read in runs.
+const MAX_RUNS: usize = 16;
+const PIECES_PER_RUN: usize = 32;
 const PREFIX: u32 = u32::from_ne_bytes(*b"CNI_");
+
+/// What reading came to. A global function can only return a number.
+const MORE: i32 = 0;
+const END: i32 = 1;
+const FAILED: i32 = 2;
 
 #[btf_map(name = "podip_runtime")]
 pub static RUNTIME: Array<Runtime, 1> = Array::new();
@@ -29,8 +36,7 @@ pub static RUNTIME: Array<Runtime, 1> = Array::new();
 #[btf_map(name = "podip_scan")]
 static SCAN: PerCpuArray<Scan, 1> = PerCpuArray::new();
 
-/// The loop's state is in map memory, where the verifier does not track it, or it would explore
-/// every path through the environment.
+/// How far the walk through an environment has come, and what it has kept.
 #[repr(C)]
 pub struct Scan {
     cursor: u64,
@@ -58,7 +64,9 @@ pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
     scan.length = 0;
     scan.header = ring::header(kind::CNI_EXEC, 0);
 
-    let whole = scan.collect().is_some();
+    let whole = repeat(MAX_RUNS, || podip_scan_run()) == END;
+    // SAFETY: as above. The walk has made references of its own, so the first one is spent.
+    let scan = unsafe { &*SCAN.get_ptr_mut(0)? };
     let length = load(&scan.length) as usize;
     if !whole || length > MAX_VARIABLES {
         ring::count_truncated();
@@ -106,31 +114,52 @@ fn is_child_of(runtime: &Runtime, task: Pointer) -> Option<bool> {
     Some(false)
 }
 
+#[inline(always)]
+fn repeat(times: usize, read: impl Fn() -> i32) -> i32 {
+    (0..times)
+        .map(|_| read())
+        .find(|&outcome| outcome != MORE)
+        .unwrap_or(MORE)
+}
+
+/// The verifier checks a global function once, but follows a loop through all its turns. One long
+/// loop would take a third of the daemon's start.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn podip_scan_run() -> i32 {
+    repeat(PIECES_PER_RUN, || podip_scan_piece())
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn podip_scan_piece() -> i32 {
+    // SAFETY: the value is this CPU's, and the caller does not touch it during the call.
+    let scan = SCAN.get_ptr_mut(0).map(|scan| unsafe { &mut *scan });
+    scan.and_then(Scan::advance).unwrap_or(FAILED)
+}
+
 impl Scan {
-    /// Walks the environment to its end; `None` if that takes more than the limits allow.
     #[inline(always)]
-    fn collect(&mut self) -> Option<()> {
-        let mut piece = MaybeUninit::<[u32; PIECE / 4]>::zeroed();
-        for _ in 0..MAX_PIECES {
-            let cursor = load(&self.cursor);
-            if cursor >= load(&self.end) {
-                return Some(());
-            }
-            let piece = piece.as_mut_ptr().cast::<u32>();
-            let read = read_string(piece.cast(), PIECE, cursor)?;
-            // SAFETY: the piece was zeroed.
-            let is_cni = unsafe { piece.read_volatile() } == PREFIX;
-            let step = if is_cni && load(&self.inside_variable) == 0 {
-                self.keep(cursor)?
-            } else {
-                // A full piece ends in the helper's own NUL, not the variable's.
-                let full = read / PIECE as u64;
-                store(&mut self.inside_variable, full);
-                read - full
-            };
-            store(&mut self.cursor, cursor + step);
+    fn advance(&mut self) -> Option<i32> {
+        let cursor = self.cursor;
+        if cursor >= self.end {
+            return Some(END);
         }
-        None
+        let mut piece = MaybeUninit::<[u32; PIECE / 4]>::uninit();
+        let piece = piece.as_mut_ptr().cast::<u32>();
+        // SAFETY: the piece has room for a word.
+        unsafe { piece.write(0) };
+        let read = read_string(piece.cast(), PIECE, cursor)?;
+        // SAFETY: its first word has been written.
+        let is_cni = unsafe { piece.read() } == PREFIX;
+        self.cursor += if is_cni && self.inside_variable == 0 {
+            self.keep(cursor)?
+        } else {
+            // A full piece ends in the helper's own NUL, not the variable's.
+            self.inside_variable = read / PIECE as u64;
+            read - self.inside_variable
+        };
+        Some(MORE)
     }
 
     #[inline(always)]
@@ -141,7 +170,7 @@ impl Scan {
         }
         let free = self.variables.as_mut_ptr().wrapping_add(length as usize);
         let read = read_string(free, MAX_VARIABLE, variable)?;
-        store(&mut self.length, length + read);
+        self.length = length + read;
         (read < MAX_VARIABLE as u64).then_some(read)
     }
 }
@@ -152,10 +181,4 @@ fn read_string(buffer: *mut u8, size: usize, source: u64) -> Option<u64> {
     // SAFETY: the verifier proves that `size` bytes fit, and the helper fails on a bad source.
     let read = unsafe { bpf_probe_read_user_str(buffer.cast(), size as u32, source as *const _) };
     (read > 0).then_some(read as u64)
-}
-
-#[inline(always)]
-fn store(place: &mut u64, value: u64) {
-    // SAFETY: a reference is valid and aligned.
-    unsafe { write_volatile(place, value) }
 }

@@ -76,6 +76,8 @@ pub struct Probes {
     pub belief: Belief,
     /// The kernel's account of each attached program whose events matter.
     program_infos: Vec<File>,
+    /// Of the kernel's own BTF, if that has been read already.
+    outline: Option<Vec<u8>>,
     required_hooks: Result<(), HookError>,
     ipv6_hooks: Result<(), String>,
     counted: Counters,
@@ -103,7 +105,7 @@ impl Probes {
         let ipv6_hooks = check(&hooks::IPV6)
             .map_err(|e| e.to_string())
             .and(ipv6_offsets.map_err(|e| e.to_string()));
-        drop(btf);
+        let outline = Some(btf).filter(|_| btf_file.is_none()).map(outline);
 
         let level = if tracing::enabled!(tracing::Level::DEBUG) {
             Level::Debug
@@ -126,6 +128,7 @@ impl Probes {
             program_infos: Vec::new(),
             ebpf,
             logger,
+            outline,
             required_hooks,
             ipv6_hooks,
             counted: Counters::default(),
@@ -142,7 +145,9 @@ impl Probes {
     /// Attaches all of a tier's required hooks, or none. The inner error says why IPv6 is not hooked.
     pub fn attach(&mut self, tier: Tier) -> Result<Result<(), String>, ProbeError> {
         self.required_hooks.clone()?;
-        let btf = (tier == Tier::Fentry).then(hooked_functions).transpose()?;
+        let btf = (tier == Tier::Fentry)
+            .then(|| hooked_functions(self.outline.take()))
+            .transpose()?;
         self.attach_all(&hooks::REQUIRED, tier, btf.as_ref())?;
         let ipv6 = self.ipv6_hooks.clone();
         Ok(ipv6.and_then(|()| {
@@ -201,9 +206,10 @@ impl Probes {
         })
     }
 
-    /// Call it once all is attached. The kernel often skips the probe on netns creation, on which
+    /// Starts to count skipped probes. The kernel often skips the one on netns creation, on which
     /// nothing rests.
-    pub fn watch_for_misses(&mut self) -> io::Result<()> {
+    pub fn finish_attaching(&mut self) -> io::Result<()> {
+        self.outline = None;
         let programs = self
             .ebpf
             .programs()
@@ -268,12 +274,16 @@ fn loader_without_btf() -> EbpfLoader<'static> {
 }
 
 /// fentry names a function by its id in the kernel's own BTF, whatever `--btf` says.
-fn hooked_functions() -> Result<aya::Btf, ProbeError> {
+fn hooked_functions(known: Option<Vec<u8>>) -> Result<aya::Btf, ProbeError> {
     let what = "its own BTF, which fentry needs";
-    let all = Btf::read(Path::new(KERNEL_BTF)).map_err(|error| refused(what, error))?;
-    let hooks = hooks::REQUIRED.iter().chain(&hooks::IPV6);
-    let outline = all.outline(&hooks.map(|hook| hook.function).collect::<Vec<_>>());
+    let outline = known.map_or_else(|| Btf::read(Path::new(KERNEL_BTF)).map(outline), Ok);
+    let outline = outline.map_err(|error| refused(what, error))?;
     aya::Btf::parse(&outline, aya::Endianness::default()).map_err(|error| refused(what, error))
+}
+
+fn outline(btf: Btf) -> Vec<u8> {
+    let hooks = hooks::REQUIRED.iter().chain(&hooks::IPV6);
+    btf.outline(&hooks.map(|hook| hook.function).collect::<Vec<_>>())
 }
 
 /// How often the kernel has skipped a program. It does so, and tells, from 5.12 on.

@@ -125,7 +125,7 @@ impl Source {
                 Err(cause) => self.passed_over.push((tier, cause.to_string())),
             }
         }
-        probes.watch_for_misses().map_err(AttachError::Misses)?;
+        probes.finish_attaching().map_err(AttachError::Misses)?;
         self.probes = Some(probes);
         Ok(())
     }
