@@ -54,7 +54,7 @@ impl Load {
         let all = Arm::value_variants().iter().copied();
         all.filter(move |arm| match arm {
             Arm::NoMutating => matches!(self, Self::Singles(_) | Self::Burst(_) | Self::ShortJob),
-            Arm::NoWrites => matches!(self, Self::Burst(_)),
+            Arm::NoWrites => matches!(self, Self::Singles(_) | Self::Burst(_)),
             Arm::Unconfined | Arm::Floor => matches!(self, Self::Singles(_)),
             Arm::CriAlone | Arm::Chained => self.is_headline(),
             Arm::Kubelet => self != Self::ShortJob,
