@@ -11,6 +11,7 @@ pub mod cli;
 mod clock;
 mod daemon;
 mod feed;
+mod foreign_kubelet;
 mod guest_node;
 mod namespace;
 mod netns;

@@ -11,6 +11,7 @@ use serde_json::json;
 use tools::oci::{self, Archive};
 use tools::{Architecture, Suite};
 
+use super::foreign_kubelet;
 use crate::guest::busybox;
 
 /// As PID 1 a process ignores SIGTERM unless it installs a handler.
@@ -27,49 +28,41 @@ pub struct Software {
 impl Software {
     pub fn fetch(options: &Options) -> Result<Self> {
         let architecture = options.architecture();
-        let all = ["kubernetes-server", "kubernetes-node", "kubernetes-client"];
-        let control_plane = kubernetes(options, Architecture::HOST, &all, &["etcd"])?;
-        let (node, runtime) = match architecture {
-            Architecture::HOST => (control_plane.clone(), runtime(options.containerd)?),
+        let version = match options.kubernetes {
+            Kubernetes::V1_33 => "1.33.4",
+            Kubernetes::V1_34 => "1.34.3",
+        };
+        let kubernetes = kubernetes(version)?;
+        let (node_programs, cni_plugins) = if architecture == Architecture::HOST {
+            let programs = [runtime(options.containerd)?, vec![kubernetes.join("bin")]];
+            (programs.concat(), kubernetes.join("lib/cni"))
+        } else {
             // Such a guest has a runtime at the usual paths.
-            _ => (
-                kubernetes(options, architecture, &["kubernetes-node"], &[])?,
-                Vec::new(),
-            ),
+            let name = format!("cni-plugins-{architecture}");
+            let suite = Suite::Foreign("trixie", architecture);
+            let plugins = tools::debian(&name, suite, &["containernetworking-plugins"])?;
+            let kubelet = foreign_kubelet::build(version, architecture)?;
+            (vec![kubelet], plugins.root.join("usr/lib/cni"))
         };
         let images = tools::cached(&format!("lab-images-{architecture}"), IDLE, |dir| {
             write_images(dir, architecture)
         })?;
         Ok(Self {
-            node_path: path([runtime, vec![node.join("bin")]].concat())?,
-            control_plane_path: path(vec![control_plane.join("bin")])?,
-            cni_plugins: node.join("lib/cni"),
+            node_path: path(node_programs)?,
+            control_plane_path: path(vec![kubernetes.join("bin")])?,
+            cni_plugins,
             images: ["pause.tar", "busybox.tar"].map(|name| images.join(name)),
         })
     }
 }
 
-/// An environment with these `parts` of Kubernetes, the CNI plugins and `others`.
-fn kubernetes(
-    options: &Options,
-    architecture: Architecture,
-    parts: &[&str],
-    others: &[&str],
-) -> Result<PathBuf> {
-    let version = match options.kubernetes {
-        Kubernetes::V1_33 => "1.33.4",
-        Kubernetes::V1_34 => "1.34.3",
-    };
-    let parts: Vec<_> = parts
-        .iter()
-        .map(|part| format!("{part}={version}"))
-        .collect();
-    let parts: Vec<_> = parts.iter().map(String::as_str).collect();
-    let packages = [&parts, others, &["cni-plugins"]].concat();
-    tools::conda_for(
-        architecture,
-        &format!("kubernetes-{version}-{architecture}"),
-        &packages,
+/// An environment with Kubernetes, etcd and the CNI plugins.
+fn kubernetes(version: &str) -> Result<PathBuf> {
+    let [server, node, client] =
+        ["server", "node", "client"].map(|part| format!("kubernetes-{part}={version}"));
+    tools::conda(
+        &format!("kubernetes-{version}-{}", Architecture::HOST),
+        &[&server, &node, &client, "etcd", "cni-plugins"],
     )
 }
 

@@ -7,20 +7,11 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::requirements::{self, Need};
-use crate::{Architecture, cache_dir, cached, lock, progress, run};
+use crate::{cache_dir, cached, lock, progress, run};
 
 /// Returns an environment that holds `packages` (`name` or `name=version`), with programs in `bin`.
 pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    conda_for(Architecture::HOST, name, packages)
-}
-
-/// Like [`conda`], with programs for `architecture`.
-pub fn conda_for(architecture: Architecture, name: &str, packages: &[&str]) -> Result<PathBuf> {
     let recipe = packages.join(" ");
-    let platform = match architecture {
-        Architecture::Amd64 => "linux-64",
-        Architecture::Arm64 => "linux-aarch64",
-    };
     cached(name, &recipe, |prefix| {
         let installer = requirements::locate(Need::Conda)?;
         progress(format_args!("fetching {recipe} from conda-forge"));
@@ -30,13 +21,7 @@ pub fn conda_for(architecture: Architecture, name: &str, packages: &[&str]) -> R
         run(Command::new(installer)
             .env("CONDA_PKGS_DIRS", cache_dir().join("conda-packages"))
             .args(["create", "--yes", "--quiet", "--override-channels"])
-            .args([
-                "--channel",
-                "conda-forge",
-                "--platform",
-                platform,
-                "--prefix",
-            ])
+            .args(["--channel", "conda-forge", "--prefix"])
             .arg(prefix)
             .args(packages))?;
         Ok(())

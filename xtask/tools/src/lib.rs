@@ -15,7 +15,7 @@ pub mod rust;
 mod workspace;
 
 pub use architecture::Architecture;
-pub use conda::{conda, conda_for};
+pub use conda::conda;
 pub use debian::{
     Suite, Unpacked, debian, debian_package_names, debian_self_contained, debian_with_dependencies,
 };
