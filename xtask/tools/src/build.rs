@@ -89,12 +89,13 @@ fn build_static(
     architecture: Architecture,
 ) -> Result<PathBuf> {
     let flags = ["-Ctarget-feature=+crt-static".to_owned()];
-    let mut cargo = if architecture == Architecture::HOST {
+    let (mut cargo, target_dir) = if architecture == Architecture::HOST {
         let mut cargo = cargo();
         rust::set_flags(cargo.arg("build"), &flags)?;
-        cargo
+        (cargo, target_dir.to_owned())
     } else {
-        cross_cargo(architecture, &flags)?
+        // Build scripts notice its unstable options. In one folder, each build would undo the other.
+        (cross_cargo(architecture, &flags)?, target_dir.join("cross"))
     };
     // With an explicit target the flags spare build scripts and macros, which cannot be static.
     let target = architecture.rust_target();
@@ -109,7 +110,7 @@ fn build_static(
                 "--target",
                 &target,
             ])
-            .env("CARGO_TARGET_DIR", target_dir),
+            .env("CARGO_TARGET_DIR", &target_dir),
     )?;
     Ok(target_dir.join(target).join("release"))
 }
