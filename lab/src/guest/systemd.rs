@@ -15,7 +15,13 @@ use super::qemu::Hardware;
 /// console's output, which also goes to `console.log` in `folder`. The guest has no network.
 pub fn run_under_systemd(folder: &Path, script: String) -> Result<String> {
     let mut hardware = Hardware::fetch(&Guest::default())?;
-    hardware.layer = Some(tools::debian_with_dependencies("systemd", &["systemd"])?);
+    // Older packages have a /lib folder, which would hide the machine's link of that name.
+    let suite = tools::Suite::Named("trixie");
+    hardware.layer = Some(tools::debian_self_contained(
+        "systemd",
+        suite,
+        &["systemd"],
+    )?);
     let job = Job {
         script,
         folders: vec![
