@@ -4,12 +4,13 @@ use std::env;
 
 use anyhow::{Result, ensure};
 
-/// What a task might leave behind. Kernel threads come and go by themselves.
+/// What a task might leave behind. Kernel threads come and go by themselves, and systemd makes
+/// `system.slice` for its first unit. A pipeline would show up among the processes.
 const TRACES: &str = r#"traces() {
-    find /sys/fs/cgroup -type d | sort
+    find /sys/fs/cgroup -type d ! -name system.slice | sort
     cat /sys/fs/cgroup/cgroup.subtree_control /proc/self/mounts
     ls -A /tmp; ip -brief link
-    for process in /proc/[0-9]*; do readlink $process/exe; done | sort -u
+    readlink /proc/[0-9]*/exe
 }"#;
 
 #[test]
@@ -39,8 +40,8 @@ fn full_matrix_the_demo_runs_on_cgroup_v2_under_systemd_and_leaves_nothing() -> 
         echo "init is $(cat /proc/1/comm), cgroups are $(stat -fc %T /sys/fs/cgroup)"
         traces > /run/before
         cargo xtask demo 2>&1; echo "the demo ended with $?"
-        for second in $(seq 30); do traces | cmp -s - /run/before && break; sleep 1; done
-        traces | diff /run/before - && echo "nothing is left""#,
+        for _ in $(seq 30); do traces > /run/after; cmp -s /run/before /run/after && break; sleep 1; done
+        diff /run/before /run/after && echo "nothing is left""#,
         tools::workspace().display()
     );
 
