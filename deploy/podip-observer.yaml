@@ -8,7 +8,7 @@ metadata:
   name: podip-observer-confine
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -18,22 +18,27 @@ spec:
         operations: [UPDATE]
         resources: [pods/status]
   # The apiserver converts both pods anew for each stage of a policy. So the match condition holds
-  # all four rules, which ends an allowed write there, and the validations only name the broken one.
+  # all five rules, which ends an allowed write there, and the validations only name the broken one.
   matchConditions:
     - name: the-daemon-breaks-a-rule
       expression: >-
-        request.userInfo.username == 'system:serviceaccount:kube-system:podip-observer' && !(
+        request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('podip-observer') && !(
         oldObject.spec.?nodeName.orValue('') != '' &&
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == oldObject.spec.nodeName &&
-        dyn(object.status).all(k, k in ["podIP","podIPs"] ||
+        dyn(object.status).all(k, k in ["conditions","podIP","podIPs"] ||
         (k in dyn(oldObject.status) ? dyn(oldObject.status)[k] == dyn(object.status)[k] : k in ["hostIP","hostIPs"])) &&
-        dyn(oldObject.status).all(k, k in ["podIP","podIPs"] || k in dyn(object.status)) &&
+        dyn(oldObject.status).all(k, k in ["conditions","podIP","podIPs"] || k in dyn(object.status)) &&
+        object.status.?conditions.orValue([]).filter(c, !(c.type in ['podip-observer/Published', 'Ready'])) ==
+        oldObject.status.?conditions.orValue([]).filter(c, !(c.type in ['podip-observer/Published', 'Ready'])) &&
+        (object.status.?conditions.orValue([]).filter(c, c.type == 'Ready') == oldObject.status.?conditions.orValue([]).filter(c, c.type == 'Ready') ||
+        object.status.?conditions.orValue([]).filter(c, c.type == 'Ready').map(c, c.status) == oldObject.status.?conditions.orValue([]).filter(c, c.type == 'Ready').map(c, 'False')) &&
         dyn(object.metadata).all(k, k in ["annotations","managedFields"] ||
         (k in dyn(oldObject.metadata) ? dyn(oldObject.metadata)[k] == dyn(object.metadata)[k] : false)) &&
         dyn(oldObject.metadata).all(k, k in ["annotations","managedFields"] || k in dyn(object.metadata)) &&
+        (object.metadata.?annotations == oldObject.metadata.?annotations ||
         object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
         (k in oldObject.metadata.?annotations.orValue({}) ? oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k] : false)) &&
-        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({})))
+        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({}))))
   validations:
     - message: podip-observer may write only to pods of its own node
       expression: >-
@@ -41,9 +46,15 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('') == oldObject.spec.nodeName
     - message: podip-observer may change no status field but those of its publish modes
       expression: >-
-        dyn(object.status).all(k, k in ["podIP","podIPs"] ||
+        dyn(object.status).all(k, k in ["conditions","podIP","podIPs"] ||
         (k in dyn(oldObject.status) ? dyn(oldObject.status)[k] == dyn(object.status)[k] : k in ["hostIP","hostIPs"])) &&
-        dyn(oldObject.status).all(k, k in ["podIP","podIPs"] || k in dyn(object.status))
+        dyn(oldObject.status).all(k, k in ["conditions","podIP","podIPs"] || k in dyn(object.status))
+    - message: podip-observer may change no condition but its own, and Ready only to false
+      expression: >-
+        object.status.?conditions.orValue([]).filter(c, !(c.type in ['podip-observer/Published', 'Ready'])) ==
+        oldObject.status.?conditions.orValue([]).filter(c, !(c.type in ['podip-observer/Published', 'Ready'])) &&
+        (object.status.?conditions.orValue([]).filter(c, c.type == 'Ready') == oldObject.status.?conditions.orValue([]).filter(c, c.type == 'Ready') ||
+        object.status.?conditions.orValue([]).filter(c, c.type == 'Ready').map(c, c.status) == oldObject.status.?conditions.orValue([]).filter(c, c.type == 'Ready').map(c, 'False'))
     - message: podip-observer may change no metadata but annotations
       expression: >-
         dyn(object.metadata).all(k, k in ["annotations","managedFields"] ||
@@ -51,9 +62,10 @@ spec:
         dyn(oldObject.metadata).all(k, k in ["annotations","managedFields"] || k in dyn(object.metadata))
     - message: podip-observer may change no annotation but those of its publish modes
       expression: >-
+        (object.metadata.?annotations == oldObject.metadata.?annotations ||
         object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
         (k in oldObject.metadata.?annotations.orValue({}) ? oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k] : false)) &&
-        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({}))
+        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({})))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -61,7 +73,7 @@ metadata:
   name: podip-observer-confine
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: podip-observer-confine
   validationActions: [Deny]
@@ -72,7 +84,7 @@ metadata:
   name: podip-observer-confine-events
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -83,7 +95,7 @@ spec:
         resources: [events]
   matchConditions:
     - name: the-daemon
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:podip-observer'
+      expression: request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('podip-observer')
   validations:
     - message: podip-observer may report only on pods, and only as its own node
       expression: >-
@@ -96,7 +108,7 @@ metadata:
   name: podip-observer-confine-events
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: podip-observer-confine-events
   validationActions: [Deny]
@@ -108,7 +120,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -116,7 +128,7 @@ metadata:
   name: podip-observer
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -124,11 +136,6 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # To report whether kubelet's erasures are prevented.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
-    resourceNames: [podip-observer-keep-early-ip]
-    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -139,7 +146,7 @@ metadata:
   name: podip-observer
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -156,7 +163,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -169,7 +176,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: podip-observer
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: podip-observer
       priorityClassName: system-node-critical
@@ -186,7 +193,7 @@ spec:
         - operator: Exists
       containers:
         - name: podip-observer
-          image: "localhost/podip-observer:0.2.0"
+          image: "localhost/podip-observer:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -198,6 +205,8 @@ spec:
                   fieldPath: spec.nodeName
             - name: PODIP_OBSERVER_CRI_SOCKET
               value: "/run/containerd/containerd.sock"
+            - name: PODIP_OBSERVER_EXPECT_CONFINEMENT
+              value: "on"
             - name: PODIP_OBSERVER_LISTEN
               value: ":9784"
             - name: PODIP_OBSERVER_LOG_FORMAT
@@ -279,3 +288,288 @@ spec:
           hostPath:
             path: "/var/run/netns"
             type: DirectoryOrCreate
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: podip-observer-webhook
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.3.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: podip-observer-webhook
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.3.0"
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [podip-observer]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: podip-observer-webhook
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.3.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: podip-observer-webhook
+subjects:
+  - kind: ServiceAccount
+    name: podip-observer-webhook
+    namespace: kube-system
+---
+# With the right to patch its registration, the webhook could have any request in the cluster sent
+# to it, and rewrite it. This narrows that right to the certificates, whatever policies.confine says.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: podip-observer-confine-webhook
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [mutatingwebhookconfigurations]
+  matchConditions:
+    - name: the-webhook
+      expression: request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('podip-observer-webhook')
+  validations:
+    - message: podip-observer's webhook may change nothing of its registration but caBundle
+      expression: >-
+        dyn(object.metadata).all(k, k in ["managedFields","generation"] ||
+        (k in dyn(oldObject.metadata) ? dyn(oldObject.metadata)[k] == dyn(object.metadata)[k] : false)) &&
+        dyn(oldObject.metadata).all(k, k in ["managedFields","generation"] || k in dyn(object.metadata)) &&
+        object.?webhooks.orValue([]).map(w, w.name) == oldObject.webhooks.map(w, w.name) &&
+        object.webhooks.all(now, oldObject.webhooks.exists(old,
+        dyn(now).all(k, k in ["clientConfig"] ||
+        (k in dyn(old) ? dyn(old)[k] == dyn(now)[k] : false)) &&
+        dyn(old).all(k, k in ["clientConfig"] || k in dyn(now)) &&
+        dyn(now.clientConfig).all(k, k in ["caBundle"] ||
+        (k in dyn(old.clientConfig) ? dyn(old.clientConfig)[k] == dyn(now.clientConfig)[k] : false)) &&
+        dyn(old.clientConfig).all(k, k in ["caBundle"] || k in dyn(now.clientConfig))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: podip-observer-confine-webhook
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  policyName: podip-observer-confine-webhook
+  validationActions: [Deny]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: podip-observer-webhook
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: podip-observer-webhook
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podip-observer-webhook
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: podip-observer-webhook
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: podip-observer-webhook
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  selector:
+    app.kubernetes.io/name: podip-observer-webhook
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: podip-observer-webhook
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: podip-observer-webhook
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: podip-observer-webhook
+  strategy:
+    rollingUpdate:
+      # On the node's network a new replica may need the port of the one that it replaces.
+      maxUnavailable: 0
+      maxSurge: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: podip-observer-webhook
+        app.kubernetes.io/version: "0.3.0"
+    spec:
+      serviceAccountName: podip-observer-webhook
+      priorityClassName: system-cluster-critical
+      hostNetwork: false
+      # It needs no cluster DNS, and so does not wait for it.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: podip-observer-webhook
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - key: node-role.kubernetes.io/control-plane
+          operator: Exists
+      containers:
+        - name: webhook
+          image: "localhost/podip-observer:0.3.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - webhook
+            - --listen=10250
+            - --log-format=json
+            - --log-level=info
+          env:
+            - name: PODIP_OBSERVER_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+          ports:
+            - name: https
+              containerPort: 10250
+          # It answers only once the apiserver trusts its certificate.
+          startupProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            periodSeconds: 1
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            periodSeconds: 5
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 50m
+              memory: 16Mi
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: podip-observer
+  labels:
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/version: "0.3.0"
+  annotations:
+    # Otherwise AKS leaves kube-system out.
+    admissions.enforcer/disabled: "true"
+webhooks:
+  - name: keep-early-ip.podip-observer.internal
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A fault here must never block kubelet or a pod.
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    reinvocationPolicy: Never
+    # The webhook's pods add caBundle.
+    clientConfig:
+      service:
+        namespace: kube-system
+        name: podip-observer-webhook
+        path: /keep-early-ip
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+    matchConditions:
+      - name: needs-a-change
+        expression: |-
+          object.status.?conditions.orValue([]).filter(c, c.type == 'podip-observer/Published')[?0].optMap(claim,
+            request.dryRun && claim.?reason.orValue('') == 'Trial' ||
+            'system:nodes' in request.userInfo.groups &&
+            object.status.?podIPs != oldObject.status.?podIPs &&
+            object.status.?phase.orValue('') in ['Pending', 'Running'] &&
+            claim.?message.orValue('').matches(
+              '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[1-3]$') &&
+            [claim.message.split(' ')].all(field,
+              field[1] == 'ips=' + oldObject.status.?podIPs.orValue([]).map(p, string(p.ip)).join(',') &&
+              field[3] == 'progress=' + string((oldObject.status.?initContainerStatuses.orValue([]) + oldObject.status.?containerStatuses.orValue([])).map(s,
+                2 * (int(s.restartCount) + (has(s.containerID) ? 1 : 0)) +
+                (s.?state.?waiting.?reason.orValue('ContainerCreating') in ['ContainerCreating', 'PodInitializing'] ? 0 : 1)).sum()) &&
+              object.status.?podIPs.optMap(ips, ips.exists(p, p.ip in field[2].substring(9).split(','))).orValue(true) &&
+              !(field[1] == 'ips=' &&
+                object.status.?conditions.orValue([]).filter(c, c.type == 'PodReadyToStartContainers').exists(c, c.status == 'True') &&
+                field[3] != 'progress=' + string((object.status.?initContainerStatuses.orValue([]) + object.status.?containerStatuses.orValue([])).map(s,
+                  2 * (int(s.restartCount) + (has(s.containerID) ? 1 : 0)) +
+                  (s.?state.?waiting.?reason.orValue('ContainerCreating') in ['ContainerCreating', 'PodInitializing'] ? 0 : 1)).sum())))
+          ).orValue(false)
+  - name: strip-annotations.podip-observer.internal
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A fault here must never block kubelet or a pod.
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    reinvocationPolicy: IfNeeded
+    # The webhook's pods add caBundle.
+    clientConfig:
+      service:
+        namespace: kube-system
+        name: podip-observer-webhook
+        path: /strip-annotations
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods, pods/status]
+    matchConditions:
+      - name: needs-a-change
+        expression: |-
+          !(request.?subResource.orValue('') == 'status' && request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('podip-observer')) &&
+          has(object.metadata.annotations) && ['podip-observer/pod-ips', 'podip-observer/sandbox-id', 'podip-observer/node-ips'].exists(k,
+          k in object.metadata.annotations &&
+          (oldObject == null || oldObject.metadata.?annotations[?k] != object.metadata.?annotations[?k]))

@@ -1223,7 +1223,7 @@ type StatusResponse struct {
 	Subscribers uint32   `protobuf:"varint,14,opt,name=subscribers,proto3" json:"subscribers,omitempty"`
 	// Kernel events lost since the start. Each loss is repaired by a rebuild.
 	LostEvents uint64 `protobuf:"varint,15,opt,name=lost_events,json=lostEvents,proto3" json:"lost_events,omitempty"`
-	// What becomes of kubelet's erasures of early IPs: "prevented" by the keep policy, "restored"
+	// What becomes of kubelet's erasures of early IPs: "prevented" by the keep rule, "restored"
 	// after each one, "unknown", or "none" because no status is written.
 	Erasures string `protobuf:"bytes,16,opt,name=erasures,proto3" json:"erasures,omitempty"`
 	// Why that is so, and what to do about it.

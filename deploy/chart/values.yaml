@@ -19,7 +19,7 @@ writeAfter: address
 excludeNamespaces: []
 # Which family comes first in podIPs: auto, ipv4 or ipv6.
 primaryFamily: auto
-# Keeps the IPs of hostNetwork pods on their node's current IPs. Installs a mutating policy,
+# Keeps the IPs of hostNetwork pods on their node's current IPs. Installs an admission rule,
 # and lets the daemon read nodes.
 followHostIP: false
 # Tells a pod's owner through Events when its IP was late or in conflict, or the gate timed out.
@@ -42,15 +42,18 @@ gate:
 policies:
   # Denies the daemon any write but to its own fields on its own node's pods, its Events and its taint.
   confine: true
-  # The next two are mutating policies. auto installs one where the cluster serves them, true fails
-  # where it does not, and false leaves it out.
+  # The next two are admission rules. auto installs one if the publish modes have a use for it.
   # Stops kubelet from erasing an IP that it does not know yet.
   keepEarlyIP: auto
   # Drops the daemon's annotations when anybody else sets them.
   stripAnnotations: auto
-  # The version of MutatingAdmissionPolicy: v1, v1beta1, v1alpha1, or auto to ask the cluster.
-  # `helm template` cannot ask, so it renders mutating policies only if a version is named here.
+  # The rules run as mutating policies of this version: v1, v1beta1 or v1alpha1. With none they run
+  # in a webhook. auto asks the cluster, and means none if that serves no version or cannot be asked.
   mutatingAPIVersion: auto
+
+# The webhook's replicas, port, hostNetwork, resources, priorityClassName, nodeSelector, tolerations
+# and affinity. Each replaces its default in files/webhook-defaults.yaml.
+webhook: {}
 
 runtime:
   # containerd, k3s, rke2, k0s, microk8s or crio.

@@ -162,20 +162,20 @@ tests:
           - exp_labels: {severity: info, node: bad}
             exp_annotations: {summary: "podip-observer on bad sees no CNI calls, so IPs wait for the runtime's report."}
 
-  - name: the keep policy is missing or unreadable, or comes late, or is of no use
+  - name: the keep rule fails or is untried, or comes late, or is of no use
     interval: 1m
     input_series:
       - {series: 'podip_observer_erasure_protection{node="bad",state="restored"}', values: 1x40}
       - {series: 'podip_observer_erasure_protection{node="bad",state="unknown"}', values: 0x40}
       - {series: 'podip_observer_erasure_protection{node="blind",state="unknown"}', values: 1x40}
-      - {series: 'podip_observer_erasure_protection{node="good",state="restored"}', values: 1x20 0x19}
-      - {series: 'podip_observer_erasure_protection{node="good",state="prevented"}', values: 0x20 1x19}
+      - {series: 'podip_observer_erasure_protection{node="good",state="restored"}', values: 1x3 0x36}
+      - {series: 'podip_observer_erasure_protection{node="good",state="prevented"}', values: 0x3 1x36}
       - {series: 'podip_observer_erasure_protection{node="settled",state="prevented"}', values: 1x40}
       - {series: 'podip_observer_erasure_protection{node="observing",state="none"}', values: 1x40}
     alert_rule_test:
-      - {alertname: PodIPObserverUnprotected, eval_time: 20m}
+      - {alertname: PodIPObserverUnprotected, eval_time: 4m}
       - alertname: PodIPObserverUnprotected
-        eval_time: 40m
+        eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, node: bad, state: restored}
             exp_annotations: {summary: Kubelet on bad may erase early IPs (restored).}

@@ -29,7 +29,8 @@ pub fn run() -> Result<()> {
     progress("starting pods with kubelet alone");
     let without = start_pods(&lab)?;
     progress("applying deploy/podip-observer.yaml");
-    let _release = deploy::apply(&lab)?;
+    let release = deploy::apply(&lab)?;
+    release.wait_protected()?;
     progress("starting pods with podip-observer");
     let with = start_pods(&lab)?;
 

@@ -13,6 +13,10 @@ use crate::cluster::{DAEMON_ROLE, Lab, NODE_IPV4, Pod, Process, metric, patience
 const DAEMONSET: &str = "daemonset/podip-observer";
 const SOCKET: &str = "/run/podip-observer/observer.sock";
 const SELECTOR: &str = "app.kubernetes.io/name=podip-observer";
+pub const WEBHOOK: &str = "deployment/podip-observer-webhook";
+const WEBHOOK_SELECTOR: &str = "app.kubernetes.io/name=podip-observer-webhook";
+/// The daemon's and the webhook's.
+pub const ALL_PODS: &str = "app.kubernetes.io/name in (podip-observer,podip-observer-webhook)";
 
 /// An installation, which is uninstalled on drop.
 pub struct Release<'a> {
@@ -121,9 +125,32 @@ impl<'a> Release<'a> {
         })
     }
 
+    /// Waits until the keep rule works, with every replica if it is a webhook.
+    pub fn wait_protected(&self) -> Result<()> {
+        if !self
+            .kubectl(&["get", WEBHOOK, "--ignore-not-found"])?
+            .is_empty()
+        {
+            let timeout = format!("--timeout={}s", patience().as_secs());
+            self.kubectl(&["rollout", "status", WEBHOOK, &timeout])?;
+        }
+        self.wait_erasures("prevented")
+    }
+
+    /// Waits until the daemon says that erasures are `prevented` or `restored`.
+    pub fn wait_erasures(&self, state: &str) -> Result<()> {
+        wait_until(&format!("erasures to be {state}"), || {
+            Ok(self.metric("erasure_protection", &[("state", state)])? == 1.0)
+        })
+    }
+
+    pub fn webhook_pods(&self) -> Result<Vec<Pod>> {
+        Ok(self.pods(WEBHOOK_SELECTOR)?.into_iter().map(Pod).collect())
+    }
+
     /// The daemon's pod.
     pub fn pod(&self) -> Result<Pod> {
-        self.pods()?
+        self.pods(SELECTOR)?
             .pop()
             .map(Pod)
             .context("the DaemonSet has no pod")
@@ -131,21 +158,24 @@ impl<'a> Release<'a> {
 
     /// The daemon's PID as the node sees it.
     pub fn pid(&self) -> Result<i32> {
-        let pod = self.pod()?;
+        self.pid_of(&self.pod()?)
+    }
+
+    pub fn pid_of(&self, pod: &Pod) -> Result<i32> {
         let id = items(&pod["status"]["containerStatuses"])
             .find_map(|status| {
                 status["containerID"]
                     .as_str()?
                     .strip_prefix("containerd://")
             })
-            .context("the daemon's container has not started")?;
+            .context("the container has not started")?;
         let tasks = self
             .lab
             .run(&["ctr", "--namespace=k8s.io", "tasks", "list"])?;
         let pid = tasks
             .lines()
             .find_map(|task| task.strip_prefix(id)?.split_whitespace().next());
-        Ok(pid.context("the daemon's container has no task")?.parse()?)
+        Ok(pid.context("the container has no task")?.parse()?)
     }
 
     pub fn log(&self) -> Result<String> {
@@ -182,7 +212,7 @@ impl<'a> Release<'a> {
                 let uninstall = ["uninstall", NAME, "--namespace", NAMESPACE];
                 run(self.lab.command(helm()?).args(uninstall))?;
                 let wait = ["wait", "--for=delete", "--timeout=5m"];
-                self.kubectl(&[&wait[..], &["pods", "--selector", SELECTOR]].concat())?
+                self.kubectl(&[&wait[..], &["pods", "--selector", ALL_PODS]].concat())?
             }
         };
         run(self
@@ -192,12 +222,13 @@ impl<'a> Release<'a> {
         Ok(())
     }
 
-    fn pods(&self) -> Result<Vec<Value>> {
-        let pods = format!("/api/v1/namespaces/{NAMESPACE}/pods?labelSelector={SELECTOR}");
+    fn pods(&self, selector: &str) -> Result<Vec<Value>> {
+        let pods = format!("/api/v1/namespaces/{NAMESPACE}/pods?labelSelector={selector}");
         self.lab.api().list(&pods)
     }
 
-    fn kubectl(&self, args: &[&str]) -> Result<String> {
+    /// In the release's namespace.
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
         self.lab
             .kubectl(&[&["--namespace", NAMESPACE], args].concat())
     }
@@ -207,7 +238,7 @@ impl Drop for Release<'_> {
     fn drop(&mut self) {
         let gone = self
             .uninstall()
-            .and_then(|()| wait_until("the daemon to go", || Ok(self.pods()?.is_empty())));
+            .and_then(|()| wait_until("the daemon to go", || Ok(self.pods(SELECTOR)?.is_empty())));
         if let Err(error) = gone {
             eprintln!("cannot uninstall podip-observer: {error:#}");
         }

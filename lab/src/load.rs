@@ -22,7 +22,7 @@ const IDLE: Duration = Duration::from_secs(65);
 pub enum Setup {
     /// The defaults
     Default,
-    /// policies.keepEarlyIP: false, as where mutating policies are not served
+    /// policies.keepEarlyIP: false
     Unprotected,
     /// publish: [none], which leaves kubelet's own writes as the baseline
     Observe,
@@ -43,7 +43,10 @@ pub fn measure_load(setup: Setup) -> Result<()> {
     let lab = Lab::start(options)?;
     let pods = lab.namespace("load")?;
 
-    let _release = install(&lab, &values)?;
+    let release = install(&lab, &values)?;
+    if matches!(setup, Setup::Default) {
+        release.wait_protected()?;
+    }
     audit.report("start-up")?;
 
     for number in 0..SINGLE_PODS {
@@ -155,6 +158,7 @@ fn describe(event: &Value) -> String {
         ("list" | "watch", _) => text("/requestURI").to_owned(),
         _ if event["objectRef"].is_null() => text("/requestURI").to_owned(),
         (_, "") => text("/objectRef/resource").to_owned(),
+        _ if text("/requestURI").contains("dryRun=") => "pods/status (dry run)".to_owned(),
         (_, subresource) => format!("{}/{subresource}", text("/objectRef/resource")),
     };
     format!(

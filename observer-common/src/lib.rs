@@ -43,7 +43,9 @@ pub struct AddressEvent {
     /// 4 or 6.
     pub version: u8,
     pub prefix_length: u8,
-    pub padding: [u8; 2],
+    /// `RT_SCOPE_*`; IPv4 only.
+    pub scope: u8,
+    pub padding: u8,
 }
 
 /// For one netns. A CNI plugin causes about ten in all.
@@ -74,12 +76,15 @@ pub struct Counters {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Runtime {
+    /// When the runtime had its PID, on `CLOCK_MONOTONIC`. A younger process has only inherited it.
+    pub alive_at_ns: u64,
     /// Inode of the daemon's PID namespace.
     pub pid_namespace: u32,
     /// The runtime's PID in that namespace; 0 believes nobody.
     pub pid: u32,
     /// Inode of the daemon's netns, which is no sandbox's.
     pub node_netns: u32,
+    pub padding: u32,
 }
 
 /// Byte offsets in the running kernel, set before the probes load, since rustc emits no CO-RE.
@@ -93,6 +98,9 @@ pub struct Offsets {
     pub task_real_parent: u32,
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
+    pub task_start_time: u32,
+    pub task_self_exec_id: u32,
+    pub task_parent_exec_id: u32,
     pub task_mm: u32,
     pub task_nsproxy: u32,
     pub nsproxy_net: u32,
@@ -115,6 +123,7 @@ pub struct Offsets {
     pub ifaddr4_device: u32,
     pub ifaddr4_address: u32,
     pub ifaddr4_prefix_length: u32,
+    pub ifaddr4_scope: u32,
     pub in_device_device: u32,
 
     pub ifaddr6_device: u32,

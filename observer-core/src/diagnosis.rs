@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{GateState, Node, Note, Part, Phase, Protection, sandboxes::Sandbox, step::Step};
+use crate::{GateState, Node, Note, Part, sandboxes::Sandbox, step::Step};
 
 impl Node {
     pub(crate) fn set_problem(&mut self, part: Part, text: Option<Arc<str>>, step: &mut Step) {
@@ -21,16 +21,12 @@ impl Node {
         for entry in &step.entries {
             match &entry.note {
                 Note::Lost { count, .. } => health.lost_events += count,
-                Note::Erased => self.evidence.erased(self.now),
                 Note::Judged(verdict) => health.starts[verdict.index()] += 1,
                 Note::Confirmed(_) => has_confirmed = true,
                 _ => {}
             }
         }
-        let protection = match health.targets.status {
-            true => self.evidence.judge(self.now),
-            false => Protection::Needless,
-        };
+        let protection = self.protections.protection(self.now);
         if std::mem::replace(&mut health.protection, protection) != protection {
             step.note(None, None, Note::Protection(protection));
         }
@@ -42,6 +38,14 @@ impl Node {
         if has_confirmed || !step.ended.is_empty() {
             self.set_problem(Part::NetnsDirectory, self.missing_netns(), step);
         }
+        if has_confirmed {
+            self.set_problem(Part::EarlyAddresses, self.misleading_addresses(), step);
+        }
+        self.set_problem(
+            Part::Confinement,
+            self.protections.confinement_problem(),
+            step,
+        );
         self.health.has_worked |= self.health.obstacle().is_none();
         if self.settings.gate.is_some() {
             self.update_gate_health(step);
@@ -70,6 +74,20 @@ impl Node {
         Some(text.into())
     }
 
+    fn misleading_addresses(&self) -> Option<Arc<str>> {
+        let describe = |class: &Arc<str>| match &**class {
+            "" => "the default runtime class".to_owned(),
+            class => format!("the runtime class {class}"),
+        };
+        let classes = Vec::from_iter(self.pods.misleading_classes.iter().map(describe));
+        let text = format!(
+            "a pod's address changed during its set-up, so IPs in {} wait for the runtime's report; \
+             restart the daemon if the CNI plugin or the runtime no longer does that",
+            classes.join(" and ")
+        );
+        (!classes.is_empty()).then(|| text.into())
+    }
+
     fn update_gate_health(&mut self, step: &mut Step) {
         self.health.gate = self.gate.state();
         let given_up: Vec<_> = self.gate.given_up().map(ToString::to_string).collect();
@@ -89,7 +107,7 @@ impl Node {
             return Some("the apiserver must first show that no pod is stopping".into());
         }
         let mut pods = self.pods.all.values().map(|known| &known.pod);
-        let stopping = pods.find(|pod| !pod.is_live() && pod.phase() != Phase::Finished)?;
+        let stopping = pods.find(|pod| pod.is_live() && pod.is_deleting())?;
         let name = &stopping.name;
         Some(format!("pod {name} is stopping, and no pod could start until it has").into())
     }

@@ -5,8 +5,10 @@
 //!
 //! `sandboxes` knows which sandbox has which IP, `feed` what the socket has been told, `pods` what
 //! the apiserver shows, `publish` what to write there, and `gate` when a sandbox may go on. Each
-//! says why in the journal, which `starts` keeps by sandbox, with a verdict.
+//! says why in the journal, which `starts` keeps by sandbox, with a verdict. `protection` finds out
+//! whether early IPs are kept, and `admission` holds the rules that keep them, for the webhook.
 
+pub mod admission;
 mod diagnosis;
 mod feed;
 mod gate;

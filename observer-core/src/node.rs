@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use crate::{
-    Effect, Health, Input, Part, Pod, PodName, Rebuild, Settings, Start, Time,
+    Effect, Health, Input, Part, Pod, PodName, PodRef, Rebuild, Settings, Start, Time,
     feed::Feed,
     gate::Gate,
     pods::Pods,
-    protection::Evidence,
+    protection::Protections,
     publish::Queue,
     sandboxes::Sandboxes,
     starts::{Starts, Warnings},
@@ -25,13 +25,14 @@ pub struct Node {
     pub(crate) gate: Gate,
     pub(crate) starts: Starts,
     pub(crate) warnings: Warnings,
-    pub(crate) evidence: Evidence,
+    pub(crate) protections: Protections,
     pub(crate) health: Health,
 }
 
 impl Node {
     pub fn new(settings: Settings, now: Time) -> Self {
         let mut node = Self {
+            protections: Protections::new(&settings, now),
             settings,
             started_at: now,
             now,
@@ -61,10 +62,12 @@ impl Node {
                 node.pods.families.primary(),
                 node.pods.node_ips,
                 node.settings.targets,
+                node.protections.are_claims_withdrawn(),
             )
         };
         let before = concerns_all(self);
         self.apply(input, &mut step);
+        self.protections.learn_from(&step);
         if concerns_all(self) != before {
             step.sandboxes.extend(self.sandboxes.all.keys().cloned());
             step.pods.extend(self.pods.all.keys().cloned());
@@ -72,7 +75,10 @@ impl Node {
         self.pods.learn_from(&self.sandboxes, &step);
 
         let mut effects = self.feed.refresh(&self.sandboxes, &self.pods, &mut step);
+        let has_pod_news = !step.pods.is_empty();
         self.dispatch(&mut step);
+        self.protections
+            .try_if_due(&self.pods, has_pod_news, &mut step);
         self.follow_starts(&mut step);
         self.review_waits(&mut step);
         self.warn_owners(&mut step);
@@ -92,6 +98,7 @@ impl Node {
             self.queue.deadline(),
             self.gate.deadline(),
             self.starts.deadline(),
+            self.protections.deadline(),
         ];
         others.into_iter().flatten().chain(listing).min()
     }
@@ -124,7 +131,8 @@ impl Node {
         step.has_news = matches!(input, Input::Found(_) | Input::Listing(_));
         match input {
             Input::Kernel(batch) => {
-                sandboxes.observe(batch, self.settings.tier, early_identity, step)
+                let may_mislead = |pod: &PodRef| pods.may_mislead(pod);
+                sandboxes.observe(batch, self.settings.tier, early_identity, may_mislead, step)
             }
             Input::HostLink(id, link) => {
                 sandboxes.edit(&id, step, |it, step| it.found_host_link(link, step))
@@ -132,8 +140,9 @@ impl Node {
             Input::Found(found) => self.queue.search.finish(&found, step.now),
 
             Input::Runtime(connection) => {
-                if connection.is_some() {
-                    sandboxes.schedule.rebuild(Rebuild::Reconnect, step.now);
+                match connection {
+                    Some(_) => sandboxes.schedule.rebuild(Rebuild::Reconnect, step.now),
+                    None => sandboxes.runtime_gone(step),
                 }
                 self.health.runtime = connection;
             }
@@ -154,7 +163,6 @@ impl Node {
                 self.set_problem(Part::Apiserver, state.err(), step);
             }
             Input::Installed(installed) => {
-                self.evidence.installed = Some(installed);
                 if self.settings.targets.auto {
                     self.settings.targets.calico = installed.calico;
                 }
@@ -171,6 +179,7 @@ impl Node {
             Input::NodeIps(ips) if pods.node_ips.is_some_and(|(_, known)| known == ips) => {}
             Input::NodeIps(ips) => pods.node_ips = Some((step.now, ips)),
             Input::Written(name, outcome) => self.written(&name, outcome, step),
+            Input::Tried(trial, has_passed) => self.protections.tried(trial, has_passed, step.now),
             Input::Problem(part, text) => self.set_problem(part, text, step),
             Input::Tick => {}
         }

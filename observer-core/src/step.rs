@@ -21,6 +21,11 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn has_confirmed(&self, sandbox: &SandboxId) -> bool {
+        let mut own = (self.entries.iter()).filter(|it| it.sandbox.as_ref() == Some(sandbox));
+        own.any(|entry| matches!(entry.note, Note::Confirmed(_)))
+    }
+
     pub fn note(&mut self, pod: Option<&PodName>, sandbox: Option<&SandboxId>, note: Note) {
         self.entries.push(Entry {
             at: self.now,

@@ -1,4 +1,4 @@
-//! The `CNI_*` variables of programs that the runtime executes.
+//! The `CNI_*` variables of programs that the runtime itself executes.
 
 use core::mem::MaybeUninit;
 
@@ -52,7 +52,10 @@ pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
     let task = Pointer::current_task();
     let runtime = RUNTIME.get(0)?;
     seal::executed(runtime, task)?;
-    if !is_child_of(runtime, task)? {
+    let parent = task
+        .follow(offset!(task_real_parent))?
+        .follow(offset!(task_group_leader))?;
+    if !is_runtime(parent, runtime)? || !is_first_program(task)? {
         return Some(());
     }
     // SAFETY: the value is this CPU's, and the kernel does not re-enter a program on one CPU.
@@ -81,20 +84,25 @@ pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
             .wrapping_add(core::mem::offset_of!(Scan, header));
         // SAFETY: `variables` directly follows `header`, and `length` is within it.
         ring::send(unsafe { core::slice::from_raw_parts(event, size_of::<Header>() + length) });
-        seal::rearm(task)?;
+        seal::rearm(parent)?;
     }
     Some(())
 }
 
+/// A wrapper that goes on to execute the real plugin can tell it anything.
 #[inline(always)]
-fn is_child_of(runtime: &Runtime, task: Pointer) -> Option<bool> {
-    if runtime.pid == 0 {
+fn is_first_program(task: Pointer) -> Option<bool> {
+    let at_fork: u32 = task.read(offset!(task_parent_exec_id))?;
+    let now: u32 = task.read(offset!(task_self_exec_id))?;
+    Some(now == at_fork.wrapping_add(1))
+}
+
+#[inline(always)]
+fn is_runtime(process: Pointer, runtime: &Runtime) -> Option<bool> {
+    if runtime.pid == 0 || process.read::<u64>(offset!(task_start_time))? > runtime.alive_at_ns {
         return Some(false);
     }
-    let parent = task
-        .follow(offset!(task_real_parent))?
-        .follow(offset!(task_group_leader))?;
-    let pid = parent.follow(offset!(task_thread_pid))?;
+    let pid = process.follow(offset!(task_thread_pid))?;
     let deepest: u32 = pid.read(offset!(pid_level))?;
     let mut number = pid.at(offset!(pid_numbers));
     for level in 0..PID_LEVELS {

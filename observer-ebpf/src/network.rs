@@ -66,6 +66,7 @@ pub fn ipv4(kind: u32, ifaddr: Pointer) -> Option<()> {
     let address: [u8; 4] = ifaddr.read(offset!(ifaddr4_address))?;
     event.address[..4].copy_from_slice(&address);
     event.prefix_length = ifaddr.read(offset!(ifaddr4_prefix_length))?;
+    event.scope = ifaddr.read(offset!(ifaddr4_scope))?;
     flood::send(&event)
 }
 
@@ -93,6 +94,7 @@ fn on_device(kind: u32, device: Pointer, version: u8) -> Option<AddressEvent> {
         flags: 0,
         version,
         prefix_length: 0,
-        padding: [0; 2],
+        scope: 0,
+        padding: 0,
     })
 }

@@ -17,7 +17,8 @@ use crate::{
     ring,
 };
 
-/// The inode of the mount namespace that the runtime's last CNI call ran in.
+/// The inode of the runtime's own mount namespace. That of a plugin may end, and pass its inode
+/// on to a container.
 #[btf_map(name = "podip_mounts")]
 static RUNTIME_MOUNTS: Array<u32, 1> = Array::new();
 
@@ -83,11 +84,11 @@ fn tell(netns: u32, calls: u64, mounts: [u32; 4]) {
 
 /// Call it after a CNI call's event is in the ring.
 #[inline(always)]
-pub fn rearm(plugin: Pointer) -> Option<()> {
+pub fn rearm(runtime: Pointer) -> Option<()> {
     ring::count_cni_call();
     let mounts = RUNTIME_MOUNTS.get_ptr_mut(0)?;
     // SAFETY: the pointer is into a live map value.
-    unsafe { mounts.write_volatile(mount_namespace(plugin)?) };
+    unsafe { mounts.write_volatile(mount_namespace(runtime)?) };
     Some(())
 }
 

@@ -12,6 +12,7 @@ mod grpc;
 mod kernel;
 mod nri;
 mod runtime;
+mod webhook;
 
 fn main() -> std::process::ExitCode {
     cli::main()

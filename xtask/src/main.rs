@@ -50,7 +50,7 @@ enum Task {
     },
     /// Build every file of a release: binaries, image, chart, manifests, SBOM and checksums
     Release(release::Arguments),
-    /// Render the plain manifests in deploy/ from the chart
+    /// Render the plain manifest in deploy/ from the chart
     Manifests {
         /// Write nothing; check the manifests, the chart and the alerts
         #[arg(long)]

@@ -15,7 +15,9 @@ use tools::{build, cargo, progress, run_visibly};
 use crate::{deploy, go, probes};
 
 /// They go first, so that no lane is left with one at the end.
-const SLOW_TOPICS: [&str; 5] = ["bounds", "gate", "explain", "survival", "engines"];
+const SLOW_TOPICS: [&str; 8] = [
+    "erasures", "lapses", "webhook", "bounds", "gate", "explain", "survival", "engines",
+];
 /// These need the machine's full speed, so they run last and with no other test beside them.
 const ALONE: [&str; 3] = ["kernels::", "explain::verdicts_agree", "gate::dataplanes"];
 

@@ -72,14 +72,14 @@ groups:
           summary: The gate on {{ $labels.node }} is {{ $labels.state }}, so pods can start before their policy applies.
       - alert: PodIPObserverProblem
         # The other parts have alerts of their own.
-        expr: podip_observer_problem{part=~"permission|node-name|netns-directory|taint"} == 1
+        expr: podip_observer_problem{part=~"permission|node-name|confinement|netns-directory|early-addresses|taint"} == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: podip-observer on {{ $labels.node }} has a problem ({{ $labels.part }}), which its status names.
       - alert: PodIPObserverUnprotected
         expr: podip_observer_erasure_protection{state=~"restored|unknown"} == 1
-        for: 30m
+        for: 5m
         labels: {severity: warning}
         annotations:
           summary: Kubelet on {{ $labels.node }} may erase early IPs ({{ $labels.state }}).

@@ -13,10 +13,6 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{ merge (dict) (last . | default dict) (include "podip-observer.labels" (first .) | fromYaml) | toYaml }}
 {{- end }}
 
-{{- define "podip-observer.username" -}}
-system:serviceaccount:{{ .Release.Namespace }}:podip-observer
-{{- end }}
-
 {{- define "podip-observer.image" -}}
 {{- with .Values.image }}
 {{- if .digest }}{{ .repository }}@{{ .digest }}

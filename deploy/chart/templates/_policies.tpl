@@ -25,14 +25,22 @@
 
 {{/*
 CEL that holds if a write changes nothing in a map but `keys`, and adds nothing else but `additions`.
-`map` is the map's expression, with %s for the pod.
+`map` is the map's expression, with %s for the object. `of` can name other objects, the new one first.
 */}}
 {{- define "podip-observer.changesOnly" -}}
-{{- $new := printf .map "object" }}
-{{- $old := printf .map "oldObject" -}}
+{{- $new := printf .map (.of | default (list "object") | first) }}
+{{- $old := printf .map (.of | default (list "oldObject") | last) -}}
 {{ $new }}.all(k, k in {{ toJson .keys }} ||
 (k in {{ $old }} ? {{ $old }}[k] == {{ $new }}[k] : {{ with .additions }}k in {{ toJson . }}{{ else }}false{{ end }})) &&
 {{ $old }}.all(k, k in {{ toJson .keys }} || k in {{ $new }})
+{{- end }}
+
+{{/*
+CEL that holds for a service account with this name. Its namespace and a prefix are left open,
+because kustomize changes those without changing any expression.
+*/}}
+{{- define "podip-observer.isAccount" -}}
+request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('{{ . }}')
 {{- end }}
 
 {{/* The version of MutatingAdmissionPolicy that the values name, or the newest served, or nothing. */}}
@@ -43,32 +51,51 @@ CEL that holds if a write changes nothing in a map but `keys`, and adds nothing 
 {{- $version = . }}
 {{- end }}
 {{- end }}
-{{- with .Values.policies.mutatingAPIVersion }}{{ eq . "auto" | ternary $version . }}{{ end }}
-{{- end }}
-
-{{- define "podip-observer.howToServeMutatingPolicies" -}}
-It is on from Kubernetes 1.36; on 1.34 and 1.35 start the apiserver with --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true.
-{{- end }}
-
-{{- define "podip-observer.mutatingAPIVersion" -}}
-{{- include "podip-observer.validate" . }}
-{{- with include "podip-observer.mutatingVersion" . -}}
-admissionregistration.k8s.io/{{ . }}
-{{- else }}
-{{- fail (printf "followHostIP, and policies.keepEarlyIP or policies.stripAnnotations set to true, need MutatingAdmissionPolicy, which this cluster does not serve. %s To render without a cluster, set policies.mutatingAPIVersion to v1 or v1beta1." (include "podip-observer.howToServeMutatingPolicies" .)) }}
+{{- with .Values.policies.mutatingAPIVersion }}
+{{- if eq . "auto" }}{{ $version }}{{ else if ne . "none" }}{{ . }}{{ end }}
 {{- end }}
 {{- end }}
 
-{{/* Takes the root context, a value of true, false or auto, and whether the policy would be of use. */}}
-{{- define "podip-observer.installsPolicy" -}}
-{{- $value := index . 1 | toString }}
-{{- if or (eq $value "true") (and (eq $value "auto") (last .) (include "podip-observer.mutatingVersion" (first .))) }}true{{ end }}
+{{/* Takes a value of true, false or auto, and whether the rule would be of use. */}}
+{{- define "podip-observer.isOn" -}}
+{{- $value := first . | toString }}
+{{- if or (eq $value "true") (and (eq $value "auto") (last .)) }}true{{ end }}
 {{- end }}
 
 {{- define "podip-observer.keepsEarlyIP" -}}
-{{- include "podip-observer.installsPolicy" (list . .Values.policies.keepEarlyIP (include "podip-observer.writesStatus" .)) }}
+{{- include "podip-observer.isOn" (list .Values.policies.keepEarlyIP (include "podip-observer.writesStatus" .)) }}
 {{- end }}
 
-{{- define "podip-observer.stripsAnnotations" -}}
-{{- include "podip-observer.installsPolicy" (list . .Values.policies.stripAnnotations (not (has "none" .Values.publish))) }}
+{{/* The rules that change other people's writes to pods, by name. Each has a file in rules/. */}}
+{{- define "podip-observer.rules" -}}
+{{- if include "podip-observer.keepsEarlyIP" . }}
+keep-early-ip: {operations: [UPDATE], resources: [pods/status], reinvocationPolicy: Never}
+{{- end }}
+{{- if .Values.followHostIP }}
+follow-host-ip: {operations: [UPDATE], resources: [pods/status], reinvocationPolicy: Never}
+{{- end }}
+{{- if include "podip-observer.isOn" (list .Values.policies.stripAnnotations (not (has "none" .Values.publish))) }}
+strip-annotations: {operations: [CREATE, UPDATE], resources: [pods, pods/status], reinvocationPolicy: IfNeeded}
+{{- end }}
+{{- end }}
+
+{{/* Takes one of those rules. */}}
+{{- define "podip-observer.podWrites" -}}
+- apiGroups: [""]
+  apiVersions: [v1]
+  operations: [{{ join ", " .operations }}]
+  resources: [{{ join ", " .resources }}]
+{{- end }}
+
+{{- define "podip-observer.usesWebhook" -}}
+{{- if and (include "podip-observer.rules" .) (not (include "podip-observer.mutatingVersion" .)) }}true{{ end }}
+{{- end }}
+
+{{/* An upgrade with --reuse-values has none of the webhook's values, so their defaults are in a file. */}}
+{{- define "podip-observer.webhookValues" -}}
+{{- $values := .Files.Get "files/webhook-defaults.yaml" | fromYaml }}
+{{- range $name, $value := .Values.webhook }}
+{{- $_ := set $values $name $value }}
+{{- end }}
+{{- toYaml $values }}
 {{- end }}

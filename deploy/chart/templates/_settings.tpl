@@ -18,6 +18,9 @@ LOG_LEVEL: {{ quote .Values.log.level }}
 {{- with .Values.excludeNamespaces }}
 EXCLUDE_NAMESPACES: {{ join "," . | quote }}
 {{- end }}
+{{- if .Values.policies.confine }}
+EXPECT_CONFINEMENT: "on"
+{{- end }}
 {{- if .Values.followHostIP }}
 HOST_NETWORK: follow
 {{- end }}

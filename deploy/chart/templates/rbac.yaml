@@ -21,13 +21,6 @@ rules:
     resources: [pods/status]
     verbs: [patch]
   {{- end }}
-  {{- if include "podip-observer.writesStatus" . }}
-  # To report whether kubelet's erasures are prevented.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
-    resourceNames: [podip-observer-keep-early-ip]
-    verbs: [get]
-  {{- end }}
   {{- if include "podip-observer.sendsEvents" . }}
   - apiGroups: [""]
     resources: [events]

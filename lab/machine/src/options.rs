@@ -52,7 +52,6 @@ pub struct Options {
     pub netns_under_state_dir: bool,
     /// Merged into the KubeletConfiguration, such as `{"maxPods": 250}`.
     pub kubelet_config: Value,
-    /// By default, the flags that turn MutatingAdmissionPolicy on.
     pub apiserver_flags: Vec<String>,
     /// Log writes to pods, for `Lab::pod_writes`.
     pub audit: bool,
@@ -72,10 +71,7 @@ impl Default for Options {
             nri_timeout: None,
             netns_under_state_dir: false,
             kubelet_config: json!({}),
-            apiserver_flags: vec![
-                "--feature-gates=MutatingAdmissionPolicy=true".into(),
-                "--runtime-config=admissionregistration.k8s.io/v1beta1=true".into(),
-            ],
+            apiserver_flags: Vec::new(),
             audit: true,
             cni: true,
             guest: None,
@@ -93,6 +89,31 @@ impl Options {
         Self {
             guest: Some(guest),
             ..Self::default()
+        }
+    }
+}
+
+/// The two kinds of cluster that everything about erasures is tested on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Setting {
+    /// Kubernetes 1.37 and containerd 2.4. Its apiserver serves mutating policies.
+    Current,
+    /// Kubernetes 1.34, whose apiserver serves none, as on a cloud's clusters.
+    #[default]
+    Managed,
+}
+
+impl Setting {
+    /// `options`, with this setting's versions.
+    pub fn of(self, options: Options) -> Options {
+        let (kubernetes, containerd) = match self {
+            Self::Current => (Kubernetes::V1_37, Containerd::V2_4),
+            Self::Managed => (Kubernetes::V1_34, Containerd::Host),
+        };
+        Options {
+            kubernetes,
+            containerd,
+            ..options
         }
     }
 }
@@ -133,6 +154,9 @@ pub enum Kubernetes {
     #[default]
     #[value(name = "1.34")]
     V1_34,
+    /// Built from source, which takes minutes the first time.
+    #[value(name = "1.37")]
+    V1_37,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
@@ -146,6 +170,9 @@ pub enum Containerd {
     V1_7,
     #[value(name = "2")]
     V2,
+    /// Built from source, which takes minutes the first time.
+    #[value(name = "2.4")]
+    V2_4,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -34,7 +34,7 @@ impl Arm {
             Self::Kubelet => "kubelet alone",
             Self::CriAlone => "daemon, CRI alone",
             Self::Daemon => "daemon",
-            Self::NoMutating => "daemon, no mutating policies",
+            Self::NoMutating => "daemon, no admission rules",
             Self::Unconfined => "daemon, unconfined",
             Self::NoWrites => "daemon, no writes",
             Self::Chained => "chained CNI plugin",
@@ -63,7 +63,11 @@ impl Arm {
         let release = (self.chart_values())
             .map(|mut own| {
                 merge(&mut own, values);
-                deploy::install(lab, &own)
+                let release = deploy::install(lab, &own)?;
+                if own["policies"]["keepEarlyIP"] != false && self != Self::NoWrites {
+                    release.wait_protected()?;
+                }
+                anyhow::Ok(release)
             })
             .transpose()?;
         Ok(Installed {

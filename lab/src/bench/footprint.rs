@@ -38,6 +38,7 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
 
     progress("footprint: 250 pods");
     let release = deploy::install(lab, &json!({}))?;
+    release.wait_protected()?;
     let pid = release.pid()?;
     for _ in 0..2 {
         Load::Burst(70).start(lab, &pods)?;

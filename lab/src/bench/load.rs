@@ -10,7 +10,7 @@ use serde_json::json;
 use super::arm::Arm;
 use super::cpu;
 use crate::cluster::{
-    Families, Lab, Namespace, Options, Pod, PodSpec, Service, wait_for, wait_until,
+    Families, Lab, Namespace, Options, Pod, PodSpec, Service, Setting, wait_for, wait_until,
 };
 
 /// Long enough for each pod to start alone, and out of step with kubelet's one-second relist.
@@ -142,12 +142,12 @@ pub fn pod_names(pods: &Namespace) -> impl Iterator<Item = String> + use<> {
     (pods.names().len()..).map(|number| format!("pod-{number}"))
 }
 
-pub fn start_lab(families: Families) -> Result<Lab> {
-    Lab::start(Options {
+pub fn start_lab(setting: Setting, families: Families) -> Result<Lab> {
+    Lab::start(setting.of(Options {
         families,
         audit: false,
         // Without a DNS address, kubelet writes an event each time that it looks at a pod.
         kubelet_config: json!({"maxPods": 260, "clusterDNS": ["10.96.0.10"]}),
         ..Options::default()
-    })
+    }))
 }

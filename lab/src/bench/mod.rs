@@ -8,6 +8,7 @@ mod fleet;
 mod floor;
 mod footprint;
 mod gate;
+mod image_wait;
 mod latency;
 mod load;
 mod new_node;
@@ -27,11 +28,14 @@ use self::report::Report;
 use self::run::Run;
 
 pub use self::stand_ins::StandIn;
-use crate::cluster::{Families, Lab};
+use crate::cluster::{Families, Lab, Setting};
 use tools::build;
 
 #[derive(Args)]
 pub struct Arguments {
+    /// The versions of Kubernetes and containerd
+    #[arg(long, value_enum, default_value_t)]
+    setting: Setting,
     /// Run only these parts
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Part>,
@@ -64,6 +68,7 @@ enum Part {
     Hook,
     SlowKubelet,
     ShortJob,
+    ImageWait,
     NewNode,
     Footprint,
     Turnover,
@@ -76,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     tools::requirements::check(&tools::requirements::LAB)?;
     build::daemon()?;
     let wants = |part| arguments.only.is_empty() || arguments.only.contains(&part);
-    let mut lab = start_lab(Families::default())?;
+    let mut lab = start_lab(arguments.setting, Families::default())?;
     let mut report = Report::new(&lab)?;
 
     let bursts = (arguments.bursts.iter()).map(|&pods| (Part::Bursts, Load::Burst(pods.into())));
@@ -96,6 +101,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     }
     report.add_floors(idle.summarise())?;
+    if wants(Part::ImageWait) {
+        image_wait::measure(&lab, &arguments.values, &mut report)?;
+    }
     if wants(Part::Footprint) {
         footprint::measure(&mut lab, &mut report)?;
     }
@@ -110,7 +118,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         gate::measure(arguments.singles.into(), &mut report)?;
     }
     if wants(Part::NewNode) {
-        new_node::measure(arguments.rounds, &arguments.values, &mut report)?;
+        new_node::measure(arguments, &mut report)?;
     }
     if wants(Part::Tiers) {
         tiers::measure(&mut report)?;

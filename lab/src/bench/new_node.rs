@@ -2,21 +2,25 @@
 //! has shown the daemon which families to expect.
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::json;
 use tools::progress;
 
+use super::Arguments;
 use super::arm::Arm;
 use super::cpu;
 use super::latency::Samples;
 use super::load::{FIRST_PODS, Load, start_lab};
 use super::report::Report;
-use crate::cluster::{AddressClock, Families};
+use crate::cluster::{AddressClock, Families, merge};
 
-pub fn measure(rounds: u8, values: &Value, report: &mut Report) -> Result<()> {
+pub fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
     let mut loads = [Load::FirstPods, Load::NextPods].map(|load| (load, Samples::default()));
-    for _ in 0..rounds {
-        let lab = start_lab(Families::V4)?;
-        let installed = Arm::Daemon.install(&lab, values)?;
+    // Otherwise the webhook's pods would be the first.
+    let mut values = json!({"webhook": {"hostNetwork": true, "port": 10260, "replicas": 1}});
+    merge(&mut values, &arguments.values);
+    for _ in 0..arguments.rounds {
+        let lab = start_lab(arguments.setting, Families::V4)?;
+        let installed = Arm::Daemon.install(&lab, &values)?;
         let (pods, clock) = (lab.namespace("bench")?, AddressClock::start(&lab)?);
         for (load, samples) in &mut loads {
             progress(load.name());

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::Lab;
+use super::{Lab, millis, parse_time};
 
 /// One attempt to write to a pod.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct PodWrite {
     /// The HTTP status of the answer.
     pub code: u64,
     pub body: Value,
+    /// The apiserver gave up on a webhook, and went on without it.
+    pub outwaited_webhook: bool,
 }
 
 impl PodWrite {
@@ -41,7 +43,7 @@ pub(super) fn policy() -> Value {
 }
 
 impl Lab {
-    /// Every patch and update of a pod so far, in order.
+    /// Every patch and update of a pod so far, in order, but for dry runs.
     pub fn pod_writes(&self) -> Result<Vec<PodWrite>> {
         let log =
             fs::read_to_string(self.state.log("audit")).context("the lab has no audit log")?;
@@ -49,7 +51,8 @@ impl Lab {
         // The last line may be half written.
         let events = log
             .lines()
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|event| !text(&event["requestURI"]).contains("dryRun="));
         let writes = events.map(|mut event| PodWrite {
             user: text(&event["user"]["username"]),
             user_agent: text(&event["userAgent"]),
@@ -57,8 +60,18 @@ impl Lab {
             name: text(&event["objectRef"]["name"]),
             subresource: text(&event["objectRef"]["subresource"]),
             code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+            outwaited_webhook: outwaited_webhook(&event),
             body: event["requestObject"].take(),
         });
         Ok(writes.collect())
     }
+}
+
+fn outwaited_webhook(event: &Value) -> bool {
+    let time = |field| parse_time(&event[field]).ok();
+    let times = time("requestReceivedTimestamp").zip(time("stageTimestamp"));
+    event["annotations"]
+        .to_string()
+        .contains("failed-open.mutation.webhook")
+        && times.is_some_and(|(received, answered)| millis(received, answered) > 900.0)
 }

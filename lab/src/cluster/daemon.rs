@@ -293,12 +293,6 @@ impl Lab {
                 {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["get", "list", "watch"]},
                 {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
                 {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
-                {
-                    "apiGroups": ["admissionregistration.k8s.io"],
-                    "resources": ["mutatingadmissionpolicies", "mutatingadmissionpolicybindings"],
-                    "resourceNames": ["podip-observer-keep-early-ip"],
-                    "verbs": ["get"],
-                },
             ],
         });
         self.api.apply(DAEMON_ROLE, &role)?;

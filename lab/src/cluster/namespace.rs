@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{Lab, Pod, PodRecorder, PodSpec, PodWrite, Version, under_test, wait_for, wait_until};
+use super::{
+    CLAIM, Lab, Pod, PodRecorder, PodSpec, PodWrite, Version, under_test, wait_for, wait_until,
+};
 
 /// Derefs to the [`PodRecorder`] of its pods.
 pub struct Namespace<'a> {
@@ -275,8 +277,12 @@ impl Namespace<'_> {
                 } else {
                     pod.phase()
                 };
-                let annotations = &pod["metadata"]["annotations"];
-                eprintln!("{after:9.1} ms {phase} {:?} {annotations}", pod.ips());
+                let annotations = pod["metadata"]["annotations"].to_string();
+                let claim = &pod.condition(CLAIM)["message"];
+                eprintln!(
+                    "{after:9.1} ms {phase} {:?} {claim} {annotations:.300}",
+                    pod.ips()
+                );
             }
         }
         for log in ["containerd", "kubelet"] {

@@ -11,6 +11,8 @@ use super::software::IDLE;
 /// The daemon's receipt.
 pub const POD_IPS: &str = "podip-observer/pod-ips";
 pub const SANDBOX_ID: &str = "podip-observer/sandbox-id";
+pub const CLAIM: &str = "podip-observer/Published";
+pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 
 /// What a pod's main container prints first: the time, then its addresses.
 const REPORT: &str = "adjtimex; ip -o address show dev eth0 scope global; echo reported";
@@ -172,6 +174,17 @@ impl Pod {
 
     pub fn receipt_sandbox(&self) -> Option<&str> {
         self.annotation(SANDBOX_ID)
+    }
+
+    /// Null if it has none of this type.
+    pub fn condition(&self, kind: &str) -> &Value {
+        let mut conditions = tools::chart::items(&self["status"]["conditions"]);
+        let found = conditions.find(|condition| condition["type"] == kind);
+        found.unwrap_or(&Value::Null)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready")["status"] == "True"
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

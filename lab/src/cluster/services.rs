@@ -222,6 +222,7 @@ impl Lab {
         } else {
             NODE_IPV4
         };
+        // Without kube-proxy, only the last flag lets it call a webhook's pods.
         let mut line = format!(
             "--etcd-servers=http://127.0.0.1:2379 --secure-port=443 --advertise-address={address}
              --service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112
@@ -232,7 +233,7 @@ impl Lab {
              --service-account-key-file={pki}/service-account.crt
              --service-account-signing-key-file={pki}/service-account.key
              --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction
-             --allow-privileged"
+             --allow-privileged --enable-aggregator-routing"
         );
         if self.options.audit {
             tools::write(
@@ -281,6 +282,7 @@ conf_dir = "/etc/cni/net.d"
             "volumePluginDir": "/var/lib/kubelet/volumeplugins",
             "resolvConf": "",
             "failSwapOn": false,
+            "failCgroupV1": false,
             "makeIPTablesUtilChains": false,
             "oomScoreAdj": 0,
             // The disk and memory are the machine's, and a collected image cannot be pulled again.

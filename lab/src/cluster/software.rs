@@ -11,11 +11,20 @@ use serde_json::json;
 use tools::oci::{self, Archive};
 use tools::{Architecture, Suite};
 
-use super::foreign_kubelet;
+use super::from_source;
 use crate::guest::busybox;
 
 /// As PID 1 a process ignores SIGTERM unless it installs a handler.
 pub const IDLE: &str = "trap 'exit 0' TERM INT; sleep 2147483647 & wait";
+
+/// Its etcd, kubectl and plugins also serve a version that is built from source.
+const NEWEST_PACKAGE: &str = "1.34.3";
+const SERVERS: [&str; 4] = [
+    "kubelet",
+    "kube-apiserver",
+    "kube-scheduler",
+    "kube-controller-manager",
+];
 
 #[derive(Clone)]
 pub struct Software {
@@ -28,20 +37,26 @@ pub struct Software {
 impl Software {
     pub fn fetch(options: &Options) -> Result<Self> {
         let architecture = options.architecture();
-        let version = match options.kubernetes {
-            Kubernetes::V1_33 => "1.33.4",
-            Kubernetes::V1_34 => "1.34.3",
+        let (version, is_packaged) = match options.kubernetes {
+            Kubernetes::V1_33 => ("1.33.4", true),
+            Kubernetes::V1_34 => (NEWEST_PACKAGE, true),
+            Kubernetes::V1_37 => ("1.37.2", false),
         };
-        let kubernetes = kubernetes(version)?;
+        let packages = kubernetes(if is_packaged { version } else { NEWEST_PACKAGE })?;
+        let mut kubernetes = vec![packages.join("bin")];
+        if !is_packaged {
+            let built = from_source::kubernetes(version, &SERVERS, Architecture::HOST)?;
+            kubernetes.insert(0, built);
+        }
         let (node_programs, cni_plugins) = if architecture == Architecture::HOST {
-            let programs = [runtime(options.containerd)?, vec![kubernetes.join("bin")]];
-            (programs.concat(), kubernetes.join("lib/cni"))
+            let programs = [runtime(options.containerd)?, kubernetes.clone()];
+            (programs.concat(), packages.join("lib/cni"))
         } else {
             // Such a guest has a runtime at the usual paths.
             let name = format!("cni-plugins-{architecture}");
             let suite = Suite::Foreign("trixie", architecture);
             let plugins = tools::debian(&name, suite, &["containernetworking-plugins"])?;
-            let kubelet = foreign_kubelet::build(version, architecture)?;
+            let kubelet = from_source::kubernetes(version, &["kubelet"], architecture)?;
             (vec![kubelet], plugins.root.join("usr/lib/cni"))
         };
         let images = tools::cached(&format!("lab-images-{architecture}"), IDLE, |dir| {
@@ -49,7 +64,7 @@ impl Software {
         })?;
         Ok(Self {
             node_path: path(node_programs)?,
-            control_plane_path: path(vec![kubernetes.join("bin")])?,
+            control_plane_path: path(kubernetes)?,
             cni_plugins,
             images: ["pause.tar", "busybox.tar"].map(|name| images.join(name)),
         })
@@ -68,19 +83,23 @@ fn kubernetes(version: &str) -> Result<PathBuf> {
 
 /// The folders that hold containerd and runc.
 fn runtime(containerd: Containerd) -> Result<Vec<PathBuf>> {
-    let (name, suite) = match containerd {
+    let packaged = |name, suite| {
+        let root = tools::debian(name, Suite::Named(suite), &["containerd"])?.root;
+        anyhow::Ok(vec![root.join("usr/bin")])
+    };
+    let mut folders = match containerd {
         Containerd::Host => {
             let root = tools::debian("containerd", Suite::Host, &["containerd", "runc"])?.root;
             return Ok(vec![root.join("usr/bin"), root.join("usr/sbin")]);
         }
-        Containerd::V1_6 => ("containerd-1.6", "bookworm"),
-        Containerd::V1_7 => ("containerd-1.7", "trixie"),
-        Containerd::V2 => ("containerd-2", "forky"),
+        Containerd::V1_6 => packaged("containerd-1.6", "bookworm")?,
+        Containerd::V1_7 => packaged("containerd-1.7", "trixie")?,
+        Containerd::V2 => packaged("containerd-2", "forky")?,
+        Containerd::V2_4 => from_source::containerd("2.4.2")?,
     };
-    let containerd = tools::debian(name, Suite::Named(suite), &["containerd"])?.root;
     // Another suite's runc needs that suite's C library.
-    let runc = tools::conda("runc", &["runc>=1.2"])?;
-    Ok(vec![containerd.join("usr/bin"), runc.join("bin")])
+    folders.push(tools::conda("runc", &["runc>=1.2"])?.join("bin"));
+    Ok(folders)
 }
 
 /// A `PATH` with `first` ahead of this machine's folders.

@@ -78,7 +78,8 @@ pub fn compare(engine: Engine, options: Options, all: &[Series]) -> Result<Vec<C
 
     let without = run_all("kubelet alone")?;
     progress("installing the chart");
-    let _release = deploy::install(&lab, &json!({}))?;
+    let release = deploy::install(&lab, &json!({}))?;
+    release.wait_protected()?;
     let with = run_all("with podip-observer")?;
     let rows = all.iter().zip(without).zip(with);
     let comparisons = rows.map(|((&series, without), with)| Comparison {

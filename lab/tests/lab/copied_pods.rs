@@ -1,7 +1,7 @@
 //! Pods made from another pod's YAML, which carry its receipt and its Calico and AWS keys.
 
 use anyhow::Result;
-use lab::{POD_IPS, Pod, PodSpec, Policy, SANDBOX_ID, wait_until};
+use lab::{Lab, Namespace, POD_IPS, Pod, PodSpec, Rules, SANDBOX_ID, wait_until};
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
@@ -34,19 +34,38 @@ fn keys(pod: &Pod) -> [Option<&str>; 3] {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn without_the_policies_the_daemon_replaces_the_keys_that_match_a_copied_receipt() -> Result<()> {
+fn without_the_rules_the_daemon_replaces_the_keys_that_match_a_copied_receipt() -> Result<()> {
     copies_end_up_with_their_own_ips(&Scene::new("copies", &["--publish", "status,calico,aws"])?)
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn the_strip_policy_drops_a_copied_receipt_with_the_keys_that_match_it() -> Result<()> {
+fn the_strip_rule_drops_a_copied_receipt_with_the_keys_that_match_it() -> Result<()> {
     let scene = Scene::new("stripped", &["--publish", "status,calico,aws"])?;
-    let _keep = Policy::apply(scene.lab, "keep-early-ip")?;
-    let _strip = Policy::apply(scene.lab, "strip-annotations")?;
+    let _rules = Rules::in_webhook(scene.lab)?;
+    copies_end_up_with_their_own_ips(&scene)?;
+
+    // The old YAML is applied over a pod, and then Calico's plugin writes its key.
+    let before = scene.get("copy")?;
+    let patch = |annotations: Value| {
+        let patch = json!({"metadata": {"annotations": annotations}});
+        scene.lab.api().patch(&scene.path("pods/copy"), &patch)
+    };
+    assert_eq!(
+        patch(copied(OLD_V4, OLD))?["metadata"]["annotations"],
+        before["metadata"]["annotations"]
+    );
+    let by_calico = format!("{}/32", before.ips()[0]);
+    let after = Pod(patch(json!({CALICO_IP: by_calico}))?);
+    assert_eq!(after.annotation(CALICO_IP), Some(&*by_calico));
+    Ok(())
+}
+
+/// Cases for both forms of the rule.
+pub fn what_matches_a_copied_receipt_goes_with_it(lab: &Lab, pods: &Namespace) -> Result<()> {
     let admitted = |annotations: &Value| -> Result<Value> {
-        let (path, pod) = (scene.path("pods?dryRun=All"), annotated("dry", annotations));
-        Ok(scene.lab.api().create(&path, &pod.0)?["metadata"]["annotations"].take())
+        let (path, pod) = (pods.path("pods?dryRun=All"), annotated("dry", annotations));
+        Ok(lab.api().create(&path, &pod.0)?["metadata"]["annotations"].take())
     };
     wait_until("stripping to be enforced", || {
         Ok(admitted(&json!({POD_IPS: OLD}))?.is_null())
@@ -71,22 +90,6 @@ fn the_strip_policy_drops_a_copied_receipt_with_the_keys_that_match_it() -> Resu
     }
     // A policy that ran out of budget would be skipped.
     assert!(admitted(&json!({POD_IPS: long, AWS: long}))?[POD_IPS].is_null());
-
-    copies_end_up_with_their_own_ips(&scene)?;
-
-    // The old YAML is applied over a pod, and then Calico's plugin writes its key.
-    let before = scene.get("copy")?;
-    let patch = |annotations: Value| {
-        let patch = json!({"metadata": {"annotations": annotations}});
-        scene.lab.api().patch(&scene.path("pods/copy"), &patch)
-    };
-    assert_eq!(
-        patch(copied(OLD_V4, OLD))?["metadata"]["annotations"],
-        before["metadata"]["annotations"]
-    );
-    let by_calico = format!("{}/32", before.ips()[0]);
-    let after = Pod(patch(json!({CALICO_IP: by_calico}))?);
-    assert_eq!(after.annotation(CALICO_IP), Some(&*by_calico));
     Ok(())
 }
 

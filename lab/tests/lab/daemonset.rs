@@ -16,17 +16,8 @@ const ACCOUNT: &str = "system:serviceaccount:kube-system:podip-observer";
 fn the_manifest_runs_on_default_feature_gates_before_the_cni_is_ready() -> Result<()> {
     let lab = Lab::start(Options {
         cni: false,
-        apiserver_flags: Vec::new(),
         ..Options::default()
     })?;
-
-    let mutating = json!({"policies": {"keepEarlyIP": true}});
-    let refusal = deploy::helm_on(&lab, "install", &mutating)?.output()?;
-    let cause = String::from_utf8_lossy(&refusal.stderr);
-    assert!(
-        !refusal.status.success() && cause.contains("--feature-gates"),
-        "{cause}"
-    );
 
     let mut release = deploy::apply(&lab)?;
     let node = lab.api().get(&format!("/api/v1/nodes/{NODE_NAME}"))?;
@@ -111,13 +102,15 @@ fn full_matrix_the_capabilities_suffice_for_the_bpf_tiers() -> Result<()> {
         let capabilities = [&defaults[..], added].concat();
         let values = json!({"kernel": {"probes": tier}, "security": {"privileged": false, "capabilities": capabilities}});
         let release = deploy::install(&lab, &values)?;
+        release.wait_protected()?;
+        let before = release.metric("attributions_total", &[("source", tier)])?;
         let pods = lab.namespace("tier")?;
         pods.create(PodSpec::new("web").held())?;
         let ips = pods.own_view("web")?.ips;
         pods.wait_first("web", "show its IPs", |pod| pod.ips() == ips)?;
         assert_eq!(
             release.metric("attributions_total", &[("source", tier)])?,
-            1.0
+            before + 1.0
         );
     }
     Ok(())
@@ -125,6 +118,12 @@ fn full_matrix_the_capabilities_suffice_for_the_bpf_tiers() -> Result<()> {
 
 fn new_pods_are_published_early(lab: &Lab, release: &Release) -> Result<()> {
     const PODS: usize = 5;
+    release.wait_protected()?;
+    let from_the_kernel = || -> Result<f64> {
+        let from_the_runtime = release.metric("attributions_total", &[("source", "cri")])?;
+        Ok(release.metric("attributions_total", &[])? - from_the_runtime)
+    };
+    let before = from_the_kernel()?;
     let pods = lab.namespace("early")?;
     let mut leads = Vec::new();
     for name in (0..PODS).map(|number| format!("web-{number}")) {
@@ -148,10 +147,8 @@ fn new_pods_are_published_early(lab: &Lab, release: &Release) -> Result<()> {
     );
 
     assert_eq!(release.metric("early_identity", &[])?, 1.0);
-    let seen = release.metric("attributions_total", &[])?;
-    let from_the_runtime = release.metric("attributions_total", &[("source", "cri")])?;
     assert_eq!(
-        seen - from_the_runtime,
+        from_the_kernel()? - before,
         PODS as f64,
         "the kernel should have shown every pod"
     );

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use lab::deploy::{self, Release};
-use lab::{Api, Lab, NODE_IPV4, NODE_NAME, PodSpec, Refusal, wait_until};
+use lab::{Api, Lab, NODE_IPV4, NODE_NAME, Pod, PodSpec, Refusal, wait_until};
 use serde_json::{Value, json};
 use tools::chart::{NAME, NAMESPACE, items};
 
@@ -97,7 +97,7 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
         metadata(json!({"labels": null})),
         metadata(json!({"finalizers": ["example.com/hold"]})),
         status(json!({"phase": "Failed"})),
-        status(json!({"conditions": null})),
+        (json!({"status": {"conditions": null}}), "no condition"),
         status(json!({"nominatedNodeName": "other"})),
         status(json!({"hostIP": "10.9.9.9", "hostIPs": [{"ip": "10.9.9.9"}]})),
         status(json!({"hostIPs": [{"ip": NODE_IPV4}]})),
@@ -107,6 +107,30 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
         (annotate(OPT_OUT, "false"), "no annotation"),
     ] {
         write(&daemon, "here", &patch, Some(cause))?;
+    }
+    pods.wait_latest("here", "be ready", Pod::is_ready)?;
+    pods.create(PodSpec::new("starting").held())?;
+    pods.wait_latest("starting", "be reported", |pod| {
+        pod.condition("Ready").is_object()
+    })?;
+    for (pod, kind, status, cause) in [
+        ("here", "Ready", "False", None),
+        ("starting", "Ready", "True", Some("no condition")),
+        ("here", "ContainersReady", "False", Some("no condition")),
+        ("here", "lab/gate", "True", Some("no condition")),
+    ] {
+        let mut conditions =
+            Vec::from_iter(items(&pods.get(pod)?["status"]["conditions"]).cloned());
+        match conditions.iter_mut().find(|it| it["type"] == kind) {
+            Some(condition) => condition["status"] = status.into(),
+            None => conditions.push(json!({"type": kind, "status": status})),
+        }
+        write(
+            &daemon,
+            pod,
+            &json!({"status": {"conditions": conditions}}),
+            cause,
+        )?;
     }
     for answer in [
         daemon.patch(&pods.path("pods/here"), &annotate(IPS, "10.244.3.3")),
@@ -154,7 +178,8 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn forged_annotations_are_stripped_and_the_opt_out_is_not() -> Result<()> {
     let lab = Lab::shared()?;
-    let _release = deploy::install(lab, &json!({}))?;
+    let release = deploy::install(lab, &json!({}))?;
+    release.wait_protected()?;
     let pods = lab.namespace("forged")?;
     let forged = |name| {
         let spec = PodSpec::new(name)

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use aya::maps::loaded_maps;
 use aya::programs::loaded_programs;
 use lab::deploy::{self, Release};
-use lab::{Feed, Lab, Namespace, Pod, PodSpec, Record, wait_for, wait_until};
+use lab::{CLAIM, Feed, Lab, Namespace, Pod, PodSpec, Record, wait_for, wait_until};
 use serde_json::json;
 use tools::{build, image};
 
@@ -80,6 +80,7 @@ fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -
         Ok(true)
     })?;
     for name in ["held-before", "held-between", "held-after"] {
+        pods.wait_latest(name, "have a claim", |pod| pod.condition(CLAIM).is_object())?;
         pods.release(name)?;
     }
     for (name, ips) in &own {
@@ -166,6 +167,7 @@ fn uninstalling_leaves_nothing_behind() -> Result<()> {
         "policies": {"keepEarlyIP": true, "stripAnnotations": true},
     });
     let mut release = deploy::install(lab, &everything)?;
+    release.wait_protected()?;
     let pods = lab.namespace("uninstall")?;
     for name in ["settled", "starting"] {
         pods.create(PodSpec::new(name).annotation("owner", "web-team").held())?;
@@ -178,7 +180,7 @@ fn uninstalling_leaves_nothing_behind() -> Result<()> {
     let settled = pods.wait_latest("settled", "run", Pod::is_running)?.pod;
     let bpf_objects = bpf_objects(lab, &release)?;
     assert!(!bpf_objects.is_empty() && bpf_objects.iter().all(BpfObject::exists));
-    assert_eq!(installed(lab)?.lines().count(), 15, "{}", installed(lab)?);
+    assert_eq!(installed(lab)?.lines().count(), 20, "{}", installed(lab)?);
 
     release.uninstall()?;
 
@@ -193,6 +195,7 @@ fn uninstalling_leaves_nothing_behind() -> Result<()> {
             pods.get(name)?["metadata"]["annotations"],
             json!({"owner": "web-team"})
         );
+        assert!(pods.get(name)?.condition(CLAIM).is_null());
     }
     assert_eq!(pods.get("settled")?.ips(), settled.ips());
     assert!(
@@ -210,18 +213,10 @@ fn uninstalling_leaves_nothing_behind() -> Result<()> {
 
 /// The names of the release's objects.
 fn installed(lab: &Lab) -> Result<String> {
-    let kinds = "daemonsets,pods,serviceaccounts,clusterroles,clusterrolebindings,\
-        validatingadmissionpolicies,validatingadmissionpolicybindings,\
-        mutatingadmissionpolicies,mutatingadmissionpolicybindings";
-    lab.kubectl(&[
-        "get",
-        kinds,
-        "-A",
-        "-o",
-        "name",
-        "-l",
-        "app.kubernetes.io/name=podip-observer",
-    ])
+    let kinds = "daemonsets,deployments,pods,services,poddisruptionbudgets,serviceaccounts,\
+        clusterroles,clusterrolebindings,mutatingwebhookconfigurations,\
+        validatingadmissionpolicies,validatingadmissionpolicybindings";
+    lab.kubectl(&["get", kinds, "-A", "-o=name", "-l", deploy::ALL_PODS])
 }
 
 enum BpfObject {

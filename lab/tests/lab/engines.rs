@@ -37,7 +37,8 @@ fn polices_a_pod_in_its_hook_only_with_the_daemon(engine: Engine) -> Result<()> 
         trial.wait_policed("unaided")?;
     }
 
-    let _release = deploy::install(&lab, &json!({}))?;
+    let release = deploy::install(&lab, &json!({}))?;
+    release.wait_protected()?;
     for trial in &trials {
         trial.pods.create(trial.client("aided").held())?;
         trial.wait_policed("aided")?;

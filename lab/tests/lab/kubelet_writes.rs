@@ -1,10 +1,8 @@
 //! Status writes that the lab's kubelet does not make by itself, sent as it would send them.
 
 use anyhow::Result;
-use lab::{Lab, Pod, Service, merge};
-use serde_json::{Map, Value, json};
-
-pub const SANDBOX_READY: &str = "PodReadyToStartContainers";
+use lab::{Lab, Pod, Service};
+use serde_json::{Value, json};
 
 /// The fields of a status that hold `ips`, or nulls for none.
 pub fn ip_fields(ips: &[impl AsRef<str>]) -> Value {
@@ -13,39 +11,6 @@ pub fn ip_fields(ips: &[impl AsRef<str>]) -> Value {
         Some(primary) => json!({"podIP": primary["ip"], "podIPs": entries}),
         None => json!({"podIP": null, "podIPs": null}),
     }
-}
-
-/// What kubelet 1.36 writes once a sandbox is up (`Kubelet.OnPodSandboxReady`): the status that it
-/// cached before making the sandbox, with that one condition replaced.
-pub fn announcement(cached: &Pod) -> Value {
-    let mut status = cached["status"].clone();
-    merge(&mut status, &ip_fields(&cached.ips()));
-    let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
-    for condition in status["conditions"].as_array_mut().into_iter().flatten() {
-        if condition["type"] == SANDBOX_READY {
-            *condition = json!({
-                "type": SANDBOX_READY,
-                "status": "True",
-                "lastTransitionTime": now,
-                "observedGeneration": cached["metadata"]["generation"],
-            });
-        }
-    }
-    status
-}
-
-pub fn sandbox_condition(pod: &Pod) -> &Value {
-    tools::chart::items(&pod["status"]["conditions"])
-        .find(|condition| condition["type"] == SANDBOX_READY)
-        .unwrap_or(&Value::Null)
-}
-
-/// Patches the pod so that its status is `status`. Returns what the apiserver made of it.
-pub fn write_as_kubelet(lab: &Lab, pod: &Pod, status: &Value) -> Result<Pod> {
-    let mut replacement: Map<_, _> = serde_json::from_value(status.clone())?;
-    replacement.insert("$patch".into(), "replace".into());
-    let patch = json!({"metadata": {"uid": pod.uid()}, "status": replacement});
-    patch_as_kubelet(lab, pod, &patch)
 }
 
 /// Sends a strategic merge patch to the pod's status, with kubelet's own certificate.

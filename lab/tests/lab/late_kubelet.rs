@@ -42,35 +42,15 @@ const UNREPORTED: &str = "unreported";
 
 /// Makes kubelet late for as long as a test needs, which its rate limit does only by chance.
 fn keep_kubelet_from_writing(lab: &Lab, trial: &Trial) -> Result<()> {
-    let group = "admissionregistration.k8s.io/v1";
-    let policy = json!({
-        "matchConstraints": {
-            "objectSelector": {"matchLabels": {UNREPORTED: ""}},
-            "resourceRules": [{
-                "apiGroups": [""],
-                "apiVersions": ["v1"],
-                "operations": ["UPDATE"],
-                "resources": ["pods/status"],
-            }],
-        },
-        "validations": [{
-            "expression": "request.userInfo.username.startsWith('system:serviceaccount:')",
-            "message": "not yet",
-        }],
-    });
-    let binding = json!({"policyName": UNREPORTED, "validationActions": ["Deny"]});
-    for (collection, spec) in [
-        ("validatingadmissionpolicies", policy),
-        ("validatingadmissionpolicybindings", binding),
-    ] {
-        let object = json!({"metadata": {"name": UNREPORTED}, "spec": spec});
-        lab.api()
-            .create(&format!("/apis/{group}/{collection}"), &object)?;
-    }
+    let rule = format!(
+        "!object.metadata.?labels.{UNREPORTED}.hasValue() || \
+         request.userInfo.username.startsWith('system:serviceaccount:')"
+    );
+    lab.deny_status_writes("not-yet", &rule)?;
     let labelled = json!({"metadata": {"labels": {UNREPORTED: ""}}});
     let status = trial.pods.path("pods/settled/status?dryRun=All");
     wait_until("status writes to be refused", || {
         let answer = lab.api().patch(&status, &labelled);
-        Ok(answer.is_err_and(|error| format!("{error:#}").contains("not yet")))
+        Ok(answer.is_err_and(|error| format!("{error:#}").contains("not-yet")))
     })
 }

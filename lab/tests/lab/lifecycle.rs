@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use lab::{
-    Lab, Pod, PodSpec, Policy, Record, Refusal, ScriptedCni, Service, Step, wait_for, wait_until,
+    Lab, Pod, PodSpec, Record, Refusal, Rules, ScriptedCni, Service, Step, wait_for, wait_until,
 };
 use serde_json::json;
 
@@ -158,7 +158,7 @@ fn a_sandbox_that_dies_while_its_app_drains_keeps_its_ips_also_over_a_restart() 
 #[ignore = "needs root: run cargo xtask test"]
 fn a_sandbox_that_fails_again_and_again_costs_few_writes() -> Result<()> {
     let scene = Scene::new("failing", &[])?;
-    let _policy = Policy::apply(scene.lab, "keep-early-ip")?;
+    let _rules = Rules::in_webhook(scene.lab)?;
     scene.create(PodSpec::new("web").failing_sandbox())?;
     wait_until("three sandboxes to fail", || {
         Ok(scene.events("remove", "web").len() >= 3)
@@ -294,17 +294,7 @@ fn a_pod_that_completes_is_released_and_its_status_left_alone() -> Result<()> {
     scene.catch_up()?;
 
     assert_eq!(scene.get("job")?.ips(), record.ips());
-    let sets_status = |write: &&lab::PodWrite| {
-        write.code == 200 && write.body.to_string().contains("/status/podIP\"")
-    };
-    assert!(
-        scene
-            .daemon_writes("job")?
-            .iter()
-            .filter(sets_status)
-            .count()
-            <= 1 + erasures
-    );
+    assert!(scene.ip_writes("job")? <= 1 + erasures);
     Ok(())
 }
 

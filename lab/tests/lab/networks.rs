@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use lab::{
-    DaemonSpec, Families, Lab, Options, Pod, PodSpec, Policy, Record, ScriptedCni, Step, wait_until,
+    DaemonSpec, Families, Lab, Options, Pod, PodSpec, Record, Rules, ScriptedCni, Step, wait_until,
 };
 use serde_json::json;
 
@@ -213,7 +213,7 @@ fn a_host_network_pod_follows_the_node_only_when_asked_to() -> Result<()> {
     let lab = start_lab(Families::V4V6)?;
     lab.set_node_ips(&["10.240.0.1"])?;
     let mut scene = Scene::on(&lab, "host-network", DaemonSpec::default())?;
-    let _policy = Policy::apply(&lab, "follow-host-ip")?;
+    let _rules = Rules::in_webhook(&lab)?;
     let service = json!({"metadata": {"name": "agent"}, "spec": {"selector": {"app": "agent"}, "ports": [{"port": 80}], "ipFamilyPolicy": "PreferDualStack"}});
     lab.api().create(&scene.path("services"), &service)?;
     scene.run(PodSpec::new("agent").host_network().label("app", "agent"))?;

@@ -1,11 +1,9 @@
-//! Installs that start out unprotected: they work, they say so, and the documented cure cures them.
+//! Every way of installing and upgrading is protected, and the daemon says so only while it is.
 
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use lab::{
-    Kubernetes, Lab, Namespace, Options, Pod, PodSpec, Policy, deploy, wait_for, wait_until,
-};
+use lab::{Kubernetes, Lab, Namespace, Options, Pod, PodSpec, Rules, deploy, wait_for, wait_until};
 use serde_json::{Value, json};
 use tools::chart::{NAME, NAMESPACE};
 use tools::{build, image, run};
@@ -15,36 +13,33 @@ const DAEMONSET: &str = "daemonset/podip-observer";
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_running_daemon_notices_the_policy_and_calico_when_they_arrive() -> Result<()> {
+fn a_running_daemon_notices_the_keep_rule_and_calico_when_they_arrive() -> Result<()> {
     let lab = Lab::shared()?;
-    let release = deploy::apply(lab)?;
+    let no_rules = json!({"policies": {"keepEarlyIP": false, "stripAnnotations": false}});
+    let release = deploy::apply_rendered(lab, &no_rules)?;
     let pods = lab.namespace("arrivals")?;
     let status = wait_status(lab, "restored")?;
     assert_eq!(status["publish"], json!(["status", "annotation"]));
-    assert_eq!(
-        release.metric("erasure_protection", &[("state", "restored")])?,
-        1.0
-    );
     assert_eq!(published(&pods, "before")?.annotation(CALICO_IPS), None);
 
-    let _keep = Policy::apply(lab, "keep-early-ip")?;
-    let _strip = Policy::apply(lab, "strip-annotations")?;
+    let rules = Rules::in_webhook(lab)?;
     let _calico = Calico::install(lab, "projectcalico.org", "v3")?;
-
     wait_status(lab, "prevented")?;
     for (state, value) in [("prevented", 1.0), ("restored", 0.0)] {
         let gauge = release.metric("erasure_protection", &[("state", state)])?;
         assert_eq!(gauge, value, "{state}");
     }
-    gets_calicos_keys(lab, &pods)
+    gets_calicos_keys(lab, &pods)?;
+    drop(rules);
+    wait_status(lab, "restored").map(drop)
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_rendered_chart_is_protected_once_it_is_told_the_version() -> Result<()> {
+fn a_rendered_chart_is_protected_with_its_webhook_on_the_nodes_network() -> Result<()> {
     let lab = Lab::shared()?;
     let _calico = Calico::install(lab, "crd.projectcalico.org", "v1")?;
-    let values = json!({"policies": {"mutatingAPIVersion": "v1beta1"}});
+    let values = json!({"webhook": {"hostNetwork": true, "port": 10260, "replicas": 1}});
     let _release = deploy::apply_rendered(lab, &values)?;
 
     wait_status(lab, "prevented")?;
@@ -54,10 +49,7 @@ fn a_rendered_chart_is_protected_once_it_is_told_the_version() -> Result<()> {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
-    let mut lab = Lab::start(Options {
-        apiserver_flags: Vec::new(),
-        ..Options::default()
-    })?;
+    let mut lab = Lab::start(Options::default())?;
     deploy::import_image(&lab, image::NAME)?;
     deploy::import_last_release(&lab)?;
     let released = build::last_release_source()?.join("deploy/chart");
@@ -66,28 +58,23 @@ fn the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
         let mut command = helm(lab, &["upgrade", NAME])?;
         run(command.arg(tools::chart::path("chart")).args(flags))
     };
+    let has_webhook = |lab: &Lab| kubectl(lab, &["get", deploy::WEBHOOK]).is_ok();
 
-    let notes = upgrade(&lab, &["--reuse-values"])?;
-    says(&notes, &["UNPROTECTED", "--feature-gates"])?;
-    says(&notes, &["--reset-then-reuse-values"])?;
-    let status = wait_status(&lab, "restored")?;
-    assert!(
-        status["erasuresDetail"]
-            .as_str()
-            .is_some_and(|it| !it.is_empty()),
-        "{status}"
+    says(&upgrade(&lab, &["--reuse-values"])?, &["A webhook stops"])?;
+    wait_status(&lab, "prevented")?;
+    // The webhook's certificates are no conflict, and no reason to change anything.
+    upgrade(&lab, &["--reuse-values"])?;
+    let bundle = "-o=jsonpath={.webhooks[0].clientConfig.caBundle}";
+    assert_ne!(
+        kubectl(&lab, &["get", "mutatingwebhookconfiguration", NAME, bundle])?,
+        ""
     );
-    published(&lab.namespace("unprotected")?, "web")?;
 
-    // The cluster starts to serve the policies. The last release's defaults keep them off.
     lab.serve_mutating_policies(&["v1alpha1", "v1beta1"])?;
-    let notes = upgrade(&lab, &["--reuse-values"])?;
-    says(&notes, &["UNPROTECTED", "--reset-then-reuse-values"])?;
-    assert_eq!(policies(&lab)?, 0);
     let alpha = "--set=policies.mutatingAPIVersion=v1alpha1";
     let notes = upgrade(&lab, &["--reset-then-reuse-values", alpha])?;
-    says(&notes, &["is protected"])?;
-    assert_eq!(policies(&lab)?, 2);
+    says(&notes, &["An admission policy stops"])?;
+    assert_eq!((policies(&lab)?, has_webhook(&lab)), (2, false));
 
     // It stops serving the version that Helm has stored, so Helm cannot read its own release.
     lab.serve_mutating_policies(&["v1beta1"])?;
@@ -110,27 +97,30 @@ fn the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
         .arg(tools::chart::path("chart"))
         .arg("--values")
         .arg(saved);
-    says(&run(install.arg(auto))?, &["is protected"])?;
+    says(&run(install.arg(auto))?, &["An admission policy stops"])?;
     assert_eq!(daemonset()?, before);
     let ports = "-o=jsonpath={.spec.template.spec.containers[0].ports[0].containerPort}";
     assert_eq!(kubectl(&lab, &["get", DAEMONSET, ports])?, "9785");
 
-    // With no flag, and with a copy of the last release's values, which turn the policies off.
-    says(&upgrade(&lab, &[])?, &["is protected"])?;
+    let old_values = format!("--values={}/values.yaml", released.display());
+    says(
+        &upgrade(&lab, &[&old_values])?,
+        &["An admission policy stops"],
+    )?;
     wait_status(&lab, "prevented")?;
     published(&lab.namespace("protected")?, "web")?;
-    let old_values = format!("--values={}/values.yaml", released.display());
-    says(&upgrade(&lab, &[&old_values])?, &["UNPROTECTED"])?;
-    assert_eq!(policies(&lab)?, 0);
+    says(
+        &upgrade(&lab, &["--set=policies.keepEarlyIP=false"])?,
+        &["UNPROTECTED"],
+    )?;
     wait_status(&lab, "restored").map(drop)
 }
 
 #[test]
 #[ignore = "needs root: run cargo xtask test --kernels"]
-fn full_matrix_kubernetes_1_33_is_protected_once_it_serves_the_alpha_policies() -> Result<()> {
+fn full_matrix_kubernetes_1_33_is_protected_with_and_without_the_alpha_policies() -> Result<()> {
     let mut lab = Lab::start(Options {
         kubernetes: Kubernetes::V1_33,
-        apiserver_flags: Vec::new(),
         ..Options::default()
     })?;
     let node = lab.api().get("/api/v1/nodes/lab")?;
@@ -138,28 +128,21 @@ fn full_matrix_kubernetes_1_33_is_protected_once_it_serves_the_alpha_policies() 
         &node["status"]["nodeInfo"]["kubeletVersion"].to_string(),
         &["v1.33."],
     )?;
-    let install = |lab: &Lab, erasures| {
-        let _release = deploy::install(lab, &json!({}))?;
-        wait_status(lab, erasures)?;
-        let pods = lab.namespace(erasures)?;
+    let keeps_the_ip = |lab: &Lab| {
+        let release = deploy::install(lab, &json!({}))?;
+        release.wait_protected()?;
+        let pods = lab.namespace("kept")?;
         // The hook outlasts two of the ticks at which kubelet erases.
         pods.create(PodSpec::new("web").post_start("sleep 25"))?;
         let ips = pods.wait_early("web")?.pod.ips();
-        assert_eq!(
-            pods.wait_first("web", "run", Pod::is_running)?.pod.ips(),
-            ips
-        );
-        let versions = pods
-            .history("web")
-            .into_iter()
-            .map(|version| version.pod.has_ip());
-        anyhow::Ok(versions.skip_while(|has_ip| !has_ip).any(|has_ip| !has_ip))
+        pods.wait_first("web", "run", Pod::is_running)?;
+        assert_eq!(crate::erasures::ips_over_time(&pods, "web"), [ips]);
+        anyhow::Ok(())
     };
 
-    assert!(install(&lab, "restored")?, "kubelet erased nothing");
+    keeps_the_ip(&lab)?;
     lab.serve_mutating_policies(&["v1alpha1"])?;
-    assert!(!install(&lab, "prevented")?, "the IP was erased");
-    Ok(())
+    keeps_the_ip(&lab)
 }
 
 fn helm(lab: &Lab, arguments: &[&str]) -> Result<Command> {

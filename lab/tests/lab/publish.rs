@@ -1,7 +1,7 @@
 //! The main job: a pod's IP reaches the apiserver ahead of kubelet, and stays there.
 
 use anyhow::Result;
-use lab::{Lab, POD_IPS, Pod, PodSpec, Policy, SANDBOX_ID, Service, Step, wait_until};
+use lab::{Lab, POD_IPS, Pod, PodSpec, Rules, SANDBOX_ID, Service, Step, wait_until};
 use serde_json::json;
 
 use crate::scene::{Scene, has_nothing_of_ours};
@@ -141,9 +141,9 @@ fn no_pod_of_a_large_job_is_missed_or_misattributed() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn with_the_keep_policy_a_short_job_costs_one_write_per_pod() -> Result<()> {
+fn with_the_keep_rule_a_short_job_costs_one_write_per_pod() -> Result<()> {
     let scene = Scene::new("short-job", &[])?;
-    let _policy = scene.keep_early_ips()?;
+    let _rules = Rules::in_webhook(scene.lab)?;
     for name in run_short_job(&scene, 15, 15)? {
         assert_eq!(scene.writes(&name)?, 1, "{name}");
         scene.status_kept(&name, Pod::has_ip)?;
@@ -153,42 +153,19 @@ fn with_the_keep_policy_a_short_job_costs_one_write_per_pod() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn with_the_keep_policy_nothing_is_erased() -> Result<()> {
-    let scene = Scene::new("keep", &[])?;
-    let _policy = scene.keep_early_ips()?;
-    let record = scene.start(PodSpec::new("web").held())?;
-    assert_eq!(
-        scene.erase_as_kubelet("web", "--dry-run=none")?,
-        record.ips()[0]
-    );
-
-    // Each hook outlasts one of kubelet's ticks.
-    let burst: Vec<_> = (0..50).map(|n| format!("burst-{n}")).collect();
-    for name in &burst {
-        scene.create(PodSpec::new(name).post_start("sleep 11"))?;
+fn a_pod_whose_annotations_are_full_or_huge_is_published_as_early_as_any() -> Result<()> {
+    let scene = Scene::new("full", &[])?;
+    // The apiserver allows 262,144 bytes in all.
+    for (name, key, bytes) in [("full", "notes", 262_089), ("huge", POD_IPS, 230_000)] {
+        scene.create(
+            PodSpec::new(name)
+                .held()
+                .annotation(key, &"1".repeat(bytes)),
+        )?;
+        scene.wait_early(name)?;
+        assert_eq!(scene.daemon_writes(name)?[0].code, 200, "{name}");
     }
-    for name in &burst {
-        scene.wait_first(name, "run", Pod::is_running)?;
-    }
-    let writes = scene.lab.pod_writes()?;
-    for name in &burst {
-        let own = scene.own_view(name)?;
-        assert_eq!(
-            scene.wait_first(name, "show an IP", Pod::has_ip)?.pod.ips(),
-            own.ips
-        );
-        assert_eq!(scene.erasures(name), 0, "{name}");
-        let of_pod = writes
-            .iter()
-            .filter(|write| write.namespace == scene.name && write.name == *name);
-        assert_eq!(
-            of_pod
-                .filter(|write| write.is_by_daemon() && write.code == 200)
-                .count(),
-            1,
-            "{name}"
-        );
-    }
+    scene.wait_published("huge", &scene.own_view("huge")?.ips)?;
     Ok(())
 }
 
@@ -305,7 +282,7 @@ fn pods_and_namespaces_can_opt_out_of_writes() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn opting_out_does_not_take_back_a_published_ip() -> Result<()> {
     let mut scene = Scene::new("late-opt-out", &[])?;
-    let _policy = scene.keep_early_ips()?;
+    let _rules = Rules::in_webhook(scene.lab)?;
     for name in ["annotated", "excluded"] {
         scene.start(PodSpec::new(name).held())?;
     }
@@ -324,7 +301,7 @@ fn opting_out_does_not_take_back_a_published_ip() -> Result<()> {
 
     for name in ["annotated", "excluded"] {
         scene.status_kept(name, Pod::has_ip)?;
-        assert_eq!(scene.writes(name)?, 1, "{name}");
+        assert_eq!(scene.ip_writes(name)?, 1, "{name}");
     }
     Ok(())
 }
@@ -351,7 +328,7 @@ fn a_copied_receipt_is_replaced_and_never_published() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn cleanup_removes_receipts_and_only_the_ips_that_kubelet_has_not_confirmed() -> Result<()> {
     let mut scene = Scene::new("cleanup", &["--publish", "status,calico"])?;
-    let _policy = Policy::apply(scene.lab, "keep-early-ip")?;
+    let _rules = Rules::in_webhook(scene.lab)?;
     let settled = scene.start(PodSpec::new("settled"))?;
     scene.wait_latest("settled", "run", Pod::is_running)?;
     scene.start(PodSpec::new("starting").held())?;

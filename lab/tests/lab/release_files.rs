@@ -52,7 +52,7 @@ fn the_binary_the_chart_and_the_manifest_each_publish_early() -> Result<()> {
         "-n kube-system wait --for=delete pods --all --timeout=2m",
     )?;
 
-    let manifests = format!("-f {STEM}.yaml -f {STEM}-keep-early-ip.v1beta1.yaml");
+    let manifests = format!("-f {STEM}.yaml");
     on_node(kubectl, &format!("apply {manifests}"))?;
     on_node(kubectl, rollout)?;
     publishes_early(&lab, "manifest")?;

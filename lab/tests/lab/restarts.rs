@@ -82,7 +82,7 @@ fn restart_daemon_ahead_of(scene: &mut Scene, late: Service) -> Result<()> {
 fn a_restart_at_any_step_of_a_pods_start_takes_nothing_back() -> Result<()> {
     let cni = Lab::shared()?.scripted_cni()?;
     let mut scene = Scene::new("any-step", &[])?;
-    let _policy = scene.keep_early_ips()?;
+    let _rules = lab::Rules::in_webhook(scene.lab)?;
     let restart = |scene: &mut Scene| scene.crash_daemon().and_then(|()| scene.catch_up());
     let is_whole = |record: &Record| record.ips().len() == 2;
 
@@ -116,7 +116,7 @@ fn a_restart_at_any_step_of_a_pods_start_takes_nothing_back() -> Result<()> {
         scene.wait_published(pod, &own)?;
         scene.only_ever_had(pod, &own)?;
         scene.status_kept(pod, Pod::has_ip)?;
-        assert_eq!(scene.writes(pod)?, 1, "{pod}");
+        assert_eq!(scene.ip_writes(pod)?, 1, "{pod}");
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use lab::{
-    Daemon, DaemonSpec, Feed, Lab, Namespace, POD_IPS, Pod, PodSpec, Policy, Record, wait_until,
+    CLAIM, Daemon, DaemonSpec, Feed, Lab, Namespace, POD_IPS, Pod, PodSpec, Record, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -48,46 +48,6 @@ impl<'a> Scene<'a> {
     pub fn crash_daemon(&mut self) -> Result<()> {
         self.daemon.kill()?;
         self.restart_daemon()
-    }
-
-    /// Applies the keep policy and waits until the apiserver enforces it.
-    pub fn keep_early_ips(&self) -> Result<Policy<'a>> {
-        let policy = Policy::apply(self.lab, "keep-early-ip")?;
-        self.start(PodSpec::new("kept").held())?;
-        wait_until("the policy to be enforced", || {
-            Ok(!self
-                .erase_as_kubelet("kept", "--dry-run=server")?
-                .is_empty())
-        })?;
-        Ok(policy)
-    }
-
-    /// Reports a ready sandbox with no IP, as kubelet 1.36 does, and returns the resulting podIP.
-    pub fn erase_as_kubelet(&self, pod: &str, dry_run: &str) -> Result<String> {
-        let status = json!({"status": {"podIP": null, "podIPs": null, "conditions": [
-            {"type": "PodReadyToStartContainers", "status": "True"},
-        ]}});
-        let target = [
-            "patch",
-            "pod",
-            pod,
-            "-n",
-            &self.name,
-            "--subresource=status",
-        ];
-        // kubectl reads the status first, which a node may not.
-        let kubelet = [
-            "--as=system:node:lab",
-            "--as-group=system:nodes",
-            "--as-group=system:masters",
-        ];
-        let patch = [
-            dry_run,
-            "-o=jsonpath={.status.podIP}",
-            "-p",
-            &status.to_string(),
-        ];
-        self.lab.kubectl(&[&target[..], &kubelet, &patch].concat())
     }
 
     pub fn wait_record(&self, pod: &str, wanted: impl Fn(&Record) -> bool) -> Result<Record> {
@@ -157,6 +117,14 @@ impl<'a> Scene<'a> {
             .count())
     }
 
+    /// Those of them that do more than renew the claim.
+    pub fn ip_writes(&self, pod: &str) -> Result<usize> {
+        let writes = self.daemon_writes(pod)?;
+        let changes_ips = |body: &Value| body.to_string().contains("/status/podIP\"");
+        let applied = writes.iter().filter(|write| write.code == 200);
+        Ok(applied.filter(|write| changes_ips(&write.body)).count())
+    }
+
     /// How often the status lost its IPs while the receipt stayed.
     pub fn erasures(&self, pod: &str) -> usize {
         let history = self.history(pod);
@@ -216,7 +184,9 @@ impl<'a> Deref for Scene<'a> {
 }
 
 pub fn has_nothing_of_ours(pod: &Pod) -> bool {
-    !pod.has_ip() && pod.annotation(POD_IPS).or(pod.receipt_sandbox()).is_none()
+    !pod.has_ip()
+        && pod.annotation(POD_IPS).or(pod.receipt_sandbox()).is_none()
+        && pod.condition(CLAIM).is_null()
 }
 
 pub fn with_net_admin(spec: PodSpec) -> PodSpec {

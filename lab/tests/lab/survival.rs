@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use lab::{
-    DAEMON_ROLE, DaemonSpec, Lab, Pod, PodSpec, Policy, Record, STATIC_PODS, Service, Step,
+    DAEMON_ROLE, DaemonSpec, Lab, Pod, PodSpec, Record, Rules, STATIC_PODS, Service, Step,
     wait_until,
 };
 use serde_json::json;
@@ -14,7 +14,7 @@ use crate::scene::{Scene, has_nothing_of_ours};
 fn a_killed_daemon_picks_up_every_pod_wherever_it_left_off() -> Result<()> {
     let cni = Lab::shared()?.scripted_cni()?;
     let mut scene = Scene::new("killed", &[])?;
-    let _policy = Policy::apply(scene.lab, "keep-early-ip")?;
+    let _rules = Rules::in_webhook(scene.lab)?;
     let settled = scene.start(PodSpec::new("settled"))?;
     scene.start(PodSpec::new("leaves"))?;
     scene.wait_latest("settled", "run", Pod::is_running)?;

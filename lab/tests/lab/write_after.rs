@@ -4,7 +4,6 @@ use anyhow::Result;
 use lab::{Lab, Pod, PodSpec, ScriptedCni, Step, wait_for};
 use serde_json::Value;
 
-use crate::kubelet_writes::sandbox_condition;
 use crate::scene::Scene;
 
 const PLUGINS_KEY: &str = "example.com/network";
@@ -63,7 +62,7 @@ fn start_until_assigned(scene: &Scene, cni: &ScriptedCni, name: &str) -> Result<
     scene.create(PodSpec::new(name).held())?;
     // Kubelet's own first write would conflict just as well.
     scene.wait_first(name, "be reported by kubelet", |pod| {
-        sandbox_condition(pod).is_object()
+        pod.condition(lab::SANDBOX_CONDITION).is_object()
     })?;
     let read = format!(
         "version=$({} get pod $pod --output=jsonpath={{.metadata.resourceVersion}} </dev/null)",

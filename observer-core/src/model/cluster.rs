@@ -1,29 +1,54 @@
-//! What is installed in the cluster.
+//! What is installed in the cluster, and whether it works.
 
 use displaydoc::Display;
+use serde_json::{Value, json};
+
+use super::Claim;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Installed {
     /// One of Calico's API groups is served.
     pub calico: bool,
-    /// `None` if the daemon may not look.
-    pub keep_policy: Option<bool>,
+}
+
+/// A dry run on a pod of this node that shows whether a protection works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trial {
+    /// It passes if the keep rule answers.
+    Keeping,
+    /// It passes if admission denies a write that the daemon has no business making.
+    Confinement,
+}
+
+impl Trial {
+    pub const UNCONFINED: &str = "the daemon is not confined, so its token can change any pod; \
+        apply the policy podip-observer-confine and its binding, and use a service account whose \
+        name ends in podip-observer";
+
+    /// A strategic merge patch for the pod's status.
+    pub fn patch(self) -> Value {
+        let condition = json!({"type": Claim::TYPE, "status": "Unknown", "reason": Claim::TRIAL});
+        match self {
+            Self::Keeping => json!({"status": {"conditions": [condition]}}),
+            Self::Confinement => json!({"metadata": {"labels": {"podip-observer/trial": "true"}}}),
+        }
+    }
 }
 
 /// What becomes of kubelet's erasures of early IPs. The doc comments are the messages.
 #[derive(Clone, Copy, Debug, Default, Display, PartialEq)]
 pub enum Protection {
-    /// the keep policy stops kubelet from erasing early IPs
+    /// the keep rule stops kubelet from erasing early IPs
     Prevented,
-    /// kubelet erases early IPs until they are put back, which can break connections; set policies.keepEarlyIP, which needs a cluster that serves mutating admission policies
-    NoPolicy,
-    /// the keep policy is installed, yet an early IP was erased; check the apiserver's MutatingAdmissionPolicy feature gate
+    /// the keep rule does not answer, so kubelet erases early IPs until they are put back; check the chart's policies.keepEarlyIP, and the pods of the Deployment podip-observer-webhook if there is one
+    NoRule,
+    /// the keep webhook hangs or cannot be reached, so early IPs are put back instead of kept; check the pods of the Deployment podip-observer-webhook, and that the apiserver can reach them (the chart's webhook.hostNetwork)
+    Withdrawn,
+    /// the keep rule answers, yet an early IP was erased; check that the rule covers every namespace, and that kubelet is in the group system:nodes
     Ineffective,
-    /// the daemon may not read the keep policy; upgrade its ClusterRole
-    Forbidden,
-    /// the apiserver has not said yet whether the keep policy is installed
+    /// the keep rule has not been tried, which takes an apiserver that answers and a pod on this node
     #[default]
-    Unasked,
+    Untried,
     /// the daemon writes no status, so there is nothing to erase
     Needless,
 }
@@ -34,8 +59,8 @@ impl Protection {
     pub fn name(self) -> &'static str {
         match self {
             Self::Prevented => "prevented",
-            Self::NoPolicy | Self::Ineffective => "restored",
-            Self::Forbidden | Self::Unasked => "unknown",
+            Self::NoRule | Self::Withdrawn | Self::Ineffective => "restored",
+            Self::Untried => "unknown",
             Self::Needless => "none",
         }
     }

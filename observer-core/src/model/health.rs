@@ -33,7 +33,11 @@ pub enum Part {
     Apiserver,
     Permission,
     NodeName,
+    /// It should be confined, and no trial has shown that it is.
+    Confinement,
     NetnsDirectory,
+    /// An early IP has been wrong.
+    EarlyAddresses,
     /// The last write was denied.
     Writes,
     Nri,
@@ -42,12 +46,14 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Runtime,
         Self::Apiserver,
         Self::Permission,
         Self::NodeName,
+        Self::Confinement,
         Self::NetnsDirectory,
+        Self::EarlyAddresses,
         Self::Writes,
         Self::Nri,
         Self::Gate,
@@ -60,7 +66,9 @@ impl Part {
             Self::Apiserver => "apiserver",
             Self::Permission => "permission",
             Self::NodeName => "node-name",
+            Self::Confinement => "confinement",
             Self::NetnsDirectory => "netns-directory",
+            Self::EarlyAddresses => "early-addresses",
             Self::Writes => "writes",
             Self::Nri => "nri",
             Self::Gate => "gate",
@@ -88,6 +96,12 @@ impl Health {
         let problem = self.problems.range(..=Part::NodeName).next();
         let waiting = (!self.ready).then_some("waiting for the runtime");
         problem.map(|(_, text)| &**text).or(waiting)
+    }
+
+    /// Once it has worked, an outage elsewhere must not take the socket's server out of service.
+    pub fn reason_not_ready(&self) -> Option<&str> {
+        let waiting = self.obstacle().filter(|_| !self.has_worked);
+        waiting.or(self.problems.get(&Part::Confinement).map(|text| &**text))
     }
 
     /// Whether a pod that starts now is published, and held if the gate is on.

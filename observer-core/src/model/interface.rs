@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use crate::{
     Answer, App, Batch, Connection, Entry, Family, GateSettings, Hook, HostLink, Installed, Ips,
     Listed, NetnsIds, Outcome, Part, Pod, PodName, Record, SandboxId, Subscriber, Targets, Tier,
-    Warning, Write,
+    Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct Settings {
     pub writes_per_second: u32,
     pub write_burst: u32,
     pub has_apiserver: bool,
+    /// It is not ready unless a trial shows that it is confined.
+    pub expects_confinement: bool,
     pub sends_events: bool,
     pub gate: Option<GateSettings>,
 }
@@ -66,6 +68,8 @@ pub enum Input {
     NodeIps(Ips),
     /// The answer to [`Effect::Write`].
     Written(PodName, Outcome),
+    /// The answer to [`Effect::Try`]: whether the trial passed, unless it showed nothing.
+    Tried(Trial, Option<bool>),
 
     /// An adapter has run into a problem, or is over it.
     Problem(Part, Option<Arc<str>>),
@@ -120,6 +124,8 @@ pub enum Effect {
     Write(Write),
     /// The pod's write in flight is stale. Abort it if possible; it must still be answered.
     Cancel(PodName),
+    /// Send [`Trial::patch`] to the pod's status, as a dry run.
+    Try(Trial, PodName),
     /// Create a Kubernetes Event. It needs no answer.
     Warn(Warning),
 

@@ -67,11 +67,15 @@ impl Ips {
         self.0.into_iter().flatten()
     }
 
-    /// In canonical text form, `primary` first.
-    pub fn ordered(self, primary: Family) -> Vec<String> {
+    pub fn in_order(self, primary: Family) -> impl Iterator<Item = IpAddr> {
         let mut ips = self.0;
         ips.rotate_left(primary as usize);
-        ips.iter().flatten().map(IpAddr::to_string).collect()
+        ips.into_iter().flatten()
+    }
+
+    /// In canonical text form, `primary` first.
+    pub fn ordered(self, primary: Family) -> Vec<String> {
+        self.in_order(primary).map(|ip| ip.to_string()).collect()
     }
 }
 

@@ -58,6 +58,10 @@ pub enum Note {
     PublishedByKubelet { after: Duration },
     /// the IP was erased from the status
     Erased,
+    /// renewed the claim, as kubelet has yet to report the IPs
+    Renewed,
+    /// withdrew the claim, so that kubelet does not wait for the webhook
+    Withdrawn,
     /// took back the IPs of an ended sandbox
     Retracted,
     /// a Calico or AWS annotation disagrees with the pod's sandbox; leaving it alone
@@ -92,6 +96,10 @@ pub enum Seal {
     Unseen,
     /// the runtime has told the gate its IPs
     Reported,
+    /// the connection to the runtime was lost
+    RuntimeGone,
+    /// an early IP of a pod like it has been wrong
+    Misleading,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq)]
@@ -117,8 +125,6 @@ pub enum Hold {
     ObserveOnly,
     /// the pod or its namespace has opted out
     OptedOut,
-    /// the pod is being deleted
-    Deleting,
     /// --write-after is set-up, and the CNI chain has not finished
     SetUp,
     /// an earlier sandbox of the pod failed, so this one must be confirmed first

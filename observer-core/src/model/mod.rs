@@ -1,23 +1,27 @@
 //! The words that the core and its adapters share, and their encodings.
 
+mod claim;
 mod cluster;
 mod gate;
 mod health;
 mod interface;
 mod ips;
 mod journal;
+pub(crate) mod json_patch;
 mod kernel;
 mod outcome;
 mod pod;
 mod record;
 mod runtime;
 mod start;
+pub(crate) mod status;
 mod targets;
 mod time;
 mod write;
 
 pub use self::{
-    cluster::{Installed, Protection},
+    claim::Claim,
+    cluster::{Installed, Protection, Trial},
     gate::{Awaited, GateSettings, GateState, Hook, Marks, Passage, Subscriber},
     health::{Health, Part},
     interface::{Effect, Input, Settings},
@@ -28,13 +32,13 @@ pub use self::{
         Netns, NetnsIds, Reading, Tier,
     },
     outcome::Outcome,
-    pod::{Identity, Key, Phase, Pod},
+    pod::{ClaimCondition, Identity, Key, Phase, Pod},
     record::{PodName, PodRef, Record, SandboxId, Source, State},
     runtime::{Answer, Connection, Listed, Rebuild, Report},
     start::{App, Cause, Doubt, Start, Verdict, Warning},
     targets::{InvalidTargets, Targets},
     time::Time,
-    write::Write,
+    write::{ClaimChange, Write},
 };
 
 /// The interface that runtimes ask CNI for, and whose addresses are the pod's.

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
-use super::{Ips, PodName, PodRef, SandboxId};
+use super::{
+    Claim, Ips, PodName, PodRef, SandboxId,
+    status::{SANDBOX_CONDITION, Status},
+};
 
 /// The annotations that the daemon writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +21,9 @@ pub enum Key {
 }
 
 impl Key {
-    const ALL: [Self; 6] = [
+    /// Nobody else has a reason to write these.
+    pub(crate) const OWN: [Self; 3] = [Self::PodIps, Self::SandboxId, Self::NodeIps];
+    pub(crate) const ALL: [Self; 6] = [
         Self::PodIps,
         Self::SandboxId,
         Self::NodeIps,
@@ -44,8 +49,13 @@ pub type Annotations = BTreeMap<Key, String>;
 const OPT_OUT: &str = "podip-observer/publish";
 /// Far above what controllers and people put on a pod, and a bound on the daemon's memory.
 const MAX_LABEL_BYTES: usize = 16 << 10;
-/// Longer than any value that the daemon writes. A forged one that is longer fails its pod's patches.
-const MAX_ANNOTATION_BYTES: usize = 256;
+/// Longer than any annotation that the daemon writes. A longer one is cut.
+pub(crate) const MAX_ANNOTATION_BYTES: usize = 256;
+const MAX_CLAIM_BYTES: usize = 1024;
+/// The apiserver allows 256 KiB, of which the daemon's annotations need less than one.
+const ROOM_FOR_OTHER_ANNOTATIONS: usize = 255 << 10;
+/// The confining policy compares all keys if one changes, which takes too long beyond this.
+const MAX_OTHER_ANNOTATIONS: usize = 1000;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +73,14 @@ pub struct Identity {
     pub service_account: String,
 }
 
+/// The condition that holds the claim, as it is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimCondition {
+    pub index: usize,
+    /// `None` if it is malformed.
+    pub claim: Option<Claim>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Pod {
@@ -78,8 +96,10 @@ pub struct Pod {
     pub workload: Option<Arc<str>>,
     pub annotations: Annotations,
     pub has_other_annotations: bool,
+    pub lacks_room_for_annotations: bool,
     pub opted_out: bool,
     pub host_network: bool,
+    pub runtime_class: Option<Arc<str>>,
     pub raw_phase: Option<String>,
     /// As written, since anybody may have written them.
     pub status_ips: Vec<String>,
@@ -87,6 +107,12 @@ pub struct Pod {
     pub host_ips: Vec<String>,
     /// Kubelet has said that the pod has a ready sandbox, or has started its containers.
     pub kubelet_has_sandbox: bool,
+    /// See [`Claim::progress`].
+    pub progress: u64,
+    pub condition_count: usize,
+    /// The index of the `Ready` condition, while that is true.
+    pub ready_condition: Option<usize>,
+    pub claim_condition: Option<Box<ClaimCondition>>,
 }
 
 impl Pod {
@@ -102,8 +128,13 @@ impl Pod {
         }
     }
 
+    /// A pod that is being deleted is live too, since its containers may run for a long time yet.
     pub fn is_live(&self) -> bool {
-        self.phase() != Phase::Finished && self.deletion_timestamp.is_none()
+        self.phase() != Phase::Finished
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
     }
 
     /// `None` if the status holds something that is no set of pod IPs.
@@ -115,22 +146,75 @@ impl Pod {
         self.annotations.get(&key).map(String::as_str)
     }
 
-    pub fn has_receipt(&self) -> bool {
-        self.annotations.contains_key(&Key::PodIps)
+    pub(crate) fn claim(&self) -> Option<&Claim> {
+        self.claim_condition.as_ref()?.claim.as_ref()
+    }
+
+    /// The claim, if the status holds its IPs.
+    pub(crate) fn claim_on_status(&self) -> Option<&Claim> {
+        self.claim().filter(|it| self.status() == Some(it.ips()))
+    }
+
+    /// The claim, for as long as kubelet has not reported its IPs.
+    pub(crate) fn open_claim(&self) -> Option<&Claim> {
+        self.claim_on_status()
+            .filter(|it| it.progress == self.progress)
+    }
+
+    /// Kubelet has a ready sandbox, and the IPs in the status are not there only on our word.
+    pub(crate) fn has_kubelets_ips(&self) -> bool {
+        self.kubelet_has_sandbox && self.open_claim().is_none()
+    }
+
+    /// A claim that has been taken back is no receipt.
+    fn claim_with_ips(&self) -> Option<&Claim> {
+        self.claim().filter(|it| !it.ips.is_empty())
+    }
+
+    /// A receipt says what has been published: the claim does, and without one the annotations.
+    pub(crate) fn has_receipt(&self) -> bool {
+        self.claim_with_ips().is_some()
+            || self.annotations.contains_key(&Key::PodIps)
             || self.annotations.contains_key(&Key::SandboxId)
     }
 
-    pub fn receipt_names(&self, sandbox: &SandboxId) -> bool {
-        self.annotation(Key::SandboxId) == Some(sandbox.as_str())
+    pub(crate) fn receipt_sandbox(&self) -> Option<&str> {
+        let claimed = self.claim_with_ips().map(|it| it.sandbox.as_str());
+        claimed.or(self.annotation(Key::SandboxId))
     }
 
-    pub fn receipt_ips(&self) -> Option<Ips> {
+    pub(crate) fn receipt_names(&self, sandbox: &SandboxId) -> bool {
+        self.receipt_sandbox() == Some(sandbox.as_str())
+    }
+
+    pub(crate) fn receipt_ips(&self) -> Option<Ips> {
+        (self.claim_with_ips().map(Claim::ips)).or_else(|| self.annotated_ips())
+    }
+
+    pub(crate) fn annotated_ips(&self) -> Option<Ips> {
         Ips::parse(self.annotation(Key::PodIps)?.split(','))
     }
 
-    pub fn status_matches_receipt(&self) -> bool {
-        self.receipt_ips()
-            .is_some_and(|ips| self.status() == Some(ips))
+    pub(crate) fn is_annotated_with(&self, sandbox: &SandboxId, ips: Ips) -> bool {
+        self.annotation(Key::SandboxId) == Some(sandbox.as_str())
+            && self.annotated_ips() == Some(ips)
+    }
+
+    /// The daemon's own pod if that is among them, since it stays and no tenant controls it.
+    pub fn best_for_trial<'a>(pods: impl Iterator<Item = &'a Arc<Self>>) -> Option<&'a Arc<Self>> {
+        let live = pods.filter(|pod| pod.is_live());
+        live.max_by_key(|pod| {
+            (
+                pod.is_daemon(),
+                !pod.is_deleting(),
+                !pod.lacks_room_for_annotations,
+            )
+        })
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        let name = (self.identity.as_ref()).and_then(|it| it.labels.get("app.kubernetes.io/name"));
+        self.host_network && name.is_some_and(|name| name == "podip-observer")
     }
 
     /// Whether this version is known to precede `other`.
@@ -192,32 +276,7 @@ impl Metadata {
 struct Spec {
     host_network: bool,
     service_account_name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: Option<String>,
-    #[serde(rename = "podIPs")]
-    pod_ips: Vec<PodIp>,
-    #[serde(rename = "hostIP")]
-    host_ip: Option<String>,
-    #[serde(rename = "hostIPs")]
-    host_ips: Vec<PodIp>,
-    conditions: Vec<Condition>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodIp {
-    ip: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
+    runtime_class_name: Option<Arc<str>>,
 }
 
 impl From<Wire> for Pod {
@@ -236,15 +295,21 @@ impl From<Wire> for Pod {
             .map(|(key, value)| key.len() + value.len());
         let keeps_labels = !is_finished && label_bytes.sum::<usize>() <= MAX_LABEL_BYTES;
         let mut others = metadata.annotations;
+        let lacks_room_for_annotations = lacks_room(&others);
         let cut = |value: &str| value[..value.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();
         let annotations = Key::ALL
             .into_iter()
             .filter_map(|key| Some((key, cut(&others.remove(key.name())?))))
             .collect();
-        let sandbox_condition = status
-            .conditions
-            .iter()
-            .find(|c| c.r#type == "PodReadyToStartContainers");
+        let kubelet_has_sandbox = match status.condition(SANDBOX_CONDITION) {
+            Some((_, condition)) => condition.status == "True",
+            None => status.phase.as_deref() == Some("Running"),
+        };
+        let claim_condition = status.condition(Claim::TYPE).map(|(index, condition)| {
+            let is_worth_keeping = !is_finished && condition.message.len() <= MAX_CLAIM_BYTES;
+            let claim = is_worth_keeping.then(|| status.claim()).flatten();
+            Box::new(ClaimCondition { index, claim })
+        });
         Self {
             name: PodName::new(&metadata.namespace, &metadata.name),
             uid: metadata.uid.into(),
@@ -260,12 +325,15 @@ impl From<Wire> for Pod {
             workload,
             annotations,
             has_other_annotations: !others.is_empty(),
+            lacks_room_for_annotations,
             opted_out: opts_out(&others),
             host_network: spec.host_network,
-            kubelet_has_sandbox: sandbox_condition
-                .map_or(status.phase.as_deref() == Some("Running"), |c| {
-                    c.status == "True"
-                }),
+            runtime_class: spec.runtime_class_name,
+            kubelet_has_sandbox,
+            progress: status.progress(),
+            condition_count: status.conditions.len(),
+            ready_condition: status.true_condition("Ready"),
+            claim_condition,
             raw_phase: status.phase,
             status_ips: status.pod_ips.into_iter().map(|entry| entry.ip).collect(),
             host_ips: match status.host_ips {
@@ -274,6 +342,13 @@ impl From<Wire> for Pod {
             },
         }
     }
+}
+
+fn lacks_room(annotations: &BTreeMap<String, String>) -> bool {
+    let is_own = |name: &str| Key::OWN.iter().any(|key| key.name() == name);
+    let others = annotations.iter().filter(|(name, _)| !is_own(name));
+    let bytes: usize = others.map(|(name, value)| name.len() + value.len()).sum();
+    bytes > ROOM_FOR_OTHER_ANNOTATIONS || annotations.len() > MAX_OTHER_ANNOTATIONS
 }
 
 pub(super) fn opts_out(annotations: &BTreeMap<String, String>) -> bool {

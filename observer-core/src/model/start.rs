@@ -88,7 +88,7 @@ pub enum Cause {
     Erased,
     /// somebody else had written another IP to the status
     StatusTaken,
-    /// the pod or its namespace has opted out, or the pod was being deleted
+    /// the pod or its namespace has opted out
     OptedOut,
     /// the daemon only observes, so the IP waited for kubelet
     ObserveOnly,
@@ -166,7 +166,7 @@ impl Cause {
             ),
             Self::Erased => (
                 "erased",
-                "install the keep policy (the chart's policies.keepEarlyIP)",
+                "podip-observer status says why the keep rule does not work",
             ),
             Self::StatusTaken => (
                 "status-taken",

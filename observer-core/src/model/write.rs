@@ -2,9 +2,21 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::{Ips, Key, Pod, SandboxId};
+use super::{
+    json_patch::{
+        add, annotation_path, condition_path, ip_list, remove, set_not_ready, set_pod_ips, test,
+    },
+    pod::MAX_ANNOTATION_BYTES,
+};
+use crate::{Claim, ClaimCondition, Ips, Key, Pod, SandboxId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClaimChange {
+    Set(Claim),
+    Remove,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
@@ -12,11 +24,13 @@ pub struct Write {
     pub pod: Arc<Pod>,
     /// The sandbox whose IPs this publishes, if any.
     pub sandbox: Option<SandboxId>,
+    /// The IPs that the pod must still have when this arrives.
     pub published: Ips,
     /// `None` leaves the status IPs alone; an empty list clears them.
     pub status: Option<Vec<String>>,
     /// For a status that has none yet; empty otherwise.
     pub host_ips: Vec<String>,
+    pub claim: Option<ClaimChange>,
     /// `None` removes a key.
     pub annotations: BTreeMap<Key, Option<String>>,
     /// A Calico or AWS key names other IPs, and is not ours to change.
@@ -31,6 +45,7 @@ impl Write {
             published: Ips::default(),
             status: None,
             host_ips: Vec::new(),
+            claim: None,
             annotations: BTreeMap::new(),
             leaves_wrong_key: false,
         }
@@ -44,13 +59,29 @@ impl Write {
         }
     }
 
+    pub(crate) fn remove_claim(&mut self) {
+        self.claim = (self.pod.claim_condition.as_ref()).map(|_| ClaimChange::Remove);
+    }
+
+    pub(crate) fn changes_status(&self) -> bool {
+        self.status.is_some() || self.claim.is_some()
+    }
+
     pub(crate) fn unless_empty(self) -> Option<Self> {
-        (self.status.is_some() || !self.annotations.is_empty()).then_some(self)
+        (self.changes_status() || !self.annotations.is_empty()).then_some(self)
     }
 
     /// Whether this takes an IP back and publishes none.
     pub fn is_retraction(&self) -> bool {
-        self.sandbox.is_none() && self.annotations.contains_key(&Key::PodIps)
+        self.sandbox.is_none()
+            && (self.status.is_some() || self.annotations.contains_key(&Key::PodIps))
+    }
+
+    /// The pod's `Ready` condition, if this brings an IP that it was not found ready with.
+    fn outdated_ready_condition(&self) -> Option<usize> {
+        let mut ips = self.status.iter().flatten();
+        let brings_new_ip = ips.any(|ip| !self.pod.status_ips.contains(ip));
+        self.pod.ready_condition.filter(|_| brings_new_ip)
     }
 
     /// The pod as it is after this write.
@@ -69,73 +100,117 @@ impl Write {
                 None => pod.annotations.remove(&key),
             };
         }
+        if self.outdated_ready_condition().is_some() {
+            pod.ready_condition = None;
+        }
+        let stored_at = self.pod.claim_condition.as_ref().map(|it| it.index);
+        match &self.claim {
+            None => {}
+            Some(ClaimChange::Set(claim)) => {
+                let index = stored_at.unwrap_or(0);
+                let claim = Some(claim.clone());
+                pod.claim_condition = Some(Box::new(ClaimCondition { index, claim }));
+                pod.condition_count += usize::from(stored_at.is_none());
+                if let (Some(ready), None) = (&mut pod.ready_condition, stored_at) {
+                    *ready += 1;
+                }
+            }
+            Some(ClaimChange::Remove) => {
+                pod.claim_condition = None;
+                pod.condition_count -= 1;
+                if let Some(ready) = pod
+                    .ready_condition
+                    .as_mut()
+                    .filter(|it| stored_at < Some(**it))
+                {
+                    *ready -= 1;
+                }
+            }
+        }
         pod
     }
 
-    /// Tests everything that the plan rested on, then changes it. The apiserver takes `null` as a
-    /// test for an absent field.
+    /// Tests everything that the plan rested on, then changes it.
     pub fn json_patch(&self) -> Value {
         let pod = &self.pod;
-        let planned_ips = Some(&pod.status_ips[..])
-            .filter(|ips| !ips.is_empty())
-            .map(pod_ips);
+        let planned_ips = (!pod.status_ips.is_empty()).then(|| ip_list(&pod.status_ips));
         let mut patch = vec![
-            op("test", "/metadata/uid", json!(*pod.uid)),
-            op(
-                "test",
-                "/metadata/deletionTimestamp",
-                json!(pod.deletion_timestamp),
-            ),
-            op("test", "/status/phase", json!(pod.raw_phase)),
-            op("test", "/status/podIPs", json!(planned_ips)),
+            test("/metadata/uid", json!(*pod.uid)),
+            test("/metadata/deletionTimestamp", json!(pod.deletion_timestamp)),
+            test("/status/phase", json!(pod.raw_phase)),
+            test("/status/podIPs", json!(planned_ips)),
         ];
-
-        if pod.annotations.is_empty() && !pod.has_other_annotations {
-            patch.push(op("test", "/metadata/annotations", Value::Null));
-            patch.push(op("add", "/metadata/annotations", Map::new().into()));
-        } else {
-            let receipt = [Key::PodIps, Key::SandboxId];
-            let others = self
-                .annotations
-                .keys()
-                .copied()
-                .filter(|key| !receipt.contains(key));
-            let tested = receipt.into_iter().chain(others);
-            patch.extend(tested.map(|key| op("test", &path_of(key), json!(pod.annotation(key)))));
+        if !self.annotations.is_empty() {
+            self.patch_annotations(&mut patch);
         }
-        patch.extend(self.annotations.iter().map(|(&key, value)| match value {
-            Some(value) => op("add", &path_of(key), json!(value)),
-            None => remove(&path_of(key)),
-        }));
-
-        match self.status.as_deref() {
-            None => {}
-            Some([]) => patch.extend([remove("/status/podIP"), remove("/status/podIPs")]),
-            Some(ips @ [primary, ..]) => patch.extend([
-                op("add", "/status/podIP", json!(primary)),
-                op("add", "/status/podIPs", pod_ips(ips)),
-            ]),
+        if let Some(ips) = &self.status {
+            patch.extend(set_pod_ips(ips));
         }
         if let ips @ [primary, ..] = &self.host_ips[..] {
-            patch.push(op("add", "/status/hostIP", json!(primary)));
-            patch.push(op("add", "/status/hostIPs", pod_ips(ips)));
+            patch.push(add("/status/hostIP", json!(primary)));
+            patch.push(add("/status/hostIPs", ip_list(ips)));
+        }
+        if let Some(index) = self.outdated_ready_condition() {
+            patch.push(test(&condition_path(index, "type"), json!("Ready")));
+            patch.extend(set_not_ready(index));
+        }
+        if let Some(change) = &self.claim {
+            self.patch_claim(change, &mut patch);
         }
         patch.into()
     }
-}
 
-fn op(op: &str, path: &str, value: Value) -> Value {
-    json!({"op": op, "path": path, "value": value})
-}
+    fn patch_annotations(&self, patch: &mut Vec<Value>) {
+        let pod = &self.pod;
+        if pod.annotations.is_empty() && !pod.has_other_annotations {
+            patch.push(test("/metadata/annotations", Value::Null));
+            patch.push(add("/metadata/annotations", json!({})));
+        } else {
+            let is_tested = |key: &Key| {
+                matches!(key, Key::PodIps | Key::SandboxId) || self.annotations.contains_key(key)
+            };
+            for key in Key::ALL.into_iter().filter(is_tested) {
+                let value = pod.annotation(key);
+                // Of a value that may have been cut, the whole is not known.
+                if value.is_none_or(|it| it.len() + size_of::<char>() <= MAX_ANNOTATION_BYTES) {
+                    patch.push(test(&annotation_path(key), json!(value)));
+                }
+            }
+        }
+        patch.extend(self.annotations.iter().map(|(&key, value)| match value {
+            Some(value) => add(&annotation_path(key), json!(value)),
+            None => remove(&annotation_path(key)),
+        }));
+    }
 
-fn remove(path: &str) -> Value {
-    json!({"op": "remove", "path": path})
-}
-
-fn path_of(key: Key) -> String {
-    format!("/metadata/annotations/{}", key.name().replace('/', "~1"))
-}
-
-fn pod_ips(ips: &[String]) -> Value {
-    ips.iter().map(|ip| json!({"ip": ip})).collect()
+    /// A new claim goes first among the conditions, which is where kubelet would move it.
+    fn patch_claim(&self, change: &ClaimChange, patch: &mut Vec<Value>) {
+        let pod = &self.pod;
+        let stored = pod.claim_condition.as_deref();
+        if let Some(ClaimCondition { index, claim }) = stored {
+            patch.push(test(&condition_path(*index, "type"), json!(Claim::TYPE)));
+            if let Some(claim) = claim {
+                let message = json!(claim.message());
+                patch.push(test(&condition_path(*index, "message"), message));
+            }
+            patch.push(remove(&format!("/status/conditions/{index}")));
+        }
+        let ClaimChange::Set(claim) = change else {
+            return;
+        };
+        // No other test would show that the containers have moved on, or that a claim has come.
+        if pod.progress > 0 || (stored.is_none() && self.status.is_none()) {
+            let version = json!(pod.resource_version);
+            patch.push(test("/metadata/resourceVersion", version));
+        }
+        if pod.condition_count == 0 {
+            patch.push(test("/status/conditions", Value::Null));
+            patch.push(add("/status/conditions", json!([])));
+        }
+        let index = stored.map_or(0, |it| it.index);
+        patch.push(add(
+            &format!("/status/conditions/{index}"),
+            claim.condition(),
+        ));
+    }
 }

@@ -49,6 +49,10 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
     }
 
+    pub fn succeed(&mut self) {
+        (self.failures, self.was_denied) = (0, false);
+    }
+
     pub fn saw_newer_version(&mut self) {
         if std::mem::take(&mut self.awaits_newer_version) {
             self.retry_at = Time::LONG_AGO;

@@ -30,6 +30,8 @@ pub struct Pods {
     started_at: Time,
     /// The Node's own IPs, and when they last changed. Known only under `--host-network follow`.
     pub node_ips: Option<(Time, Ips)>,
+    /// The runtime classes in which an early IP has been wrong. The next would most likely be too.
+    pub misleading_classes: BTreeSet<Arc<str>>,
 }
 
 /// A pod and its history, which a successor of the same name does not inherit.
@@ -46,7 +48,11 @@ pub struct Known {
     pub visible: Option<SandboxId>,
     /// Why it was last left unwritten, so that each reason is journalled once.
     pub hold: Option<Hold>,
+    /// When the keep rule last spent a keep, and so overruled kubelet.
+    pub kept_at: Option<Time>,
     pub backoff: Backoff,
+    /// Another admission rule may deny annotations alone, and the status must not wait for them.
+    pub annotation_backoff: Backoff,
 }
 
 impl Known {
@@ -61,6 +67,7 @@ impl Known {
         let before = std::mem::replace(&mut self.pod, pod);
         if before.status_ips != self.pod.status_ips
             || before.annotations != self.pod.annotations
+            || before.receipt_sandbox() != self.pod.receipt_sandbox()
             || before.kubelet_has_sandbox != self.pod.kubelet_has_sandbox
         {
             self.changed_at = now;
@@ -82,7 +89,22 @@ impl Known {
         {
             self.remember_former(write.pod.status().unwrap_or_default());
         }
-        (self.backoff.failures, self.backoff.was_denied) = (0, false);
+        self.backoff.succeed();
+        if !write.annotations.is_empty() {
+            self.annotation_backoff.succeed();
+        }
+    }
+
+    pub fn fail(&mut self, write: &Write, was_denied: bool, now: Time) {
+        if was_denied && !write.annotations.is_empty() {
+            self.annotation_backoff.fail(was_denied, now);
+        } else {
+            self.backoff.fail(was_denied, now);
+        }
+    }
+
+    pub fn was_denied(&self) -> bool {
+        self.backoff.was_denied || self.annotation_backoff.was_denied
     }
 
     /// Notes what somebody else has just done to the sandbox's IPs in the status.
@@ -121,6 +143,15 @@ impl Pods {
         self.all.get(&pod.name).filter(|known| known.pod.is(pod))
     }
 
+    pub fn may_mislead(&self, pod: &PodRef) -> bool {
+        self.misleading_classes.contains(&self.runtime_class(pod))
+    }
+
+    fn runtime_class(&self, pod: &PodRef) -> Arc<str> {
+        let class = self.of(pod).and_then(|it| it.pod.runtime_class.clone());
+        class.unwrap_or_default()
+    }
+
     /// A watch can lag behind the reply to our own write.
     pub fn watched(&mut self, pod: Arc<Pod>, sandboxes: &Sandboxes, step: &mut Step) {
         let is_newer = |known: &Known| known.pod.uid == pod.uid && pod.is_older_than(&known.pod);
@@ -153,6 +184,11 @@ impl Pods {
         }
         let before = known.replace(pod, step.now);
         known.backoff.saw_newer_version();
+        if let (Some(before), Some(now)) = (before.claim(), known.pod.claim())
+            && now.keeps < before.keeps
+        {
+            known.kept_at = Some(step.now);
+        }
         if let Some(sandbox) = sandboxes.current(&known.pod) {
             known.note_status_change(&before, sandbox, self.started_at, step);
         }
@@ -161,6 +197,10 @@ impl Pods {
     pub fn learn_from(&mut self, sandboxes: &Sandboxes, step: &Step) {
         for sandbox in step.sandboxes.iter().filter_map(|id| sandboxes.all.get(id)) {
             self.families.learn_from_sandbox(sandbox);
+            if sandbox.has_misled && step.has_confirmed(&sandbox.id) {
+                let class = self.runtime_class(&sandbox.pod);
+                self.misleading_classes.insert(class);
+            }
         }
         for ended in &step.ended {
             let known = self.all.get_mut(&ended.pod.name);

@@ -1,77 +1,60 @@
-//! What each kind of write puts in the annotations and the status.
+//! What each kind of write puts in the annotations.
 //!
-//! Our two annotations are a receipt for what we published. Anybody can forge one, so it may
-//! justify taking an IP back or replacing it, but the IPs that are written come from sandboxes alone.
+//! Our two annotations are the receipt for Calico's and AWS's keys. Anybody can forge them, so they
+//! may justify removing or replacing such a key, but the IPs that are written come from sandboxes alone.
 
 use std::sync::Arc;
 
 use crate::{Family, Ips, Key, Phase, Pod, SandboxId, Targets, Write, parse_ip};
 
 impl Write {
+    /// On a pod that has no room for annotations, it only removes those that are wrong.
     pub(super) fn publication(
         pod: &Arc<Pod>,
         sandbox: &SandboxId,
         ips: Ips,
         primary: Family,
         targets: Targets,
-        sets_status: bool,
-    ) -> Option<Self> {
-        let is_published =
-            !sets_status && pod.receipt_names(sandbox) && pod.receipt_ips() == Some(ips);
-        // While kubelet may erase the IP, the keys of a Calico that came later are worth a write.
-        if is_published && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending {
-            return None;
-        }
-        let ordered = ips.ordered(primary);
-        let list = ordered.join(",");
+    ) -> Self {
         let mut write = Self {
             sandbox: Some(sandbox.clone()),
             published: ips,
-            status: (sets_status && targets.status).then_some(ordered),
             ..Self::nothing(pod)
         };
-        if !is_published {
-            write.annotate(Key::PodIps, Some(&list));
-            write.annotate(Key::SandboxId, Some(sandbox.as_str()));
+        let is_annotated = pod.is_annotated_with(sandbox, ips);
+        // While kubelet may erase the IP, the keys of a Calico that came later are worth a write.
+        if is_annotated && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending {
+            return write;
+        }
+        let list = ips.ordered(primary).join(",");
+        let if_it_fits = |value| (!pod.lacks_room_for_annotations).then_some(value);
+        if !is_annotated {
+            write.annotate(Key::PodIps, if_it_fits(list.as_str()));
+            write.annotate(Key::SandboxId, if_it_fits(sandbox.as_str()));
         }
         for (keys, adds) in targets.shared_keys() {
             let is_free = |&key: &Key| pod.annotation(key).is_none() || is_ours(pod, key);
             let adds = adds && keys.iter().all(is_free);
             for &key in keys.iter().filter(|&&key| !names(pod, key, ips)) {
                 if adds || is_ours(pod, key) {
-                    write.annotate(key, Some(value_for(key, &list)));
+                    write.annotate(key, if_it_fits(value_for(key, &list)));
                 } else {
                     write.leaves_wrong_key |= pod.annotation(key).is_some_and(|it| !it.is_empty());
                 }
             }
         }
-        write.unless_empty()
+        write
     }
 
-    pub(super) fn retraction(
-        pod: &Arc<Pod>,
-        targets: Targets,
-        clears_status: bool,
-    ) -> Option<Self> {
+    /// Calico reads an empty key as "its IP is free", and cuts the pod off for good.
+    pub(super) fn retraction(pod: &Arc<Pod>, targets: Targets, cuts_off: bool) -> Self {
         let mut write = Self::nothing(pod);
-        for key in our_shared_keys(pod, targets).chain([Key::PodIps, Key::SandboxId]) {
-            write.annotate(key, None);
+        for key in our_shared_keys(pod, targets) {
+            write.annotate(key, cuts_off.then_some(""));
         }
-        if clears_status && targets.status && !pod.host_network && pod.status_matches_receipt() {
-            write.status = Some(Vec::new());
-        }
-        write.unless_empty()
-    }
-
-    /// The retraction for a deleting pod, which costs no write unless it has Calico's or AWS's keys.
-    /// Calico reads an empty value as "its IP is free", and cuts the pod off.
-    pub(super) fn release(pod: &Arc<Pod>, targets: Targets, cuts_off: bool) -> Option<Self> {
-        our_shared_keys(pod, targets).next()?;
-        let mut write = Self::retraction(pod, targets, false)?;
-        if cuts_off {
-            our_shared_keys(pod, targets).for_each(|key| write.annotate(key, Some("")));
-        }
-        Some(write)
+        write.annotate(Key::PodIps, None);
+        write.annotate(Key::SandboxId, None);
+        write
     }
 
     /// Changes an annotation, which makes kubelet work out a hostNetwork pod's status anew.
@@ -87,9 +70,16 @@ impl Write {
 
 /// Removes all that the daemon wrote, except for IPs that kubelet stands behind.
 pub fn cleanup(pod: &Arc<Pod>) -> Option<Write> {
-    let clears_status = pod.is_live() && !pod.kubelet_has_sandbox;
-    let mut write =
-        Write::retraction(pod, Targets::ALL, clears_status).unwrap_or_else(|| Write::nothing(pod));
+    let mut write = Write::retraction(pod, Targets::ALL, false);
+    write.remove_claim();
+    let is_early = pod.is_live() && !pod.kubelet_has_sandbox && !pod.host_network;
+    if is_early
+        && pod
+            .receipt_ips()
+            .is_some_and(|ips| pod.status() == Some(ips))
+    {
+        write.status = Some(Vec::new());
+    }
     // We write no prefix length, so such a key is Calico's own.
     write.annotations.retain(|&key, _| {
         key == Key::PodIps
@@ -106,7 +96,7 @@ fn our_shared_keys(pod: &Pod, targets: Targets) -> impl Iterator<Item = Key> {
 }
 
 fn is_ours(pod: &Pod, key: Key) -> bool {
-    pod.receipt_ips().is_some_and(|ips| names(pod, key, ips))
+    pod.annotated_ips().is_some_and(|ips| names(pod, key, ips))
 }
 
 /// Whether the key says what it should for these IPs, with or without a prefix length.

@@ -6,8 +6,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::claims::Claims;
 use crate::{
-    Family, Hold, Ips, Key, Netns, Node, Phase, Pod, SandboxId, Targets, Time, Write, is_routable,
+    ClaimChange, Family, Hold, Ips, Netns, Node, Phase, Pod, SandboxId, Targets, Time, Write,
+    is_routable,
     pods::Known,
     sandboxes::{By, Sandbox, Sandboxes},
 };
@@ -16,6 +18,8 @@ use crate::{
 const KUBELETS_TURN: Duration = Duration::from_secs(30);
 /// Kubelet must have seen the Node's new addresses before it is made to look at a pod again.
 const NODE_SETTLING: Duration = Duration::from_millis(300);
+/// How long a renewal waits for the runtime, which is well within kubelet's ten seconds.
+const RENEWAL_PATIENCE: Duration = Duration::from_secs(1);
 const SEARCH_PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
 
 /// Why nothing is written, and when that ends if only time has to pass.
@@ -28,6 +32,7 @@ pub struct Planner<'a> {
     sandboxes: &'a Sandboxes,
     known: &'a Known,
     pod: &'a Arc<Pod>,
+    claims: Claims<'a>,
     primary: Family,
     targets: Targets,
 }
@@ -39,22 +44,28 @@ impl<'a> Planner<'a> {
             sandboxes: &node.sandboxes,
             known,
             pod: &known.pod,
+            claims: Claims::new(known, node.protections.are_claims_withdrawn()),
             primary: node.pods.families.primary().unwrap_or_default(),
             targets: node.settings.targets,
         }
     }
 
     pub fn plan(&self) -> Plan {
-        let write = self.wanted_write()?;
-        if write.is_some() {
-            self.wait_until(self.known.backoff.not_before(), Hold::PodBackoff)?;
+        let Some(mut write) = self.wanted_write()? else {
+            return Ok(None);
+        };
+        self.wait_until(self.known.backoff.not_before(), Hold::PodBackoff)?;
+        let annotations_at = self.known.annotation_backoff.not_before();
+        if let Err(held) = self.wait_until(annotations_at, Hold::PodBackoff) {
+            write.annotations.clear();
+            return write.unless_empty().map(Some).ok_or(held);
         }
-        Ok(write)
+        Ok(Some(write))
     }
 
     fn wanted_write(&self) -> Plan {
         let pod = self.pod;
-        if pod.phase() == Phase::Finished {
+        if !pod.is_live() {
             return Ok(None);
         }
         if let Some(write) = self.follow_node()? {
@@ -76,12 +87,25 @@ impl<'a> Planner<'a> {
         // What is published already stays for as long as it is right.
         let receipt = pod.receipt_ips().unwrap_or_default();
         let kept = receipt.only(|ip| sandbox.ips().contains(ip));
+        let is_in_step = pod.receipt_names(&sandbox.id)
+            && (pod.annotated_ips().is_none() || pod.is_annotated_with(&sandbox.id, kept));
         let write = match kept {
             _ if kept.is_empty() => self.retract(true)?,
-            _ if kept == receipt && pod.receipt_names(&sandbox.id) => None,
+            _ if kept == receipt && is_in_step => self.renewal(sandbox)?.map(|claim| Write {
+                published: kept,
+                claim: Some(claim),
+                ..Write::nothing(pod)
+            }),
             _ => self.publish(sandbox, kept, false)?,
         };
         write.map(Some).ok_or(Held(reason, None))
+    }
+
+    /// Another pod may be given an IP that this one's status shows.
+    pub fn may_show_released_ips(&self) -> bool {
+        let pod = self.pod;
+        let has = self.sandboxes.current(pod).map(Sandbox::ips);
+        pod.is_live() && !pod.host_network && !pod.status_ips.is_empty() && pod.status() != has
     }
 
     fn has_opted_out(&self) -> bool {
@@ -91,9 +115,7 @@ impl<'a> Planner<'a> {
     fn reason_to_withhold(&self, sandbox: &Sandbox) -> Option<Hold> {
         let pod = self.pod;
         let is_new = !sandbox.is_set_up() && !pod.receipt_names(&sandbox.id);
-        if !pod.is_live() {
-            Some(Hold::Deleting)
-        } else if self.has_opted_out() {
+        if self.has_opted_out() {
             Some(Hold::OptedOut)
         } else if self.node.settings.writes_after_set_up && !sandbox.is_set_up() {
             Some(Hold::SetUp)
@@ -121,14 +143,20 @@ impl<'a> Planner<'a> {
         let (pod, status) = (self.pod, self.pod.status());
         // Kubelet reports an IP that failed DAD, and would put it back.
         let agrees =
-            status == Some(ips) || (pod.kubelet_has_sandbox && status == Some(sandbox.assigned));
+            status == Some(ips) || (pod.has_kubelets_ips() && status == Some(sandbox.assigned));
         let is_free = |status: Ips| status.is_empty() || self.is_left_over(status, sandbox);
-        let replaces = !agrees
-            && pod.is_live()
-            && (pod.status_matches_receipt() || (may_fill && status.is_some_and(is_free)));
+        let is_claimed = pod.claim_on_status().is_some_and(|it| !it.ips.is_empty());
+        let replaces = !agrees && (is_claimed || (may_fill && status.is_some_and(is_free)));
 
-        let write = Write::publication(pod, &sandbox.id, ips, self.primary, self.targets, replaces);
-        let Some(mut write) = write.filter(|_| replaces || pod.has_receipt()) else {
+        let mut write = Write::publication(pod, &sandbox.id, ips, self.primary, self.targets);
+        if replaces && self.targets.status {
+            write.status = Some(ips.ordered(self.primary));
+            write.claim = Some(self.claims.fresh(sandbox, ips, self.primary));
+        } else {
+            write.claim = self.claim_for_unchanged_status(sandbox, ips)?;
+        }
+        let was_published = pod.has_receipt() || pod.claim().is_some();
+        let Some(mut write) = write.unless_empty().filter(|_| replaces || was_published) else {
             if agrees || replaces || !sandbox.is_confirmed() {
                 return Ok(None);
             }
@@ -157,6 +185,41 @@ impl<'a> Planner<'a> {
         Ok(Some(write))
     }
 
+    fn claim_for_unchanged_status(&self, sandbox: &Sandbox, ips: Ips) -> Plan<Option<ClaimChange>> {
+        let pod = self.pod;
+        if (pod.claim()).is_some_and(|it| it.sandbox == sandbox.id && it.ips() == ips) {
+            return self.renewal(sandbox);
+        }
+        // The IPs are there from an earlier sandbox, or from a daemon that made no claims.
+        let kubelet_may_lack_them =
+            !sandbox.is_confirmed() || !pod.has_kubelets_ips() || pod.progress == 0;
+        if self.targets.status && pod.status() == Some(ips) && kubelet_may_lack_them {
+            return Ok(Some(self.claims.fresh(sandbox, ips, self.primary)));
+        }
+        Ok(pod.claim().map(|_| ClaimChange::Remove))
+    }
+
+    /// Repeats may be free only if the runtime has shown the sandbox ready after kubelet wrote the
+    /// status. Otherwise that status may be the one that kubelet has for the sandbox's failure.
+    fn renewal(&self, sandbox: &Sandbox) -> Plan<Option<ClaimChange>> {
+        let mut renewal = self.claims.renewed(sandbox.assigned);
+        if let Some(ClaimChange::Set(claim)) = &mut renewal
+            && claim.keeps > 0
+            && sandbox.is_confirmed()
+            && !sandbox.is_stopped()
+        {
+            let written_at = self
+                .known
+                .changed_at
+                .max(self.known.kept_at.unwrap_or_default());
+            claim.has_free_repeats = self.sandboxes.schedule.listed_at >= written_at;
+            if !claim.has_free_repeats {
+                self.wait_until(written_at + RENEWAL_PATIENCE, Hold::Listing)?;
+            }
+        }
+        Ok(renewal)
+    }
+
     /// Until kubelet has a ready sandbox, any IP that it reports is an earlier sandbox's. From 1.36
     /// on it goes on reporting that IP for a while after.
     fn is_left_over(&self, status: Ips, sandbox: &Sandbox) -> bool {
@@ -166,7 +229,7 @@ impl<'a> Planner<'a> {
             is_successor || pod.phase() == Phase::Running || self.has_new_owner(status);
         former.contains(&status)
             || (had_sandbox && !pod.kubelet_has_sandbox)
-            || (is_successor && former.is_empty() && status.iter().all(is_routable))
+            || (is_successor && status.iter().all(is_routable))
     }
 
     /// The receipt names an IP that an earlier daemon saw, and this one has had no chance to.
@@ -183,25 +246,32 @@ impl<'a> Planner<'a> {
     /// Takes back a receipt none of whose IPs the pod is known to have.
     fn retract(&self, has_other_ips: bool) -> Plan {
         let (pod, targets) = (self.pod, self.targets);
-        if !pod.has_receipt() || !targets.annotation {
+        if !targets.annotation {
             return Ok(None);
         }
+        if !pod.has_receipt() {
+            return self.keep_released_ips_out();
+        }
         let ips = pod.receipt_ips().unwrap_or_default();
-        let id = SandboxId::from(pod.annotation(Key::SandboxId).unwrap_or_default());
+        let id = SandboxId::from(pod.receipt_sandbox().unwrap_or_default());
         let named = self.sandboxes.of(pod).find(|sandbox| sandbox.id == id);
         let ending = self.sandboxes.ended.get(&id);
-        // Anybody can forge a receipt, so one of an unknown sandbox does not overrule kubelet.
-        // Nor does a failed DAD, whose IP kubelet would put back.
+
+        let mut write = Write::retraction(pod, targets, pod.is_deleting() && !has_other_ips);
+        if pod.claim().is_some_and(|it| !it.ips.is_empty()) {
+            write.remove_claim();
+        }
+        // Kubelet reports an IP that failed DAD, and would put it back.
         let has_failed_dad = named.is_some_and(|it| pod.status() == Some(it.assigned));
-        let clears_status =
-            !pod.kubelet_has_sandbox || (!has_failed_dad && (named.is_some() || ending.is_some()));
-        let write = if pod.is_live() {
-            Write::retraction(pod, targets, clears_status)
-        } else {
-            Write::release(pod, targets, !has_other_ips)
-        };
-        if write.is_none() {
-            return Ok(None);
+        let is_claimed = pod.claim_on_status().is_some_and(|it| !it.ips.is_empty());
+        if is_claimed && targets.status && !(has_failed_dad && pod.has_kubelets_ips()) {
+            write.status = Some(Vec::new());
+            let kubelet_may_know_them = pod.progress > 0
+                || pod.kubelet_has_sandbox
+                || ending.is_some_and(|it| it.was_listed);
+            if kubelet_may_know_them && !has_failed_dad {
+                write.claim = Some(self.claims.taken_back(id, self.assigned_ips()));
+            }
         }
 
         let has_ready_sandbox =
@@ -212,7 +282,10 @@ impl<'a> Planner<'a> {
                 return Err(Held(Hold::Report, None));
             }
             (None, Some(ending))
-                if ending.was_listed && !has_other_ips && !self.has_new_owner(ips) =>
+                if ending.was_listed
+                    && !has_other_ips
+                    && !self.has_new_owner(ips)
+                    && self.known.kept_at.is_none_or(|kept_at| kept_at < ending.at) =>
             {
                 self.wait_until(ending.at + KUBELETS_TURN, Hold::LeftToKubelet)?;
             }
@@ -221,7 +294,33 @@ impl<'a> Planner<'a> {
             _ => {}
         }
         self.await_listing(gone_at)?;
-        Ok(write)
+        Ok(write.unless_empty())
+    }
+
+    /// Kubelet goes on showing a dead sandbox's IPs until the pod has another, whoever has them now.
+    fn keep_released_ips_out(&self) -> Plan {
+        let (pod, own) = (self.pod, self.assigned_ips());
+        if !self.targets.status || pod.host_network {
+            return Ok(None);
+        }
+        let mut write = Write::nothing(pod);
+        let status = pod.status().unwrap_or_default();
+        let is_released = !status.iter().any(|ip| own.contains(ip));
+        if is_released && self.has_new_owner(status) && !self.has_opted_out() {
+            self.await_listing(self.known.changed_at)?;
+            let id = pod.claim().map_or("none".into(), |it| it.sandbox.clone());
+            write.status = Some(Vec::new());
+            write.claim = Some(self.claims.taken_back(id, own));
+        } else {
+            write.claim = self.claims.renewed(own);
+        }
+        Ok(write.unless_empty())
+    }
+
+    /// What kubelet would report of the pod's youngest sandbox.
+    fn assigned_ips(&self) -> Ips {
+        let youngest = self.sandboxes.of(self.pod).max_by_key(|it| it.born);
+        youngest.map(|it| it.assigned).unwrap_or_default()
     }
 
     /// Returns a time at which no unknown netns had one of the IPs.
@@ -259,7 +358,7 @@ impl<'a> Planner<'a> {
 
     fn follow_node(&self) -> Plan {
         let pod = self.pod;
-        let follows = pod.host_network && pod.is_live() && !self.has_opted_out();
+        let follows = pod.host_network && !pod.is_deleting() && !self.has_opted_out();
         let Some((changed_at, ips)) = self.node.pods.node_ips.filter(|_| follows) else {
             return Ok(None);
         };

@@ -12,8 +12,8 @@ use super::{
     search::Search,
 };
 use crate::{
-    Awaited, Effect, Hold, Node, Note, Outcome, PodName, Source, Time, Write, pods::Limit,
-    step::Step,
+    Awaited, ClaimChange, Effect, Hold, Node, Note, Outcome, PodName, Source, Time, Write,
+    pods::Limit, step::Step,
 };
 
 /// Below the 100 streams that an apiserver allows on a connection.
@@ -99,7 +99,11 @@ impl Node {
 
     /// The pod's write, if it needs one now. Otherwise this arranges for what it waits for.
     fn plan(&mut self, name: &PodName, step: &mut Step) -> Option<Write> {
-        let plan = Planner::new(self, self.pods.all.get(name)?).plan();
+        let planner = Planner::new(self, self.pods.all.get(name)?);
+        let plan = planner.plan();
+        if planner.may_show_released_ips() {
+            self.queue.waiting.insert(name.clone());
+        }
         let known = self.pods.all.get_mut(name)?;
         let last_hold = known.hold.take();
         let Held(hold, until) = match plan {
@@ -150,10 +154,16 @@ impl Node {
                     if write.leaves_wrong_key {
                         note(Note::KeyDisagrees { own: ips });
                     }
+                } else if let (Some(ClaimChange::Set(claim)), None) = (&write.claim, &write.status)
+                {
+                    note(match claim.keeps {
+                        0 => Note::Withdrawn,
+                        _ => Note::Renewed,
+                    });
                 }
             }
             (Some(known), Outcome::Conflict) if !Arc::ptr_eq(&known.pod, &write.pod) => {}
-            (Some(known), outcome) => known.backoff.fail(outcome == Outcome::Denied, now),
+            (Some(known), outcome) => known.fail(&write, outcome == Outcome::Denied, now),
         }
     }
 }

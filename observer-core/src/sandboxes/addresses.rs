@@ -20,6 +20,9 @@ impl Sandbox {
             (_, AddressChange::DadCompleted) => return,
             (Stage::Open(addresses), _) => {
                 let mut addresses = addresses.clone();
+                if change == AddressChange::Removed && self.assigned.contains(ip) {
+                    self.lost_in_set_up.insert(ip);
+                }
                 if change != AddressChange::Added {
                     addresses.retain(|&other| other != ip);
                 } else if !addresses.contains(&ip) {
@@ -55,6 +58,7 @@ impl Sandbox {
         let is_own = self.assigned.contains(ip);
         if self.is_open()
             || (has_failed && !self.is_confirmed())
+            || (is_own && change == AddressChange::Removed && !self.is_confirmed())
             || (is_own && (has_failed || self.failed_dad.is_some() || self.is_stopped()))
         {
             self.read(step);
@@ -105,14 +109,7 @@ impl Sandbox {
                 let own = self.assigned;
                 let failed = failed_dad.into_iter().find(|&ip| own.contains(ip));
                 let holds_some = failed.is_some() || usable.iter().any(|&ip| own.contains(ip));
-                if self.stage == Stage::Sealed {
-                    // The seal may have come too soon to show the plugin taking this address back.
-                    self.assigned =
-                        own.only(|ip| !self.contested.contains(ip) || usable.contains(&ip));
-                    if self.assigned != own {
-                        self.doubted_at = step.now;
-                    }
-                }
+                self.drop_missing(&usable, failed, step);
                 self.count_reading(usable, reading.at, step);
                 self.set_failed_dad(failed.filter(|_| !self.is_open()), step);
                 if self.host_link.is_none() && self.is_confirmed() {
@@ -137,12 +134,39 @@ impl Sandbox {
         }
     }
 
+    /// The seal stops addresses from being added, but not from going: it may have come too soon to
+    /// show the plugin taking one back.
+    fn drop_missing(&mut self, usable: &[IpAddr], failed_dad: Option<IpAddr>, step: &mut Step) {
+        let is_missing = |ip| !usable.contains(&ip) && failed_dad != Some(ip);
+        if self.is_open() {
+            for ip in self.assigned.only(is_missing).iter() {
+                self.lost_in_set_up.insert(ip);
+            }
+        } else if !self.is_confirmed() {
+            // The gate's hook is the runtime's word, which only a new owner of the IP puts in doubt.
+            let is_in_doubt = |ip| !self.was_hooked || self.contested.contains(ip);
+            let lost = self.assigned.only(|ip| is_missing(ip) && is_in_doubt(ip));
+            if !lost.is_empty() {
+                self.assigned = self.assigned.only(|ip| !lost.contains(ip));
+                (self.lost_after_seal, self.doubted_at) = (lost, step.now);
+                self.note(Note::Assigned(self.assigned), step);
+            }
+        }
+    }
+
     fn count_reading(&mut self, mut addresses: Vec<IpAddr>, at: Time, step: &mut Step) {
         let Stage::Open(known) = &self.stage else {
             return;
         };
-        // A reading shows which IPv4 address came first, but not which IPv6 one.
+        // A dump lists IPv4 addresses in order of age only until one is promoted, so those whose
+        // order is known keep it. Of IPv6 addresses it shows no order at all.
         let ipv6: Vec<_> = addresses.extract_if(.., |ip| ip.is_ipv6()).collect();
+        let in_known_order = known.iter().filter(|ip| addresses.contains(ip));
+        let in_known_order = Vec::from_iter(in_known_order.copied());
+        let known_places = addresses.iter_mut().filter(|ip| known.contains(ip));
+        for (place, ip) in known_places.zip(in_known_order) {
+            *place = ip;
+        }
         let candidates = if ipv6.len() > 1 { known } else { &ipv6 };
         addresses.splice(..0, candidates.iter().find(|ip| ipv6.contains(ip)).copied());
         self.is_fully_known |= ipv6.len() <= 1;

@@ -13,14 +13,29 @@ const MAX_EXECS: usize = 8;
 
 impl Sandboxes {
     /// Without `early_identity`, sandboxes start and end with no CNI call to be seen.
-    pub fn observe(&mut self, batch: Batch, tier: Tier, early_identity: bool, step: &mut Step) {
+    /// `may_mislead` picks the pods whose addresses count only once the runtime reports them.
+    pub fn observe(
+        &mut self,
+        batch: Batch,
+        tier: Tier,
+        early_identity: bool,
+        may_mislead: impl Fn(&PodRef) -> bool,
+        step: &mut Step,
+    ) {
         if batch.has_gaps {
             self.gap_at = step.now;
             self.seal(self.unconfirmed.clone(), Seal::Gap, step);
         }
         for event in batch.events {
             match event {
-                Event::Add(add) => self.open(add, batch.has_gaps, step),
+                Event::Add(add) => {
+                    let seal = match add.netns {
+                        _ if batch.has_gaps => Some(Seal::Gap),
+                        None => Some(Seal::NoNetns),
+                        Some(_) => may_mislead(&add.pod).then_some(Seal::Misleading),
+                    };
+                    self.open(add, seal, step)
+                }
                 Event::Exec { inode, at } => {
                     let ids = self.in_netns(Netns::Inode(inode));
                     for id in &ids {
@@ -88,7 +103,7 @@ impl Sandboxes {
             .collect()
     }
 
-    fn open(&mut self, add: CniAdd, has_gaps: bool, step: &mut Step) {
+    fn open(&mut self, add: CniAdd, seal: Option<Seal>, step: &mut Step) {
         let id = add.sandbox;
         // Only the ring shows which of two sandboxes came first.
         let is_superseded =
@@ -115,9 +130,15 @@ impl Sandboxes {
         self.edit(&id, step, |sandbox, step| sandbox.note(Note::Opened, step));
         // An earlier plugin may have assigned an address before anybody was listening.
         self.edit(&id, step, Sandbox::read);
-        if has_gaps || add.netns.is_none() {
-            self.seal([id], if has_gaps { Seal::Gap } else { Seal::NoNetns }, step);
+        if let Some(cause) = seal {
+            self.seal([id], cause, step);
         }
+    }
+
+    /// The probe tells a container from a plugin by the inode of the runtime's mount namespace,
+    /// which a container can get once the runtime is gone.
+    pub fn runtime_gone(&mut self, step: &mut Step) {
+        self.seal(self.unconfirmed.clone(), Seal::RuntimeGone, step);
     }
 
     fn seal(&mut self, ids: impl IntoIterator<Item = SandboxId>, cause: Seal, step: &mut Step) {
@@ -195,7 +216,7 @@ impl Sandboxes {
         (self.ended.torn_down).retain(|id, _| !is_covered(id) || ready.get(id) == Some(&false));
         let is_absent = |id: &&SandboxId| is_covered(id) && !ready.contains_key(id);
         for id in Vec::from_iter(self.all.keys().filter(is_absent).cloned()) {
-            self.edit(&id, step, |sandbox, step| sandbox.end_if_unlisted(step.now));
+            self.edit(&id, step, |it, step| it.was_absent(scan.asked_at, step.now));
         }
 
         lines.sort_by_key(|line| !line.ready);

@@ -60,7 +60,12 @@ impl Sandbox {
     }
 
     /// One list is asked for at a time, so an absence is newer than any earlier line.
-    pub fn end_if_unlisted(&self, now: Time) -> Option<End> {
+    pub fn was_absent(&mut self, asked_at: Time, now: Time) -> Option<End> {
+        if self.listed.is_none() && self.doubted_at < asked_at {
+            for ip in self.lost_after_seal.iter() {
+                self.lost_in_set_up.insert(ip);
+            }
+        }
         match self.listed {
             Some(_) => Some(End::Removed),
             None => (self.born + MAX_SET_UP <= now).then_some(End::Expired),
@@ -100,6 +105,8 @@ impl Sandbox {
         if !kernel.is_within(cri) {
             self.note(Note::RuntimeDisagrees { kernel, cri }, step);
         }
+        self.has_misled =
+            !self.lost_in_set_up.is_empty() || self.shown.iter().any(|&ip| !cri.contains(ip));
         self.note(Note::Confirmed(cri), step);
         (self.stage, self.assigned, self.is_fully_known) = (Stage::Confirmed, cri, true);
         self.first_seen.get_or_insert((step.now, Source::Cri));

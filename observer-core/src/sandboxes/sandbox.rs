@@ -43,8 +43,14 @@ pub struct Sandbox {
     pub failed_dad: Option<IpAddr>,
     /// The IPs that a later sandbox has been given too.
     pub contested: Ips,
-    /// When it was found to lack one of those. If its pod has run by then, the runtime lists it.
+    /// The IPs that a reading last found gone after the seal, and when. The pod may have removed
+    /// them itself, but then the runtime lists the sandbox.
+    pub lost_after_seal: Ips,
     pub doubted_at: Time,
+    /// The IPs that went from the netns before any code of the pod can have run.
+    pub lost_in_set_up: Ips,
+    /// The runtime's report shows that an early IP was wrong, or was taken back for nothing.
+    pub has_misled: bool,
     /// It has no IP besides these. Events alone miss what a plugin did before the daemon started.
     pub is_fully_known: bool,
     /// One refusal is journalled, so that a pod cannot fill the journal.

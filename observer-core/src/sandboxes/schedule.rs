@@ -20,7 +20,7 @@ const LONG_PAUSE: Duration = Duration::from_millis(250);
 const LEISURELY_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Scan {
-    asked_at: Time,
+    pub asked_at: Time,
     pub only: Option<SandboxId>,
     pub rebuild: Option<Rebuild>,
 }

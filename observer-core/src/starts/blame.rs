@@ -46,6 +46,7 @@ fn unseen_cause(sandbox: &Sandbox, node: &Node) -> Cause {
     match sandbox.seal {
         _ if sandbox.born < node.started_at => Cause::DaemonStartedLater,
         _ if !node.health.early_identity() => Cause::NoEarlyIdentity,
+        Some(Seal::Misleading | Seal::RuntimeGone) => Cause::AwaitedRuntime,
         _ if node.sandboxes.lost_at >= sandbox.born => Cause::EventsLost,
         Some(Seal::Unseen | Seal::NoNetns) => Cause::NoEarlyIdentity,
         _ => Cause::DaemonSlow,
@@ -64,7 +65,7 @@ fn obstacle(sandbox: &Sandbox, node: &Node) -> Option<Cause> {
     let Some(known) = node.pods.of(&sandbox.pod) else {
         return Some(Cause::PodNotSeen);
     };
-    let apiserver = match known.backoff.was_denied {
+    let apiserver = match known.was_denied() {
         true => Cause::ApiserverRefused,
         false => Cause::ApiserverSlow,
     };
@@ -76,10 +77,10 @@ fn obstacle(sandbox: &Sandbox, node: &Node) -> Option<Cause> {
     }
     Some(match known.hold.as_ref()? {
         Hold::ObserveOnly => Cause::ObserveOnly,
-        Hold::OptedOut | Hold::Deleting => Cause::OptedOut,
+        Hold::OptedOut => Cause::OptedOut,
         Hold::UnknownOrder | Hold::OtherFamily => Cause::OtherFamily,
         Hold::StatusDisagrees { .. } => Cause::StatusTaken,
-        Hold::PodBackoff if known.backoff.failures > 0 => apiserver,
+        Hold::PodBackoff if known.backoff.failures > 0 || known.was_denied() => apiserver,
         Hold::PodBackoff | Hold::NodeBackoff => Cause::WriteLimit,
         Hold::SetUp
         | Hold::EarlierFailure

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{app::AppSearch, blame::Blame};
 use crate::{
-    Cause, Doubt, Node, Note, Passage, Phase, Start, Time, Verdict, pods::Known,
+    Cause, Doubt, Key, Node, Note, Passage, Phase, Start, Time, Verdict, pods::Known,
     sandboxes::Sandbox, step::Step,
 };
 
@@ -171,7 +171,8 @@ impl Race {
 /// Where the daemon writes only annotations, those are what policy engines go by.
 fn shows(known: &Known, sandbox: &Sandbox, node: &Node) -> bool {
     let (pod, targets) = (&known.pod, node.settings.targets);
-    let in_receipt = pod.receipt_ips().filter(|_| pod.receipt_names(&sandbox.id));
+    let names_it = pod.annotation(Key::SandboxId) == Some(sandbox.id.as_str());
+    let annotated = pod.annotated_ips().filter(|_| names_it);
     let has_all = |shown: Option<_>| shown.is_some_and(|shown| sandbox.ips().is_within(shown));
-    has_all(pod.status()) || (!targets.status && has_all(in_receipt))
+    has_all(pod.status()) || (!targets.status && has_all(annotated))
 }

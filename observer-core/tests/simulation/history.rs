@@ -39,7 +39,9 @@ pub enum Feature {
     CriO,
     ReportsReleasedIps,
     Macvlan,
-    KeepPolicy,
+    KeepRule,
+    /// As from Kubernetes 1.36.
+    AnnouncesSandboxes,
     CalicoKeys,
     WritesAfterSetUp,
     Ipv6IsPrimary,
@@ -182,7 +184,8 @@ impl History {
             (CriO, 3),
             (ReportsReleasedIps, 2),
             (Macvlan, 5),
-            (KeepPolicy, 2),
+            (KeepRule, 2),
+            (AnnouncesSandboxes, 2),
             (CalicoKeys, 3),
             (WritesAfterSetUp, 10),
             (Ipv6IsPrimary, 3),
@@ -328,6 +331,7 @@ impl Fault {
             ]),
         };
         let (delay, lasts) = match outage {
+            DaemonDown | Reboot if dice.one_in(3) => (dice.up_to(secs(30)), secs(120)),
             Reboot => (
                 dice.between(secs(1), secs(10)),
                 dice.between(secs(2), secs(20)),

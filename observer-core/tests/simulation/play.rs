@@ -20,7 +20,7 @@ pub const RESYNC_INTERVAL: Duration = secs(40);
 pub const GATE_TIMEOUT: Duration = secs(1);
 pub const GATE_SETTLE: Duration = ms(300);
 /// Time for that timer, for the minute that kubelet may be given, and for retries.
-const SETTLING: Duration = secs(150);
+const SETTLING: Duration = secs(180);
 const MOST_STEPS: u32 = 100_000;
 
 pub struct Ending {
@@ -137,7 +137,12 @@ impl Stage<'_> {
                     self.oracle.daemon_died();
                 }
                 News::Listed { sandbox } => self.oracle.listed(&mut self.world, sandbox)?,
-                News::Patched { pod, before } => self.oracle.patched(&self.world, pod, &before)?,
+                News::Patched { pod, before } => {
+                    self.oracle.patched(&mut self.world, pod, &before)?
+                }
+                News::KubeletWrote { pod, before, sent } => {
+                    (self.oracle).kubelet_wrote(&mut self.world, pod, &before, &sent)?
+                }
             }
         }
         if let Some(daemon) = &mut self.daemon {

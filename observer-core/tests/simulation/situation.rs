@@ -11,17 +11,22 @@ pub enum Situation {
     RestartAfterFailedDad,
     TemporaryAddressReplaced,
     FirstPodOfSingleStackNode,
-    ShortJobUnderKeepPolicy,
+    ShortJobUnderKeepRule,
     VethRenamed,
     VethDeleted,
     NamespaceChurn,
     GateHoldsUntilInForce,
     GateLetsGoUnheld,
     PodIsLate,
+    ClaimLapses,
+    RepeatIsFree,
+    ReadyPodGetsNewIp,
+    ReleasedIpIsKeptOut,
+    DeletingPodKeepsItsIp,
 }
 
 impl Situation {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 20] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -30,12 +35,17 @@ impl Situation {
         Self::RestartAfterFailedDad,
         Self::TemporaryAddressReplaced,
         Self::FirstPodOfSingleStackNode,
-        Self::ShortJobUnderKeepPolicy,
+        Self::ShortJobUnderKeepRule,
         Self::VethRenamed,
         Self::VethDeleted,
         Self::NamespaceChurn,
         Self::GateHoldsUntilInForce,
         Self::GateLetsGoUnheld,
         Self::PodIsLate,
+        Self::ClaimLapses,
+        Self::RepeatIsFree,
+        Self::ReadyPodGetsNewIp,
+        Self::ReleasedIpIsKeptOut,
+        Self::DeletingPodKeepsItsIp,
     ];
 }

@@ -2,6 +2,7 @@
 
 mod cost;
 mod gate;
+mod keeping;
 mod publishing;
 mod story;
 mod taking_back;

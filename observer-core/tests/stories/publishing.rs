@@ -25,6 +25,14 @@ fn the_patch_tests_what_it_was_planned_from() {
             {"op": "add", "path": "/metadata/annotations/podip-observer~1sandbox-id", "value": "web"},
             {"op": "add", "path": "/status/podIP", "value": X},
             {"op": "add", "path": "/status/podIPs", "value": [{"ip": X}, {"ip": X6}]},
+            {"op": "test", "path": "/status/conditions", "value": null},
+            {"op": "add", "path": "/status/conditions", "value": []},
+            {"op": "add", "path": "/status/conditions/0", "value": {
+                "type": "podip-observer/Published",
+                "status": "True",
+                "reason": "Claimed",
+                "message": "sandbox=web ips=10.0.0.7,fd00::7 replaced= progress=0 keeps=3",
+            }},
         ])
     );
 }
@@ -80,7 +88,6 @@ fn some_pods_are_never_written_to() {
         status(BOTH),
         status("0.0.0.0"),
         phase("Succeeded"),
-        json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}),
         json!({"metadata": {"uid": "a successor"}}),
         annotation("podip-observer/publish", "False"),
         json!({"spec": {"hostNetwork": true}}),
@@ -194,10 +201,7 @@ fn a_starting_pod_gets_calicos_keys_when_calico_arrives() {
     story.pod(&[]);
     story.open("web", BOTH);
     story.apply();
-    story.step(Input::Installed(Installed {
-        calico: true,
-        keep_policy: Some(false),
-    }));
+    story.step(Input::Installed(Installed { calico: true }));
     assert_eq!(
         story.apply(),
         format!("CalicoPodIp={X} CalicoPodIps={BOTH}")
@@ -222,19 +226,27 @@ fn a_calico_key_is_changed_only_if_the_receipt_matches_it() {
 }
 
 #[test]
-fn an_erasure_outweighs_an_installed_keep_policy() {
-    let installed = Input::Installed(Installed {
-        calico: false,
-        keep_policy: Some(true),
-    });
+fn a_pod_that_is_being_deleted_is_published_like_any_other() {
     let mut story = Story::new();
-    story.step(installed.clone());
+    story.pod(&[json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})]);
+    story.open("web", BOTH);
+    assert_eq!(story.apply(), published("web", BOTH));
+}
+
+#[test]
+fn the_status_does_not_wait_for_annotations_that_do_not_fit_or_are_denied() {
+    let mut story = Story::new();
+    story.pod(&[annotation("notes", &"x".repeat(262_090))]);
+    story.open("web", BOTH);
+    assert_eq!(story.apply(), format!("status={BOTH}"));
+    assert_eq!(story.write(), None);
+
+    let mut story = Story::new();
     story.pod(&[]);
     story.open("web", BOTH);
-    story.apply();
-    assert_eq!(story.node.health().protection.name(), "prevented");
-
-    story.pod(&[receipt("web", BOTH)]);
-    story.step(installed);
-    assert_eq!(story.node.health().protection.name(), "restored");
+    story.write().unwrap();
+    story.answer(Outcome::Denied);
+    assert_eq!(story.apply(), format!("status={BOTH}"));
+    story.wait(200);
+    assert_eq!(story.apply(), format!("PodIps={BOTH} SandboxId=web"));
 }

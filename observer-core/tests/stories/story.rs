@@ -99,6 +99,10 @@ pub fn kubelet_has_sandbox(has: bool) -> Value {
     json!({"status": {"conditions": [{"type": "PodReadyToStartContainers", "status": status}]}})
 }
 
+pub fn started() -> Value {
+    json!({"status": {"containerStatuses": [{"containerID": "containerd://1"}]}})
+}
+
 pub fn annotation(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
 }
@@ -107,12 +111,25 @@ pub fn receipt(sandbox: &str, ips: &str) -> Value {
     json!({"metadata": {"annotations": {"podip-observer/sandbox-id": sandbox, "podip-observer/pod-ips": ips}}})
 }
 
+/// A claim with all its keeps, on a pod whose containers have not started.
+pub fn claim(sandbox: &str, ips: &str) -> Value {
+    claim_with_keeps(sandbox, ips, 3)
+}
+
+pub fn claim_with_keeps(sandbox: &str, ips: &str, keeps: u8) -> Value {
+    let message = format!("sandbox={sandbox} ips={ips} replaced= progress=0 keeps={keeps}");
+    json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
+}
+
 fn merge(target: &mut Value, change: &Value) {
-    match change.as_object() {
-        Some(fields) => fields
-            .iter()
-            .for_each(|(name, value)| merge(&mut target[name], value)),
-        None => target.clone_from(change),
+    match (target, change) {
+        (target, Value::Object(fields)) => {
+            for (name, value) in fields {
+                merge(&mut target[name], value);
+            }
+        }
+        (Value::Array(items), Value::Array(more)) => items.extend_from_slice(more),
+        (target, _) => target.clone_from(change),
     }
 }
 
@@ -132,6 +149,7 @@ impl Story {
             writes_per_second: 100,
             write_burst: 100,
             has_apiserver: true,
+            expects_confinement: false,
             sends_events: true,
             gate: None,
         };
@@ -327,6 +345,30 @@ impl Story {
 
     pub fn answer(&mut self, outcome: Outcome) {
         self.step(Input::Written(pod_of("web").name, outcome));
+    }
+
+    /// Applies the write that is due, and returns the reason and message of the claim in it.
+    pub fn apply_claim(&mut self) -> String {
+        let patch = self.write().expect("a write").json_patch();
+        self.version += 10;
+        self.answer(Outcome::Written {
+            resource_version: self.version.to_string(),
+        });
+        let claim = &patch.as_array().unwrap().last().unwrap()["value"];
+        let text = |field: &str| claim[field].as_str().expect("a claim");
+        format!("{}: {}", text("reason"), text("message"))
+    }
+
+    /// Waits for the next trial of this kind, and answers it after so many milliseconds.
+    pub fn answer_trial(&mut self, trial: Trial, has_passed: Option<bool>, millis: u64) {
+        let is_it =
+            |it: &Effect| matches!(it, Effect::Try(kind, _) if *kind == trial).then_some(());
+        while self.take(is_it).is_none() {
+            self.now = self.now.max(self.node.deadline().unwrap());
+            self.step(Input::Tick);
+        }
+        self.wait(millis);
+        self.step(Input::Tried(trial, has_passed));
     }
 
     /// Applies the write that is due, and describes what it changes. A removal shows as `-`.

@@ -64,6 +64,7 @@ fn a_pod_that_opts_out_keeps_what_is_right_and_loses_what_is_not() {
     story.pod(&[
         status(BOTH),
         receipt("web1", BOTH),
+        claim("web1", BOTH),
         annotation("podip-observer/publish", "no"),
     ]);
     story.list();
@@ -77,7 +78,7 @@ fn a_pod_that_opts_out_keeps_what_is_right_and_loses_what_is_not() {
 #[test]
 fn an_earlier_daemons_receipt_stays_while_an_unknown_netns_has_its_ip() {
     let mut story = Story::new();
-    story.pod(&[status(X), receipt("web1", X)]);
+    story.pod(&[status(X), receipt("web1", X), claim("web1", X)]);
     answer_search(&mut story, vec![(7, X.parse().unwrap())]);
     story.list();
     assert_eq!(story.write(), None);
@@ -149,8 +150,38 @@ fn an_ip_that_fails_dad_stays_in_a_status_that_kubelet_stands_behind() {
     let mut story = Story::new();
     story.open("web", X6);
     story.confirm("web", X6);
-    story.pod(&[status(X6), receipt("web", X6), kubelet_has_sandbox(true)]);
+    story.pod(&[
+        status(X6),
+        receipt("web", X6),
+        claim("web", X6),
+        started(),
+        kubelet_has_sandbox(true),
+    ]);
     story.events([address("web", AddressChange::DadFailed, X6)]);
     story.list();
     assert_eq!(story.apply(), "PodIps=- SandboxId=-");
+}
+
+#[test]
+fn an_annotation_alone_takes_nothing_from_the_status() {
+    let mut story = Story::new();
+    story.pod(&[status(X), receipt("forged", X)]);
+    answer_search(&mut story, Vec::new());
+    story.list();
+    story.list();
+    assert_eq!(story.apply(), "PodIps=- SandboxId=-");
+}
+
+#[test]
+fn an_ip_that_kubelet_goes_on_showing_is_kept_out_once_another_pod_has_it() {
+    let mut story = Story::new();
+    story.pod(&[phase("Running"), kubelet_has_sandbox(false), status(X)]);
+    story.list();
+    assert_eq!(story.write(), None);
+
+    story.open("other", X);
+    assert_eq!(
+        story.apply_claim(),
+        "Claimed: sandbox=none ips= replaced=10.0.0.7 progress=0 keeps=3"
+    );
 }

@@ -22,13 +22,41 @@ fn an_address_after_the_seal_is_refused_with_one_journal_entry() {
         add("a"),
         address("a", Added, X),
         exec("a"),
-        address("a", Removed, X),
         address("a", Added, Y),
     ]);
     story.events([address("a", Added, X6)]);
-    story.read("a", contents("a", "10.0.0.8,fd00::7", ""));
+    story.read("a", contents("a", "10.0.0.7,10.0.0.8,fd00::7", ""));
     assert_eq!(story.heard(), ["+a 10.0.0.7"]);
     assert_eq!(story.count(|note| matches!(note, Note::Refused(_))), 1);
+}
+
+#[test]
+fn an_address_that_goes_after_the_seal_is_no_longer_served() {
+    let mut story = Story::new();
+    story.open("a", X);
+    story.events([exec("a"), address("a", Removed, X), address("a", Added, Y)]);
+    story.read("a", contents("a", Y, ""));
+    assert_eq!(story.heard(), ["+a 10.0.0.7", "-a"]);
+}
+
+#[test]
+fn once_an_early_address_was_wrong_the_next_ones_wait_for_the_runtime() {
+    let mut story = Story::new();
+    story.open("a", X);
+    story.confirm("a", Y);
+    story.heard();
+    assert!(
+        story
+            .node
+            .health()
+            .problems
+            .contains_key(&Part::EarlyAddresses)
+    );
+
+    story.open("b", X);
+    assert!(story.heard().is_empty());
+    story.confirm("b", X6);
+    assert_eq!(story.heard(), ["+b fd00::7"]);
 }
 
 #[test]

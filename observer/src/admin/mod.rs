@@ -47,8 +47,8 @@ pub struct Subject {
     pub runtimes: [Handle; 2],
 }
 
-/// Not `axum::serve`, which accepts without limit and cannot end one connection.
-pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenError> {
+/// On a kernel without IPv6, every address means every IPv4 address.
+pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
     let listener = match TcpListener::bind(address).await {
         Err(error)
             if error.raw_os_error() == Some(libc::EAFNOSUPPORT)
@@ -58,7 +58,12 @@ pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenEr
         }
         listener => listener,
     };
-    let listener = listener.map_err(|cause| ListenError { address, cause })?;
+    listener.map_err(|cause| ListenError { address, cause })
+}
+
+/// Not `axum::serve`, which accepts without limit and cannot end one connection.
+pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenError> {
+    let listener = listen(address).await?;
     let counters = subject.metrics.clone();
     let clients = Clients::new("health port", LIMITS, move |limit| {
         counters.health_port_refusals.get(limit.name()).inc();
@@ -95,10 +100,14 @@ async fn healthz(State(subject): State<Subject>) -> (StatusCode, String) {
 }
 
 async fn readyz(State(subject): State<Subject>) -> (StatusCode, String) {
-    // Once it has worked, an outage elsewhere must not take the socket's server out of service.
     let health = subject.health.borrow().clone();
-    let waiting = health.obstacle().filter(|_| !health.has_worked);
-    verdict(subject.socket_fault.borrow().as_deref().or(waiting))
+    verdict(
+        subject
+            .socket_fault
+            .borrow()
+            .as_deref()
+            .or(health.reason_not_ready()),
+    )
 }
 
 fn verdict(fault: Option<&str>) -> (StatusCode, String) {

@@ -1,18 +1,18 @@
 //! `check`: tries what `run` would do, and says what stands in its way. It binds nothing, so it
 //! can run beside a daemon.
 
-use std::{fmt::Display, path::Path};
+use std::{fmt::Display, path::Path, sync::Arc};
 
 use anyhow::Result;
-use observer_core::Answer;
+use observer_core::{Answer, Pod, Protection, Trial, admission::Rule};
 use serde::Serialize;
 
 use super::{
-    args::{Check, Format, HostNetwork, Run},
+    args::{Check, Format, HostNetwork, Run, Switch},
     output,
 };
 use crate::{
-    cluster::{Api, Permission},
+    cluster::{Api, Collection, Permission},
     kernel::{self, Source, capabilities},
     nri,
     runtime::{self, Runtime},
@@ -263,28 +263,51 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
         );
     }
 
-    for (kind, name, is_wanted) in [
-        ("validating", "confine", run.publish.annotation),
-        ("mutating", "keep-early-ip", run.publish.status),
-        ("mutating", "follow-host-ip", follows),
-        ("mutating", "strip-annotations", false),
+    if let Ok(node) = run.cluster.node_name() {
+        try_protections(run, &api, &node, findings).await;
+    }
+    for (rule, is_wanted) in [
+        (Rule::FollowHostIp, follows),
+        (Rule::StripAnnotations, false),
     ] {
-        let bindings = format!("{kind}admissionpolicybindings");
-        let found = match api
-            .has_admission_object(&bindings, &format!("podip-observer-{name}"))
-            .await
-        {
+        let found = match api.has_rule(rule).await {
             Ok(true) => Ok("installed"),
-            Ok(false) if is_wanted => {
-                Err("not installed; apply it from deploy/, or turn it on in the chart".to_owned())
-            }
+            Ok(false) if is_wanted => Err("not installed; turn it on in the chart".to_owned()),
             Ok(false) => Ok("not installed (optional)"),
             Err(error) if error.code() == Some(403) => {
-                Ok("unknown: these credentials may not read policies")
+                Ok("not looked for: these credentials may not read policies")
             }
             Err(error) => Err(error.to_string()),
         };
-        findings.judge(format!("policy {name}"), Verdict::Warn, found);
+        findings.judge(format!("policy {}", rule.name()), Verdict::Warn, found);
     }
     Ok(())
+}
+
+/// With dry runs, as the daemon does.
+async fn try_protections(run: &Run, api: &Api, node: &str, findings: &mut Findings) {
+    let pods = Collection::pods(Some(node)).list::<Arc<Pod>>(api).await;
+    let pod = (pods.as_ref().map_err(ToString::to_string)).and_then(|pods| {
+        let none = "not tried, as this node has no pod; check again once it has";
+        Pod::best_for_trial(pods.iter()).ok_or(none.to_owned())
+    });
+    let attempt = async |trial, passed: &'static str, failed: String| {
+        let has_passed = api.try_protection(trial, &pod.clone()?.name).await;
+        let has_passed = has_passed.map_err(|error| error.to_string())?;
+        has_passed.then_some(passed).ok_or(failed)
+    };
+    if run.publish.annotation {
+        let passed = "a dry run that relabels a pod is denied";
+        let result = attempt(Trial::Confinement, passed, Trial::UNCONFINED.into()).await;
+        let otherwise = match run.expect_confinement {
+            Switch::On => Verdict::Fail,
+            Switch::Off => Verdict::Warn,
+        };
+        findings.judge("policy confine", otherwise, result);
+    }
+    if run.publish.status {
+        let passed = "the keep rule answers a dry run";
+        let result = attempt(Trial::Keeping, passed, Protection::NoRule.to_string()).await;
+        findings.judge("policy keep-early-ip", Verdict::Warn, result);
+    }
 }

@@ -83,14 +83,10 @@ async fn running_daemon(api: &Api, pods: &Collection) -> Result<Option<String>> 
     if UnixStream::connect(DEFAULT_SOCKET).is_ok() {
         return Ok(Some("this machine's daemon".into()));
     }
-    let is_daemon = |pod: &&Arc<Pod>| {
-        let name = (pod.identity.as_ref()).and_then(|it| it.labels.get("app.kubernetes.io/name"));
-        pod.host_network && name.is_some_and(|name| name == "podip-observer")
-    };
     let pods = pods.list::<Arc<Pod>>(api).await?;
     Ok(pods
         .iter()
-        .find(is_daemon)
+        .find(|pod| pod.is_daemon())
         .map(|pod| format!("the daemon {}", pod.name)))
 }
 

@@ -22,7 +22,7 @@ use std::{
 use clap::{CommandFactory, FromArgMatches};
 
 use self::args::{Cli, Command};
-use crate::daemon;
+use crate::{daemon, webhook};
 
 const VARIABLE_PREFIX: &str = "PODIP_OBSERVER_";
 const OTHER_VARIABLES: [&str; 3] = ["KUBECONFIG", "NODE_NAME", "CONTAINER_RUNTIME_ENDPOINT"];
@@ -88,6 +88,10 @@ async fn execute(command: Command) -> anyhow::Result<bool> {
         Command::Run(args) => {
             let dropped_log_lines = logging::start(&args.log);
             daemon::run(args.settings().await?, dropped_log_lines).await?;
+        }
+        Command::Webhook(args) => {
+            logging::start(&args.log);
+            webhook::run(args.settings().await?).await?;
         }
         Command::Watch(args) => tokio::select! {
             ended = client::watch(args) => ended?,

@@ -64,7 +64,13 @@ fn cure(code: u16, message: &str) -> &'static str {
         .iter()
         .any(|it| message.contains(it));
     match code {
-        _ if is_admission && message.contains("'podip-observer-confine") => {
+        _ if is_confinement(message) && message.contains("only remove its startup taint") => {
+            "; another admission rule changes the Node during this write, so exempt the daemon's service account from that rule"
+        }
+        _ if is_confinement(message) && message.contains("no metadata but") => {
+            "; another admission rule changes the pod during this write, so exempt the daemon's service account from that rule"
+        }
+        _ if is_confinement(message) => {
             "; set modes through the chart's values, which that policy follows, and use the pod's own token"
         }
         _ if is_admission => "; exempt the daemon's service account from that policy",
@@ -74,7 +80,16 @@ fn cure(code: u16, message: &str) -> &'static str {
     }
 }
 
+fn is_confinement(message: &str) -> bool {
+    message.contains("AdmissionPolicy '") && message.contains("podip-observer-confine")
+}
+
 impl ApiError {
+    /// One of the policies that confine the daemon has denied the request.
+    pub(super) fn is_confinement(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if is_confinement(message))
+    }
+
     pub(super) fn from_status(status: Status, retry_after: Option<Duration>) -> Self {
         Self::Refused {
             code: status

@@ -7,6 +7,8 @@ mod events;
 mod installed;
 mod node;
 mod patch;
+mod registration;
+mod trials;
 mod watch;
 
 pub use self::{
@@ -14,5 +16,6 @@ pub use self::{
     client::{Api, ApiError},
     config::{ConfigError, load_config, merge_files},
     node::OwnNode,
+    registration::Registration,
     watch::{Collection, Update},
 };

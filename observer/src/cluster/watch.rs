@@ -17,7 +17,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{Api, ApiError, client::MAX_OBJECT};
+use super::{Api, ApiError, client::MAX_OBJECT, registration::REGISTRATIONS};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 290;
@@ -87,6 +87,14 @@ impl Collection {
     pub fn node(name: &str) -> Self {
         Self {
             url: kube::core::Request::new("/api/v1/nodes"),
+            fields: Some(format!("metadata.name={name}")),
+            silence: SILENCE,
+        }
+    }
+
+    pub fn registration(name: &str) -> Self {
+        Self {
+            url: kube::core::Request::new(REGISTRATIONS),
             fields: Some(format!("metadata.name={name}")),
             silence: SILENCE,
         }
@@ -182,10 +190,10 @@ impl<T: DeserializeOwned + Send + 'static> Follower<T> {
                 let collection = &self.collection.url.url_path;
                 match error.code() {
                     Some(401 | 403) => {
-                        error!(collection, %error, "cannot watch; the socket is unaffected")
+                        error!(collection, %error, "cannot watch; will try again")
                     }
                     _ => {
-                        warn!(collection, %error, "waiting for the apiserver; the socket is unaffected")
+                        warn!(collection, %error, "waiting for the apiserver")
                     }
                 }
             }

@@ -15,7 +15,8 @@ use std::{
 };
 
 use observer_core::{
-    Answer, Effect, Health, Input, Node, Outcome, Part, PodName, SandboxId, Time, Warning, Write,
+    Answer, Effect, Health, Input, Node, Outcome, Part, PodName, SandboxId, Time, Trial, Warning,
+    Write,
 };
 use tokio::{
     runtime::Handle,
@@ -123,6 +124,7 @@ impl Daemon {
                     );
                 }
                 Effect::Release(sandbox) => drop(self.releases.send(sandbox)),
+                Effect::Try(trial, pod) => self.try_protection(trial, pod),
                 Effect::Warn(warning) => self.warn(warning),
                 Effect::Write(write) => self.send(write, &mut state),
                 Effect::Cancel(pod) => drop(state.writes.get_mut(&pod).map(Option::take)),
@@ -197,6 +199,16 @@ impl Daemon {
                 },
             };
             daemon.step(Input::Written(pod, outcome));
+        });
+    }
+
+    fn try_protection(self: &Arc<Self>, trial: Trial, pod: PodName) {
+        let (daemon, Some(api)) = (self.clone(), self.api.clone()) else {
+            return;
+        };
+        self.tasks.spawn(async move {
+            let result = api.try_protection(trial, &pod).await;
+            daemon.step(Input::Tried(trial, daemon.reporter.tried(trial, result)));
         });
     }
 

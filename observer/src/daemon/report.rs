@@ -6,7 +6,8 @@ use std::{
 };
 
 use observer_core::{
-    Entry, Hold, Note, Outcome, Part, Passage, PodName, Protection, Rebuild, Source, Time, Verdict,
+    Entry, Hold, Note, Outcome, Part, Passage, PodName, Protection, Rebuild, Source, Time, Trial,
+    Verdict,
 };
 use tonic::Status;
 use tracing::{debug, field::display, info, warn};
@@ -101,7 +102,7 @@ impl Reporter {
                 let after_ms = after.map(|after| after.as_micros() as f64 / 1e3);
                 info!(pod, %ips, after_ms, "published");
             }
-            Note::Protection(Protection::Prevented) => info!("{note}"),
+            Note::Protection(Protection::Prevented | Protection::Untried) => info!("{note}"),
             Note::Protection(_) => warn!("{note}"),
             Note::Judged(Verdict::Late(cause)) if !cause.is_chosen() => {
                 warn!(
@@ -168,6 +169,16 @@ impl Reporter {
         {
             warn!(%error, "cannot create Events; publishing is unaffected, and --events off stops trying");
         }
+    }
+
+    pub fn tried(&self, trial: Trial, result: Result<bool, ApiError>) -> Option<bool> {
+        if let Err(error) = &result
+            && error.outcome() == Outcome::Denied
+            && self.may_complain()
+        {
+            warn!(?trial, %error, "a dry run was denied, so it shows nothing");
+        }
+        result.ok()
     }
 
     pub fn write_failed(&self, pod: &PodName, error: &ApiError) -> Outcome {

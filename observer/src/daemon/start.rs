@@ -104,7 +104,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
             api.clone(),
             settings.core.targets.annotation,
         ));
-        if settings.core.targets.status {
+        if settings.core.targets.auto {
             tokio::spawn(follow_installed(daemon.clone(), api.clone()));
         }
         if settings.follow_node || settings.startup_taint.is_some() {

@@ -42,12 +42,19 @@ pub struct Address {
     pub interface_index: Option<u32>,
     /// `IFA_F_*`.
     pub flags: u32,
+    /// `RT_SCOPE_*`. The probes tell it for IPv4 only.
+    pub scope: u8,
 }
 
 impl Address {
-    /// SLAAC and temporary addresses have a lifetime; those that CNI plugins assign have none.
     pub fn could_be_pod_ip(&self) -> bool {
-        is_routable(self.ip) && (self.ip.is_ipv4() || self.flags & libc::IFA_F_PERMANENT != 0)
+        let is_for_other_hosts = match self.ip {
+            // Plugins give a narrower scope to an address that only the node or the pod should use.
+            IpAddr::V4(_) => self.scope == libc::RT_SCOPE_UNIVERSE,
+            // SLAAC and temporary addresses have a lifetime; those that plugins assign have none.
+            IpAddr::V6(_) => self.flags & libc::IFA_F_PERMANENT != 0,
+        };
+        is_routable(self.ip) && is_for_other_hosts
     }
 
     pub fn failed_dad(&self) -> bool {

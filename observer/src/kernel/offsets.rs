@@ -42,6 +42,10 @@ pub fn read(btf: &Btf) -> Result<(Offsets, Result<(), MissingMember>), MissingMe
         task_real_parent: at("task_struct", "real_parent", POINTER)?,
         task_group_leader: at("task_struct", "group_leader", POINTER)?,
         task_thread_pid: at("task_struct", "thread_pid", POINTER)?,
+        task_start_time: at("task_struct", "start_time", 8)?,
+        // These counters have 32 or 64 bits. The probe reads the lower 32.
+        task_self_exec_id: member("task_struct", "self_exec_id")?.offset,
+        task_parent_exec_id: member("task_struct", "parent_exec_id")?.offset,
         task_mm: at("task_struct", "mm", POINTER)?,
         task_nsproxy: at("task_struct", "nsproxy", POINTER)?,
         nsproxy_net: at("nsproxy", "net_ns", POINTER)?,
@@ -64,6 +68,7 @@ pub fn read(btf: &Btf) -> Result<(Offsets, Result<(), MissingMember>), MissingMe
         ifaddr4_device: at("in_ifaddr", "ifa_dev", POINTER)?,
         ifaddr4_address: at("in_ifaddr", "ifa_local", 4)?,
         ifaddr4_prefix_length: at("in_ifaddr", "ifa_prefixlen", 1)?,
+        ifaddr4_scope: at("in_ifaddr", "ifa_scope", 1)?,
         in_device_device: at("in_device", "dev", POINTER)?,
 
         ifaddr6_device: optional(at("inet6_ifaddr", "idev", POINTER)),

@@ -31,6 +31,7 @@ use super::{
     offsets::{self, MissingMember},
     ring::Ring,
 };
+use crate::clock;
 
 /// Built from observer-ebpf by `cargo xtask probes`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.bpf.o");
@@ -306,9 +307,11 @@ impl Belief {
         };
         let mut set = || {
             let runtime = Runtime {
+                alive_at_ns: clock::now().0.cast_unsigned(),
                 pid_namespace: std::fs::metadata(OWN_PID_NAMESPACE)?.ino() as u32,
                 pid: runtime.unwrap_or(0),
                 node_netns: Handle::own()?.inode,
+                padding: 0,
             };
             anyhow::Ok(map.set(
                 0,

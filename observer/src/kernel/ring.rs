@@ -107,6 +107,7 @@ fn decode_address(bytes: &[u8]) -> Option<Address> {
         interface: Some(c_string(&event.interface)),
         interface_index: None,
         flags: event.flags,
+        scope: event.scope,
     })
 }
 
@@ -139,9 +140,10 @@ mod tests {
                 flags: 0,
                 version,
                 prefix_length,
-                padding: [0; 2],
+                scope: 254,
+                padding: 0,
             };
-            let address = Address { ip, prefix_length, interface: Some("eth0".into()), interface_index: None, flags: 0 };
+            let address = Address { ip, prefix_length, interface: Some("eth0".into()), interface_index: None, flags: 0, scope: 254 };
             let what = What::Address(AddressChange::Added, Netns::Inode(7), address);
             prop_assert_eq!(decode(bytemuck::bytes_of(&event)), Some(Event { at: Time(5), what }));
         }

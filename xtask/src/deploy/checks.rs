@@ -141,9 +141,14 @@ fn bad_values_are_refused_by_name() -> Result<()> {
             "podLabels cannot set",
         ),
         (
-            json!({"followHostIP": true}),
-            "need MutatingAdmissionPolicy",
+            json!({"webhook": {"hostNetwork": true}}),
+            "cannot be 10250, which is kubelet's",
         ),
+        (
+            json!({"webhook": {"hostNetwork": true, "port": 9784}}),
+            "must differ from listen.port",
+        ),
+        (json!({"webhook": {"replicas": 0}}), "/webhook/replicas"),
     ] {
         let output = template(&values)?.output()?;
         let error = String::from_utf8_lossy(&output.stderr);

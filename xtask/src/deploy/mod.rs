@@ -1,4 +1,4 @@
-//! The plain manifests in `deploy/`, and the checks of the chart that need no cluster.
+//! The plain manifest in `deploy/`, and the checks of the chart that need no cluster.
 
 mod checks;
 mod expect;

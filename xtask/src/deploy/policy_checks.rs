@@ -15,6 +15,7 @@ pub fn check() -> Result<()> {
     permissions_follow_the_modes()?;
     mutating_policies_take_the_newest_version_that_is_served()?;
     mutating_policies_follow_the_values()?;
+    the_webhook_runs_the_rules_where_no_policy_does()?;
     mutating_policies_have_no_variables()
 }
 
@@ -22,11 +23,6 @@ fn permissions_follow_the_modes() -> Result<()> {
     let follow = json!({"followHostIP": true, "policies": {"mutatingAPIVersion": "v1"}});
     let read = |resource| json!([[resource], null, ["get", "list", "watch"]]);
     let write = json!([["pods/status"], null, ["patch"]]);
-    let policies = [
-        "mutatingadmissionpolicies",
-        "mutatingadmissionpolicybindings",
-    ];
-    let look = json!([policies, [KEEP], ["get"]]);
     let events = json!([["events"], null, ["create"]]);
     let untaint = json!([["nodes"], null, ["get", "list", "watch", "patch"]]);
     for (values, wanted) in [
@@ -35,14 +31,11 @@ fn permissions_follow_the_modes() -> Result<()> {
             json!({"publish": ["aws"], "events": false}),
             json!([read("pods"), write]),
         ),
-        (json!({}), json!([read("pods"), write, look, events])),
-        (
-            follow,
-            json!([read("pods"), write, look, events, read("nodes")]),
-        ),
+        (json!({}), json!([read("pods"), write, events])),
+        (follow, json!([read("pods"), write, events, read("nodes")])),
         (
             json!({"startupTaint": "a/b"}),
-            json!([read("pods"), write, look, events, untaint]),
+            json!([read("pods"), write, events, untaint]),
         ),
     ] {
         let objects = render(&values)?;
@@ -82,6 +75,40 @@ fn mutating_policies_follow_the_values() -> Result<()> {
         expect_policies(&values, &["v1"], "v1", wanted)?;
     }
     Ok(())
+}
+
+fn the_webhook_runs_the_rules_where_no_policy_does() -> Result<()> {
+    let (keep, strip) = ("/keep-early-ip", "/strip-annotations");
+    let version = |version| json!({"policies": {"mutatingAPIVersion": version}});
+    for (values, paths) in [
+        (json!({}), &[keep, strip][..]),
+        (json!({"webhook": null}), &[keep, strip]),
+        (
+            json!({"followHostIP": true}),
+            &["/follow-host-ip", keep, strip],
+        ),
+        (json!({"publish": ["calico"]}), &[strip]),
+        (json!({"publish": ["none"]}), &[]),
+        (version("none"), &[keep, strip]),
+        (version("v1"), &[]),
+    ] {
+        let objects = render(&values)?;
+        let registration = objects.get("MutatingWebhookConfiguration");
+        let webhooks = items(registration.map_or(&Value::Null, |it| &it["webhooks"]));
+        let found = webhooks.map(|it| it["clientConfig"]["service"]["path"].clone());
+        expect(
+            &format!("the webhooks for {values}"),
+            &found.collect(),
+            paths,
+        )?;
+        let has_pods = objects.get("Deployment").is_ok();
+        expect(
+            &format!("a Deployment for {values}"),
+            &has_pods.into(),
+            !paths.is_empty(),
+        )?;
+    }
+    expect_policies(&version("none"), &["v1"], "", &[])
 }
 
 /// A freshly started 1.33 apiserver refuses the first one that has both these and match conditions.

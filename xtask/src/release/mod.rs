@@ -50,10 +50,6 @@ pub fn run(Arguments { platforms, output }: Arguments) -> Result<()> {
     image::build(&platforms, &file("-image.tar"))?;
     write(&file(".tgz"), packaged_chart()?)?;
     fs::copy(chart::path("podip-observer.yaml"), file(".yaml"))?;
-    for policy in files_below(&chart::path("policies"))? {
-        let name = policy.file_name().unwrap_or_default().display();
-        fs::copy(&policy, file(&format!("-{name}")))?;
-    }
     write(
         &file(".cdx.json"),
         format!("{:#}\n", sbom::build(&platforms)?),

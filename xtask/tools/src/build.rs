@@ -17,8 +17,8 @@ use crate::{
 
 const DAEMON: &str = "podip-observer";
 /// The commit of the last release. Whatever worked with it must go on working.
-pub const LAST_RELEASE: &str = "71b2c0e913539eb3a12506d296e0f2e428b814f1";
-pub const LAST_RELEASE_IMAGE: &str = "localhost/podip-observer:0.1.0";
+pub const LAST_RELEASE: &str = "19fda131aa86973c386cc8ecbee63dd0895e546a";
+pub const LAST_RELEASE_IMAGE: &str = "localhost/podip-observer:0.2.0";
 
 /// The daemon for this machine, or the one that `LAB_DAEMON` names.
 pub fn daemon() -> Result<PathBuf> {

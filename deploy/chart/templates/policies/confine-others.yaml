@@ -34,7 +34,7 @@ spec:
         resources: [{{ $policy.resource }}]
   matchConditions:
     - name: the-daemon
-      expression: request.userInfo.username == '{{ include "podip-observer.username" $ }}'
+      expression: {{ include "podip-observer.isAccount" "podip-observer" }}
   validations:
     {{- range $message, $expression := $policy.rules }}
     - message: {{ $message }}

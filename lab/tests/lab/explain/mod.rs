@@ -102,7 +102,7 @@ impl<'a> Scene<'a> {
 #[ignore = "needs root: run cargo xtask test"]
 fn verdicts_agree_with_each_pods_own_clock_and_with_the_metric() -> Result<()> {
     let scene = Scene::new("verdicts", &["--write-qps=1", "--write-burst=1"])?;
-    let _keep = lab::Policy::apply(scene.lab, "keep-early-ip")?;
+    let _rules = lab::Rules::in_webhook(scene.lab)?;
     let mut names: Vec<_> = (0..12).map(|n| format!("web-{n}")).collect();
     names.sort();
     names

@@ -99,7 +99,7 @@ fn full_matrix_kube_router_polices_every_first_attempt_with_a_settle_time() -> R
         lab.enable_nri(PATIENT_RUNTIME)?;
         let _engine = Engine::KubeRouter.start(&lab)?;
         let trial = Trial::set_up(&lab, &lab)?;
-        let _keep = lab::Policy::apply(&lab, "keep-early-ip")?;
+        let _rules = lab::Rules::in_webhook(&lab)?;
         // A burst starves kube-router of CPU, so its settle time is generous.
         for (singles, burst, settle) in [(10, 0, "500ms"), (0, 50, "8s")] {
             let daemon =

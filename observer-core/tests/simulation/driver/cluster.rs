@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use observer_core::{Input, Outcome, Pod, PodName, Write};
+use observer_core::{Input, Outcome, Pod, PodName, Trial, Write};
 use serde::Deserialize;
 
 use super::{Daemon, Step::Cluster, Step::Deliver, name_of};
 use crate::{
-    agenda::{Dice, secs},
-    history::Source,
+    agenda::{Dice, ms, secs},
+    history::{Feature, Source},
     oracle::{Oracle, Question, Verdict},
     world::{World, apiserver::Reply, pod_object::PodObject, tell},
 };
@@ -101,8 +101,9 @@ impl Daemon {
         let (version, status) = (&write.pod.resource_version, &write.status);
         tell!(
             world,
-            "    out: write to p{pod} from v{version}: {status:?} {:?}",
-            write.annotations
+            "    out: write to p{pod} from v{version}: {status:?} {:?} {:?}",
+            write.annotations,
+            write.claim
         );
         oracle.asked(question(world, pod))?;
         oracle.write_sent(world, pod)?;
@@ -133,6 +134,20 @@ impl Daemon {
         world.apiserver.aborted.push(ticket);
         self.finish(world, oracle, ticket, refusal);
         Ok(())
+    }
+
+    /// Where there is no rule, a slow answer looks like a webhook that hangs.
+    pub(super) fn try_keeping(&mut self, world: &mut World, trial: Trial) {
+        let is_busy = world.now <= world.busy_until;
+        let takes = world.lag(Source::Writes) * u32::from(is_busy);
+        if takes > ms(500) {
+            // One write to withdraw each claim, and one to reinstate it.
+            world.pods.iter_mut().for_each(|pod| pod.changes += 2);
+        }
+        let has_passed =
+            (world.outages.apiserver <= world.now).then(|| world.history.has(Feature::KeepRule));
+        let answer = Deliver(Input::Tried(trial, has_passed), None);
+        self.agenda.add(world.now + takes, answer);
     }
 
     /// The request may have left already.

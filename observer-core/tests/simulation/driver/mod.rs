@@ -69,6 +69,7 @@ impl Daemon {
             writes_per_second,
             write_burst,
             has_apiserver: true,
+            expects_confinement: false,
             sends_events: true,
             gate: gate::settings(world),
         };
@@ -128,7 +129,7 @@ impl Daemon {
                 _ => None,
             }));
         }
-        if !matches!(input, Input::Tick) {
+        if !matches!(input, Input::Tick | Input::Tried(..)) {
             tell!(world, "    in:  {}", describe(&input));
         }
         for effect in self.node.step(input, time(world.now)) {
@@ -176,6 +177,10 @@ impl Daemon {
             Effect::Cancel(pod) => {
                 tell!(world, "    out: cancel the write to {pod}");
                 self.cancel(world, oracle, &pod);
+                return Ok(());
+            }
+            Effect::Try(trial, _) => {
+                self.try_keeping(world, trial);
                 return Ok(());
             }
             Effect::Write(write) => return self.write(world, oracle, &write),

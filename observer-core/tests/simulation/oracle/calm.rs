@@ -19,7 +19,8 @@ impl Oracle {
             MovesAddressesOut,
             FailsDad,
         ];
-        if !world.history.is_calm() || hides_addresses.iter().any(|&quirk| it.plan.has(quirk)) {
+        let is_hidden = hides_addresses.iter().any(|&quirk| it.plan.has(quirk));
+        if !world.history.is_calm() || is_hidden || has_been_misled(world, sandbox) {
             return Ok(());
         }
         let ips = world.ips_of(sandbox);
@@ -58,24 +59,32 @@ impl Oracle {
     }
 
     pub fn usual_pods_cost_one_write(&self, world: &mut World) -> Verdict {
-        if !world.history.is_calm() || !world.history.has(Feature::KeepPolicy) {
+        if !world.history.is_calm() || !world.history.has(Feature::KeepRule) {
             return Ok(());
         }
         for (pod, tally) in self.tallies.iter().enumerate() {
             if is_usual(world, pod) {
+                // However long kubelet takes, its repeats cost a renewal only once.
+                let most = if tally.overruled < 2 { 1 } else { 2 };
                 promise!(
                     OneWriteForTheUsualPod,
-                    tally.writes == 1,
+                    (1..=most).contains(&tally.writes),
                     "p{pod} has cost {} writes",
                     tally.writes
                 );
                 if world.history.pods[pod].sandboxes[0].fate == Fate::JobFinishes {
-                    world.situations.insert(Situation::ShortJobUnderKeepPolicy);
+                    world.situations.insert(Situation::ShortJobUnderKeepRule);
                 }
             }
         }
         Ok(())
     }
+}
+
+/// Another sandbox's early address was wrong, after which the node rightly stops being early.
+fn has_been_misled(world: &World, sandbox: usize) -> bool {
+    let mut others = (world.sandboxes.iter().enumerate()).filter(|&(other, _)| other != sandbox);
+    others.any(|(_, it)| it.was_set_up && (it.was_moved_out || it.given != it.result))
 }
 
 /// It has one sandbox, which is set up plainly, and IPs that nobody else wants.
@@ -104,6 +113,7 @@ pub fn is_usual(world: &World, pod: usize) -> bool {
     let is_a_surprise = world.host_ips().len() < world.history.families.len()
         && world.sandboxes.iter().any(|it| it.plan.has(LosesOneFamily));
     world.sandboxes_of(pod).count() == 1
+        && !world.sandboxes_of(pod).any(|it| has_been_misled(world, it))
         && !is_a_surprise
         && !world.history.has(Feature::WritesAfterSetUp)
         && matches!(

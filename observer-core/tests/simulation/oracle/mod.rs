@@ -1,6 +1,7 @@
 //! The promises, checked against the world's truth. This file has those that hold at every moment.
 
 mod calm;
+mod keeping;
 mod settled;
 mod starts;
 
@@ -8,6 +9,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use crate::{
     history::{Family, Feature, Trait},
+    situation::Situation,
     world::{
         World,
         pod_object::{CALICO_KEYS, PodObject, RECEIPT_IPS, ip_list},
@@ -21,6 +23,9 @@ const RETRIES_BEHIND_A_SLOW_WATCH: u32 = 8;
 pub enum Promise {
     NoWrongIp,
     NoIpTakenAway,
+    EarlyIpStays,
+    ClaimsLapse,
+    NewIpIsNotReady,
     NoFightWithKubelet,
     SomePodsAreLeftAlone,
     OneOwnerPerIp,
@@ -118,6 +123,11 @@ struct Tally {
     failures: u32,
     undid_kubelet: u32,
     was_in_status: Vec<IpAddr>,
+    kubelet_sent: Vec<IpAddr>,
+    /// Writes of kubelet's that the keep rule changed.
+    overruled: u32,
+    /// Those in a row, since the daemon's last write, that it changed for the worse.
+    untrue_keeps: u32,
 }
 
 impl Oracle {
@@ -226,8 +236,14 @@ impl Oracle {
         self.tallies[pod].failures += 1;
     }
 
-    pub fn patched(&mut self, world: &World, pod: usize, before: &PodObject) -> Verdict {
-        let after = world.pods[pod].object.as_ref().expect("it was patched");
+    pub fn patched(&mut self, world: &mut World, pod: usize, before: &PodObject) -> Verdict {
+        let after = &world.pods[pod].object.clone().expect("it was patched");
+        keeping::is_not_ready_too_soon(world, pod, after)?;
+        world.note(
+            Situation::ReadyPodGetsNewIp,
+            before.is_ready() && !after.is_ready(),
+        );
+        self.tallies[pod].untrue_keeps = 0;
         let (old, new) = (before.ips(), after.ips());
         let sandboxes = || world.sandboxes_of(pod).map(|s| &world.sandboxes[s]);
         let times_given = |ip| {
@@ -280,7 +296,7 @@ impl Oracle {
         promise!(
             SomePodsAreLeftAlone,
             old == new || may_change,
-            "the status of p{pod} is changed, though it is finished, deleting or on the host's network"
+            "the status of p{pod} is changed, though it is finished or on the host's network"
         );
 
         for sandbox in world.sandboxes_of(pod) {

@@ -5,29 +5,18 @@ use std::net::IpAddr;
 
 use super::{Oracle, Verdict, promise};
 use crate::{
-    history::{Feature, Quirk, Source, Trait, Trouble},
+    history::{Feature, Trait},
     world::{
-        World,
+        Sandbox, World,
         pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
     },
 };
 
 impl Oracle {
-    /// A sandbox is stuck in its set-up, and by the rules only the runtime's report can move things
-    /// on: writes wait for it, or a seal came too soon and the plugin has since taken an IP back.
+    /// A sandbox is stuck in its set-up, and writes wait for the runtime's report.
     pub fn awaits_a_report(&self, world: &World) -> bool {
-        let history = world.history;
-        let ring_has_dropped =
-            history.suffers(Trouble::Flaky(Source::Ring)) || !world.outages.ring.is_zero();
-        let mut stuck = (0..world.sandboxes.len())
-            .filter(|&it| !world.sandboxes[it].was_set_up && !world.sandboxes[it].got_del);
-        stuck.any(|sandbox| {
-            let it = &world.sandboxes[sandbox];
-            let may_be_sealed = ring_has_dropped || it.plan.has(Quirk::HelperExecsTooSoon);
-            let told = self.daemon.socket.get(&sandbox);
-            let is_outdated = told.is_some_and(|told| !is_subset(&told.ips, &it.result));
-            history.has(Feature::WritesAfterSetUp) || (may_be_sealed && is_outdated)
-        })
+        let is_stuck = |it: &Sandbox| !it.was_set_up && !it.got_del;
+        world.history.has(Feature::WritesAfterSetUp) && world.sandboxes.iter().any(is_stuck)
     }
 
     pub fn settled(&self, world: &World) -> Verdict {
@@ -137,6 +126,17 @@ fn status_is_true(
             status == kubelet.ips || is_subset(&status, &ips),
             "p{pod} has {ips:?} and kubelet says {:?}, but it is left as {object}",
             kubelet.ips
+        );
+        let is_anothers = |ip: &IpAddr| {
+            let mut others =
+                (0..world.sandboxes.len()).filter(|&it| world.sandboxes[it].was_set_up);
+            let was_given = sandbox.is_some_and(|it| world.sandboxes[it].result.contains(ip));
+            !was_given && others.any(|it| world.ips_of(it).contains(ip))
+        };
+        promise!(
+            StatusSettles,
+            !is_publishable || !status.iter().any(is_anothers),
+            "p{pod} shows another pod's IP: {object}"
         );
         return Ok(());
     }

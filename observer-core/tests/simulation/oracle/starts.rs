@@ -91,7 +91,7 @@ impl Oracle {
             "s{sandbox} is called early, and its app started at {:?}",
             it.app_started_at
         );
-        let is_plain = world.history.is_calm() && world.history.has(Feature::KeepPolicy);
+        let is_plain = world.history.is_calm() && world.history.has(Feature::KeepRule);
         promise!(
             VerdictIsTrue,
             is_early == Some(true)

@@ -1,14 +1,11 @@
-//! The apiserver: its versions, its watch, the keep policy, and the patches that reach it.
+//! The apiserver: its versions, its watch, the keep rule, and the patches that reach it.
 
 use std::time::Duration;
 
-use serde_json::Value;
+use observer_core::admission::Rule;
+use serde_json::{Value, json};
 
-use super::{
-    News, Step, World,
-    pod_object::{PodObject, RECEIPT_IPS},
-    tell,
-};
+use super::{News, Step, World, pod_object::PodObject, tell};
 
 #[derive(Default)]
 pub struct Apiserver {
@@ -96,12 +93,14 @@ impl World<'_> {
     }
 }
 
-/// The chart's keep policy, applied to a write of kubelet's.
-pub fn keep_early_ip(old: &PodObject, new: &mut PodObject) {
-    let early = old.ips();
-    let is_vouched_for = !early.is_empty() && old.ips_in(RECEIPT_IPS) == early;
-    let knows_no_ip = new.ips().is_empty() || new.0["status"]["conditions"][0]["status"] == "False";
-    if new.is_live() && is_vouched_for && knows_no_ip {
-        new.set_ips(&early);
-    }
+/// The product's own keep rule, applied to a write of kubelet's. The oracle judges what comes of it.
+pub fn keep_early_ip(old: &PodObject, new: &PodObject) -> PodObject {
+    let request = json!({
+        "userInfo": {"groups": ["system:nodes"]},
+        "oldObject": *old.0,
+        "object": *new.0,
+    });
+    let request = serde_json::from_value(request).expect("it is an admission request");
+    let patch = Rule::KeepEarlyIp.patch(&request);
+    new.patched(&patch.into()).expect("the rule tests nothing")
 }

@@ -3,13 +3,16 @@
 use std::{collections::VecDeque, net::IpAddr, time::Duration};
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    Step, World,
+    News, Step, World,
     apiserver::keep_early_ip,
     plugin::pool_ip,
-    pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX, ip_list},
+    pod_object::{
+        CALICO_KEYS, CLAIM, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX, SANDBOX_CONDITION,
+        ip_list,
+    },
     tell,
 };
 use crate::{
@@ -26,7 +29,9 @@ pub struct Pod {
     pub object: Option<PodObject>,
     /// Kubelet's own idea of the status.
     pub status: Status,
-    /// When it finished, or its deletion began.
+    /// The IPs in the last status that kubelet wrote as Ready.
+    pub ready_ips: Vec<IpAddr>,
+    /// When it finished.
     pub ended_at: Option<Duration>,
     pub deleted_at: Option<Duration>,
     /// Another pod had one of its IPs while it lived, or while Calico could still see it.
@@ -36,6 +41,7 @@ pub struct Pod {
     pub(super) sandboxes_to_come: VecDeque<SandboxPlan>,
     pub(super) steps: u32,
     written_edition: u32,
+    reconciles_at: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -44,6 +50,12 @@ pub struct Status {
     /// The ready sandbox that the IPs are from.
     pub sandbox: Option<usize>,
     phase: &'static str,
+    is_ready: bool,
+    /// How often a container has started.
+    starts: usize,
+    has_sandbox: bool,
+    /// When `has_sandbox` last changed. A new kubelet takes that from the stored pod.
+    has_sandbox_since: Value,
     edition: u32,
 }
 
@@ -61,6 +73,7 @@ impl World<'_> {
                 name,
                 object: None,
                 status: Status::default(),
+                ready_ips: Vec::new(),
                 ended_at: None,
                 deleted_at: None,
                 shared_an_ip: false,
@@ -68,6 +81,7 @@ impl World<'_> {
                 sandboxes_to_come: plan.sandboxes.iter().cloned().collect(),
                 steps: 0,
                 written_edition: 0,
+                reconciles_at: Duration::ZERO,
             });
         }
     }
@@ -173,6 +187,25 @@ impl World<'_> {
         self.report(pod, phase, self.ips_for_status(sandbox), Some(sandbox));
     }
 
+    /// From 1.36 on, kubelet says at once that there is a sandbox, and leaves the rest as it was.
+    pub(super) fn announce_sandbox(&mut self, pod: usize) {
+        if self.history.has(Feature::AnnouncesSandboxes) {
+            let status = self.pods[pod].status.clone();
+            self.send_status(pod, status, true);
+        }
+    }
+
+    pub(super) fn forget_statuses(&mut self) {
+        for pod in &mut self.pods {
+            let stored = pod
+                .object
+                .as_ref()
+                .map(|it| it.condition(SANDBOX_CONDITION));
+            let since = stored.map(|it| it["lastTransitionTime"].clone());
+            pod.status.has_sandbox_since = since.unwrap_or_default();
+        }
+    }
+
     /// Kubelet goes on writing the dead sandbox's IPs until it learns those of the next.
     pub(super) fn notice_death(&mut self, pod: usize) {
         let Status { phase, ips, .. } = self.pods[pod].status.clone();
@@ -191,6 +224,7 @@ impl World<'_> {
             return self.after(back_at - self.now, Step::KubeletReturns);
         }
         tell!(self, "kubelet is back");
+        self.forget_statuses();
         for pod in 0..self.pods.len() {
             let phase = self.pods[pod].status.phase;
             let ready = self.sandboxes_of(pod).find(|&s| self.sandboxes[s].is_ready);
@@ -222,13 +256,24 @@ impl World<'_> {
         ips: Vec<IpAddr>,
         sandbox: Option<usize>,
     ) {
-        let edition = self.pods[pod].status.edition + 1;
+        let has_started = |&it: &usize| self.sandboxes[it].app_started_at.is_some();
         let status = Status {
             ips,
             sandbox,
             phase,
-            edition,
+            is_ready: sandbox.is_some() && phase == "Running",
+            starts: self.sandboxes_of(pod).filter(has_started).count(),
+            ..self.pods[pod].status.clone()
         };
+        self.send_status(pod, status, sandbox.is_some());
+    }
+
+    fn send_status(&mut self, pod: usize, mut status: Status, has_sandbox: bool) {
+        if status.edition == 0 || status.has_sandbox != has_sandbox {
+            status.has_sandbox = has_sandbox;
+            status.has_sandbox_since = format!("{:?}", self.now).into();
+        }
+        status.edition += 1;
         self.pods[pod].status = status.clone();
         let mut lag = self.lag(Source::Kubelet);
         if self.fails(Source::Kubelet) {
@@ -252,39 +297,62 @@ impl World<'_> {
         };
         it.written_edition = status.edition;
         it.changes += 1;
-        let host_ips = self.host_ips();
-        let is_ready = if status.sandbox.is_some() {
-            "True"
-        } else {
-            "False"
+        if status.is_ready {
+            it.ready_ips.clone_from(&status.ips);
+        }
+        let mut new = self.with_status(&old, &status);
+        if self.history.has(Feature::KeepRule) {
+            new = keep_early_ip(&old, &new);
+        }
+        if new.ips() != status.ips {
+            self.reconcile_on_next_tick(pod);
+        }
+        self.store(pod, new, "kubelet writes");
+        let (before, sent) = (old, status.ips);
+        self.news.push(News::KubeletWrote { pod, before, sent });
+    }
+
+    /// Kubelet leaves other people's conditions alone, and puts them first.
+    fn with_status(&self, old: &PodObject, status: &Status) -> PodObject {
+        let word = |is_so| if is_so { "True" } else { "False" };
+        let mut sandbox = json!({"type": SANDBOX_CONDITION, "status": word(status.has_sandbox)});
+        if !status.has_sandbox_since.is_null() {
+            sandbox["lastTransitionTime"] = status.has_sandbox_since.clone();
+        }
+        let ready = json!({"type": "Ready", "status": word(status.is_ready)});
+        let conditions = [old.condition(CLAIM).clone(), sandbox, ready];
+        let container = match status.starts {
+            0 => json!({"state": {"waiting": {"reason": "ContainerCreating"}}}),
+            starts => json!({"containerID": format!("c{starts}"), "restartCount": starts - 1}),
         };
+        let host_ips = self.host_ips();
         let mut new = old.clone();
         new.edit()["status"] = json!({
             "phase": status.phase,
             "hostIP": host_ips[0],
-            "conditions": [{"type": "PodReadyToStartContainers", "status": is_ready}],
+            "hostIPs": ip_list(&host_ips),
+            "conditions": Vec::from_iter(conditions.into_iter().filter(|it| !it.is_null())),
+            "containerStatuses": [container],
         });
-        new.edit()["status"]["hostIPs"] = ip_list(&host_ips);
         new.set_ips(&status.ips);
-        if self.history.has(Feature::KeepPolicy) {
-            keep_early_ip(&old, &mut new);
-        }
-        self.store(pod, new, "kubelet writes");
+        new
     }
 
     pub(super) fn reconcile_on_next_tick(&mut self, pod: usize) {
         let ticks = self.now.as_secs() / TICK.as_secs() + 1;
-        self.agenda
-            .add(TICK * ticks as u32, Step::KubeletReconciles(pod));
+        let at = TICK * ticks as u32;
+        if std::mem::replace(&mut self.pods[pod].reconciles_at, at) != at {
+            self.agenda.add(at, Step::KubeletReconciles(pod));
+        }
     }
 
     pub(super) fn reconcile(&mut self, pod: usize) {
         let it = &self.pods[pod];
         let differs = (it.object.as_ref()).is_some_and(|object| object.ips() != it.status.ips);
-        // It would erase an IP that it never learns for ever, and no history would settle.
+        // It would go on for ever if it has no sandbox to learn from, and no history would settle.
         let has_not_learned = |s| it.status.sandbox != Some(s) && !self.ips_of(s).is_empty();
-        let gives_up =
-            self.busy_until + 2 * TICK < self.now && self.sandboxes_of(pod).any(has_not_learned);
+        let gives_up = self.busy_until + 5 * TICK < self.now
+            && (it.status.sandbox.is_none() || self.sandboxes_of(pod).any(has_not_learned));
         if differs && !gives_up && it.written_edition == it.status.edition {
             self.write_status(pod, it.status.clone());
         }

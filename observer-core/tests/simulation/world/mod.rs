@@ -1,5 +1,5 @@
 //! A node and its apiserver, as they behave with or without a daemon. This is the truth that the
-//! oracle reads. Nothing in here knows the core.
+//! oracle reads. Of the core it knows only the keep rule, which runs on the apiserver.
 
 pub mod apiserver;
 pub mod kernel;
@@ -76,8 +76,19 @@ pub struct World<'a> {
 pub enum News {
     DaemonStarts,
     DaemonDies,
-    Listed { sandbox: usize },
-    Patched { pod: usize, before: PodObject },
+    Listed {
+        sandbox: usize,
+    },
+    Patched {
+        pod: usize,
+        before: PodObject,
+    },
+    /// With the IPs that kubelet sent.
+    KubeletWrote {
+        pod: usize,
+        before: PodObject,
+        sent: Vec<IpAddr>,
+    },
 }
 
 enum Step {
@@ -189,7 +200,7 @@ impl<'a> World<'a> {
         ips
     }
 
-    fn note(&mut self, situation: Situation, has_arisen: bool) {
+    pub fn note(&mut self, situation: Situation, has_arisen: bool) {
         if has_arisen {
             self.situations.insert(situation);
         }

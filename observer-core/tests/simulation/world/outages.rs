@@ -63,6 +63,7 @@ impl World<'_> {
             Outage::DaemonDown => self.restart_daemon(lasts),
             Outage::Reboot => {
                 self.restart_daemon(lasts);
+                self.forget_statuses();
                 self.kill_sandboxes();
             }
             Outage::RuntimeDown => {

@@ -10,6 +10,8 @@ pub const CALICO_KEYS: [&str; 2] = [
     "cni.projectcalico.org/podIP",
     "cni.projectcalico.org/podIPs",
 ];
+pub const CLAIM: &str = "podip-observer/Published";
+pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 pub const OPT_OUT: &str = "podip-observer/publish";
 
 #[derive(Clone, PartialEq)]
@@ -60,10 +62,19 @@ impl PodObject {
         (self.0["metadata"]["resourceVersion"].as_str()).unwrap_or_default()
     }
 
-    /// Neither finished nor being deleted.
     pub fn is_live(&self) -> bool {
         matches!(self.phase(), "Pending" | "Running")
-            && self.0["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// Null if it has none of this type.
+    pub fn condition(&self, kind: &str) -> &Value {
+        let conditions = self.0["status"]["conditions"].as_array().into_iter();
+        let found = conditions.flatten().find(|it| it["type"] == kind);
+        found.unwrap_or(&Value::Null)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready")["status"] == "True"
     }
 
     /// `None` if a test fails. Panics on a patch that the apiserver would call invalid.
@@ -79,11 +90,19 @@ impl PodObject {
                 (pod.0.pointer(parent)?[&key] == *value).then_some(())?;
                 continue;
             }
-            let parent = (pod.edit().pointer_mut(parent)).and_then(Value::as_object_mut);
-            match (operation["op"].as_str(), parent) {
-                (Some("add"), Some(parent)) => drop(parent.insert(key, value.clone())),
-                (Some("remove"), Some(parent)) if parent.contains_key(&key) => {
-                    drop(parent.remove(&key))
+            let index = key.parse::<usize>().unwrap_or(usize::MAX);
+            match (operation["op"].as_str(), pod.edit().pointer_mut(parent)) {
+                (Some("add"), Some(Value::Object(fields))) => {
+                    fields.insert(key, value.clone());
+                }
+                (Some("remove"), Some(Value::Object(fields))) if fields.contains_key(&key) => {
+                    fields.remove(&key);
+                }
+                (Some("add"), Some(Value::Array(items))) if index <= items.len() => {
+                    items.insert(index, value.clone());
+                }
+                (Some("remove"), Some(Value::Array(items))) if index < items.len() => {
+                    items.remove(index);
                 }
                 _ => panic!("the apiserver cannot apply {operation}"),
             }
@@ -93,6 +112,9 @@ impl PodObject {
             pod.edit()["metadata"]
                 .as_object_mut()?
                 .remove("annotations");
+        }
+        if pod.0["status"]["conditions"] == json!([]) {
+            pod.edit()["status"].as_object_mut()?.remove("conditions");
         }
         Some(pod)
     }
@@ -122,8 +144,13 @@ fn parse(text: &str) -> IpAddr {
 impl fmt::Display for PodObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "v{} {} {:?}", self.version(), self.phase(), self.ips())?;
-        if let Some(ready) = self.0["status"]["conditions"][0]["status"].as_str() {
-            write!(f, ", sandbox ready: {ready}")?;
+        if let Some(ready) = self.condition(SANDBOX_CONDITION)["status"].as_str() {
+            write!(f, ", sandbox ready: {ready}, Ready: {}", self.is_ready())?;
+        }
+        let claim = self.condition(CLAIM);
+        if let (Some(reason), Some(message)) = (claim["reason"].as_str(), claim["message"].as_str())
+        {
+            write!(f, ", {reason}: {message}")?;
         }
         if let Some(sandbox) = self.annotation(RECEIPT_SANDBOX) {
             write!(f, ", receipt {sandbox} {:?}", self.ips_in(RECEIPT_IPS))?;

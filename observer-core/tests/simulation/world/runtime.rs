@@ -242,6 +242,7 @@ impl World<'_> {
             Situation::TemporaryAddressReplaced,
             replaced && self.history.is_calm(),
         );
+        self.announce_sandbox(self.sandboxes[sandbox].pod);
         self.news.push(News::Listed { sandbox });
     }
 

@@ -2,6 +2,7 @@
 
 mod gate;
 mod reach;
+mod webhook;
 
 use std::{env, net::IpAddr, path::PathBuf, time::Duration};
 
@@ -13,6 +14,7 @@ use tracing::level_filters::LevelFilter;
 pub use self::{
     gate::{Gate, Switch},
     reach::{Explain, Fleet, Kubectl, Reach},
+    webhook::Webhook,
 };
 use super::values::{self, Listen};
 use crate::{
@@ -33,6 +35,8 @@ pub struct Cli {
 pub enum Command {
     /// Run the daemon
     Run(Run),
+    /// Run the admission webhook, for clusters that serve no mutating policies
+    Webhook(Webhook),
     /// Print the daemon's records, then every change
     Watch(Watch),
     /// Print the daemon's records
@@ -49,7 +53,7 @@ pub enum Command {
     Audit(Reach),
     /// Check whether the daemon can run here with these flags; exits with 1 if not
     Check(Check),
-    /// Remove the daemon's annotations, and IPs that kubelet has not confirmed
+    /// Remove the daemon's annotations and condition, and IPs that kubelet has not confirmed
     Cleanup(Cleanup),
     /// Print netns, CNI and address events as they happen; needs no daemon
     Trace(Trace),
@@ -75,7 +79,7 @@ pub struct Run {
     /// The family that comes first in a dual-stack pod's IPs
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     primary_family: PrimaryFamily,
-    /// Whether hostNetwork pods follow the node's IPs; follow needs its admission policy
+    /// Whether hostNetwork pods follow the node's IPs; follow needs its admission rule
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub host_network: HostNetwork,
     /// Namespaces whose pods are never written to
@@ -90,6 +94,9 @@ pub struct Run {
     /// Whether to create Kubernetes Events for late pods, gate timeouts and IP conflicts
     #[arg(long, value_enum, ignore_case = true, default_value = "on")]
     events: Switch,
+    /// Whether to be ready only while a dry run shows that the confining policy holds
+    #[arg(long, value_enum, ignore_case = true, default_value = "off")]
+    pub expect_confinement: Switch,
     /// A taint to remove from this node whenever the daemon is ready for pods
     #[arg(long, value_name = "KEY", value_parser = values::taint_key)]
     pub startup_taint: Option<String>,
@@ -315,6 +322,7 @@ impl Run {
                 writes_per_second: self.write_qps,
                 write_burst: self.write_burst,
                 has_apiserver,
+                expects_confinement: self.expect_confinement == Switch::On,
                 sends_events,
                 gate: self.gate.settings(self.publish)?,
             },

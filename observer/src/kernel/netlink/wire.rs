@@ -93,7 +93,7 @@ pub fn nsid(body: &[u8]) -> Option<i32> {
 
 pub fn address(body: &[u8]) -> Option<Address> {
     let (mut head, attributes) = body.split_at_checked(ADDRESS_HEAD)?;
-    let [family, prefix_length, flags, _scope] = head.get_u32().to_be_bytes();
+    let [family, prefix_length, flags, scope] = head.get_u32().to_be_bytes();
     // With a point-to-point peer, IFA_ADDRESS is the peer's.
     let ip = attribute(attributes, libc::IFA_LOCAL)
         .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
@@ -108,6 +108,7 @@ pub fn address(body: &[u8]) -> Option<Address> {
         interface: attribute(attributes, libc::IFA_LABEL).map(c_string),
         interface_index: Some(head.get_u32_ne()),
         flags: flags.into(),
+        scope,
     })
 }
 
@@ -131,7 +132,11 @@ mod tests {
     use super::*;
 
     fn point_to_point_address() -> Vec<u8> {
-        let head = [&[libc::AF_INET as u8, 32, 0x80, 0][..], &3u32.to_ne_bytes()].concat();
+        let head = [
+            &[libc::AF_INET as u8, 32, 0x80, 253][..],
+            &3u32.to_ne_bytes(),
+        ]
+        .concat();
         let attributes: [(u16, &[u8]); 4] = [
             (libc::IFA_ADDRESS, &[10, 0, 0, 1]),
             (999, b"from a later kernel"),
@@ -153,6 +158,7 @@ mod tests {
             interface: Some("eth0".into()),
             interface_index: Some(3),
             flags: 0x80,
+            scope: 253,
         };
         assert_eq!(found, [expected.clone(), expected]);
     }

@@ -1,0 +1,134 @@
+{{- if include "podip-observer.usesWebhook" . }}
+{{- $webhook := include "podip-observer.webhookValues" . | fromYaml }}
+{{- $selector := "app.kubernetes.io/name: podip-observer-webhook" }}
+{{- $labels := include "podip-observer.labels" . | replace (include "podip-observer.selector" .) $selector }}
+{{- if and $webhook.hostNetwork (eq (int $webhook.port) 10250) }}
+{{- fail "with webhook.hostNetwork, webhook.port cannot be 10250, which is kubelet's; choose another that the control plane can reach, such as 10260" }}
+{{- end }}
+{{- if and $webhook.hostNetwork (eq (int $webhook.port) (int .Values.listen.port)) }}
+{{- fail "with webhook.hostNetwork, webhook.port must differ from listen.port" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: podip-observer-webhook
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+spec:
+  replicas: {{ int $webhook.replicas }}
+  selector:
+    matchLabels:
+      {{ $selector }}
+  strategy:
+    rollingUpdate:
+      # On the node's network a new replica may need the port of the one that it replaces.
+      maxUnavailable: {{ ternary 1 0 $webhook.hostNetwork }}
+      maxSurge: 1
+  template:
+    metadata:
+      labels:
+        {{- $labels | nindent 8 }}
+    spec:
+      serviceAccountName: podip-observer-webhook
+      {{- with $webhook.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      hostNetwork: {{ $webhook.hostNetwork }}
+      # It needs no cluster DNS, and so does not wait for it.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{ $selector }}
+      {{- range $field := list "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $webhook $field }}
+      {{ $field }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: webhook
+          image: {{ include "podip-observer.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - webhook
+            - --listen={{ int $webhook.port }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            {{- with .Values.apiserver.url }}
+            - {{ printf "--apiserver=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: PODIP_OBSERVER_POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+          ports:
+            - name: https
+              containerPort: {{ int $webhook.port }}
+          # It answers only once the apiserver trusts its certificate.
+          startupProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            periodSeconds: 1
+            failureThreshold: 300
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            periodSeconds: 5
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            {{- toYaml $webhook.resources | nindent 12 }}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: podip-observer-webhook
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+spec:
+  selector:
+    {{ $selector }}
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: podip-observer-webhook
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- $labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{ $selector }}
+{{- end }}

@@ -1,0 +1,91 @@
+//! The pod condition that says which IPs the daemon has put in the status, and how many more times
+//! the keep rule may save them from kubelet.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::{Ips, SandboxId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub sandbox: SandboxId,
+    /// In the order of the status. Empty once they have been taken back.
+    pub ips: Vec<IpAddr>,
+    /// The IPs of earlier sandboxes, which kubelet may still write back.
+    pub replaced: Vec<IpAddr>,
+    /// How far the pod's containers had got when kubelet last wrote without the IPs. A status that
+    /// has moved on from there has brought the IPs along, so the claim is closed.
+    pub progress: u64,
+    pub keeps: u8,
+    /// A write that only repeats kubelet's last one spends no keep.
+    pub has_free_repeats: bool,
+}
+
+impl Claim {
+    pub const TYPE: &str = "podip-observer/Published";
+    /// Kubelet writes every ten seconds, so a claim that nobody renews lapses within forty.
+    pub const KEEPS: u8 = 3;
+    /// The reason of a condition that only a dry run carries, and the keep rule's answer to it.
+    pub const TRIAL: &str = "Trial";
+    pub const TRIAL_ANSWER: &str = "TrialAnswered";
+    /// The reason that `Ready` is given when it is set to false for a new IP.
+    pub const NOT_READY: &str = "NewSandbox";
+    const FRESH: &str = "Claimed";
+    const RENEWED: &str = "Renewed";
+
+    /// `None` for a message that the daemon cannot have written.
+    pub(crate) fn parse(reason: &str, message: &str) -> Option<Self> {
+        let mut fields = message.split(' ');
+        let mut field = |name: &str| fields.next()?.strip_prefix(name)?.strip_prefix('=');
+        let claim = Self {
+            sandbox: field("sandbox")?.into(),
+            ips: parse_list(field("ips")?)?,
+            replaced: parse_list(field("replaced")?)?,
+            progress: field("progress")?.parse().ok()?,
+            keeps: field("keeps")?.parse().ok()?,
+            has_free_repeats: reason == Self::RENEWED,
+        };
+        (claim.keeps <= Self::KEEPS && claim.message() == message).then_some(claim)
+    }
+
+    pub(crate) fn message(&self) -> String {
+        format!(
+            "sandbox={} ips={} replaced={} progress={} keeps={}",
+            self.sandbox.as_str(),
+            list(&self.ips),
+            list(&self.replaced),
+            self.progress,
+            self.keeps
+        )
+    }
+
+    pub(crate) fn reason(&self) -> &'static str {
+        match self.has_free_repeats {
+            true => Self::RENEWED,
+            false => Self::FRESH,
+        }
+    }
+
+    pub(crate) fn condition(&self) -> Value {
+        json!({
+            "type": Self::TYPE,
+            "status": if self.ips.is_empty() { "False" } else { "True" },
+            "reason": self.reason(),
+            "message": self.message(),
+        })
+    }
+
+    pub(crate) fn ips(&self) -> Ips {
+        self.ips.iter().copied().collect()
+    }
+}
+
+fn list(ips: &[IpAddr]) -> String {
+    Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(",")
+}
+
+fn parse_list(list: &str) -> Option<Vec<IpAddr>> {
+    let items = list.split_terminator(',');
+    items.map(|item| item.parse().ok()).collect()
+}

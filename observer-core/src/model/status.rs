@@ -1,0 +1,101 @@
+//! The fields of a pod's status that the daemon and the webhook read.
+
+use serde::Deserialize;
+
+use super::Claim;
+
+pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
+/// With any other reason to wait, kubelet has tried to start the container, and so has a sandbox.
+const UNTRIED: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub phase: Option<String>,
+    #[serde(rename = "podIPs")]
+    pub pod_ips: Vec<PodIp>,
+    #[serde(rename = "hostIP")]
+    pub host_ip: Option<String>,
+    #[serde(rename = "hostIPs")]
+    pub host_ips: Vec<PodIp>,
+    pub conditions: Vec<Condition>,
+    init_container_statuses: Vec<Container>,
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct PodIp {
+    pub ip: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<String>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    #[serde(rename = "containerID")]
+    container_id: String,
+    restart_count: u32,
+    state: State,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct State {
+    waiting: Option<Details>,
+    running: Option<Details>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct Details {
+    reason: Option<String>,
+}
+
+impl Status {
+    /// The condition of this type, and its index.
+    pub fn condition(&self, kind: &str) -> Option<(usize, &Condition)> {
+        let mut conditions = self.conditions.iter().enumerate();
+        conditions.find(|(_, condition)| condition.r#type == kind)
+    }
+
+    /// The index of the condition of this type, if it is true.
+    pub fn true_condition(&self, kind: &str) -> Option<usize> {
+        let (index, condition) = self.condition(kind)?;
+        (condition.status == "True").then_some(index)
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        let (_, condition) = self.condition(Claim::TYPE)?;
+        Claim::parse(&condition.reason, &condition.message)
+    }
+
+    /// A number that changes whenever a container starts, or begins or ceases to fail to.
+    pub fn progress(&self) -> u64 {
+        let of_container = |container: &Container| {
+            let starts =
+                u64::from(container.restart_count) + u64::from(!container.container_id.is_empty());
+            let waiting = container.state.waiting.as_ref();
+            let reason = waiting.and_then(|waiting| waiting.reason.as_deref());
+            2 * starts + u64::from(reason.is_some_and(|reason| !UNTRIED.contains(&reason)))
+        };
+        self.containers().map(of_container).sum()
+    }
+
+    pub fn has_containers_of(&self, other: &Self) -> bool {
+        self.containers().eq(other.containers())
+    }
+
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        (self.init_container_statuses.iter()).chain(&self.container_statuses)
+    }
+}

@@ -1,0 +1,138 @@
+//! The claim's life, and the trials that show whether a protection works.
+
+use observer_core::*;
+use serde_json::json;
+
+use crate::story::*;
+
+fn in_a_hook() -> Story {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.apply();
+    story
+}
+
+fn keeps_left(story: &mut Story, keeps: u8) {
+    let claim = claim_with_keeps("web", BOTH, keeps);
+    story.pod(&[status(BOTH), receipt("web", BOTH), claim]);
+}
+
+fn erase(story: &mut Story) {
+    story.pod(&[receipt("web", BOTH), claim("web", BOTH)]);
+}
+
+fn protection(story: &Story) -> Protection {
+    story.node.health().protection
+}
+
+#[test]
+fn a_claim_is_renewed_at_its_last_keep_and_for_good_only_once_the_sandbox_is_seen_ready() {
+    let message = format!("sandbox=web ips={BOTH} replaced= progress=0 keeps=3");
+    let mut story = in_a_hook();
+    keeps_left(&mut story, 2);
+    assert_eq!(story.write(), None);
+    keeps_left(&mut story, 1);
+    assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
+
+    story.confirm("web", BOTH);
+    keeps_left(&mut story, 1);
+    assert_eq!(story.write(), None);
+    story.list();
+    assert_eq!(story.apply_claim(), format!("Renewed: {message}"));
+
+    keeps_left(&mut story, 1);
+    story.wait(1_001);
+    assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
+}
+
+#[test]
+fn a_claim_that_kubelet_has_caught_up_with_is_not_renewed() {
+    let mut story = in_a_hook();
+    story.confirm("web", BOTH);
+    let claim = claim_with_keeps("web", BOTH, 0);
+    story.pod(&[status(BOTH), receipt("web", BOTH), claim, started()]);
+    story.wait(2_000);
+    assert_eq!(story.write(), None);
+}
+
+#[test]
+fn only_a_new_ip_sets_ready_to_false() {
+    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    let not_ready = json!({"op": "add", "path": "/status/conditions/1/status", "value": "False"});
+    for (ips, is_lowered) in [(OTHERS, true), (BOTH, false)] {
+        let mut story = Story::new();
+        story.open("web1", BOTH);
+        story.confirm("web1", BOTH);
+        let published = [status(BOTH), receipt("web1", BOTH), claim("web1", BOTH)];
+        story.pod(&[&published[..], &[phase("Running"), ready.clone()]].concat());
+        story.del("web1");
+        story.open("web2", ips);
+        story.list();
+        let patch = story.write().unwrap().json_patch();
+        assert_eq!(patch.as_array().unwrap().contains(&not_ready), is_lowered);
+    }
+}
+
+#[test]
+fn an_early_ip_of_a_release_without_claims_gets_one() {
+    let mut story = Story::new();
+    story.confirm("web", BOTH);
+    story.pod(&[status(BOTH), receipt("web", BOTH)]);
+    assert!(story.apply_claim().starts_with("Claimed: sandbox=web "));
+}
+
+#[test]
+fn prevented_is_said_only_while_the_rule_answers_and_nothing_is_erased() {
+    let mut story = in_a_hook();
+    assert_eq!(protection(&story), Protection::Untried);
+    for (has_passed, said) in [
+        (Some(true), Protection::Prevented),
+        (None, Protection::Untried),
+        (Some(false), Protection::NoRule),
+        (Some(true), Protection::Prevented),
+    ] {
+        story.answer_trial(Trial::Keeping, has_passed, 5);
+        assert_eq!(protection(&story), said);
+    }
+    erase(&mut story);
+    story.answer_trial(Trial::Keeping, Some(true), 5);
+    assert_eq!(protection(&story), Protection::Ineffective);
+}
+
+#[test]
+fn claims_are_withdrawn_while_the_rule_hangs_and_not_while_it_is_absent() {
+    let mut story = in_a_hook();
+    for _ in 0..3 {
+        erase(&mut story);
+        assert!(story.apply_claim().ends_with("keeps=3"));
+        story.answer_trial(Trial::Keeping, Some(false), 5);
+    }
+    assert_eq!(story.write(), None);
+
+    story.answer_trial(Trial::Keeping, Some(false), 1_000);
+    assert_eq!(protection(&story), Protection::Withdrawn);
+    assert!(story.apply_claim().ends_with("keeps=0"));
+
+    story.answer_trial(Trial::Keeping, Some(true), 5);
+    assert_eq!(story.write(), None);
+    story.wait(10_000);
+    story.answer_trial(Trial::Keeping, Some(true), 5);
+    assert_eq!(protection(&story), Protection::Prevented);
+    assert!(story.apply_claim().ends_with("keeps=3"));
+}
+
+#[test]
+fn a_daemon_that_should_be_confined_is_ready_only_while_it_is() {
+    let mut story = Story::with(|settings| settings.expects_confinement = true);
+    story.step(Input::Apiserver(Ok(())));
+    story.step(Input::Problem(Part::Permission, None));
+    story.step(Input::Problem(Part::NodeName, None));
+    story.pod(&[]);
+    let is_ready = |story: &Story| story.node.health().reason_not_ready().is_none();
+    assert!(!is_ready(&story));
+    for (has_passed, stays_ready) in [(Some(true), true), (None, true), (Some(false), false)] {
+        story.answer_trial(Trial::Confinement, has_passed, 5);
+        assert_eq!(is_ready(&story), stays_ready);
+    }
+}

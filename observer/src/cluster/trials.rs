@@ -1,0 +1,57 @@
+//! Dry runs that show whether a protection works.
+
+use std::time::Duration;
+
+use http::{Request, header};
+use observer_core::{Claim, PodName, Trial};
+use serde::Deserialize;
+
+use super::{Api, ApiError};
+
+/// Long enough for the apiserver to give up on a webhook, and to say so.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Deserialize)]
+struct Reply {
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    #[serde(default)]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    reason: Option<String>,
+}
+
+impl Api {
+    /// Whether the trial passes. An error shows nothing either way.
+    pub async fn try_protection(&self, trial: Trial, pod: &PodName) -> Result<bool, ApiError> {
+        let PodName { namespace, name } = pod;
+        let query = "dryRun=All&fieldManager=podip-observer";
+        let url = format!("/api/v1/namespaces/{namespace}/pods/{name}/status?{query}");
+        let request = Request::patch(url)
+            .header(
+                header::CONTENT_TYPE,
+                "application/strategic-merge-patch+json",
+            )
+            .body(serde_json::to_vec(&trial.patch())?)
+            .map_err(|error| self.unreachable(&error))?;
+        match (trial, self.fetch::<Reply>(request, TIMEOUT).await) {
+            (Trial::Keeping, reply) => {
+                let mut reasons = reply?
+                    .status
+                    .conditions
+                    .into_iter()
+                    .flat_map(|it| it.reason);
+                Ok(reasons.any(|reason| reason == Claim::TRIAL_ANSWER))
+            }
+            (Trial::Confinement, Ok(_)) => Ok(false),
+            (Trial::Confinement, Err(error)) if error.is_confinement() => Ok(true),
+            (Trial::Confinement, Err(error)) => Err(error),
+        }
+    }
+}
