@@ -1,7 +1,10 @@
 //! The main job: a pod's IP reaches the apiserver ahead of kubelet, and stays there.
 
 use anyhow::Result;
-use lab::{Lab, POD_IPS, Pod, PodSpec, Rules, SANDBOX_ID, Service, Step, wait_until};
+use lab::{
+    DaemonSpec, Lab, Options, POD_IPS, Pod, PodSpec, Rules, SANDBOX_ID, Service, Setting, Step,
+    wait_until,
+};
 use serde_json::json;
 
 use crate::scene::{Scene, has_nothing_of_ours};
@@ -27,7 +30,17 @@ fn single_pods_get_their_own_ips_before_their_first_instruction() -> Result<()> 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn the_ip_is_there_before_a_long_hook_and_is_put_back_when_kubelet_erases_it() -> Result<()> {
-    let scene = Scene::new("hook", &[])?;
+    erased_ips_are_put_back(Lab::shared()?)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn erased_ips_are_put_back_on_a_current_cluster_too() -> Result<()> {
+    erased_ips_are_put_back(&Lab::start(Setting::Current.of(Options::default()))?)
+}
+
+fn erased_ips_are_put_back(lab: &Lab) -> Result<()> {
+    let scene = Scene::on(lab, "hook", DaemonSpec::default())?;
     scene.create(PodSpec::new("web").post_start("sleep 35"))?;
     let own = scene.own_view("web")?;
     scene.wait_first("web", "run", Pod::is_running)?;

@@ -388,7 +388,7 @@ fn a_claim_lapses_unless_kubelet_only_repeats_itself(bench: &Bench) -> Result<()
 
 fn annotations_go_with_the_last_keep(bench: &Bench) -> Result<()> {
     let others = json!({"vpc.amazonaws.com/pod-ips": OTHER[0], "owner": "web-team"});
-    let mut all = json!({"cni.projectcalico.org/podIP": EARLY[0], "cni.projectcalico.org/podIPs": EARLY.join(",")});
+    let mut all = json!({"cni.projectcalico.org/podIP": EARLY[1], "cni.projectcalico.org/podIPs": EARLY.join(",")});
     merge(&mut all, &others);
     let annotated = json!({"metadata": {"annotations": all}});
     let early = Status::new().ips(EARLY);

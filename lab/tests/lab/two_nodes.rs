@@ -59,7 +59,10 @@ fn each_daemon_publishes_its_own_nodes_pods_and_cannot_write_the_others() -> Res
 
 /// A client with the token that kubelet mounted in the daemon's pod on `node`.
 fn as_the_daemon_of(node: &Lab) -> Result<Api> {
-    let selector = format!("fieldSelector=spec.nodeName={}", node.identity().name);
+    let selector = format!(
+        "labelSelector=app.kubernetes.io/name=podip-observer&fieldSelector=spec.nodeName={}",
+        node.identity().name
+    );
     let mut pods = node
         .api()
         .list(&format!("/api/v1/namespaces/{NAMESPACE}/pods?{selector}"))?;

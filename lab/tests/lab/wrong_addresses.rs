@@ -4,6 +4,7 @@ use anyhow::Result;
 use lab::{DaemonSpec, Families, Guest, Lab, Options, PodSpec, Record, Step};
 use serde_json::json;
 
+use crate::installs::tests;
 use crate::scene::{Scene, with_net_admin};
 
 type Story = fn(&Lab, &str) -> Result<()>;
@@ -17,23 +18,17 @@ const STORIES: [Story; 6] = [
     another_result,
 ];
 
-macro_rules! in_the_best_tier {
-    ($($test:ident: $story:ident,)*) => {$(
-        #[test]
-        #[ignore = "needs root: run cargo xtask test"]
-        fn $test() -> Result<()> {
-            $story(Lab::shared()?, "auto")
-        }
-    )*};
+tests! {
+    a_container_is_not_taken_for_a_wrapper_whose_mount_namespace_has_ended: in_best_tier(a_wrappers_mount_namespace),
+    only_the_runtimes_own_call_counts: in_best_tier(what_a_wrapper_tells_a_plugin),
+    an_address_of_link_or_host_scope_is_no_pod_ip: in_best_tier(narrow_scopes),
+    an_address_that_is_replaced_after_the_seal_is_not_served: in_best_tier(replaced_after_the_seal),
+    a_runtime_that_flushes_the_addresses_costs_only_one_pod_a_gap: in_best_tier(flushed_after_the_seal),
+    a_result_that_differs_from_the_interface_misleads_only_once: in_best_tier(another_result),
 }
 
-in_the_best_tier! {
-    a_container_is_not_taken_for_a_wrapper_whose_mount_namespace_has_ended: a_wrappers_mount_namespace,
-    only_the_runtimes_own_call_counts: what_a_wrapper_tells_a_plugin,
-    an_address_of_link_or_host_scope_is_no_pod_ip: narrow_scopes,
-    an_address_that_is_replaced_after_the_seal_is_not_served: replaced_after_the_seal,
-    a_runtime_that_flushes_the_addresses_costs_only_one_pod_a_gap: flushed_after_the_seal,
-    a_result_that_differs_from_the_interface_misleads_only_once: another_result,
+fn in_best_tier(story: Story) -> Result<()> {
+    story(Lab::shared()?, "auto")
 }
 
 #[test]
@@ -62,7 +57,7 @@ fn a_wrappers_mount_namespace(lab: &Lab, tier: &str) -> Result<()> {
     let wrapper = "exec unshare --mount /opt/cni/bin/tuning";
     let cni = lab.scripted_cni_from(chain_with(lab, Families::V6, wrapper)?)?;
     let scene = scene(lab, tier)?;
-    scene.start(PodSpec::new("other"))?;
+    let other = scene.start(PodSpec::new("other"))?;
     cni.pause("web", Step::AfterAddress, "")?;
     scene.create(PodSpec::new("web"))?;
     let ips = scene.wait_record("web", |_| true)?.ips();
@@ -71,7 +66,8 @@ fn a_wrappers_mount_namespace(lab: &Lab, tier: &str) -> Result<()> {
     scene.delete("other")?;
     scene.wait_no_record("other")?;
     lab::wait_until("the other pod's netns to go", || {
-        Ok(lab.run(&["ls", "/var/run/netns"])?.lines().count() == 1)
+        let netns = other["netnsPath"].as_str().unwrap_or_default();
+        Ok(lab.run(&["ls", netns]).is_err())
     })?;
     let inode_of_the_wrapper = "unshare --mount ip address add 10.99.0.7 dev eth0";
     cni.in_netns("web", Step::AfterAddress, inode_of_the_wrapper)?;

@@ -68,11 +68,11 @@ pub fn patch(request: &Request) -> Option<Vec<Value>> {
 /// They go with the last keep, as Calico would fall back on them once the status has no IP.
 fn drop_annotations(annotations: &Annotations, claimed: &[String]) -> Vec<Value> {
     let list = claimed.join(",");
-    let Some(primary) = claimed.first() else {
-        return Vec::new();
-    };
     let is_ours = |&key: &Key| match annotations.get(key) {
-        Some(value) => key == Key::SandboxId || value == list || value == primary,
+        Some(_) if claimed.is_empty() => false,
+        Some(value) => {
+            key == Key::SandboxId || value == list || claimed.iter().any(|ip| ip == value)
+        }
         None => false,
     };
     let keys = Key::ALL.into_iter().filter(|&key| key != Key::NodeIps);

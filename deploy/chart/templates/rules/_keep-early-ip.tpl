@@ -88,7 +88,7 @@ object.status.conditions.filter(c, c.type == 'podip-observer/Published').map(cla
         'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips'].filter(k,
         claim.message.endsWith('keeps=1') && has(oldObject.status.podIPs) &&
         object.metadata.?annotations[?k].optMap(value, k == 'podip-observer/sandbox-id' ||
-          value == oldObject.status.podIP || 'ips=' + value == claim.message.split(' ')[1]).orValue(false)
+          oldObject.status.podIPs.exists(p, p.ip == value) || 'ips=' + value == claim.message.split(' ')[1]).orValue(false)
       ).map(k, JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(k)}))
 )[0]
 {{- end }}

@@ -71,7 +71,7 @@ fn the_plugin_finds_a_pods_node_and_points_to_a_broken_one() -> Result<()> {
     let daemon = second.run(&[
         "sh",
         "-c",
-        "grep -l '^podip-observer$' /proc/[0-9]*/comm | cut -d/ -f3",
+        "grep -lzx run $(grep -l '^podip-observer$' /proc/[0-9]*/comm | sed s/comm/cmdline/) | cut -d/ -f3",
     ])?;
     second.run(&["sh", "-c", &format!("kill -STOP {daemon}")])?;
     let started = Instant::now();

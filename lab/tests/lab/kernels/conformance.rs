@@ -69,6 +69,12 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
     // The runtime cannot speak for the sandbox yet, so only the seal keeps this out of the story.
     let restore = seal_and_swap_address(&cni, "hooked")?;
     pods.run(PodSpec::new("host").host_network())?;
+    for (_, watch, _) in observers.iter().filter(|(setup, ..)| setup.source != "cri") {
+        watch.wait_line("the removed address to go", |line| {
+            let has_ipv4 = line["record"]["ips"].to_string().contains('.');
+            line["record"]["name"] == "hooked" && (line["type"] == "remove" || !has_ipv4)
+        })?;
+    }
     cni.in_netns("hooked", Step::AfterAddress, &restore)?;
     cni.resume("hooked", Step::AfterAddress)?;
 
@@ -122,10 +128,14 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
         }
         let mut expected = vec![
             json!(["provisional", ips]),
+            match &ips[1..] {
+                [] => json!(["remove", ips]),
+                ipv6 => json!(["provisional", ipv6]),
+            },
             json!(["confirmed", ips]),
             json!(["remove", ips]),
         ];
-        expected.drain(..usize::from(setup.source == "cri"));
+        expected.drain(..2 * usize::from(setup.source == "cri"));
         assert_eq!(story(watch, "hooked", &ips), expected, "{:?}", setup.args);
         let old_story = [
             json!(["confirmed", old.ips()]),
