@@ -14,10 +14,10 @@ use crate::installs::{Install, Install::*, tests};
 
 tests! {
     faults_do_not_hold_kubelet_up_on_a_managed_cluster: faults_do_not_hold_kubelet_up(ManagedChart),
-    full_matrix_faults_on_a_current_cluster: faults_do_not_hold_kubelet_up(CurrentManifest),
+    faults_do_not_hold_kubelet_up_on_a_current_cluster: faults_do_not_hold_kubelet_up(CurrentManifest),
     full_matrix_faults_with_the_manifest: faults_do_not_hold_kubelet_up(ManagedManifest),
     renewals_and_replacements_lose_no_review_on_a_current_cluster: no_review_is_lost(CurrentManifest),
-    full_matrix_renewals_on_a_managed_cluster: no_review_is_lost(ManagedChart),
+    renewals_and_replacements_lose_no_review_on_a_managed_cluster: no_review_is_lost(ManagedChart),
     full_matrix_renewals_with_the_manifest: no_review_is_lost(ManagedManifest),
 }
 
@@ -115,6 +115,8 @@ fn no_review_is_lost(install: Install) -> Result<()> {
     let names = start_hooks(pods, 10)?;
     pods.create(PodSpec::new("tried").spec(json!({"schedulerName": "nobody"})))?;
 
+    a_flooding_pod_does_not_crowd_the_apiserver_out(lab, release, pods)?;
+
     let is_over = AtomicBool::new(false);
     let load = || -> Result<usize> {
         let mut reviews = 0;
@@ -164,6 +166,33 @@ fn no_review_is_lost(install: Install) -> Result<()> {
         let registration = lab.api().get(REGISTRATION)?;
         Ok(registration["webhooks"][0]["clientConfig"]["caBundle"].is_string())
     })
+}
+
+fn a_flooding_pod_does_not_crowd_the_apiserver_out(
+    lab: &Lab,
+    release: &Release,
+    pods: &Namespace,
+) -> Result<()> {
+    let replicas = release.webhook_pods()?;
+    let ips = Vec::from_iter(replicas.iter().map(|pod| pod.ips().remove(0))).join(" ");
+    let flood = format!(
+        "for n in $(seq 300); do for ip in {ips}; do nc $ip 10250 -e sleep 1000 & done; done; wait"
+    );
+    pods.create(PodSpec::new("flood").script(&flood))?;
+    let mut lost = 0;
+    wait_until("each replica to reach its limit", || {
+        lost += usize::from(!lab.keep_rule_answers(&pods.path("pods/tried"))?);
+        for pod in &replicas {
+            let log = release.kubectl(&["logs", pod.name()])?;
+            ensure!(log.contains("at a limit"), "{log}");
+        }
+        Ok(true)
+    })?;
+    for _ in 0..20 {
+        lost += usize::from(!lab.keep_rule_answers(&pods.path("pods/tried"))?);
+    }
+    assert_eq!(lost, 0);
+    pods.delete("flood")
 }
 
 fn only_the_bundle_may_change(lab: &Lab, release: &Release) -> Result<()> {

@@ -55,26 +55,36 @@ fn chain_with(lab: &Lab, families: Families, script: &str) -> Result<serde_json:
 
 fn a_wrappers_mount_namespace(lab: &Lab, tier: &str) -> Result<()> {
     let wrapper = "exec unshare --mount /opt/cni/bin/tuning";
-    let cni = lab.scripted_cni_from(chain_with(lab, Families::V6, wrapper)?)?;
+    let mut conflist = chain_with(lab, Families::V6, wrapper)?;
+    let cni = lab.scripted_cni_from(conflist.clone())?;
+    // DEL goes through the chain backwards, so only the first plugin's namespace is the last one.
+    let first = r#"[ "$CNI_COMMAND" = DEL ] || exec /opt/cni/bin/scripted
+        exec unshare --mount sh -c 'stat -Lc %i /proc/self/ns/mnt >/run/wrapper; exec /opt/cni/bin/bridge'"#;
+    lab.install_plugin("first", first)?;
+    conflist["plugins"][0]["type"] = "first".into();
+    lab.write_conflist(&conflist)?;
     let scene = scene(lab, tier)?;
     let other = scene.start(PodSpec::new("other"))?;
     cni.pause("web", Step::AfterAddress, "")?;
     scene.create(PodSpec::new("web"))?;
-    let ips = scene.wait_record("web", |_| true)?.ips();
+    let web = scene.wait_record("web", |_| true)?;
 
-    // The wrapper's namespace ends, and the kernel gives its inode to the next one.
     scene.delete("other")?;
     scene.wait_no_record("other")?;
     lab::wait_until("the other pod's netns to go", || {
         let netns = other["netnsPath"].as_str().unwrap_or_default();
         Ok(lab.run(&["ls", netns]).is_err())
     })?;
-    let inode_of_the_wrapper = "unshare --mount ip address add 10.99.0.7 dev eth0";
-    cni.in_netns("web", Step::AfterAddress, inode_of_the_wrapper)?;
+    // The kernel hands out the lowest free inode, so this nests namespaces until it has the wrapper's.
+    let forge = r#"if [ $(stat -Lc %i /proc/self/ns/mnt) -lt $(cat /run/wrapper) ]
+        then unshare --mount sh -c "$0" "$0" "$1"
+        else nsenter --net="$1" ip address add 10.99.0.7 dev eth0; fi"#;
+    let netns = web["netnsPath"].as_str().unwrap_or_default();
+    lab.run(&["unshare", "--mount", "sh", "-c", forge, forge, netns])?;
     scene.catch_up()?;
     cni.resume("web", Step::AfterAddress)?;
     scene.wait_record("web", Record::is_confirmed)?;
-    scene.only_ever_had("web", &ips)?;
+    scene.only_ever_had("web", &web.ips())?;
 
     for name in ["forger-1", "forger-2", "forger-3"] {
         let forger = PodSpec::new(name).first_runs("ip address add 10.99.0.7 dev eth0");

@@ -1,6 +1,6 @@
 //! The flags of `webhook`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::Args;
@@ -11,7 +11,9 @@ use crate::{
     cluster, webhook,
 };
 
-const SHORTEST_LIFETIME: Duration = Duration::from_secs(10);
+/// The shortest leaves time for a renewal.
+const LIFETIMES: RangeInclusive<Duration> =
+    Duration::from_secs(10)..=Duration::from_hours(365 * 24);
 
 #[derive(Args)]
 pub struct Webhook {
@@ -37,8 +39,8 @@ pub struct Webhook {
 impl Webhook {
     pub async fn settings(self) -> anyhow::Result<webhook::Settings> {
         ensure!(
-            self.certificate_lifetime >= SHORTEST_LIFETIME,
-            "--certificate-lifetime must be at least {SHORTEST_LIFETIME:?}, to leave time for a renewal"
+            LIFETIMES.contains(&self.certificate_lifetime),
+            "--certificate-lifetime must be from 10s to a year"
         );
         Ok(webhook::Settings {
             pod_name: self.pod_name,
