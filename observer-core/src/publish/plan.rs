@@ -205,14 +205,15 @@ impl<'a> Planner<'a> {
         let mut renewal = self.claims.renewed(sandbox.assigned);
         if let Some(ClaimChange::Set(claim)) = &mut renewal
             && claim.keeps > 0
-            && sandbox.is_confirmed()
+            && (sandbox.is_confirmed() || self.pod.kubelet_has_sandbox)
             && !sandbox.is_stopped()
         {
             let written_at = self
                 .known
                 .changed_at
                 .max(self.known.kept_at.unwrap_or_default());
-            claim.has_free_repeats = self.sandboxes.schedule.listed_at >= written_at;
+            claim.has_free_repeats =
+                sandbox.is_confirmed() && self.sandboxes.schedule.listed_at >= written_at;
             if !claim.has_free_repeats {
                 self.wait_until(written_at + RENEWAL_PATIENCE, Hold::Listing)?;
             }
@@ -249,8 +250,14 @@ impl<'a> Planner<'a> {
         if !targets.annotation {
             return Ok(None);
         }
+        let is_claimed = pod.claim_on_status().is_some_and(|it| !it.ips.is_empty());
+        if !is_claimed && let Some(write) = self.clear_reused_ips()? {
+            return Ok(Some(write));
+        }
         if !pod.has_receipt() {
-            return self.keep_released_ips_out();
+            let mut write = Write::nothing(pod);
+            write.claim = self.claims.renewed(self.assigned_ips());
+            return Ok(write.unless_empty());
         }
         let ips = pod.receipt_ips().unwrap_or_default();
         let id = SandboxId::from(pod.receipt_sandbox().unwrap_or_default());
@@ -263,7 +270,6 @@ impl<'a> Planner<'a> {
         }
         // Kubelet reports an IP that failed DAD, and would put it back.
         let has_failed_dad = named.is_some_and(|it| pod.status() == Some(it.assigned));
-        let is_claimed = pod.claim_on_status().is_some_and(|it| !it.ips.is_empty());
         if is_claimed && targets.status && !(has_failed_dad && pod.has_kubelets_ips()) {
             write.status = Some(Vec::new());
             let kubelet_may_know_them = pod.progress > 0
@@ -298,23 +304,20 @@ impl<'a> Planner<'a> {
     }
 
     /// Kubelet goes on showing a dead sandbox's IPs until the pod has another, whoever has them now.
-    fn keep_released_ips_out(&self) -> Plan {
+    fn clear_reused_ips(&self) -> Plan {
         let (pod, own) = (self.pod, self.assigned_ips());
-        if !self.targets.status || pod.host_network {
+        let status = pod.status().unwrap_or_default();
+        let may_write = self.targets.status && !pod.host_network && !self.has_opted_out();
+        if !may_write || status.iter().any(|ip| own.contains(ip)) || !self.has_new_owner(status) {
             return Ok(None);
         }
-        let mut write = Write::nothing(pod);
-        let status = pod.status().unwrap_or_default();
-        let is_released = !status.iter().any(|ip| own.contains(ip));
-        if is_released && self.has_new_owner(status) && !self.has_opted_out() {
-            self.await_listing(self.known.changed_at)?;
-            let id = pod.claim().map_or("none".into(), |it| it.sandbox.clone());
-            write.status = Some(Vec::new());
-            write.claim = Some(self.claims.taken_back(id, own));
-        } else {
-            write.claim = self.claims.renewed(own);
-        }
-        Ok(write.unless_empty())
+        self.await_listing(self.await_absence(status)?)?;
+        let id = pod.claim().map_or("none".into(), |it| it.sandbox.clone());
+        Ok(Some(Write {
+            status: Some(Vec::new()),
+            claim: Some(self.claims.taken_back(id, own)),
+            ..Write::nothing(pod)
+        }))
     }
 
     /// What kubelet would report of the pod's youngest sandbox.

@@ -180,6 +180,8 @@ fn an_ip_that_kubelet_goes_on_showing_is_kept_out_once_another_pod_has_it() {
     assert_eq!(story.write(), None);
 
     story.open("other", X);
+    answer_search(&mut story, vec![(netns("other").nsid, X.parse().unwrap())]);
+    story.list();
     assert_eq!(
         story.apply_claim(),
         "Claimed: sandbox=none ips= replaced=10.0.0.7 progress=0 keeps=3"

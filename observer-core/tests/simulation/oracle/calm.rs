@@ -31,8 +31,10 @@ impl Oracle {
             .map_or(&[][..], |told| &told.ips);
         for ip in &ips {
             let is_contested = world.last_assigned[ip] != sandbox
-                || (0..world.sandboxes.len())
-                    .any(|other| other > sandbox && world.sandboxes[other].given.contains(ip));
+                || (0..world.sandboxes.len()).any(|other| {
+                    let it = &world.sandboxes[other];
+                    (other > sandbox || it.plan.has(AssignsThenRenames)) && it.given.contains(ip)
+                });
             promise!(
                 EarlyOnTheSocket,
                 told.contains(ip) || is_contested,

@@ -23,11 +23,17 @@ impl Oracle {
         let after = world.pods[pod].object.clone().expect("it was written");
         is_not_ready_too_soon(world, pod, &after)?;
         let has = Vec::from_iter(world.sandboxes_of(pod).flat_map(|it| world.ips_of(it)));
+        let awaits_a_report = self.awaits_a_report(world);
         let tally = &mut self.tallies[pod];
         let (shown, was_overruled) = (after.ips(), after.ips() != sent);
         tally.overruled += u32::from(was_overruled);
 
-        let is_promised = world.history.is_calm() && world.history.has(Feature::KeepRule);
+        // An earlier sandbox with just one of the IPs looks like a report that the other is wrong.
+        let is_ambiguous = !sent.is_empty() && sent.iter().all(|ip| has.contains(ip));
+        let is_promised = world.history.is_calm()
+            && world.history.has(Feature::KeepRule)
+            && !is_ambiguous
+            && !awaits_a_report;
         for ip in before.ips() {
             let is_early = tally.was_in_status.contains(&ip) && !tally.kubelet_sent.contains(&ip);
             promise!(

@@ -313,7 +313,8 @@ impl Oracle {
 
         // One write may cross kubelet's on the way. A second is an answer to it.
         let (kubelet, tally) = (&world.pods[pod].status, &mut self.tallies[pod]);
-        let is_current = kubelet.sandbox.is_some_and(|s| world.sandboxes[s].is_ready);
+        let is_current = (kubelet.sandbox.map(|s| &world.sandboxes[s]))
+            .is_some_and(|it| it.is_ready && !it.got_del);
         tally.undid_kubelet += u32::from(is_current && old == kubelet.ips && new != old);
         promise!(
             NoFightWithKubelet,

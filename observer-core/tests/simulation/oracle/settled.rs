@@ -38,11 +38,11 @@ impl Oracle {
     /// One of its IPs is in a sandbox that is stuck in a set-up whose ADD the daemon did not see.
     /// Nothing on the node says whose that is, and the IP must stay if it is this pod's.
     fn receipt_cannot_be_judged(&self, world: &World, object: &PodObject) -> bool {
-        let receipt = object.ips_in(RECEIPT_IPS);
+        let shown = [object.ips_in(RECEIPT_IPS), object.ips()].concat();
         (0..world.sandboxes.len()).any(|sandbox| {
             !world.sandboxes[sandbox].was_set_up
                 && !self.daemon.socket.contains_key(&sandbox)
-                && world.ips_of(sandbox).iter().any(|ip| receipt.contains(ip))
+                && world.ips_of(sandbox).iter().any(|ip| shown.contains(ip))
         })
     }
 
@@ -130,12 +130,13 @@ fn status_is_true(
         let is_anothers = |ip: &IpAddr| {
             let mut others =
                 (0..world.sandboxes.len()).filter(|&it| world.sandboxes[it].was_set_up);
-            let was_given = sandbox.is_some_and(|it| world.sandboxes[it].result.contains(ip));
-            !was_given && others.any(|it| world.ips_of(it).contains(ip))
+            others.any(|it| world.ips_of(it).contains(ip))
         };
+        // The status stays whole while the pod has one of its IPs.
+        let has = |ip| sandbox.is_some_and(|it| world.sandboxes[it].result.contains(ip));
         promise!(
             StatusSettles,
-            !is_publishable || !status.iter().any(is_anothers),
+            !is_publishable || status.iter().any(has) || !status.iter().any(is_anothers),
             "p{pod} shows another pod's IP: {object}"
         );
         return Ok(());
