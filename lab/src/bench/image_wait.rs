@@ -17,12 +17,13 @@ const WAIT_WITHOUT_DAEMON: Duration = Duration::from_secs(15);
 
 pub fn measure(lab: &Lab, values: &Value, report: &mut Report) -> Result<()> {
     tools::progress(format!("{PODS} pods wait {WAIT:?} for their image"));
-    let (alone, _) = versions_and_holes(lab, WAIT_WITHOUT_DAEMON)?;
+    let (mut alone, _) = versions_and_holes(lab, WAIT_WITHOUT_DAEMON)?;
     let _installed = Arm::Daemon.install(lab, values)?;
     let (versions, holes) = versions_and_holes(lab, WAIT)?;
 
-    let least_alone = alone.into_iter().min().unwrap_or_default();
-    let added = Vec::from_iter(versions.iter().map(|count| (count - least_alone) as f64));
+    alone.sort_unstable();
+    let usual = alone[PODS / 2] as f64;
+    let added = Vec::from_iter(versions.iter().map(|&count| count as f64 - usual));
     let what = "stored writes added for a pod that waits three minutes for its image";
     let mean = added.iter().sum::<f64>() / PODS as f64;
     report.add_figure(format!("{what}, mean"), mean, "")?;

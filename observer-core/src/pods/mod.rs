@@ -11,7 +11,8 @@ use std::{
 pub use self::backoff::Limit;
 use self::{backoff::Backoff, families::Families};
 use crate::{
-    Family, Hold, Ips, Loss, Note, Phase, Pod, PodName, PodRef, SandboxId, Source, Time, Write,
+    ClaimChange, Family, Hold, Ips, Loss, Note, Phase, Pod, PodName, PodRef, SandboxId, Source,
+    Time, Write,
     sandboxes::{Sandbox, Sandboxes},
     step::Step,
 };
@@ -50,6 +51,8 @@ pub struct Known {
     pub hold: Option<Hold>,
     /// When the keep rule last spent a keep, and so overruled kubelet.
     pub kept_at: Option<Time>,
+    /// The sandbox whose claim was last renewed, as kubelet is slow to report it.
+    pub renewed: Option<SandboxId>,
     pub backoff: Backoff,
     /// Another admission rule may deny annotations alone, and the status must not wait for them.
     pub annotation_backoff: Backoff,
@@ -88,6 +91,12 @@ impl Known {
                 .is_none_or(|id| !write.pod.receipt_names(id))
         {
             self.remember_former(write.pod.status().unwrap_or_default());
+        }
+        if let (Some(ClaimChange::Set(claim)), Some(before)) = (&write.claim, write.pod.claim())
+            && (&claim.sandbox, &claim.ips) == (&before.sandbox, &before.ips)
+            && write.status.is_none()
+        {
+            self.renewed = Some(claim.sandbox.clone());
         }
         self.backoff.succeed();
         if !write.annotations.is_empty() {

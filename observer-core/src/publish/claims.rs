@@ -62,6 +62,19 @@ impl<'a> Claims<'a> {
         (is_due || renewed.replaced != claim.replaced).then_some(ClaimChange::Set(renewed))
     }
 
+    /// A pod that has needed one renewal will need the next, so its repeats are made free at once.
+    pub fn with_free_repeats(&self) -> Option<ClaimChange> {
+        let claim = self.pod.open_claim().filter(|it| !it.has_free_repeats)?;
+        let is_slow = self.known.renewed.as_ref() == Some(&claim.sandbox);
+        (is_slow && self.keeps > 0).then(|| {
+            ClaimChange::Set(Claim {
+                keeps: self.keeps,
+                has_free_repeats: true,
+                ..claim.clone()
+            })
+        })
+    }
+
     fn claim(&self, sandbox: SandboxId, replaced: Vec<IpAddr>) -> Claim {
         Claim {
             sandbox,

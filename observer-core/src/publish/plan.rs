@@ -202,21 +202,31 @@ impl<'a> Planner<'a> {
     /// Repeats may be free only if the runtime has shown the sandbox ready after kubelet wrote the
     /// status. Otherwise that status may be the one that kubelet has for the sandbox's failure.
     fn renewal(&self, sandbox: &Sandbox) -> Plan<Option<ClaimChange>> {
+        let written_at = self
+            .known
+            .kept_at
+            .unwrap_or_default()
+            .max(self.known.changed_at);
+        let is_ready = sandbox.is_confirmed() && !sandbox.is_stopped();
+        let may_be_free = is_ready && self.sandboxes.schedule.listed_at >= written_at;
+        let is_soon_free = !may_be_free
+            && !sandbox.is_stopped()
+            && (sandbox.is_confirmed() || self.pod.kubelet_has_sandbox);
+
         let mut renewal = self.claims.renewed(sandbox.assigned);
+        if is_ready && renewal.is_none() {
+            renewal = self.claims.with_free_repeats();
+            if renewal.is_some() && !may_be_free {
+                return Err(Held(Hold::Listing, None));
+            }
+        }
         if let Some(ClaimChange::Set(claim)) = &mut renewal
             && claim.keeps > 0
-            && (sandbox.is_confirmed() || self.pod.kubelet_has_sandbox)
-            && !sandbox.is_stopped()
         {
-            let written_at = self
-                .known
-                .changed_at
-                .max(self.known.kept_at.unwrap_or_default());
-            claim.has_free_repeats =
-                sandbox.is_confirmed() && self.sandboxes.schedule.listed_at >= written_at;
-            if !claim.has_free_repeats {
+            if is_soon_free {
                 self.wait_until(written_at + RENEWAL_PATIENCE, Hold::Listing)?;
             }
+            claim.has_free_repeats = may_be_free;
         }
         Ok(renewal)
     }

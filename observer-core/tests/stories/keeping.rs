@@ -36,7 +36,9 @@ fn a_claim_is_renewed_at_its_last_keep_and_for_good_only_once_the_sandbox_is_see
     assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
 
     story.confirm("web", BOTH);
-    keeps_left(&mut story, 1);
+    assert_eq!(story.apply_claim(), format!("Renewed: {message}"));
+
+    keeps_left(&mut story, 2);
     assert_eq!(story.write(), None);
     story.list();
     assert_eq!(story.apply_claim(), format!("Renewed: {message}"));

@@ -66,8 +66,9 @@ impl Oracle {
         }
         for (pod, tally) in self.tallies.iter().enumerate() {
             if is_usual(world, pod) {
-                // However long kubelet takes, its repeats cost a renewal only once.
-                let most = if tally.overruled < 2 { 1 } else { 2 };
+                // However long kubelet takes, it is renewed at most before the runtime lists it,
+                // after that, and after kubelet announces it.
+                let most = if tally.overruled < 2 { 1 } else { 4 };
                 promise!(
                     OneWriteForTheUsualPod,
                     (1..=most).contains(&tally.writes),
