@@ -4,26 +4,39 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tools::chart::items;
 
 use super::arm::Arm;
 use super::report::Report;
-use crate::cluster::{Lab, PodSpec, SANDBOX_CONDITION, wait_until};
+use crate::cluster::{CLAIM, Lab, Pod, PodSpec};
 
 const PODS: usize = 110;
 const WAIT: Duration = Duration::from_secs(180);
-/// Left alone, kubelet stores nothing more once it has reported a pod.
-const WAIT_WITHOUT_DAEMON: Duration = Duration::from_secs(15);
 
 pub fn measure(lab: &Lab, values: &Value, report: &mut Report) -> Result<()> {
     tools::progress(format!("{PODS} pods wait {WAIT:?} for their image"));
-    let (mut alone, _) = versions_and_holes(lab, WAIT_WITHOUT_DAEMON)?;
     let _installed = Arm::Daemon.install(lab, values)?;
-    let (versions, holes) = versions_and_holes(lab, WAIT)?;
+    let pods = lab.namespace("image-wait")?;
+    let registry = lab.slow_registry()?;
+    let names = Vec::from_iter((0..PODS).map(|number| format!("pod-{number}")));
+    for name in &names {
+        pods.create(PodSpec::new(name).image(&registry.image))?;
+    }
+    for name in &names {
+        pods.wait_first(name, "show an IP", Pod::has_ip)?;
+    }
+    sleep(WAIT);
 
-    alone.sort_unstable();
-    let usual = alone[PODS / 2] as f64;
-    let added = Vec::from_iter(versions.iter().map(|&count| count as f64 - usual));
+    let (mut added, mut holes) = (Vec::new(), 0);
+    for history in names.iter().map(|name| pods.history(name)) {
+        let changes = || history.windows(2).map(|pair| (&pair[0].pod, &pair[1].pod));
+        holes += changes()
+            .filter(|(old, new)| old.has_ip() && !new.has_ip())
+            .count();
+        let is_added = |(old, new): &(&Pod, &Pod)| without_ours(old) == without_ours(new);
+        added.push(changes().filter(is_added).count() as f64);
+    }
     let what = "stored writes added for a pod that waits three minutes for its image";
     let mean = added.iter().sum::<f64>() / PODS as f64;
     report.add_figure(format!("{what}, mean"), mean, "")?;
@@ -35,28 +48,9 @@ pub fn measure(lab: &Lab, values: &Value, report: &mut Report) -> Result<()> {
     report.add_figure(format!("holes among those {PODS} pods"), holes as f64, "")
 }
 
-fn versions_and_holes(lab: &Lab, wait: Duration) -> Result<(Vec<usize>, usize)> {
-    let pods = lab.namespace("image-wait")?;
-    let registry = lab.slow_registry()?;
-    let names = Vec::from_iter((0..PODS).map(|number| format!("pod-{number}")));
-    for name in &names {
-        pods.create(PodSpec::new(name).image(&registry.image))?;
-    }
-    for name in &names {
-        pods.wait_first(name, "be reported", |pod| {
-            pod.condition(SANDBOX_CONDITION).is_object()
-        })?;
-        wait_until("its sandbox", || pods.sandbox_id(name).map(|_| true))?;
-    }
-    sleep(wait);
-
-    let (mut versions, mut holes) = (Vec::new(), 0);
-    for history in names.iter().map(|name| pods.history(name)) {
-        let erasures = history
-            .windows(2)
-            .filter(|it| it[0].pod.has_ip() && !it[1].pod.has_ip());
-        holes += erasures.count();
-        versions.push(history.len());
-    }
-    Ok((versions, holes))
+/// What the scheduler and kubelet have to say. A version that changes none of it is due to the daemon.
+fn without_ours(pod: &Pod) -> Value {
+    let conditions = items(&pod["status"]["conditions"]).filter(|it| it["type"] != CLAIM);
+    let states = Vec::from_iter(conditions.map(|it| [&it["type"], &it["status"]]));
+    json!([states, pod["status"]["containerStatuses"]])
 }

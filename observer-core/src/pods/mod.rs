@@ -33,6 +33,8 @@ pub struct Pods {
     pub node_ips: Option<(Time, Ips)>,
     /// The runtime classes in which an early IP has been wrong. The next would most likely be too.
     pub misleading_classes: BTreeSet<Arc<str>>,
+    /// Kubelet says that a sandbox is ready before it reports any container, as it does from 1.36.
+    pub kubelet_announces_sandboxes: bool,
 }
 
 /// A pod and its history, which a successor of the same name does not inherit.
@@ -184,6 +186,8 @@ impl Pods {
             return step.note(None, None, Note::Lost { stage, count });
         }
         self.families.learn_from_pod(&pod);
+        self.kubelet_announces_sandboxes |=
+            pod.kubelet_has_sandbox && pod.progress == 0 && pod.open_claim().is_some();
         step.pods.insert(pod.name.clone());
         (step.sandboxes).extend(sandboxes.of(&pod).map(|it| it.id.clone()));
         let known = self.all.entry(pod.name.clone()).or_default();

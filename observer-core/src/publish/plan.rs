@@ -214,7 +214,10 @@ impl<'a> Planner<'a> {
             && (sandbox.is_confirmed() || self.pod.kubelet_has_sandbox);
 
         let mut renewal = self.claims.renewed(sandbox.assigned);
-        if is_ready && renewal.is_none() {
+        // An announcement differs from the last status, and so would end the free repeats at once.
+        let awaits_announcement =
+            self.node.pods.kubelet_announces_sandboxes && !self.pod.kubelet_has_sandbox;
+        if is_ready && renewal.is_none() && !awaits_announcement {
             renewal = self.claims.with_free_repeats();
             if renewal.is_some() && !may_be_free {
                 return Err(Held(Hold::Listing, None));
