@@ -139,6 +139,8 @@ fn an_address_that_failed_dad_causes_no_fight_with_kubelet_also_after_a_restart(
         scene.lab.run(&["sh", "-c", &script])
     };
     let in_netns = |script: &str| cni.in_netns("web", Step::AfterAddress, script);
+    // The plugin would refuse a bridge that has this address.
+    cni.wait_paused("web", Step::AfterAddress)?;
     on_bridge("add")?;
     let failed = in_netns(&format!(
         "sysctl -qw net.ipv6.conf.eth0.accept_dad=1 net.ipv6.conf.eth0.dad_transmits=200
