@@ -7,8 +7,10 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: podip-observer-confine
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -36,9 +38,13 @@ spec:
         (k in dyn(oldObject.metadata) ? dyn(oldObject.metadata)[k] == dyn(object.metadata)[k] : false)) &&
         dyn(oldObject.metadata).all(k, k in ["annotations","managedFields"] || k in dyn(object.metadata)) &&
         (object.metadata.?annotations == oldObject.metadata.?annotations ||
-        object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
+        (size(object.metadata.?annotations.orValue({})) <= 1024 && size(oldObject.metadata.?annotations.orValue({})) <= 1024
+        ? object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
         (k in oldObject.metadata.?annotations.orValue({}) ? oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k] : false)) &&
-        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({}))))
+        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({}))
+        : size(object.metadata.?annotations.orValue({})) < size(oldObject.metadata.?annotations.orValue({})) &&
+        size(object.metadata.?annotations.orValue({})) - size(["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"].filter(k, k in object.metadata.?annotations.orValue({}))) ==
+        size(oldObject.metadata.?annotations.orValue({})) - size(["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"].filter(k, k in oldObject.metadata.?annotations.orValue({}))))))
   validations:
     - message: podip-observer may write only to pods of its own node
       expression: >-
@@ -63,17 +69,23 @@ spec:
     - message: podip-observer may change no annotation but those of its publish modes
       expression: >-
         (object.metadata.?annotations == oldObject.metadata.?annotations ||
-        object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
+        (size(object.metadata.?annotations.orValue({})) <= 1024 && size(oldObject.metadata.?annotations.orValue({})) <= 1024
+        ? object.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] ||
         (k in oldObject.metadata.?annotations.orValue({}) ? oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k] : false)) &&
-        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({})))
+        oldObject.metadata.?annotations.orValue({}).all(k, k in ["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"] || k in object.metadata.?annotations.orValue({}))
+        : size(object.metadata.?annotations.orValue({})) < size(oldObject.metadata.?annotations.orValue({})) &&
+        size(object.metadata.?annotations.orValue({})) - size(["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"].filter(k, k in object.metadata.?annotations.orValue({}))) ==
+        size(oldObject.metadata.?annotations.orValue({})) - size(["podip-observer/pod-ips","podip-observer/sandbox-id","cni.projectcalico.org/podIP","cni.projectcalico.org/podIPs"].filter(k, k in oldObject.metadata.?annotations.orValue({})))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-confine
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: podip-observer-confine
   validationActions: [Deny]
@@ -83,8 +95,10 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: podip-observer-confine-events
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -107,8 +121,10 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-confine-events
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: podip-observer-confine-events
   validationActions: [Deny]
@@ -119,16 +135,20 @@ metadata:
   name: podip-observer
   namespace: kube-system
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podip-observer
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -145,8 +165,10 @@ kind: ClusterRoleBinding
 metadata:
   name: podip-observer
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -156,18 +178,68 @@ subjects:
     name: podip-observer
     namespace: kube-system
 ---
+# In kube-system the daemons would share a priority level with the scheduler, and elsewhere they would
+# all be one flow. A flow is a user or a namespace, and all daemons are one user.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: podip-observer
+  labels:
+    app.kubernetes.io/instance: podip-observer
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
+spec:
+  # Just ahead of the rule for all accounts of kube-system.
+  matchingPrecedence: 850
+  priorityLevelConfiguration:
+    name: "workload-low"
+  distinguisherMethod:
+    type: ByNamespace
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: podip-observer
+            namespace: kube-system
+      resourceRules:
+        - verbs: ["*"]
+          apiGroups: ["*"]
+          resources: ["*"]
+          namespaces: ["*"]
+          clusterScope: true
+---
+# Daemons take the gate out of the CNI chain when this says off or is deleted. It reaches them before
+# an upgrade or an uninstall ends them.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: podip-observer-gate
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: podip-observer
+    app.kubernetes.io/name: podip-observer
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
+data:
+  gate: "off"
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: podip-observer
   namespace: kube-system
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: podip-observer
+  minReadySeconds: 0
+  revisionHistoryLimit: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -175,7 +247,9 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: podip-observer
         app.kubernetes.io/name: podip-observer
+        app.kubernetes.io/part-of: podip-observer
         app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: podip-observer
@@ -191,6 +265,19 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       containers:
         - name: podip-observer
           image: "localhost/podip-observer:0.3.0"
@@ -295,16 +382,20 @@ metadata:
   name: podip-observer-webhook
   namespace: kube-system
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: podip-observer-webhook
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -316,8 +407,10 @@ kind: ClusterRoleBinding
 metadata:
   name: podip-observer-webhook
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -334,8 +427,10 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: podip-observer-confine-webhook
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -367,8 +462,10 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-confine-webhook
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: podip-observer-confine-webhook
   validationActions: [Deny]
@@ -379,8 +476,10 @@ metadata:
   name: podip-observer-webhook
   namespace: kube-system
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer-webhook
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -394,8 +493,10 @@ metadata:
   name: podip-observer-webhook
   namespace: kube-system
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer-webhook
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     app.kubernetes.io/name: podip-observer-webhook
@@ -410,10 +511,13 @@ metadata:
   name: podip-observer-webhook
   namespace: kube-system
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer-webhook
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
 spec:
   replicas: 2
+  revisionHistoryLimit: 10
   selector:
     matchLabels:
       app.kubernetes.io/name: podip-observer-webhook
@@ -425,8 +529,10 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: podip-observer
         app.kubernetes.io/name: podip-observer-webhook
-        app.kubernetes.io/version: "0.3.0"
+        app.kubernetes.io/part-of: podip-observer
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: podip-observer-webhook
       priorityClassName: system-cluster-critical
@@ -502,10 +608,11 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: podip-observer
   labels:
+    app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.3.0
   annotations:
-    # Otherwise AKS leaves kube-system out.
     admissions.enforcer/disabled: "true"
 webhooks:
   - name: keep-early-ip.podip-observer.internal

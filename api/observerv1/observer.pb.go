@@ -165,7 +165,7 @@ type Record struct {
 	Source Source `protobuf:"varint,11,opt,name=source,proto3,enum=podipobserver.v1.Source" json:"source,omitempty"`
 	// Whether the pod has been seen on the apiserver. Until then `labels` and `service_account` are
 	// unknown rather than empty: do not match a selector against them. They also stay unknown if the
-	// labels take more than 16 KiB.
+	// labels are more than 256, or take more than 16 KiB.
 	MetadataKnown  bool              `protobuf:"varint,12,opt,name=metadata_known,json=metadataKnown,proto3" json:"metadata_known,omitempty"`
 	Labels         map[string]string `protobuf:"bytes,13,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	ServiceAccount string            `protobuf:"bytes,14,opt,name=service_account,json=serviceAccount,proto3" json:"service_account,omitempty"`
@@ -1228,7 +1228,7 @@ type StatusResponse struct {
 	Erasures string `protobuf:"bytes,16,opt,name=erasures,proto3" json:"erasures,omitempty"`
 	// Why that is so, and what to do about it.
 	ErasuresDetail string `protobuf:"bytes,17,opt,name=erasures_detail,json=erasuresDetail,proto3" json:"erasures_detail,omitempty"`
-	// "off", "disconnected", "holding", or "open" while it has given up on something.
+	// "off", "disconnected" or "holding".
 	Gate string `protobuf:"bytes,18,opt,name=gate,proto3" json:"gate,omitempty"`
 	// What is wrong and what to do about it, for a person. Empty if all is well.
 	Problems []string `protobuf:"bytes,19,rep,name=problems,proto3" json:"problems,omitempty"`

@@ -8,6 +8,22 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Either names the release's objects in place of podip-observer. No label changes with it.
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
+# For every object and pod.
+commonLabels: {}
+commonAnnotations: {}
+
+serviceAccount:
+  create: true
+  # Defaults to the DaemonSet's name. Admission policies confine it, so nothing else may use it.
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
 # Where on the Pod object an IP is written: status, annotation, calico, aws. Each implies annotation.
 # auto is status and annotation, and calico where Calico is installed; it can be combined with others.
 # [none] only observes, and gets no write permission.
@@ -22,18 +38,23 @@ primaryFamily: auto
 # Keeps the IPs of hostNetwork pods on their node's current IPs. Installs an admission rule,
 # and lets the daemon read nodes.
 followHostIP: false
-# Tells a pod's owner through Events when its IP was late or in conflict, or the gate timed out.
+# Tells a pod's owner through Events when its IP was late or in conflict, or it missed the gate or was refused.
 events: true
 # The key of a taint that new nodes start with. Each daemon removes it from its own node once it is
 # ready, and gets the right to do so.
 startupTaint: ""
 
-# Holds each new pod until its IP is in force. It needs NRI; see docs/gate.md.
+# Holds each new pod until its IP is in force, as the last plugin of the CNI chain; see docs/gate.md.
 gate:
   enabled: false
-  nriSocket: /var/run/nri/nri.sock
-  # Counted from the address's assignment.
-  timeout: 1s
+  # Refuses a sandbox whose IP is not in force at the timeout, or while the daemon is away.
+  strict: false
+  # Their pods are held but never refused. The release's namespace is always among them.
+  lenientNamespaces: [kube-system]
+  # The policy engine that must show that it polices each pod: none, calico or kube-router.
+  engine: none
+  # The longest hold; at most 20s.
+  timeout: 5s
   # How long after the write a policy engine needs to apply it.
   settle: 0s
   # Dataplanes on the socket that must acknowledge each pod.
@@ -51,9 +72,28 @@ policies:
   # in a webhook. auto asks the cluster, and means none if that serves no version or cannot be asked.
   mutatingAPIVersion: auto
 
-# The webhook's replicas, port, hostNetwork, resources, priorityClassName, nodeSelector, tolerations
-# and affinity. Each replaces its default in files/webhook-defaults.yaml.
-webhook: {}
+# Where the rules run in a webhook.
+webhook:
+  replicas: 2
+  # Private GKE clusters let the control plane reach pods on this port.
+  port: 10250
+  # For a control plane that cannot reach pods. It needs another port, as 10250 is kubelet's.
+  hostNetwork: false
+  resources:
+    requests:
+      cpu: 50m
+      memory: 16Mi
+    limits:
+      memory: 128Mi
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - key: CriticalAddonsOnly
+      operator: Exists
+    - key: node-role.kubernetes.io/control-plane
+      operator: Exists
+  affinity: {}
 
 runtime:
   # containerd, k3s, rke2, k0s, microk8s or crio.
@@ -62,6 +102,9 @@ runtime:
   socket: ""
   # Where the runtime keeps the network namespaces of pods.
   netnsDirectory: /var/run/netns
+  # For the gate: the runtime's directories of CNI configurations and plugins, in place of the preset's.
+  cniConfDirectory: ""
+  cniBinDirectory: ""
 
 kernel:
   # auto, fentry, kprobe or netlink.
@@ -76,6 +119,10 @@ apiserver:
   # Each node's limit on writes.
   writeQPS: 100
   writeBurst: 500
+  # Keeps the daemons out of the scheduler's priority level, and queues each namespace's writes apart.
+  flowSchema:
+    enabled: true
+    priorityLevel: workload-low
 
 # The gRPC socket for local dataplanes, observer.sock.
 socket:
@@ -105,19 +152,33 @@ monitoring:
   # Needs the Prometheus Operator.
   podMonitor:
     enabled: false
-    interval: 30s
+    # This and the next two namespaces default to the release's.
+    namespace: ""
     labels: {}
+    annotations: {}
+    interval: 30s
+    scrapeTimeout: ""
+    relabelings: []
+    metricRelabelings: []
   # A PrometheusRule; needs the Prometheus Operator.
   alerts:
     enabled: false
+    namespace: ""
     labels: {}
+    annotations: {}
+    # Added to every alert, for routing. A severity here replaces the alert's own.
+    ruleLabels: {}
+    # The names of alerts to leave out.
+    disabled: []
+    # Where your copy of docs/alerts.md is. Each alert then gets a runbook_url.
+    runbookURL: ""
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false
-    # Defaults to the release's namespace.
     namespace: ""
     labels:
       grafana_dashboard: "1"
+    annotations: {}
 
 # The memory request covers ordinary use, and the limit all that docs/limits.md allows.
 # No CPU limit: throttling would delay IPs just when many pods start.
@@ -133,15 +194,28 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
-affinity: {}
+# A daemon would stay Pending on a virtual node, and the rollout would never end.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+            - {key: type, operator: NotIn, values: [virtual-kubelet]}
 podLabels: {}
 podAnnotations: {}
+daemonSetAnnotations: {}
 
 # There is no surge: two daemons cannot share a node's port and socket.
 updateStrategy:
   type: RollingUpdate
+  # The usual rollingUpdate.maxUnavailable is taken too, and comes first.
   maxUnavailable: 10%
+minReadySeconds: 0
+revisionHistoryLimit: 10
 
 # More flags and variables for `podip-observer run`.
 extraArgs: []
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

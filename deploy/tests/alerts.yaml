@@ -1,5 +1,6 @@
 # For `promtool test rules`. In each case node "bad" must alert, and node "good" must not.
-rule_files: [../chart/files/alerts.yaml]
+# `cargo xtask manifests --check` runs it beside a copy of the chart's rules without their descriptions.
+rule_files: [rules.json]
 evaluation_interval: 1m
 tests:
   - name: every target disappears
@@ -197,21 +198,41 @@ tests:
           - exp_labels: {severity: warning, node: bad}
             exp_annotations: {summary: 25% of the pods on bad start before their IP is published.}
 
-  - name: a gate stays open and a taint cannot be removed, or a gate only reconnects
+  - name: a gate stays out of the chain or refuses and a taint cannot be removed, or a gate only rejoins
     interval: 1m
     input_series:
-      - {series: 'podip_observer_gate{node="bad",state="open"}', values: 1x20}
+      - {series: 'podip_observer_gate{node="bad",state="disconnected"}', values: 1x20}
+      - {series: 'podip_observer_gate_releases_total{node="bad",cause="refused"}', values: 0+5x20}
+      - {series: 'podip_observer_gate_releases_total{node="good",cause="refused"}', values: 0x17 1x2}
       - {series: 'podip_observer_problem{node="bad",part="taint"}', values: 1x20}
       - {series: 'podip_observer_gate{node="good",state="disconnected"}', values: 0x18 1x1}
-      - {series: 'podip_observer_problem{node="good",part="nri"}', values: 0x18 1x1}
+      - {series: 'podip_observer_problem{node="good",part="gate"}', values: 0x18 1x1}
     alert_rule_test:
       - alertname: PodIPObserverGateNotHolding
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, node: bad, state: open}
-            exp_annotations: {summary: "The gate on bad is open, so pods can start before their policy applies."}
+          - exp_labels: {severity: warning, node: bad, state: disconnected}
+            exp_annotations: {summary: "The gate on bad is not in the CNI chain, so pods can start before their policy applies."}
+      - alertname: PodIPObserverGateRefusing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad, cause: refused}
+            exp_annotations: {summary: "The strict gate on bad keeps refusing sandboxes, so pods cannot start."}
       - alertname: PodIPObserverProblem
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, node: bad, part: taint}
             exp_annotations: {summary: "podip-observer on bad has a problem (taint), which its status names."}
+
+  - name: a restarted daemon reports missed pods before its first scrape, another has missed none
+    interval: 1m
+    input_series:
+      - {series: 'podip_observer_gate_last_miss_timestamp_seconds{node="bad"}', values: 0x20 _x5 1500x30}
+      - {series: 'podip_observer_gate_last_miss_timestamp_seconds{node="good"}', values: 0x56}
+    alert_rule_test:
+      - alertname: PodIPObserverPodsPastGate
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: bad}
+            exp_annotations: {summary: Pods on bad have started without the gate's guarantee.}
+      - {alertname: PodIPObserverPodsPastGate, eval_time: 45m}

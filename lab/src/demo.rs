@@ -1,14 +1,20 @@
 //! `cargo xtask demo`: the same pods on a real node, without the daemon and with it.
 
-use anyhow::Result;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::{Value, json};
+use tools::chart::items;
 use tools::{build, progress};
 
-use crate::cluster::{AddressClock, Lab, Options, Pod, PodSpec, millis};
+use crate::cluster::{AddressClock, Containerd, Lab, Options, Pod, PodSpec, millis};
 use crate::deploy;
-use crate::engines::measure::{self, Series};
-use crate::engines::{Dial, Engine, Outcome};
+use crate::engines::{Engine, measure};
 
 const HOOK: &str = "sleep 5";
+/// Of the engine on the clients' node. A pod takes less to start.
+const PAUSE: Duration = Duration::from_secs(2);
 
 /// One pod's start, in milliseconds since its address was assigned.
 struct Timeline {
@@ -63,47 +69,71 @@ pub fn run() -> Result<()> {
 /// `cargo xtask demo --policy`
 pub fn run_under_policy() -> Result<()> {
     let engine = Engine::KubeRouter;
-    let series = Series {
-        clients: 5,
-        at_once: false,
-        across_nodes: true,
-    };
-    let comparisons = measure::compare(engine, engine.lab_options(), &[series])?;
+    // A strict gate needs a runtime that loads drop-ins.
+    let lab = measure::start_lab(
+        engine,
+        Options {
+            containerd: Containerd::V2,
+            ..engine.lab_options()
+        },
+    )?;
+    let engines = engine.start(&lab)?;
+    let release = measure::install(&lab)?;
+    let usual = verify(&lab)?;
+
+    progress("turning the strict gate on, and pausing the engine again and again");
+    release
+        .upgrade(&json!({"gate": {"enabled": true, "strict": true, "engine": engine.name()}}))?;
+    release.wait_rollout()?;
+    let strict = thread::scope(|scope| {
+        let verifying = scope.spawn(|| verify(&lab));
+        while !verifying.is_finished() {
+            for signal in [libc::SIGSTOP, libc::SIGCONT] {
+                engines[0].signal(signal)?;
+                sleep(PAUSE);
+            }
+        }
+        verifying.join().map_err(|_| anyhow!("verify panicked"))?
+    })?;
 
     println!(
-        "\nUnder {}, a policy lets these pods connect to one peer and nothing else.\n\
-         As its first action, each dialled that peer and a forbidden one, both on another node.\n",
+        "\nUnder {}, a policy lets each new pod connect to one peer and nothing else.\n\
+         As its first action, each dialled that peer and a forbidden one.\n",
         engine.name()
     );
-    println!("{:10}{:34}with podip-observer", "", "kubelet alone");
-    let peers = "allowed peer   forbidden peer";
-    println!("{:10}{peers:34}{peers}", "pod");
-    for comparison in comparisons {
-        for (number, (without, with)) in (1..).zip(comparison.without.iter().zip(&comparison.with))
-        {
-            println!(
-                "client-{number:<3}{:34}{}",
-                describe(*without),
-                describe(*with)
-            );
-        }
+    let line = |[pods, peers]: [&str; 2], [without, with, strict]: [&str; 3]| {
+        println!("{pods:8}{peers:12}{without:35}{with:35}{strict}");
+    };
+    let paused = format!("strict gate, engine paused for {PAUSE:?}");
+    line(["", ""], ["kubelet alone", "with podip-observer", &paused]);
+    line(["pods", "peers"], ["allowed peer     forbidden peer"; 3]);
+    for (usual, strict) in items(&usual["rows"]).zip(items(&strict["rows"])) {
+        let [without, with, strict] =
+            [&usual["without"], &usual["with"], &strict["with"]].map(cells);
+        let names = ["clients", "peers"].map(|it| usual[it].as_str().unwrap_or_default());
+        line(names, [&without, &with, &strict]);
     }
     println!("\nCapitals mark what goes against the policy.");
     Ok(())
 }
 
-fn describe(outcome: Outcome) -> String {
-    let allowed = match outcome.allowed {
-        Dial::FirstAttempt => "passed",
-        Dial::Retried => "DELAYED",
-        Dial::Failed => "REFUSED",
+fn verify(lab: &Lab) -> Result<Value> {
+    let flags = ["--singles=3", "--burst=5", "--hooks=1", "--output=json"];
+    let output = measure::verify(lab)?.args(flags).output()?;
+    serde_json::from_slice(&output.stdout).context("verify gave no report")
+}
+
+fn cells(tally: &Value) -> String {
+    let clients = &tally["clients"];
+    let cell = |wrong: &Value, good, bad| match wrong.as_u64() {
+        Some(0) => format!("{clients} of {clients} {good}"),
+        _ => format!("{wrong} of {clients} {bad}"),
     };
-    let forbidden = if outcome.forbidden.connected() {
-        "REACHED"
-    } else {
-        "refused"
-    };
-    format!("{allowed:15}{forbidden}")
+    let allowed = cell(&tally["dropped"], "passed", "DROPPED");
+    format!(
+        "{allowed:17}{}",
+        cell(&tally["leaked"], "refused", "REACHED")
+    )
 }
 
 fn start_pods(lab: &Lab) -> Result<Vec<Timeline>> {

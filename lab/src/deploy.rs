@@ -8,7 +8,9 @@ use serde_json::Value;
 use tools::chart::{NAME, NAMESPACE, helm, items, path, template};
 use tools::{build, image, run};
 
-use crate::cluster::{DAEMON_ROLE, Lab, NODE_IPV4, Pod, Process, metric, patience, wait_until};
+use crate::cluster::{
+    DAEMON_ROLE, Lab, NODE_IPV4, Pod, Process, metric, patience, wait_for, wait_until,
+};
 
 const DAEMONSET: &str = "daemonset/podip-observer";
 const SOCKET: &str = "/run/podip-observer/observer.sock";
@@ -33,8 +35,25 @@ enum Installer {
 
 /// Builds the image, imports it, runs `helm install` with `values`, and waits until it is ready.
 pub fn install<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
+    let release = install_unready(lab, values)?;
+    release.wait_rollout()?;
+    Ok(release)
+}
+
+/// Like [`install`], without the wait.
+pub fn install_unready<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
     let release = Release::prepare(lab, Installer::Helm)?;
     run(&mut helm_on(lab, "install", values)?)?;
+    Ok(release)
+}
+
+/// The last release's own chart and binary, with the defaults that it had.
+pub fn install_last_release(lab: &Lab) -> Result<Release<'_>> {
+    import_last_release(lab)?;
+    let release = Release::prepare(lab, Installer::Helm)?;
+    let chart = build::last_release_source()?.join("deploy/chart");
+    let install = ["install", NAME, "--namespace", NAMESPACE];
+    run(lab.command(helm()?).args(install).arg(chart))?;
     release.wait_rollout()?;
     Ok(release)
 }
@@ -63,14 +82,13 @@ pub fn import_image(lab: &Lab, name: &str) -> Result<()> {
     import(lab, lab.daemon_binary()?, name)
 }
 
-/// Gives it the last release's image, and returns the name that that release's chart asks for.
-pub fn import_last_release(lab: &Lab) -> Result<&'static str> {
+/// Gives it the last release's image, under the name that that release's chart asks for.
+pub fn import_last_release(lab: &Lab) -> Result<()> {
     import(
         lab,
         build::last_release_daemon()?,
         build::LAST_RELEASE_IMAGE,
-    )?;
-    Ok(build::LAST_RELEASE_IMAGE)
+    )
 }
 
 fn import(lab: &Lab, daemon: PathBuf, name: &str) -> Result<()> {
@@ -122,6 +140,18 @@ impl<'a> Release<'a> {
             let pod = self.kubectl(&["describe", "pods", "--selector", SELECTOR]);
             let log = self.log().unwrap_or_default();
             anyhow!("{error:#}\n{}\n{log}", pod.unwrap_or_default())
+        })
+    }
+
+    /// Waits until a strict gate holds or is refused, as it is where the runtime loads no drop-ins.
+    /// Returns the words of a refusal.
+    pub fn strict_refusal(&self) -> Result<Option<String>> {
+        wait_for("the strict gate to hold or be refused", || {
+            if self.metric("gate", &[("state", "holding")])? == 1.0 {
+                return Ok(Some(None));
+            }
+            let status = self.exec(&["status"])?;
+            Ok(status.contains("cannot be strict").then_some(Some(status)))
         })
     }
 
@@ -220,6 +250,11 @@ impl<'a> Release<'a> {
             .command(build::daemon()?)
             .args(["cleanup", "--all-nodes"]))?;
         Ok(())
+    }
+
+    /// For a test that has removed it by itself.
+    pub fn was_uninstalled(mut self) {
+        self.installer = None;
     }
 
     fn pods(&self, selector: &str) -> Result<Vec<Value>> {

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tools::chart::{NAME, NAMESPACE};
 
-use crate::cluster::{Lab, NODE_NAME, Options, Pod, PodSpec};
+use crate::cluster::{Lab, NODE_NAME, Options, Pod, PodSpec, Setting};
 use crate::deploy::install;
 
 const SINGLE_PODS: usize = 20;
@@ -35,10 +35,10 @@ pub fn measure_load(setup: Setup) -> Result<()> {
         Setup::Observe => json!({"publish": ["none"]}),
     };
     let mut audit = Audit::create()?;
-    let mut options = Options {
+    let mut options = Setting::Current.of(Options {
         audit: false,
         ..Options::default()
-    };
+    });
     options.apiserver_flags.extend(audit.flags());
     let lab = Lab::start(options)?;
     let pods = lab.namespace("load")?;

@@ -1,114 +1,144 @@
-//! Keeps [`Health`](crate::Health) up to date, and finds the problems that no single adapter can see.
+//! Keeps [`Health`] up to date, and finds the problems that no single adapter can see.
 
 use std::sync::Arc;
 
-use crate::{GateState, Node, Note, Part, sandboxes::Sandbox, step::Step};
+use crate::{
+    Connection, GateState, Health, Note, Part, Settings, State, feed::Feed, gate::Gate, pods::Pods,
+    protection::Protections, sandbox::Sandbox, sandboxes::Sandboxes, step::Step,
+};
 
-impl Node {
-    pub(crate) fn set_problem(&mut self, part: Part, text: Option<Arc<str>>, step: &mut Step) {
-        if self.health.problems.get(&part) != text.as_ref() {
-            self.health.problems.remove(&part);
-            (self.health.problems).extend(text.clone().map(|text| (part, text)));
+pub struct Diagnosis(Health);
+
+/// What the diagnosis reads of the node.
+pub struct View<'a> {
+    pub settings: &'a Settings,
+    pub sandboxes: &'a Sandboxes,
+    pub pods: &'a Pods,
+    pub feed: &'a Feed,
+    pub protections: &'a Protections,
+    pub gate: &'a Gate,
+}
+
+impl Diagnosis {
+    pub fn new(settings: &Settings) -> Self {
+        let mut health = Health::default();
+        if settings.has_apiserver {
+            for part in [Part::Apiserver, Part::Permission, Part::NodeName] {
+                health
+                    .problems
+                    .insert(part, "waiting for the apiserver".into());
+            }
+        }
+        Self(health)
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.0
+    }
+
+    pub fn set_runtime(&mut self, connection: Option<Connection>) {
+        self.0.runtime = connection;
+    }
+
+    pub fn set_problem(&mut self, part: Part, text: Option<Arc<str>>, step: &mut Step) {
+        if part == Part::Apiserver {
+            self.0.apiserver_connected = text.is_none();
+        }
+        let before = match &text {
+            Some(text) => self.0.problems.insert(part, text.clone()),
+            None => self.0.problems.remove(&part),
+        };
+        if before != text {
             step.note(None, None, Note::Problem { part, text });
         }
     }
 
-    pub(crate) fn update_health(&mut self, step: &mut Step) {
-        let health = &mut self.health;
-        (health.provisional, health.confirmed) = (self.feed.provisional, self.feed.confirmed);
-        (health.pods, health.targets) = (self.pods.all.len(), self.settings.targets);
-        let mut has_confirmed = false;
-        for entry in &step.entries {
-            match &entry.note {
-                Note::Lost { count, .. } => health.lost_events += count,
-                Note::Judged(verdict) => health.starts[verdict.index()] += 1,
-                Note::Confirmed(_) => has_confirmed = true,
-                _ => {}
-            }
-        }
-        let protection = self.protections.protection(self.now);
-        if std::mem::replace(&mut health.protection, protection) != protection {
+    pub fn update(&mut self, view: &View, step: &mut Step) {
+        self.count(view, step);
+        let health = &mut self.0;
+        let protection = view.protections.protection(step.now);
+        if health.protection != protection {
+            health.protection = protection;
             step.note(None, None, Note::Protection(protection));
         }
-        if !health.ready && self.sandboxes.is_rebuilt() {
+        if !health.ready && view.sandboxes.is_rebuilt() {
             health.ready = true;
             let sandboxes = health.provisional + health.confirmed;
             step.note(None, None, Note::Ready { sandboxes });
         }
-        if has_confirmed || !step.ended.is_empty() {
-            self.set_problem(Part::NetnsDirectory, self.missing_netns(), step);
+
+        let has_confirmed = view.sandboxes.just_confirmed().next().is_some();
+        if has_confirmed || !view.sandboxes.just_ended().is_empty() {
+            self.set_problem(Part::NetnsDirectory, missing_netns(view.sandboxes), step);
         }
         if has_confirmed {
-            self.set_problem(Part::EarlyAddresses, self.misleading_addresses(), step);
+            self.set_problem(Part::EarlyAddresses, misleading_addresses(view.pods), step);
         }
         self.set_problem(
             Part::Confinement,
-            self.protections.confinement_problem(),
+            view.protections.confinement_problem(),
             step,
         );
-        self.health.has_worked |= self.health.obstacle().is_none();
-        if self.settings.gate.is_some() {
-            self.update_gate_health(step);
+        if view.settings.gate.is_some() {
+            let problem = view.gate.problem();
+            self.0.gate = match problem {
+                Some(_) => GateState::Disconnected,
+                None => GateState::Holding,
+            };
+            self.set_problem(Part::Gate, problem, step);
+        }
+        if self.0.obstacle().is_none() {
+            self.0.has_worked = true;
         }
     }
 
-    /// The youngest sandbox shows best whether the runtime's new mounts reach the daemon.
-    fn missing_netns(&self) -> Option<Arc<str>> {
-        let is_telling = |it: &&Sandbox| {
-            it.is_confirmed()
-                && !it.is_stopped()
-                && !it.has_failed_reading
-                && it.netns_path.is_some()
-        };
-        let sandboxes = self.sandboxes.all.values().filter(is_telling);
-        let youngest = sandboxes.max_by_key(|it| it.born)?;
-        let path = youngest
-            .netns_path
-            .as_ref()
-            .filter(|_| youngest.netns.is_none())?;
-        let directory = path.rsplit_once('/')?.0;
-        let text = format!(
-            "the runtime's network namespaces in {directory} cannot be seen, so IPs are found late; \
-             mount that directory with HostToContainer propagation (the chart's runtime.netnsDirectory)"
-        );
-        Some(text.into())
-    }
-
-    fn misleading_addresses(&self) -> Option<Arc<str>> {
-        let describe = |class: &Arc<str>| match &**class {
-            "" => "the default runtime class".to_owned(),
-            class => format!("the runtime class {class}"),
-        };
-        let classes = Vec::from_iter(self.pods.misleading_classes.iter().map(describe));
-        let text = format!(
-            "a pod's address changed during its set-up, so IPs in {} wait for the runtime's report; \
-             restart the daemon if the CNI plugin or the runtime no longer does that",
-            classes.join(" and ")
-        );
-        (!classes.is_empty()).then(|| text.into())
-    }
-
-    fn update_gate_health(&mut self, step: &mut Step) {
-        self.health.gate = self.gate.state();
-        let given_up: Vec<_> = self.gate.given_up().map(ToString::to_string).collect();
-        let text = (!given_up.is_empty()).then(|| {
-            let awaited = given_up.join(" and ");
-            format!("the gate timed out, and does not wait for {awaited} until that keeps up again")
-        });
-        self.set_problem(Part::Gate, text.map(Into::into), step);
-        let is_away = self.health.gate == GateState::Disconnected;
-        self.health.registration_risk = is_away.then(|| self.registration_risk()).flatten();
-    }
-
-    /// containerd lets a plugin register only between requests, and makes all new requests wait for
-    /// that. One request to stop a container can take the pod's whole grace period.
-    fn registration_risk(&self) -> Option<Arc<str>> {
-        if self.settings.has_apiserver && !self.health.apiserver_connected {
-            return Some("the apiserver must first show that no pod is stopping".into());
+    fn count(&mut self, view: &View, step: &Step) {
+        let health = &mut self.0;
+        health.provisional = view.feed.count(State::Provisional);
+        health.confirmed = view.feed.count(State::Confirmed);
+        health.pods = view.pods.iter().len();
+        health.targets = view.settings.targets;
+        for entry in &step.journal {
+            match &entry.note {
+                Note::Lost { count, .. } => health.lost_events += count,
+                Note::Judged(verdict) => health.starts[verdict.index()] += 1,
+                _ => {}
+            }
         }
-        let mut pods = self.pods.all.values().map(|known| &known.pod);
-        let stopping = pods.find(|pod| pod.is_live() && pod.is_deleting())?;
-        let name = &stopping.name;
-        Some(format!("pod {name} is stopping, and no pod could start until it has").into())
     }
+}
+
+/// The youngest sandbox shows best whether the runtime's new mounts reach the daemon.
+fn missing_netns(sandboxes: &Sandboxes) -> Option<Arc<str>> {
+    let is_telling = |it: &&Sandbox| {
+        it.is_ready() && !it.netns().has_failed_reading() && it.netns().path().is_some()
+    };
+    let netns = sandboxes
+        .iter()
+        .filter(is_telling)
+        .max_by_key(|it| it.created_at())?
+        .netns();
+    if netns.ids().is_some() {
+        return None;
+    }
+    let (directory, _) = netns.path()?.rsplit_once('/')?;
+    let text = format!(
+        "the runtime's network namespaces in {directory} cannot be seen, so IPs are found late; \
+         mount that directory with HostToContainer propagation (the chart's runtime.netnsDirectory)"
+    );
+    Some(text.into())
+}
+
+fn misleading_addresses(pods: &Pods) -> Option<Arc<str>> {
+    let describe = |class: &Arc<str>| match &**class {
+        "" => "the default runtime class".to_owned(),
+        class => format!("the runtime class {class}"),
+    };
+    let classes = Vec::from_iter(pods.misleading_classes().iter().map(describe));
+    let text = format!(
+        "a pod's address changed during its set-up, so IPs in {} wait for the runtime's report; \
+         restart the daemon if the CNI plugin or the runtime no longer does that",
+        classes.join(" and ")
+    );
+    (!classes.is_empty()).then(|| text.into())
 }

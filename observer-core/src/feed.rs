@@ -2,26 +2,35 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use crate::{
-    Effect, Note, Phase, Record, SandboxId, State, pods::Pods, sandboxes::Sandboxes, step::Step,
-};
+use crate::{Effect, Note, Record, SandboxId, State, pods::Pods, sandboxes::Sandboxes, step::Step};
 
 #[derive(Default)]
 pub struct Feed {
-    records: BTreeMap<SandboxId, Arc<Record>>,
+    records: BTreeMap<SandboxId, Told>,
     owners: BTreeMap<IpAddr, SandboxId>,
-    changes: u64,
-    /// For each record, the number of the last change to what a policy goes by.
-    last_changes: BTreeMap<SandboxId, u64>,
-    pub provisional: u32,
-    pub confirmed: u32,
+    /// The number of the last change. Subscribers see it, and acknowledge by it.
+    sequence: u64,
+    provisional: u32,
+}
+
+struct Told {
+    record: Arc<Record>,
+    /// The last change to what a policy goes by: the IPs and the labels.
+    policy_sequence: u64,
 }
 
 impl Feed {
+    pub fn count(&self, state: State) -> u32 {
+        match state {
+            State::Provisional => self.provisional,
+            State::Confirmed => self.records.len() as u32 - self.provisional,
+        }
+    }
+
     /// Brings the records of the step's sandboxes up to date.
     pub fn refresh(&mut self, sandboxes: &Sandboxes, pods: &Pods, step: &mut Step) -> Vec<Effect> {
         let mut effects = Vec::new();
-        for id in std::mem::take(&mut step.sandboxes) {
+        for id in std::mem::take(&mut step.changed_sandboxes) {
             let record = self.record(&id, sandboxes, pods);
             if let Some(record) = &record {
                 self.make_room_for(record, &mut effects);
@@ -39,51 +48,53 @@ impl Feed {
         effects
     }
 
-    pub fn last_change(&self, id: &SandboxId) -> Option<u64> {
-        self.last_changes.get(id).copied()
+    /// The sandbox's record, and the number of the change that a subscriber must have applied for it.
+    pub fn told(&self, id: &SandboxId) -> Option<(&Record, u64)> {
+        let told = self.records.get(id)?;
+        Some((&told.record, told.policy_sequence))
+    }
+
+    fn last_record(&self, id: &SandboxId) -> Option<&Arc<Record>> {
+        self.records.get(id).map(|told| &told.record)
     }
 
     fn record(&self, id: &SandboxId, sandboxes: &Sandboxes, pods: &Pods) -> Option<Record> {
-        let sandbox = sandboxes.all.get(id)?;
-        let (observed_at, source) = sandbox.first_seen?;
-        // A sandbox can outlive its pod, and then keeps the labels that were last known.
-        let last_known = || {
-            self.records
-                .get(id)
-                .filter(|last| last.pod == sandbox.pod)?
-                .identity
-                .clone()
+        let sandbox = sandboxes.get(id)?;
+        let (observed_at, source) = sandbox.addresses().first_seen()?;
+        let identity = match pods.of(sandbox.pod()).map(|it| it.pod()) {
+            Some(pod) if pod.is_live() => pod.identity.clone(),
+            // A sandbox can outlive its pod, and then keeps the labels that were last known.
+            _ => self
+                .last_record(id)
+                .filter(|last| last.pod == *sandbox.pod())
+                .and_then(|last| last.identity.clone()),
         };
-        let pod = pods.of(&sandbox.pod).map(|known| &known.pod);
-        let identity = pod
-            .filter(|pod| pod.phase() != Phase::Finished)
-            .map_or_else(last_known, |pod| pod.identity.clone());
         Some(Record {
             sandbox: id.clone(),
-            pod: sandbox.pod.clone(),
+            pod: sandbox.pod().clone(),
             ips: Some(sandboxes.owned_by(sandbox)).filter(|ips| !ips.is_empty())?,
-            primary: pods.families.primary().unwrap_or_default(),
+            primary: pods.families().primary().unwrap_or_default(),
             state: if sandbox.is_confirmed() {
                 State::Confirmed
             } else {
                 State::Provisional
             },
-            netns_path: sandbox.netns_path.clone(),
-            host_interface: sandbox.host_link.as_ref().map(|link| link.name.clone()),
+            netns_path: sandbox.netns().path().cloned(),
+            host_interface: sandbox.veth().link().map(|link| link.name.clone()),
             observed_at,
             source,
             identity,
         })
     }
 
-    /// Tells of the losses that must come before the record.
+    /// An IP's last owner loses it before the record gets it.
     fn make_room_for(&mut self, record: &Record, effects: &mut Vec<Effect>) {
         for ip in record.ips.iter() {
             let loser = self
                 .owners
                 .get(&ip)
                 .filter(|&owner| *owner != record.sandbox);
-            if let Some(loser) = loser.and_then(|id| self.records.get(id)).cloned() {
+            if let Some(loser) = loser.and_then(|id| self.last_record(id)).cloned() {
                 let ips = loser.ips.only(|ip| !record.ips.contains(ip));
                 let rest = (!ips.is_empty()).then(|| Record {
                     ips,
@@ -94,8 +105,7 @@ impl Feed {
         }
         // The runtime names another pod than CNI's variables did.
         if self
-            .records
-            .get(&record.sandbox)
+            .last_record(&record.sandbox)
             .is_some_and(|last| last.pod.name != record.pod.name)
         {
             self.tell(&record.sandbox, None, effects);
@@ -103,35 +113,42 @@ impl Feed {
     }
 
     fn tell(&mut self, id: &SandboxId, record: Option<Record>, effects: &mut Vec<Effect>) {
-        if self.records.get(id).map(Arc::as_ref) == record.as_ref() {
+        if self.last_record(id).map(Arc::as_ref) == record.as_ref() {
             return;
         }
-        self.changes += 1;
-        match (self.records.get(id), &record) {
-            (_, None) => drop(self.last_changes.remove(id)),
-            (Some(last), Some(new)) if (last.ips, &last.identity) == (new.ips, &new.identity) => {}
-            _ => drop(self.last_changes.insert(id.clone(), self.changes)),
+        self.sequence += 1;
+        let last = self.remove(id);
+        let Some(record) = record.map(Arc::new) else {
+            return effects.extend(last.map(|last| Effect::Remove(self.sequence, last.record)));
+        };
+        let is_same_for_policy =
+            |last: &Told| last.record.ips == record.ips && last.record.identity == record.identity;
+        let policy_sequence = last
+            .filter(is_same_for_policy)
+            .map_or(self.sequence, |last| last.policy_sequence);
+        self.owners
+            .extend(record.ips.iter().map(|ip| (ip, id.clone())));
+        if record.state == State::Provisional {
+            self.provisional += 1;
         }
-        if let Some(last) = self.records.remove(id) {
-            last.ips.iter().for_each(|ip| drop(self.owners.remove(&ip)));
-            *self.count_of(last.state) -= 1;
-            if record.is_none() {
-                effects.push(Effect::Remove(last));
-            }
-        }
-        if let Some(record) = record.map(Arc::new) {
-            self.owners
-                .extend(record.ips.iter().map(|ip| (ip, id.clone())));
-            *self.count_of(record.state) += 1;
-            self.records.insert(id.clone(), record.clone());
-            effects.push(Effect::Upsert(record));
-        }
+        effects.push(Effect::Upsert(self.sequence, record.clone()));
+        self.records.insert(
+            id.clone(),
+            Told {
+                record,
+                policy_sequence,
+            },
+        );
     }
 
-    fn count_of(&mut self, state: State) -> &mut u32 {
-        match state {
-            State::Provisional => &mut self.provisional,
-            State::Confirmed => &mut self.confirmed,
+    fn remove(&mut self, id: &SandboxId) -> Option<Told> {
+        let told = self.records.remove(id)?;
+        for ip in told.record.ips.iter() {
+            self.owners.remove(&ip);
         }
+        if told.record.state == State::Provisional {
+            self.provisional -= 1;
+        }
+        Some(told)
     }
 }

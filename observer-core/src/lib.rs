@@ -3,13 +3,23 @@
 //! [`Node::step`] takes one [`Input`] and the time, and returns the [`Effect`]s to carry out. The
 //! daemon and the simulation run the same `Node`. docs/architecture.md explains the design.
 //!
-//! `sandboxes` knows which sandbox has which IP, `feed` what the socket has been told, `pods` what
-//! the apiserver shows, `publish` what to write there, and `gate` when a sandbox may go on. Each
-//! says why in the journal, which `starts` keeps by sandbox, with a verdict. `protection` finds out
-//! whether early IPs are kept, and `admission` holds the rules that keep them, for the webhook.
+//! Start at `node`, which gives the order of the other parts.
+//!
+//! | Part | What it knows or decides |
+//! |---|---|
+//! | [`drain`] | In which order the kernel is read |
+//! | `sandbox`, `sandboxes` | Which sandbox has which IP |
+//! | `pods` | What the apiserver shows |
+//! | `feed` | What the socket has been told |
+//! | `publish` | What to write to the apiserver, and when |
+//! | `gate`, [`chain`] | When a sandbox may go on, and how the gate joins the CNI chain |
+//! | `protection`, [`admission`] | Whether early IPs are kept, and the rules that keep them |
+//! | `starts`, `diagnosis` | Each sandbox's story and verdict, and the daemon's health |
 
 pub mod admission;
+pub mod chain;
 mod diagnosis;
+pub mod drain;
 mod feed;
 mod gate;
 mod model;
@@ -17,8 +27,18 @@ mod node;
 mod pods;
 mod protection;
 mod publish;
+mod rate_limit;
+mod sandbox;
 mod sandboxes;
 mod starts;
 mod step;
+mod timers;
 
-pub use self::{model::*, node::Node, publish::cleanup};
+pub use strum::VariantNames;
+
+pub use self::{
+    model::*,
+    node::Node,
+    publish::cleanup,
+    timers::{MAX_GATE_TIMEOUT, Pauses},
+};

@@ -1,110 +1,95 @@
+//! The only place that knows all parts of the core, and the order in which they work.
+
 use std::time::Duration;
 
 use crate::{
-    Effect, Health, Input, Part, Pod, PodName, PodRef, Rebuild, Settings, Start, Time,
+    Effect, Health, Input, Part, Passage, Pod, PodName, PodRef, Settings, Start, Time,
+    diagnosis::{self, Diagnosis},
     feed::Feed,
-    gate::Gate,
+    gate::{self, Gate},
     pods::Pods,
     protection::Protections,
-    publish::Queue,
+    publish::{self, Publisher},
     sandboxes::Sandboxes,
-    starts::{Starts, Warnings},
+    starts::{self, Starts},
     step::Step,
 };
 
 /// All that the daemon knows about its node.
-#[derive(Default)]
 pub struct Node {
-    pub(crate) settings: Settings,
-    pub(crate) started_at: Time,
-    pub(crate) now: Time,
-    pub(crate) sandboxes: Sandboxes,
-    pub(crate) pods: Pods,
-    pub(crate) queue: Queue,
-    pub(crate) feed: Feed,
-    pub(crate) gate: Gate,
-    pub(crate) starts: Starts,
-    pub(crate) warnings: Warnings,
-    pub(crate) protections: Protections,
-    pub(crate) health: Health,
+    settings: Settings,
+    started_at: Time,
+    last_step_at: Time,
+    sandboxes: Sandboxes,
+    pods: Pods,
+    feed: Feed,
+    publisher: Publisher,
+    gate: Gate,
+    protections: Protections,
+    starts: Starts,
+    diagnosis: Diagnosis,
 }
 
 impl Node {
     pub fn new(settings: Settings, now: Time) -> Self {
         let mut node = Self {
-            protections: Protections::new(&settings, now),
-            settings,
             started_at: now,
-            now,
-            ..Self::default()
+            last_step_at: now,
+            sandboxes: Sandboxes::new(settings.resync_interval, now),
+            pods: Pods::new(settings.primary_family, now),
+            feed: Feed::default(),
+            publisher: Publisher::new(&settings),
+            gate: Gate::default(),
+            protections: Protections::new(&settings, now),
+            starts: Starts::default(),
+            diagnosis: Diagnosis::new(&settings),
+            settings,
         };
-        node.pods.start(node.settings.primary_family, now);
-        (node.sandboxes.schedule).start(node.settings.resync_interval, now);
-        if node.settings.has_apiserver {
-            let waiting = |part| (part, "waiting for the apiserver".into());
-            node.health.problems = [Part::Apiserver, Part::Permission, Part::NodeName]
-                .map(waiting)
-                .into();
-        }
-        node.update_health(&mut Step::default());
+        node.diagnose(&mut Step::new(now));
         node
     }
 
-    /// The socket's effects come first, since a subscriber may be holding a packet.
+    /// Each phase reads what the ones before it have left, and none calls back into an earlier one.
     pub fn step(&mut self, input: Input, now: Time) -> Vec<Effect> {
-        self.now = now.max(self.now + Duration::from_nanos(1));
-        let mut step = Step {
-            now: self.now,
-            ..Step::default()
-        };
-        let concerns_all = |node: &Self| {
-            (
-                node.pods.families.primary(),
-                node.pods.node_ips,
-                node.settings.targets,
-                node.protections.are_claims_withdrawn(),
-            )
-        };
-        let before = concerns_all(self);
-        self.apply(input, &mut step);
-        self.protections.learn_from(&step);
-        if concerns_all(self) != before {
-            step.sandboxes.extend(self.sandboxes.all.keys().cloned());
-            step.pods.extend(self.pods.all.keys().cloned());
-        }
-        self.pods.learn_from(&self.sandboxes, &step);
+        self.last_step_at = now.max(self.last_step_at + Duration::from_nanos(1));
+        let mut step = Step::new(self.last_step_at);
 
+        // 1. What is so: the input changes the sandboxes, the pods or what is known of the cluster.
+        self.learn(input, &mut step);
+        // 2. The socket's effects come first, since a subscriber may be holding a packet.
         let mut effects = self.feed.refresh(&self.sandboxes, &self.pods, &mut step);
-        let has_pod_news = !step.pods.is_empty();
-        self.dispatch(&mut step);
+        // 3. Writes follow from the same facts.
+        let has_pod_news = !step.pods_to_plan.is_empty();
+        self.publish(&mut step);
+        // 4. A late start is blamed on whatever the publisher is waiting for.
+        self.judge_starts(&mut step);
+        // 5. The gate goes by what the socket and the apiserver have been told.
+        self.review_gate(&mut step);
+        // 6. Trials and lists go out last, since any phase above may have hurried them.
         self.protections
             .try_if_due(&self.pods, has_pod_news, &mut step);
-        self.follow_starts(&mut step);
-        self.review_waits(&mut step);
-        self.warn_owners(&mut step);
-        (self.sandboxes.schedule).list_if_due(&self.sandboxes.unconfirmed, &mut step);
-        self.update_health(&mut step);
+        self.report(&mut step);
+        self.sandboxes.finish_step(&mut step);
 
-        step.entries.iter().for_each(|it| self.starts.record(it));
         effects.extend(step.effects);
-        effects.extend(step.entries.into_iter().map(Effect::Journal));
+        effects.extend(step.journal.into_iter().map(Effect::Journal));
         effects
     }
 
     /// When to send [`Input::Tick`], if nothing else comes first.
     pub fn deadline(&self) -> Option<Time> {
-        let listing = (self.sandboxes.schedule).deadline(&self.sandboxes.unconfirmed);
-        let others = [
-            self.queue.deadline(),
+        let deadlines = [
+            self.sandboxes.deadline(),
+            self.publisher.deadline(),
             self.gate.deadline(),
             self.starts.deadline(),
             self.protections.deadline(),
         ];
-        others.into_iter().flatten().chain(listing).min()
+        deadlines.into_iter().flatten().min()
     }
 
     pub fn health(&self) -> Health {
-        self.health.clone()
+        self.diagnosis.health().clone()
     }
 
     /// The sandboxes of the pods with this name, oldest first.
@@ -118,49 +103,80 @@ impl Node {
 
     /// How many ended sandboxes are no longer among the starts.
     pub fn forgotten_starts(&self) -> u64 {
-        self.starts.forgotten
+        self.starts.forgotten()
     }
 
     pub fn pod(&self, name: &PodName) -> Option<&Pod> {
-        self.pods.all.get(name).map(|known| &*known.pod)
+        self.pods.named(name).map(|it| &**it.pod())
+    }
+
+    fn learn(&mut self, input: Input, step: &mut Step) {
+        let before = self.facts_for_every_pod();
+        self.apply(input, step);
+        if step.has_erasure {
+            self.protections
+                .erased(step.has_erasure_despite_claim, step.now);
+        }
+        if self.facts_for_every_pod() != before {
+            step.changed_sandboxes
+                .extend(self.sandboxes.iter().map(|it| it.id().clone()));
+            step.pods_to_plan
+                .extend(self.pods.iter().map(|it| it.name.clone()));
+        }
+        self.pods.learn_from(&self.sandboxes, step);
+    }
+
+    fn facts_for_every_pod(&self) -> impl PartialEq + use<> {
+        (
+            self.pods.families().primary(),
+            self.pods.node_ips(),
+            self.settings.targets,
+            self.protections.are_claims_withdrawn(),
+        )
     }
 
     fn apply(&mut self, input: Input, step: &mut Step) {
         let (sandboxes, pods) = (&mut self.sandboxes, &mut self.pods);
-        let early_identity = self.health.sees_cni_calls();
-        step.has_news = matches!(input, Input::Found(_) | Input::Listing(_));
+        let sees_cni_calls = self.diagnosis.health().sees_cni_calls();
         match input {
             Input::Kernel(batch) => {
                 let may_mislead = |pod: &PodRef| pods.may_mislead(pod);
-                sandboxes.observe(batch, self.settings.tier, early_identity, may_mislead, step)
+                sandboxes.observe(batch, self.settings.tier, sees_cni_calls, may_mislead, step);
             }
-            Input::HostLink(id, link) => {
-                sandboxes.edit(&id, step, |it, step| it.found_host_link(link, step))
-            }
-            Input::Found(found) => self.queue.search.finish(&found, step.now),
+            Input::HostLink(id, link) => sandboxes.found_veth(&id, link, step),
+            Input::Found(found) => self.publisher.found(&found, step),
 
             Input::Runtime(connection) => {
                 match connection {
-                    Some(_) => sandboxes.schedule.rebuild(Rebuild::Reconnect, step.now),
+                    Some(_) => sandboxes.runtime_connected(step.now),
                     None => sandboxes.runtime_gone(step),
                 }
-                self.health.runtime = connection;
+                self.diagnosis.set_runtime(connection);
             }
-            Input::Listing(lines) => sandboxes.listed(lines, step),
-            Input::Inspection(id, answer) => {
-                sandboxes.edit(&id, step, |it, step| it.was_inspected(answer, step))
+            Input::Listing(lines) => {
+                step.unblocks_plans = true;
+                sandboxes.listed(lines, step);
             }
+            Input::Inspection(id, inspected) => sandboxes.inspected(&id, inspected, step),
             Input::App(pod, id, app) => self.starts.found_app(&pod, &id, app, step),
 
-            Input::Nri(patience) => self.gate.patience = patience,
-            Input::Hook(hook) => self.hooked(hook, step),
-            Input::Subscriber(id, subscriber) => self.gate.subscriber_changed(id, subscriber),
+            Input::Chain(state) => self.gate.chain_changed(state, step.now),
+            Input::GateCall(id, call) => {
+                if let Some(settings) = &self.settings.gate {
+                    sandboxes.called_gate(&call, step);
+                    self.gate.called(id, call, settings);
+                }
+            }
+            Input::HungUp(id) => self.gate.hung_up(id),
+            Input::Engine(found) => self.gate.engine.was_read(found, step.now),
+            Input::Policies(id, count) => self.gate.engine.policies_counted(&id, count, step.now),
+            Input::Subscriber(id, subscriber) => self.gate.subscribers.update(id, subscriber),
 
             Input::Apiserver(state) => {
-                self.health.apiserver_connected = state.is_ok();
-                step.touched
-                    .extend(sandboxes.all.values().map(|it| it.pod.name.clone()));
-                self.set_problem(Part::Apiserver, state.err(), step);
+                step.pods_to_judge
+                    .extend(sandboxes.iter().map(|it| it.pod().name.clone()));
+                self.diagnosis
+                    .set_problem(Part::Apiserver, state.err(), step);
             }
             Input::Installed(installed) => {
                 if self.settings.targets.auto {
@@ -169,19 +185,92 @@ impl Node {
             }
             Input::Pods(all) => pods.relisted(all, sandboxes, step),
             Input::Pod(pod) => {
-                // Without CNI calls, a macvlan pod makes no event that we could hear.
-                if !early_identity && pod.is_live() && !pod.kubelet_has_sandbox {
-                    sandboxes.schedule.suspect_unseen(step.now);
+                // Without CNI calls, a macvlan pod makes no event that the daemon could hear.
+                if !sees_cni_calls && pod.is_live() && !pod.kubelet_has_sandbox {
+                    sandboxes.suspect_unseen(step.now);
                 }
                 pods.watched(pod, sandboxes, step);
             }
-            Input::PodDeleted(name) => drop(pods.all.remove(&name)),
-            Input::NodeIps(ips) if pods.node_ips.is_some_and(|(_, known)| known == ips) => {}
-            Input::NodeIps(ips) => pods.node_ips = Some((step.now, ips)),
-            Input::Written(name, outcome) => self.written(&name, outcome, step),
+            Input::Version(name, version) => {
+                self.starts.found_version(&name, version.as_deref(), step)
+            }
+            Input::PodDeleted(name) => pods.deleted(name, step),
+            Input::NodeIps(ips) => pods.set_node_ips(ips, step.now),
+            Input::Written(name, outcome) => self
+                .publisher
+                .written(&name, outcome, pods, sandboxes, step),
             Input::Tried(trial, has_passed) => self.protections.tried(trial, has_passed, step.now),
-            Input::Problem(part, text) => self.set_problem(part, text, step),
+            Input::Problem(part, text) => self.diagnosis.set_problem(part, text, step),
             Input::Tick => {}
         }
+    }
+
+    fn publish(&mut self, step: &mut Step) {
+        let view = publish::View {
+            settings: &self.settings,
+            sandboxes: &self.sandboxes,
+            are_claims_withdrawn: self.protections.are_claims_withdrawn(),
+        };
+        self.publisher.dispatch(&mut self.pods, view, step);
+    }
+
+    fn judge_starts(&mut self, step: &mut Step) {
+        let view = starts::View {
+            settings: &self.settings,
+            sandboxes: &self.sandboxes,
+            pods: &self.pods,
+            publisher: &self.publisher,
+            health: self.diagnosis.health(),
+            daemon_started_at: self.started_at,
+            now: step.now,
+        };
+        self.starts.follow(&view, step);
+    }
+
+    fn review_gate(&mut self, step: &mut Step) {
+        let Some(gate) = &self.settings.gate else {
+            return;
+        };
+        let view = gate::View {
+            settings: &self.settings,
+            gate,
+            sandboxes: &self.sandboxes,
+            pods: &self.pods,
+            feed: &self.feed,
+            protection: self.protections.protection(step.now),
+        };
+        for (call, passage) in self.gate.review(&view, step) {
+            match passage {
+                Passage::Refused(_) => {
+                    self.pods.sandbox_failed(&call.pod);
+                    self.sandboxes.refused_at_gate(&call.sandbox, step);
+                }
+                _ => self.sandboxes.expect_confirmation(step.now),
+            }
+        }
+        if self.gate.awaits_keep_rule() {
+            self.protections.hurry_keeping_trial();
+        }
+    }
+
+    /// Events, health and `explain` are drawn from the step's journal.
+    fn report(&mut self, step: &mut Step) {
+        if self.settings.sends_events {
+            self.starts.warn_owners(&self.sandboxes, step);
+        }
+        self.diagnose(step);
+        self.starts.record(&step.journal);
+    }
+
+    fn diagnose(&mut self, step: &mut Step) {
+        let view = diagnosis::View {
+            settings: &self.settings,
+            sandboxes: &self.sandboxes,
+            pods: &self.pods,
+            feed: &self.feed,
+            protections: &self.protections,
+            gate: &self.gate,
+        };
+        self.diagnosis.update(&view, step);
     }
 }

@@ -1,33 +1,50 @@
 use std::collections::BTreeSet;
 
-use crate::{Effect, Entry, Note, PodName, SandboxId, Time, sandboxes::Sandbox};
+use crate::{Effect, Entry, Note, PodName, SandboxId, Time};
 
-/// What one call of `Node::step` has come to so far.
-#[derive(Default)]
+/// What one call of `Node::step` has come to so far: its results, and the work that one phase leaves
+/// for a later one.
 pub struct Step {
     /// Later than that of any earlier step, so that times also tell what came first.
     pub now: Time,
     pub effects: Vec<Effect>,
-    pub entries: Vec<Entry>,
-    /// The sandboxes whose records may have changed.
-    pub sandboxes: BTreeSet<SandboxId>,
-    pub ended: Vec<Sandbox>,
-    /// The pods to plan again.
-    pub pods: BTreeSet<PodName>,
-    /// The pods whose starts may have moved on.
-    pub touched: BTreeSet<PodName>,
-    /// Something is known now that any pod's plan may have been waiting for.
-    pub has_news: bool,
+    /// It is for people. No decision reads it.
+    pub journal: Vec<Entry>,
+
+    /// For the feed: the sandboxes whose records may have changed.
+    pub changed_sandboxes: BTreeSet<SandboxId>,
+    /// For the publisher.
+    pub pods_to_plan: BTreeSet<PodName>,
+    /// For the publisher: something is known now that any pod's plan may have been waiting for.
+    pub unblocks_plans: bool,
+    /// For the starts.
+    pub pods_to_judge: BTreeSet<PodName>,
+    /// For the protections: kubelet has erased an early IP.
+    pub has_erasure: bool,
+    /// For the protections: the pod's claim forbade such an erasure.
+    pub has_erasure_despite_claim: bool,
+    /// For the sandboxes: a write waits for a list of them all.
+    pub needs_list: bool,
 }
 
 impl Step {
-    pub fn has_confirmed(&self, sandbox: &SandboxId) -> bool {
-        let mut own = (self.entries.iter()).filter(|it| it.sandbox.as_ref() == Some(sandbox));
-        own.any(|entry| matches!(entry.note, Note::Confirmed(_)))
+    pub fn new(now: Time) -> Self {
+        Self {
+            now,
+            effects: Vec::new(),
+            journal: Vec::new(),
+            changed_sandboxes: BTreeSet::new(),
+            pods_to_plan: BTreeSet::new(),
+            unblocks_plans: false,
+            pods_to_judge: BTreeSet::new(),
+            has_erasure: false,
+            has_erasure_despite_claim: false,
+            needs_list: false,
+        }
     }
 
     pub fn note(&mut self, pod: Option<&PodName>, sandbox: Option<&SandboxId>, note: Note) {
-        self.entries.push(Entry {
+        self.journal.push(Entry {
             at: self.now,
             pod: pod.cloned(),
             sandbox: sandbox.cloned(),

@@ -3,9 +3,7 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::{
-    EbpfContext,
-    btf_maps::{Array, PerCpuArray},
-    helpers::generated::bpf_probe_read_user_str,
+    EbpfContext, btf_maps::PerCpuArray, helpers::generated::bpf_probe_read_user_str,
     macros::btf_map,
 };
 use aya_log_ebpf::warn;
@@ -13,7 +11,9 @@ use observer_common::{Header, MAX_VARIABLE, MAX_VARIABLES, Runtime, kind};
 
 use crate::{
     kernel::{Pointer, load, offset},
-    ring, seal,
+    ring,
+    runtime::RUNTIME,
+    seal,
 };
 
 /// How deep the daemon's PID namespace may be nested.
@@ -29,9 +29,6 @@ const PREFIX: u32 = u32::from_ne_bytes(*b"CNI_");
 const MORE: i32 = 0;
 const END: i32 = 1;
 const FAILED: i32 = 2;
-
-#[btf_map(name = "podip_runtime")]
-pub static RUNTIME: Array<Runtime, 1> = Array::new();
 
 #[btf_map(name = "podip_scan")]
 static SCAN: PerCpuArray<Scan, 1> = PerCpuArray::new();

@@ -11,6 +11,7 @@ mod flood;
 mod kernel;
 mod network;
 mod ring;
+mod runtime;
 mod seal;
 
 use aya_ebpf::{

@@ -12,9 +12,9 @@ use aya_ebpf::{
 use observer_common::{Runtime, kind};
 
 use crate::{
-    exec::RUNTIME,
     kernel::{Pointer, load, offset},
     ring,
+    runtime::RUNTIME,
 };
 
 /// The inode of the runtime's own mount namespace. That of a plugin may end, and pass its inode

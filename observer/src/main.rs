@@ -8,12 +8,15 @@ mod clock;
 mod cluster;
 mod daemon;
 mod feed;
+mod gate;
 mod grpc;
 mod kernel;
-mod nri;
 mod runtime;
 mod webhook;
 
 fn main() -> std::process::ExitCode {
+    if gate::plugin::is_called() {
+        return gate::plugin::main();
+    }
     cli::main()
 }

@@ -10,15 +10,15 @@ use prost::Message;
 use prost_types::compiler::{CodeGeneratorRequest, CodeGeneratorResponse};
 use tools::go::{Go, api, example, example_dir, output_dir};
 use tools::{progress, run, run_visibly, write};
+use walkdir::WalkDir;
 
 const GRPC_PLUGIN: &str = "google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2";
 const PROTO: &str = "podipobserver/v1/observer.proto";
-const MODULE: &str = "podip-observer/api";
 const EXAMPLES: [&str; 2] = ["nftset", "networkpolicy"];
 
 #[derive(Clone, Copy, clap::Subcommand)]
 pub enum Task {
-    /// Rewrite api/observerv1 from the .proto file
+    /// Rewrite api/observerv1 from the .proto file, and all imports for the path in api/go.mod
     Generate,
     /// Check the generated code and the formatting, vet, test and build
     Check,
@@ -40,14 +40,63 @@ impl Task {
 }
 
 fn generate() -> Result<()> {
-    let files = generated_files(&Go::find()?)?;
+    let go = Go::find()?;
+    follow_module_path(&go)?;
+    let files = generated_files(&go)?;
     files.iter().try_for_each(|(path, code)| write(path, code))
+}
+
+/// The module's path is set in api/go.mod alone.
+fn module_path() -> Result<String> {
+    let file = fs::read_to_string(api().join("go.mod"))?;
+    let path = file.lines().find_map(|line| line.strip_prefix("module "));
+    Ok(path
+        .context("api/go.mod names no module")?
+        .trim()
+        .to_owned())
+}
+
+/// The path that the other files use, as the .proto file shows it.
+fn path_in_use() -> Result<String> {
+    let proto = fs::read_to_string(api().join("proto").join(PROTO))?;
+    let path = proto.lines().find_map(|line| {
+        line.strip_prefix("option go_package = \"")?
+            .strip_suffix("/observerv1\";")
+    });
+    Ok(path
+        .context("the .proto file has no go_package")?
+        .to_owned())
+}
+
+/// Go repeats a module's path in every import.
+fn follow_module_path(go: &Go) -> Result<()> {
+    let (old, new) = (path_in_use()?, module_path()?);
+    let manual = tools::workspace().join("docs/dataplanes.md");
+    for entry in [api(), manual].into_iter().flat_map(WalkDir::new) {
+        let path = entry?.into_path();
+        let is_source = ["go", "mod", "proto", "md"]
+            .iter()
+            .any(|it| path.extension() == Some(it.as_ref()));
+        if is_source && old != new && path != api().join("go.mod") {
+            let mut text = fs::read_to_string(&path)?;
+            // Only at the start of a word, since a checkout's folder may end in the same way.
+            for before in ['"', '`', ' ', '\t'] {
+                text = text.replace(&format!("{before}{old}"), &format!("{before}{new}"));
+            }
+            write(&path, text)?;
+        }
+    }
+    run(Command::new(go.root.join("bin/gofmt")).arg("-w").arg(api())).map(drop)
 }
 
 /// Everything that needs no cluster.
 pub fn check() -> Result<()> {
     progress("checking the Go client and its examples");
     let go = Go::find()?;
+    ensure!(
+        path_in_use()? == module_path()?,
+        "the path in api/go.mod has changed: run `cargo xtask go generate`"
+    );
     for (path, code) in generated_files(&go)? {
         ensure!(
             fs::read_to_string(&path).is_ok_and(|committed| committed == code),
@@ -74,7 +123,7 @@ fn generated_files(go: &Go) -> Result<Vec<(PathBuf, String)>> {
     compiler.open_file(PROTO)?;
     let request = CodeGeneratorRequest {
         file_to_generate: vec![PROTO.into()],
-        parameter: Some(format!("module={MODULE}")),
+        parameter: Some(format!("module={}", module_path()?)),
         proto_file: compiler.file_descriptor_set().file,
         ..Default::default()
     };

@@ -1,8 +1,11 @@
 mod deploy;
 mod go;
+mod lab_tests;
+mod plugin;
 mod probes;
 mod release;
 mod test;
+mod upkeep;
 
 use std::process::ExitCode;
 
@@ -35,6 +38,14 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Check the dependencies' licences and sources, and that none is banned
+    Deny {
+        /// Also look for known vulnerabilities, which downloads the RustSec database
+        #[arg(long)]
+        advisories: bool,
+    },
+    /// Type-check the kubectl plugin for macOS and Windows
+    Plugin,
     /// A real cluster to explore by hand
     Lab(lab::cli::Arguments),
     /// Generate, check or build the Go client and its examples
@@ -73,6 +84,8 @@ fn run(task: Task) -> Result<()> {
         Task::Test(arguments) => test::run(&arguments),
         Task::Probes { check: true } => probes::check(),
         Task::Probes { check: false } => probes::update(),
+        Task::Deny { advisories } => upkeep::check_dependencies(advisories),
+        Task::Plugin => plugin::check(),
         Task::Lab(arguments) => lab::cli::run(arguments),
         Task::Go { task } => task.run(),
         Task::Image { platforms } => {

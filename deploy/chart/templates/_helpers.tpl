@@ -1,16 +1,54 @@
-{{/* Names are fixed: the policies are cluster-wide, and a node has room for one daemon. */}}
+{{/* Admission policies, the webhook's registration and the gate's ConfigMap keep the names that the daemon knows. */}}
+{{- define "podip-observer.name" -}}
+{{ .Values.fullnameOverride | default .Values.nameOverride | default "podip-observer" }}
+{{- end }}
+
+{{- define "podip-observer.namespace" -}}
+{{ .Values.namespaceOverride | default .Release.Namespace }}
+{{- end }}
+
+{{- define "podip-observer.account" -}}
+{{ .Values.serviceAccount.name | default (include "podip-observer.name" .) }}
+{{- end }}
+
+{{/* The kubectl plugin finds the daemons by this label, so no value changes it. */}}
 {{- define "podip-observer.selector" -}}
 app.kubernetes.io/name: podip-observer
 {{- end }}
 
+{{/* Takes the root context and a map of further labels. */}}
 {{- define "podip-observer.labels" -}}
-{{ include "podip-observer.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- $root := first . }}
+{{- $own := dict
+  "app.kubernetes.io/name" "podip-observer"
+  "app.kubernetes.io/instance" $root.Release.Name
+  "app.kubernetes.io/part-of" "podip-observer"
+  "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- merge (dict) (last . | default dict) $root.Values.commonLabels $own | toYaml }}
 {{- end }}
 
-{{/* Takes the root context and a map of further labels. */}}
-{{- define "podip-observer.labelsWith" -}}
-{{ merge (dict) (last . | default dict) (include "podip-observer.labels" (first .) | fromYaml) | toYaml }}
+{{/* An object's labels and annotations. Takes the root context, and then any further labels and annotations. */}}
+{{- define "podip-observer.marks" -}}
+{{- $given := concat . (list (dict) (dict)) -}}
+labels:
+  {{- include "podip-observer.labels" (slice $given 0 2) | nindent 2 }}
+{{- with merge (dict) (index $given 2 | default dict) (first .).Values.commonAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The security context of every container but the daemon's. */}}
+{{- define "podip-observer.unprivileged" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+seccompProfile:
+  type: RuntimeDefault
 {{- end }}
 
 {{- define "podip-observer.image" -}}
@@ -39,11 +77,6 @@ pods' namespaces below it, unless the container's other mounts would end up insi
 {{- define "podip-observer.runtimeMount" -}}
 {{- $directory := include "podip-observer.criSocket" . | dir }}
 {{- if has $directory (list "/" "/run" "/var" "/var/run") }}/runtime{{ else }}{{ $directory }}{{ end }}
-{{- end }}
-
-{{/* Empty with the gate off. An upgrade with --reuse-values can lack these keys. */}}
-{{- define "podip-observer.nriSocket" -}}
-{{- if (.Values.gate).enabled }}{{ .Values.gate.nriSocket | default "/var/run/nri/nri.sock" }}{{ end }}
 {{- end }}
 
 {{- define "podip-observer.sendsEvents" -}}
@@ -82,21 +115,19 @@ host: {{ .Values.listen.address | quote }}
 {{- if and $observesOnly .Values.followHostIP }}
 {{- fail "followHostIP writes to pods, so it cannot be combined with publish: [none]" }}
 {{- end }}
-{{- if and $observesOnly (.Values.gate).enabled (not (.Values.gate).subscribers) }}
-{{- fail "with publish: [none] the gate has nothing to wait for but gate.subscribers, which is empty" }}
-{{- end }}
-{{- $settle := include "podip-observer.milliseconds" ((.Values.gate).settle | default 0) | float64 }}
-{{- $timeout := include "podip-observer.milliseconds" ((.Values.gate).timeout | default 1) | float64 }}
-{{- if and (.Values.gate).enabled (ge $settle $timeout) }}
-{{- fail "gate.settle must be shorter than gate.timeout, or no hold could end in time" }}
-{{- end }}
+{{- include "podip-observer.validateGate" . }}
 {{- if and (eq (toString .Values.policies.keepEarlyIP) "true") (not (include "podip-observer.writesStatus" .)) }}
 {{- fail "policies.keepEarlyIP keeps an IP in the pod's status, so publish must include status or auto" }}
 {{- end }}
 {{- if and .Values.monitoring.podMonitor.enabled (or (hasPrefix "127." .Values.listen.address) (eq .Values.listen.address "::1")) }}
 {{- fail "monitoring.podMonitor scrapes the node's IP, so listen.address cannot be a loopback address" }}
 {{- end }}
-{{- if hasKey .Values.podLabels "app.kubernetes.io/name" }}
-{{- fail "podLabels cannot set app.kubernetes.io/name, which selects the DaemonSet's pods" }}
+{{- range $value := list "podLabels" "commonLabels" }}
+{{- if hasKey (get $.Values $value) "app.kubernetes.io/name" }}
+{{- fail (printf "%s cannot set app.kubernetes.io/name, which selects the DaemonSet's pods" $value) }}
+{{- end }}
+{{- end }}
+{{- if eq (include "podip-observer.account" .) "default" }}
+{{- fail "the daemon needs a service account of its own, since admission policies confine it; change serviceAccount.name" }}
 {{- end }}
 {{- end }}

@@ -36,11 +36,38 @@ CEL that holds if a write changes nothing in a map but `keys`, and adds nothing 
 {{- end }}
 
 {{/*
-CEL that holds for a service account with this name. Its namespace and a prefix are left open,
-because kustomize changes those without changing any expression.
+CEL that holds if a write changes no annotations but those that it takes. The apiserver's time for a
+loop grows with the square of its length, to seconds for 30,000 keys. So a pod with more than 1,024,
+to which the daemon adds none, is only checked for this: some of ours go, and the count of the others stays.
+*/}}
+{{- define "podip-observer.changesOnlyAnnotations" -}}
+{{- $map := "%s.metadata.?annotations.orValue({})" }}
+{{- $new := printf $map "object" }}
+{{- $old := printf $map "oldObject" -}}
+(object.metadata.?annotations == oldObject.metadata.?annotations ||
+(size({{ $new }}) <= 1024 && size({{ $old }}) <= 1024
+? {{ include "podip-observer.changesOnly" (dict "map" $map "keys" .) }}
+: size({{ $new }}) < size({{ $old }}) &&
+size({{ $new }}) - size({{ toJson . }}.filter(k, k in {{ $new }})) ==
+size({{ $old }}) - size({{ toJson . }}.filter(k, k in {{ $old }}))))
+{{- end }}
+
+{{/*
+CEL that holds for a service account. Takes the root context and the account's name. For a name of ours
+the namespace and a prefix are left open, because kustomize changes those without changing any
+expression. Any other name could be somebody else's too.
 */}}
 {{- define "podip-observer.isAccount" -}}
-request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('{{ . }}')
+{{- $name := last . }}
+{{- if has $name (list "podip-observer" "podip-observer-webhook") -}}
+request.userInfo.username.startsWith('system:serviceaccount:') && request.userInfo.username.endsWith('{{ $name }}')
+{{- else -}}
+request.userInfo.username == 'system:serviceaccount:{{ include "podip-observer.namespace" (first .) }}:{{ $name }}'
+{{- end }}
+{{- end }}
+
+{{- define "podip-observer.isDaemon" -}}
+{{ include "podip-observer.isAccount" (list . (include "podip-observer.account" .)) }}
 {{- end }}
 
 {{/* The version of MutatingAdmissionPolicy that the values name, or the newest served, or nothing. */}}
@@ -89,13 +116,4 @@ strip-annotations: {operations: [CREATE, UPDATE], resources: [pods, pods/status]
 
 {{- define "podip-observer.usesWebhook" -}}
 {{- if and (include "podip-observer.rules" .) (not (include "podip-observer.mutatingVersion" .)) }}true{{ end }}
-{{- end }}
-
-{{/* An upgrade with --reuse-values has none of the webhook's values, so their defaults are in a file. */}}
-{{- define "podip-observer.webhookValues" -}}
-{{- $values := .Files.Get "files/webhook-defaults.yaml" | fromYaml }}
-{{- range $name, $value := .Values.webhook }}
-{{- $_ := set $values $name $value }}
-{{- end }}
-{{- toYaml $values }}
 {{- end }}

@@ -30,13 +30,7 @@ EVENTS: "off"
 {{- with .Values.startupTaint }}
 STARTUP_TAINT: {{ quote . }}
 {{- end }}
-{{- with include "podip-observer.nriSocket" . }}
-GATE: "on"
-NRI_SOCKET: {{ printf "/nri/%s" (base .) | quote }}
-GATE_TIMEOUT: {{ $.Values.gate.timeout | default "1s" | quote }}
-GATE_SETTLE: {{ $.Values.gate.settle | default "0s" | quote }}
-GATE_SUBSCRIBERS: {{ join "," $.Values.gate.subscribers | quote }}
-{{- end }}
+{{- include "podip-observer.gateSettings" . }}
 {{- if .Values.kernel.btfFile }}
 BTF: /vmlinux.btf
 {{- end }}

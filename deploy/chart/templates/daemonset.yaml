@@ -1,34 +1,30 @@
 {{- include "podip-observer.validate" . }}
 {{- $criSocket := include "podip-observer.criSocket" . }}
-{{- $nriSocket := include "podip-observer.nriSocket" . }}
+{{- $gateDirectories := include "podip-observer.gateDirectories" . | fromYaml }}
 {{- $socketHasGroup := not (kindIs "invalid" .Values.socket.groupID) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: podip-observer
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}
+  namespace: {{ include "podip-observer.namespace" . }}
+  {{- include "podip-observer.marks" (list . (dict) .Values.daemonSetAnnotations) | nindent 2 }}
 spec:
   selector:
     matchLabels:
       {{- include "podip-observer.selector" . | nindent 6 }}
+  minReadySeconds: {{ int .Values.minReadySeconds }}
+  revisionHistoryLimit: {{ int .Values.revisionHistoryLimit }}
   updateStrategy:
     type: {{ .Values.updateStrategy.type }}
     {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
     rollingUpdate:
-      maxUnavailable: {{ .Values.updateStrategy.maxUnavailable }}
+      maxUnavailable: {{ (.Values.updateStrategy.rollingUpdate).maxUnavailable | default .Values.updateStrategy.maxUnavailable }}
     {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "podip-observer.labelsWith" (list . .Values.podLabels) | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "podip-observer.marks" (list . .Values.podLabels .Values.podAnnotations) | nindent 6 }}
     spec:
-      serviceAccountName: podip-observer
+      serviceAccountName: {{ include "podip-observer.account" . }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
@@ -89,6 +85,13 @@ spec:
               {{- include "podip-observer.probeTarget" . | nindent 14 }}
             periodSeconds: 5
             timeoutSeconds: 5
+          {{- if .Values.gate.enabled }}
+          # An uninstall deletes the gate's ConfigMap after the DaemonSet, and the daemon must see that.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 3
+          {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
@@ -123,15 +126,18 @@ spec:
               mountPath: {{ quote .Values.runtime.netnsDirectory }}
               mountPropagation: HostToContainer
               readOnly: true
-            {{- if $nriSocket }}
-            - name: nri
-              mountPath: /nri
-              readOnly: true
+            {{- range $name, $path := $gateDirectories }}
+            - name: {{ $name }}
+              mountPath: {{ quote $path }}
+              readOnly: {{ eq $name "calico" }}
             {{- end }}
             {{- if .Values.kernel.btfFile }}
             - name: btf
               mountPath: /vmlinux.btf
               readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: socket
@@ -147,11 +153,11 @@ spec:
           hostPath:
             path: {{ quote .Values.runtime.netnsDirectory }}
             type: DirectoryOrCreate
-        {{- with $nriSocket }}
-        # It does not exist while NRI is off, and the rest of the daemon works without.
-        - name: nri
+        {{- /* The CNI may be installed after the daemon. */}}
+        {{- range $name, $path := $gateDirectories }}
+        - name: {{ $name }}
           hostPath:
-            path: {{ dir . | quote }}
+            path: {{ quote $path }}
             type: DirectoryOrCreate
         {{- end }}
         {{- with .Values.kernel.btfFile }}
@@ -159,4 +165,7 @@ spec:
           hostPath:
             path: {{ quote . }}
             type: File
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}

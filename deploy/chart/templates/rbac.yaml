@@ -1,17 +1,18 @@
+{{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: podip-observer
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.account" . }}
+  namespace: {{ include "podip-observer.namespace" . }}
+  {{- include "podip-observer.marks" (list . (dict) .Values.serviceAccount.annotations) | nindent 2 }}
+{{- end }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: podip-observer
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -31,18 +32,23 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch{{ if .Values.startupTaint }}, patch{{ end }}]
   {{- end }}
+  {{- if eq (include "podip-observer.gateEngine" .) "kube-router" }}
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: podip-observer
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: podip-observer
+  name: {{ include "podip-observer.name" . }}
 subjects:
   - kind: ServiceAccount
-    name: podip-observer
-    namespace: {{ .Release.Namespace }}
+    name: {{ include "podip-observer.account" . }}
+    namespace: {{ include "podip-observer.namespace" . }}
+{{- end }}

@@ -46,8 +46,6 @@ pub struct Options {
     pub families: Families,
     pub kubernetes: Kubernetes,
     pub containerd: Containerd,
-    /// Turns NRI on, with this timeout for a plugin's answer; see `Lab::enable_nri`.
-    pub nri_timeout: Option<String>,
     /// containerd's `netns_mounts_under_state_dir`.
     pub netns_under_state_dir: bool,
     /// Merged into the KubeletConfiguration, such as `{"maxPods": 250}`.
@@ -68,7 +66,6 @@ impl Default for Options {
             families: Families::default(),
             kubernetes: Kubernetes::default(),
             containerd: Containerd::default(),
-            nri_timeout: None,
             netns_under_state_dir: false,
             kubelet_config: json!({}),
             apiserver_flags: Vec::new(),

@@ -13,6 +13,9 @@ pub enum Arm {
     Kubelet,
     CriAlone,
     Daemon,
+    Webhook,
+    Strict,
+    LastRelease,
     NoMutating,
     Unconfined,
     NoWrites,
@@ -25,7 +28,7 @@ pub struct Installed<'a> {
     /// One with the daemon's own priority, as a dataplane would have, and one that is stopped.
     pub subscribers: Option<[Process<'a>; 2]>,
     pub release: Option<Release<'a>>,
-    _plugin: Option<ConflistGuard<'a>>,
+    _conflist: Option<ConflistGuard<'a>>,
 }
 
 impl Arm {
@@ -34,6 +37,9 @@ impl Arm {
             Self::Kubelet => "kubelet alone",
             Self::CriAlone => "daemon, CRI alone",
             Self::Daemon => "daemon",
+            Self::Webhook => "daemon, webhook",
+            Self::Strict => "daemon, strict gate",
+            Self::LastRelease => "last release",
             Self::NoMutating => "daemon, no admission rules",
             Self::Unconfined => "daemon, unconfined",
             Self::NoWrites => "daemon, no writes",
@@ -44,12 +50,14 @@ impl Arm {
 
     fn chart_values(self) -> Option<Value> {
         match self {
-            Self::Kubelet | Self::Chained | Self::Floor => None,
+            Self::Kubelet | Self::Chained | Self::Floor | Self::LastRelease => None,
             Self::CriAlone => Some(json!({"security": {
                 "privileged": false,
                 "capabilities": ["NET_ADMIN", "NET_BROADCAST", "SYS_NICE"],
             }})),
             Self::Daemon => Some(json!({})),
+            Self::Webhook => Some(json!({"policies": {"mutatingAPIVersion": "none"}})),
+            Self::Strict => Some(json!({"gate": {"enabled": true, "strict": true}})),
             Self::NoWrites => Some(json!({"publish": ["none"]})),
             Self::NoMutating => {
                 Some(json!({"policies": {"keepEarlyIP": false, "stripAnnotations": false}}))
@@ -60,25 +68,40 @@ impl Arm {
 
     /// `values` go over the arm's own chart values.
     pub fn install<'a>(self, lab: &'a Lab, values: &Value) -> Result<Installed<'a>> {
-        let release = (self.chart_values())
-            .map(|mut own| {
+        let conflist = match self {
+            Self::Chained => Some(stand_ins::chain_patching_plugin(lab)?),
+            Self::Strict => Some(lab.swap_conflist(&lab.default_conflist())?),
+            _ => None,
+        };
+        let release = match self.chart_values() {
+            Some(mut own) => {
                 merge(&mut own, values);
-                let release = deploy::install(lab, &own)?;
-                if own["policies"]["keepEarlyIP"] != false && self != Self::NoWrites {
-                    release.wait_protected()?;
-                }
-                anyhow::Ok(release)
-            })
-            .transpose()?;
+                Some(self.install_chart(lab, &own)?)
+            }
+            None if self == Self::LastRelease => Some(deploy::install_last_release(lab)?),
+            None => None,
+        };
         Ok(Installed {
             subscribers: (release.as_ref())
                 .map(|release| subscribe(lab, release))
                 .transpose()?,
             release,
-            _plugin: (self == Self::Chained)
-                .then(|| stand_ins::chain_patching_plugin(lab))
-                .transpose()?,
+            _conflist: conflist,
         })
+    }
+
+    fn install_chart<'a>(self, lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
+        let release = deploy::install_unready(lab, values)?;
+        if self == Self::Strict
+            && let Some(refusal) = release.strict_refusal()?
+        {
+            lab.add_printed_entry(&refusal)?;
+        }
+        release.wait_rollout()?;
+        if values["policies"]["keepEarlyIP"] != false && self != Self::NoWrites {
+            release.wait_protected()?;
+        }
+        Ok(release)
     }
 }
 

@@ -5,54 +5,14 @@ use std::thread::{available_parallelism, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 
 use crate::cluster::{Lab, Service, wait_until};
-use crate::deploy::Release;
 
 /// /proc counts in hundredths of a second on every architecture that the lab runs on.
 const MILLIS_PER_TICK: f64 = 10.0;
 const QUIET_FOR: Duration = Duration::from_millis(500);
 /// An idle lab takes about a third of this.
 const QUIET_CORES: f64 = 0.25;
-
-/// Milliseconds of CPU time, in the order of [`Cpu::USERS`].
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Cpu(pub [f64; 6]);
-
-impl Cpu {
-    pub const USERS: [&str; 6] = [
-        "daemon",
-        "apiserver and etcd",
-        "kubelet",
-        "containerd",
-        "benchmark",
-        "whole machine",
-    ];
-
-    pub fn used(lab: &Lab, release: Option<&Release>) -> Result<Self> {
-        let service = |service| {
-            let stat = format!("/proc/{}/stat", lab.service_pid(service)?);
-            process(&fs::read_to_string(lab.host_path(stat)?)?)
-        };
-        let daemon = release.map(|release| release.metric("process_cpu_seconds_total", &[]));
-        Ok(Self([
-            daemon.transpose()?.unwrap_or_default() * 1e3,
-            service(Service::Apiserver)? + service(Service::Etcd)?,
-            service(Service::Kubelet)?,
-            service(Service::Containerd)?,
-            process(&fs::read_to_string("/proc/self/stat")?)?,
-            machine()?,
-        ]))
-    }
-
-    /// Adds what was used from `before` to `after`.
-    pub fn add(&mut self, before: Self, after: Self) {
-        for ((sum, before), after) in self.0.iter_mut().zip(before.0).zip(after.0) {
-            *sum += after - before;
-        }
-    }
-}
 
 /// Keeps the clean-up after one run from being charged to the next.
 pub fn wait_quiet() -> Result<()> {
@@ -90,23 +50,41 @@ pub fn share_cores(lab: &Lab, apart: bool) -> Result<()> {
     Ok(())
 }
 
+/// Milliseconds that a process on the node has used.
+pub fn of_process(lab: &Lab, pid: i32) -> Result<f64> {
+    process(&fs::read_to_string(
+        lab.host_path(format!("/proc/{pid}/stat"))?,
+    )?)
+}
+
+/// Milliseconds used, to the nanosecond, and turns on a core. A thread that has ended is left out.
+pub fn of_threads(lab: &Lab, pid: i32) -> Result<(f64, f64)> {
+    let (mut nanos, mut turns) = (0.0, 0.0);
+    for thread in fs::read_dir(lab.host_path(format!("/proc/{pid}/task"))?)? {
+        let counts = fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanos += sum_of_fields(&counts, &[0])?;
+        turns += sum_of_fields(&counts, &[2])?;
+    }
+    Ok((nanos / 1e6, turns))
+}
+
 fn process(stat: &str) -> Result<f64> {
     // utime and stime, counted from the end of the name, which may hold spaces.
     let (_, fields) = stat.rsplit_once(')').context("not a process's stat")?;
-    sum_of_ticks(fields, &[11, 12])
+    Ok(sum_of_fields(fields, &[11, 12])? * MILLIS_PER_TICK)
 }
 
-fn machine() -> Result<f64> {
+pub fn machine() -> Result<f64> {
     // user, nice, system, irq and softirq.
-    sum_of_ticks(&fs::read_to_string("/proc/stat")?, &[1, 2, 3, 6, 7])
+    Ok(sum_of_fields(&fs::read_to_string("/proc/stat")?, &[1, 2, 3, 6, 7])? * MILLIS_PER_TICK)
 }
 
-fn sum_of_ticks(text: &str, positions: &[usize]) -> Result<f64> {
-    let ticks = |&position| {
+fn sum_of_fields(text: &str, positions: &[usize]) -> Result<f64> {
+    let number = |&position| {
         let field = text.split_whitespace().nth(position);
-        Ok(field.context("/proc lacks a CPU time")?.parse::<f64>()? * MILLIS_PER_TICK)
+        Ok(field.context("/proc lacks a CPU time")?.parse::<f64>()?)
     };
-    positions.iter().map(ticks).sum()
+    positions.iter().map(number).sum()
 }
 
 #[cfg(test)]

@@ -68,7 +68,9 @@ fn serve(mut client: TcpStream) -> Result<()> {
                 "status": {"containerStatuses": [{"name": "podip-observer", "state": {"running": {}}}]},
             })
         };
-        let body = json!({"items": Vec::from_iter((0..NODES).map(pod))}).to_string();
+        let node = |n| json!({"metadata": {"name": format!("node-{n:03}")}});
+        let item = if head.contains("/nodes?") { node } else { pod };
+        let body = json!({"items": Vec::from_iter((0..NODES).map(item))}).to_string();
         client.read_exact(&mut vec![0; length])?;
         let length = body.len();
         return Ok(write!(

@@ -9,7 +9,7 @@ use tools::progress;
 
 use super::load::Load;
 use super::report::Report;
-use super::run::Spread;
+use super::run::median;
 use super::stand_ins;
 use crate::cluster::{Daemon, Lab, millis, parse_time};
 use crate::deploy;
@@ -32,7 +32,7 @@ pub fn measure(lab: &mut Lab, report: &mut Report) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     report.add_figure(
         "Start to ready with 110 pods, median of 5",
-        Spread::of(starts).context("no start")?.p50,
+        median(&starts)?,
         "ms",
     )?;
 

@@ -1,135 +1,164 @@
-//! What the gate costs, and what pods pay when it fails, with the runtime's and the gate's defaults.
+//! What the gate adds to a pod's start, and what pods pay when something fails.
 
-use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use tools::progress;
 
-use super::cpu;
-use super::load::{Load, pod_names};
+use super::load::{Load, lab_options, pod_names};
+use super::ratios::{Estimate, Ratio};
 use super::report::Report;
-use super::run::Spread;
+use super::run::{Spread, median};
+use super::{Arguments, cpu};
 use crate::cluster::{
-    Containerd, Daemon, Lab, Namespace, Options, Pod, PodSpec, Service, Step, millis, wait_until,
+    AddressClock, Containerd, Daemon, Lab, Namespace, PodSpec, Setting, millis, wait_until,
 };
 
-const STALL: Duration = Duration::from_millis(700);
-const STALLED_PODS: usize = 5;
+const HELD_PODS: usize = 5;
 
-pub fn measure(singles: usize, report: &mut Report) -> Result<()> {
-    for (containerd, version) in [(Containerd::V2, "2"), (Containerd::V1_7, "1.7")] {
-        progress(format_args!("the gate on containerd {version}"));
-        let mut lab = Lab::start(Options {
-            containerd,
-            audit: false,
-            ..Options::default()
-        })?;
-        lab.enable_nri("2s")?;
-        let mut add = |name: &str, value, unit| {
-            report.add_figure(format!("Gate, containerd {version}: {name}"), value, unit)
-        };
-        for (name, load, settle) in [
-            ("single pods", Load::Singles(singles), "0s"),
-            ("burst of 50, 200 ms settle", Load::Burst(50), "200ms"),
-        ] {
-            let (without, _) = start_times(&lab, load, &[])?;
-            let (with, held) = start_times(&lab, load, &["--gate=on", "--gate-settle", settle])?;
-            add(&format!("{name}, median start without"), without.p50, "ms")?;
-            add(&format!("{name}, median start with"), with.p50, "ms")?;
-            add(&format!("{name}, all holds together"), held, "ms")?;
+/// The median times of one round's pods to their first instruction.
+struct Starts {
+    from_creation: f64,
+    from_address: f64,
+}
+
+pub fn measure(setting: Setting, arguments: &Arguments, report: &mut Report) -> Result<()> {
+    let mut options = lab_options(setting);
+    if setting == Setting::Managed {
+        // It loads no drop-ins, so the gate edits the list.
+        options.containerd = Containerd::V1_6;
+    }
+    let mut lab = Lab::start(options)?;
+    let bursts = arguments
+        .bursts
+        .iter()
+        .map(|&pods| Load::Burst(pods.into()));
+    for load in [Load::Singles(arguments.singles.into())]
+        .into_iter()
+        .chain(bursts)
+    {
+        progress(format_args!("the gate: {}", load.name()));
+        let rounds = (0..arguments.rounds_of(load)).map(|round| off_and_on(&mut lab, load, round));
+        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        for (name, formula) in FORMULAS {
+            report.add_ratio(Ratio {
+                load: load.name(),
+                arm: "daemon, gate on",
+                name,
+                value: Estimate::of(rounds.iter().map(|[off, on]| formula(off, on))),
+            })?;
         }
-        for (name, count) in stalls(&lab)? {
-            add(
-                &format!("pods of {STALLED_PODS} that started during {name}"),
-                count as f64,
-                "",
-            )?;
-        }
-        for (name, delay) in failures(&lab)? {
-            add(&format!("start with {name}"), delay, "ms")?;
-        }
+    }
+    for (name, value) in failures(&lab)?.into_iter().chain(beside_held_pods(&lab)?) {
+        report.add_figure(format!("Gate: {name}"), value, "ms")?;
     }
     Ok(())
 }
 
-fn start_daemon<'a>(lab: &'a Lab, flags: &[&str]) -> Result<Daemon<'a>> {
-    let daemon = Daemon::start(lab, flags)?;
-    wait_until("the gate", || {
-        Ok(daemon.json(&["status"])?["gate"] != "disconnected")
-    })?;
+type Formula = fn(off: &Starts, on: &Starts) -> f64;
+
+const FORMULAS: [(&str, Formula); 3] = [
+    ("Time added from the address, in ms", |off, on| {
+        on.from_address - off.from_address
+    }),
+    ("Time added from creation, in ms", |off, on| {
+        on.from_creation - off.from_creation
+    }),
+    ("Time added from creation, in %", |off, on| {
+        100.0 * (on.from_creation / off.from_creation - 1.0)
+    }),
+];
+
+/// The two take turns to go first, so that a drift of the machine favours neither.
+fn off_and_on(lab: &mut Lab, load: Load, round: u8) -> Result<[Starts; 2]> {
+    let mut start = |gate| {
+        load.prepare(lab)?;
+        start_pods(lab, load, gate)
+    };
+    if round.is_multiple_of(2) {
+        Ok([start("off")?, start("on")?])
+    } else {
+        let on = start("on")?;
+        Ok([start("off")?, on])
+    }
+}
+
+fn start_daemon<'a>(lab: &'a Lab, gate: &str, flags: &[&str]) -> Result<Daemon<'a>> {
+    let daemon = Daemon::start(lab, &[&["--gate", gate], flags].concat())?;
+    daemon.wait_gate(if gate == "off" { "off" } else { "holding" })?;
     Ok(daemon)
 }
 
-/// From creation to first instruction, and for how long the gate held pods in all.
-fn start_times(lab: &Lab, load: Load, flags: &[&str]) -> Result<(Spread, f64)> {
-    let daemon = start_daemon(lab, flags)?;
+fn start_pods(lab: &Lab, load: Load, gate: &str) -> Result<Starts> {
+    let _daemon = start_daemon(lab, gate, &[])?;
+    let clock = AddressClock::start(lab)?;
     let pods = lab.namespace("bench")?;
+    // Kubelet takes seconds to find the restarted runtime, and the first pods would start as a burst.
+    pods.run(PodSpec::new("warm-up"))?;
     cpu::wait_quiet()?;
-    let mut times = Vec::new();
+    let (mut from_creation, mut from_address) = (Vec::new(), Vec::new());
     for (name, created_at) in load.start(lab, &pods)? {
-        times.push(millis(created_at, pods.own_view(&name)?.first_instruction));
+        let own = pods.own_view(&name)?;
+        let assigned_at = clock.first_assigned(&own.ips)?;
+        from_creation.push(millis(created_at, own.first_instruction));
+        from_address.push(millis(assigned_at, own.first_instruction));
     }
-    let held = daemon.metric("gate_hold_seconds_sum", &[])? * 1e3;
-    Ok((Spread::of(times).context("no pods")?, held))
+    Ok(Starts {
+        from_creation: median(&from_creation)?,
+        from_address: median(&from_address)?,
+    })
 }
 
-/// How many pods start while something is stalled, from just before their addresses.
-fn stalls(lab: &Lab) -> Result<[(&'static str, usize); 2]> {
-    let cni = lab.scripted_cni()?;
-    let daemon = start_daemon(lab, &["--gate=on", "--gate-subscribers=bench"])?;
-    let subscriber = daemon.acknowledging("bench")?;
-    let pods = lab.namespace("bench")?;
-    let count = |signal: &dyn Fn(i32) -> Result<()>| {
-        let mut too_soon = 0;
-        for name in pod_names(&pods).take(STALLED_PODS) {
-            cni.pause(&name, Step::BeforeAddress, "")?;
-            pods.create(PodSpec::new(&name))?;
-            cni.wait_paused(&name, Step::BeforeAddress)?;
-            signal(libc::SIGSTOP)?;
-            cni.resume(&name, Step::BeforeAddress)?;
-            sleep(STALL);
-            let resumed_at = SystemTime::now();
-            signal(libc::SIGCONT)?;
-            let shown = pods.wait_first(&name, "show an IP", Pod::has_ip)?;
-            pods.wait_first(&name, "run", Pod::is_running)?;
-            too_soon +=
-                usize::from(pods.own_view(&name)?.first_instruction < resumed_at.max(shown.at));
-        }
-        anyhow::Ok(too_soon)
-    };
-    Ok([
-        (
-            "a 700 ms stall of the apiserver",
-            count(&|signal| lab.signal_service(Service::Apiserver, signal))?,
-        ),
-        (
-            "a 700 ms stall of a subscriber",
-            count(&|signal| subscriber.signal(signal))?,
-        ),
-    ])
-}
-
+/// With the default timeout.
 fn failures(lab: &Lab) -> Result<Vec<(String, f64)>> {
-    let pods = lab.namespace("bench")?;
     let mut times = Vec::new();
     for (failure, subscribers, signal) in [
         ("a dead subscriber", "--gate-subscribers=dead", 0),
         ("a hung daemon", "--gate-subscribers=", libc::SIGSTOP),
+        ("a stopped daemon", "--gate-subscribers=", libc::SIGTERM),
         ("a killed daemon", "--gate-subscribers=", libc::SIGKILL),
     ] {
-        let daemon = start_daemon(lab, &["--gate=on", subscribers])?;
+        let daemon = start_daemon(lab, "on", &[subscribers])?;
+        let pods = lab.namespace("bench")?;
         daemon.signal(signal)?;
-        for pod in ["first pod", "next pod"] {
-            times.push((format!("{failure}, {pod}"), start_one(&pods)?));
-        }
+        let starts: Result<Vec<_>> = (0..3).map(|_| start_one(&pods, |spec| spec)).collect();
+        let slowest = Spread::of(starts?).context("no pods")?.max;
+        times.push((format!("slowest of 3 starts with {failure}"), slowest));
     }
     Ok(times)
 }
 
-fn start_one(pods: &Namespace) -> Result<f64> {
+fn beside_held_pods(lab: &Lab) -> Result<[(String, f64); 2]> {
+    let daemon = start_daemon(
+        lab,
+        "on",
+        &["--gate-subscribers=dead", "--gate-timeout=10s"],
+    )?;
+    let (held, free) = (lab.namespace("held")?, lab.namespace("free")?);
+    let median_start = || {
+        let opt_out = |spec: PodSpec| spec.annotation("podip-observer/publish", "false");
+        let starts: Result<Vec<_>> = (0..3).map(|_| start_one(&free, opt_out)).collect();
+        median(&starts?)
+    };
+    let alone = median_start()?;
+    for name in pod_names(&held).take(HELD_PODS) {
+        held.create(PodSpec::new(&name))?;
+    }
+    wait_until("the holds", || {
+        Ok(daemon.records(&held.name)?.len() == HELD_PODS)
+    })?;
+    Ok([
+        ("median start of a pod that need not wait".into(), alone),
+        (
+            format!("the same beside {HELD_PODS} that are held for 10 s"),
+            median_start()?,
+        ),
+    ])
+}
+
+fn start_one(pods: &Namespace, change: impl Fn(PodSpec) -> PodSpec) -> Result<f64> {
     let name = pod_names(pods).next().context("no name")?;
     let created_at = SystemTime::now();
-    pods.run(PodSpec::new(&name))?;
+    pods.run(change(PodSpec::new(&name)))?;
     Ok(millis(created_at, pods.own_view(&name)?.first_instruction))
 }

@@ -1,56 +1,63 @@
-//! What etcd stores for pods that wait for their image, while kubelet repeats a status without their IP.
+//! What the cluster pays for pods that wait for their image behind a Service, while kubelet repeats
+//! a status without their IP.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tools::chart::items;
 
 use super::arm::Arm;
+use super::cost::{Cost, Meter};
+use super::cpu;
+use super::load::{Load, pod_names};
 use super::report::Report;
-use crate::cluster::{CLAIM, Lab, Pod, PodSpec};
+use crate::cluster::{Lab, PodSpec};
 
-const PODS: usize = 110;
-const WAIT: Duration = Duration::from_secs(180);
+const PODS: usize = 50;
+/// The second minute shows what goes on for as long as the pods wait.
+const MINUTES: [&str; 2] = ["first", "second"];
+const METERS: [Meter; 5] = [
+    Meter::Apiserver,
+    Meter::Etcd,
+    Meter::DaemonWrites,
+    Meter::PodWatchEvents,
+    Meter::EndpointSliceUpdates,
+];
 
-pub fn measure(lab: &Lab, values: &Value, report: &mut Report) -> Result<()> {
-    tools::progress(format!("{PODS} pods wait {WAIT:?} for their image"));
-    let _installed = Arm::Daemon.install(lab, values)?;
-    let pods = lab.namespace("image-wait")?;
-    let registry = lab.slow_registry()?;
-    let names = Vec::from_iter((0..PODS).map(|number| format!("pod-{number}")));
-    for name in &names {
-        pods.create(PodSpec::new(name).image(&registry.image))?;
+pub fn measure(lab: &mut Lab, values: &Value, report: &mut Report) -> Result<()> {
+    for arm in [Arm::Kubelet, Arm::Daemon] {
+        let title = format!("{PODS} pods wait for an image, {}", arm.name());
+        tools::progress(&title);
+        Load::Burst(PODS).prepare(lab)?;
+        let installed = arm.install(lab, values)?;
+        let pods = lab.namespace("image-wait")?;
+        pods.expose("all", json!({}))?;
+        let registry = lab.slow_registry()?;
+        cpu::wait_quiet()?;
+
+        let mut uncreated = pod_names(&pods).take(PODS);
+        for minute in MINUTES {
+            let ((), cost) = Cost::of(lab, installed.release.as_ref(), || {
+                for name in uncreated.by_ref() {
+                    pods.create(PodSpec::new(&name).image(&registry.image).behind_service())?;
+                }
+                sleep(Duration::from_secs(60));
+                Ok(())
+            })?;
+            let cost = cost.per_pod(PODS);
+            for meter in METERS {
+                let name = format!("{title}: {meter} in the {minute} minute");
+                report.add_figure(name, cost[meter], "per pod")?;
+            }
+        }
+        let has_lost_ip = |name: &String| {
+            let history = pods.history(name);
+            let mut since_first_ip = history.iter().skip_while(|it| !it.pod.has_ip());
+            since_first_ip.any(|it| !it.pod.has_ip())
+        };
+        let losers = pods.names().into_iter().filter(has_lost_ip).count();
+        report.add_figure(format!("{title}: lost their IP"), losers as f64, "pods")?;
     }
-    for name in &names {
-        pods.wait_first(name, "show an IP", Pod::has_ip)?;
-    }
-    sleep(WAIT);
-
-    let (mut added, mut holes) = (Vec::new(), 0);
-    for history in names.iter().map(|name| pods.history(name)) {
-        let changes = || history.windows(2).map(|pair| (&pair[0].pod, &pair[1].pod));
-        holes += changes()
-            .filter(|(old, new)| old.has_ip() && !new.has_ip())
-            .count();
-        let is_added = |(old, new): &(&Pod, &Pod)| without_ours(old) == without_ours(new);
-        added.push(changes().filter(is_added).count() as f64);
-    }
-    let what = "stored writes added for a pod that waits three minutes for its image";
-    let mean = added.iter().sum::<f64>() / PODS as f64;
-    report.add_figure(format!("{what}, mean"), mean, "")?;
-    report.add_figure(
-        format!("{what}, most"),
-        added.into_iter().fold(0.0, f64::max),
-        "",
-    )?;
-    report.add_figure(format!("holes among those {PODS} pods"), holes as f64, "")
-}
-
-/// What the scheduler and kubelet have to say. A version that changes none of it is due to the daemon.
-fn without_ours(pod: &Pod) -> Value {
-    let conditions = items(&pod["status"]["conditions"]).filter(|it| it["type"] != CLAIM);
-    let states = Vec::from_iter(conditions.map(|it| [&it["type"], &it["status"]]));
-    json!([states, pod["status"]["containerStatuses"]])
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! One arm under one load. Every time counts from the lab's own clock for "address assigned".
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::arm::{Arm, Installed};
-use super::cpu::{self, Cpu};
+use super::cost::Cost;
+use super::cpu;
 use super::floor;
 use super::load::Load;
-use super::run::{Run, Spread};
+use super::run::{Round, Run, Spread, median};
 use crate::cluster::{AddressClock, Lab, Namespace, PodSpec, Version, millis, parse_time};
 
 /// What the rounds so far have given. Times are in milliseconds.
@@ -15,11 +16,10 @@ use crate::cluster::{AddressClock, Lab, Namespace, PodSpec, Version, millis, par
 pub struct Samples {
     to_watch: Vec<f64>,
     to_socket: Vec<f64>,
-    to_first_instruction: Vec<Vec<f64>>,
+    to_first_instruction: Vec<f64>,
     holes: Vec<f64>,
     early: usize,
-    writes: Option<f64>,
-    cpu: Cpu,
+    rounds: Vec<Round>,
 }
 
 impl Samples {
@@ -27,6 +27,9 @@ impl Samples {
         load.prepare(lab)?;
         let installed = arm.install(lab, values)?;
         let (pods, clock) = (lab.namespace("bench")?, AddressClock::start(lab)?);
+        if load == Load::BehindService {
+            pods.expose("all", json!({}))?;
+        }
         // Also gives a policy time to take effect.
         pods.run(PodSpec::new("warm-up"))?;
         cpu::wait_quiet()?;
@@ -46,15 +49,9 @@ impl Samples {
         clock: &AddressClock,
     ) -> Result<()> {
         let release = installed.release.as_ref();
-        let writes = || release.map(|it| it.metric("writes_total", &[])).transpose();
-        let (earlier_writes, earlier_cpu) = (writes()?, Cpu::used(lab, release)?);
-        let created = load.start(lab, pods)?;
-        self.cpu.add(earlier_cpu, Cpu::used(lab, release)?);
-        if let Some((all, earlier)) = writes()?.zip(earlier_writes) {
-            *self.writes.get_or_insert_default() += all - earlier;
-        }
+        let (created, cost) = Cost::of(lab, release, || load.start(lab, pods))?;
 
-        let mut to_first_instruction = Vec::new();
+        let earlier_pods = self.to_watch.len();
         for (name, created_at) in &created {
             let own = pods.own_view(name)?;
             let assigned = clock.first_assigned(&own.ips)?;
@@ -62,7 +59,8 @@ impl Samples {
             self.to_watch.push(millis(assigned, visible.at));
             self.early += usize::from(visible.at < own.first_instruction);
             self.holes.extend(holes_in(&pods.history(name)));
-            to_first_instruction.push(millis(*created_at, own.first_instruction));
+            self.to_first_instruction
+                .push(millis(*created_at, own.first_instruction));
             if let Some([live, _]) = &installed.subscribers {
                 let line = live.wait_line("the pod's record", |line| {
                     line["record"]["namespace"] == *pods.name && line["record"]["name"] == **name
@@ -71,23 +69,23 @@ impl Samples {
                     .push(millis(assigned, parse_time(&line.json["time"])?));
             }
         }
-        self.to_first_instruction.push(to_first_instruction);
+        self.rounds.push(Round {
+            to_watch: median(&self.to_watch[earlier_pods..])?,
+            to_first_instruction: median(&self.to_first_instruction[earlier_pods..])?,
+            cost: cost.per_pod(created.len()),
+        });
         Ok(())
     }
 
     pub fn summarise(self, load: Load, arm: Arm) -> Result<Run> {
-        let pods = self.to_watch.len() as f64;
-        let rounds = self.to_first_instruction;
         Ok(Run {
             load: load.name(),
             arm: arm.name(),
             to_watch: Spread::of(self.to_watch).context("no pods")?,
             to_socket: Spread::of(self.to_socket),
-            to_first_instruction: Spread::of(rounds.concat()).context("no pods")?,
-            to_first_instruction_by_round: rounds.into_iter().filter_map(Spread::of).collect(),
+            to_first_instruction: Spread::of(self.to_first_instruction).context("no pods")?,
             visible_before_first_instruction: self.early,
-            writes_per_pod: self.writes.map(|writes| writes / pods),
-            cpu_per_pod: Cpu(self.cpu.0.map(|millis| millis / pods)),
+            rounds: self.rounds,
             holes: Spread::of(self.holes),
             is_charted: load.is_headline(),
         })

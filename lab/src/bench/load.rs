@@ -26,6 +26,8 @@ pub enum Load {
     Burst(usize),
     /// A burst with the control plane on one core and the node on the others.
     BurstApart(usize),
+    /// Single pods that a Service selects.
+    BehindService,
     Hook,
     SlowKubelet,
     /// Its pods run `true`.
@@ -41,6 +43,7 @@ impl Load {
             Self::Singles(_) => "single pods".into(),
             Self::Burst(pods) => format!("burst of {pods}"),
             Self::BurstApart(pods) => format!("burst of {pods}, cores apart"),
+            Self::BehindService => "single pods behind a Service".into(),
             Self::Hook => "21 s postStart hook".into(),
             Self::SlowKubelet => "30 pods, kubelet at 5 QPS".into(),
             Self::ShortJob => format!("Job of {JOB_PODS} short pods"),
@@ -50,11 +53,15 @@ impl Load {
     }
 
     /// A setting is only varied under the load where it shows.
-    pub fn arms(self) -> impl Iterator<Item = Arm> {
+    pub fn arms(self, setting: Setting) -> impl Iterator<Item = Arm> {
         let all = Arm::value_variants().iter().copied();
         all.filter(move |arm| match arm {
             Arm::NoMutating => matches!(self, Self::Singles(_) | Self::Burst(_) | Self::ShortJob),
-            Arm::NoWrites => matches!(self, Self::Singles(_) | Self::Burst(_)),
+            // On the other setting, the daemon's own arm has the webhook.
+            Arm::Webhook if setting != Setting::Current => false,
+            Arm::NoWrites | Arm::Webhook | Arm::Strict | Arm::LastRelease => {
+                matches!(self, Self::Singles(_) | Self::Burst(_))
+            }
             Arm::Unconfined | Arm::Floor => matches!(self, Self::Singles(_)),
             Arm::CriAlone | Arm::Chained => self.is_headline(),
             Arm::Kubelet => self != Self::ShortJob,
@@ -73,20 +80,24 @@ impl Load {
     /// Gives every round a fresh runtime and kubelet. Left to itself, kubelet would remove one
     /// round's stopped sandboxes during a later one.
     pub fn prepare(self, lab: &mut Lab) -> Result<()> {
-        wait_until("the earlier sandboxes to be removed", || {
-            let containers = ["ctr", "--namespace=k8s.io", "containers"];
-            let listed = lab.run(&[&containers[..], &["list", "--quiet"]].concat())?;
-            let ids: Vec<_> = listed.lines().collect();
-            if !ids.is_empty() {
-                lab.run(&[&containers[..], &["delete"], &ids].concat())?;
-            }
-            Ok(ids.is_empty())
+        wait_until("the earlier pods to end", || {
+            let tasks = lab.run(&["ctr", "--namespace=k8s.io", "tasks", "list", "--quiet"])?;
+            Ok(tasks.is_empty())
         })?;
+        // containerd 2.4 can crash if kubelet removes a container that is deleted here.
+        lab.stop_service(Service::Kubelet)?;
+        let containers = ["ctr", "--namespace=k8s.io", "containers"];
+        let listed = lab.run(&[&containers[..], &["list", "--quiet"]].concat())?;
+        let ids: Vec<_> = listed.lines().collect();
+        if !ids.is_empty() {
+            lab.run(&[&containers[..], &["delete"], &ids].concat())?;
+        }
+        lab.restart_service(Service::Containerd)?;
+        // Kubelet exits if it starts while the runtime still recovers.
+        cpu::wait_quiet()?;
 
         let (qps, burst) = (self == Self::SlowKubelet).then_some((5, 10)).unzip();
-        lab.reconfigure_kubelet(&json!({"kubeAPIQPS": qps, "kubeAPIBurst": burst}))?;
-        // In this order, because kubelet exits if it starts while the runtime still recovers.
-        lab.restart_service(Service::Containerd)?;
+        lab.start_kubelet_with(&json!({"kubeAPIQPS": qps, "kubeAPIBurst": burst}))?;
         cpu::share_cores(lab, matches!(self, Self::BurstApart(_)))
     }
 
@@ -95,6 +106,7 @@ impl Load {
         let (count, pace) = match self {
             Self::Singles(pods) => (pods, SINGLES_PACE),
             Self::Burst(pods) | Self::BurstApart(pods) => (pods, Duration::ZERO),
+            Self::BehindService => (15, SINGLES_PACE),
             Self::Hook => (5, SINGLES_PACE),
             Self::SlowKubelet => (30, Duration::ZERO),
             Self::FirstPods | Self::NextPods => (FIRST_PODS, Duration::ZERO),
@@ -105,10 +117,10 @@ impl Load {
         for name in pod_names(pods).take(count) {
             let spec = PodSpec::new(&name);
             created.push((name, SystemTime::now()));
-            pods.create(if self == Self::Hook {
-                spec.post_start("sleep 21")
-            } else {
-                spec
+            pods.create(match self {
+                Self::Hook => spec.post_start("sleep 21"),
+                Self::BehindService => spec.behind_service(),
+                _ => spec,
             })?;
             sleep(pace);
         }
@@ -143,11 +155,17 @@ pub fn pod_names(pods: &Namespace) -> impl Iterator<Item = String> + use<> {
 }
 
 pub fn start_lab(setting: Setting, families: Families) -> Result<Lab> {
-    Lab::start(setting.of(Options {
+    Lab::start(Options {
         families,
+        ..lab_options(setting)
+    })
+}
+
+pub fn lab_options(setting: Setting) -> Options {
+    setting.of(Options {
         audit: false,
         // Without a DNS address, kubelet writes an event each time that it looks at a pod.
         kubelet_config: json!({"maxPods": 260, "clusterDNS": ["10.96.0.10"]}),
         ..Options::default()
-    }))
+    })
 }

@@ -3,6 +3,7 @@
 
 mod arm;
 mod chart;
+mod cost;
 mod cpu;
 mod fleet;
 mod floor;
@@ -12,6 +13,7 @@ mod image_wait;
 mod latency;
 mod load;
 mod new_node;
+mod ratios;
 mod report;
 mod run;
 mod stand_ins;
@@ -34,8 +36,8 @@ use tools::build;
 #[derive(Args)]
 pub struct Arguments {
     /// The versions of Kubernetes and containerd
-    #[arg(long, value_enum, default_value_t)]
-    setting: Setting,
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = [Setting::Current, Setting::Managed])]
+    setting: Vec<Setting>,
     /// Run only these parts
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Part>,
@@ -45,15 +47,28 @@ pub struct Arguments {
     /// How many single pods each arm starts in a round
     #[arg(long, default_value_t = 25, value_parser = clap::value_parser!(u16).range(1..=250))]
     singles: u16,
-    /// The sizes of the bursts
-    #[arg(long, value_delimiter = ',', default_values_t = [50, 110], value_parser = clap::value_parser!(u16).range(1..=250))]
+    /// The sizes of the bursts; with no value, none
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_values_t = [50, 110], value_parser = clap::value_parser!(u16).range(1..=250))]
     bursts: Vec<u16>,
-    /// How often each arm runs the single pods, each burst, the short Job and the new node
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
+    /// How often each arm runs the single pods, the short Job and the new node
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// How often each arm runs each burst
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    burst_rounds: u8,
     /// Chart values for the daemon's arms, as a JSON object
     #[arg(long, default_value = "{}", value_parser = json_object)]
     values: Value,
+}
+
+impl Arguments {
+    fn rounds_of(&self, load: Load) -> u8 {
+        match load {
+            Load::Hook | Load::SlowKubelet => 1,
+            Load::Burst(_) | Load::BurstApart(_) => self.burst_rounds,
+            _ => self.rounds,
+        }
+    }
 }
 
 fn json_object(text: &str) -> serde_json::Result<Value> {
@@ -65,6 +80,7 @@ enum Part {
     Singles,
     Bursts,
     Apart,
+    Service,
     Hook,
     SlowKubelet,
     ShortJob,
@@ -80,9 +96,14 @@ enum Part {
 pub fn run(arguments: &Arguments) -> Result<()> {
     tools::requirements::check(&tools::requirements::LAB)?;
     build::daemon()?;
+    let mut settings = arguments.setting.iter();
+    settings.try_for_each(|&setting| measure(setting, arguments))
+}
+
+fn measure(setting: Setting, arguments: &Arguments) -> Result<()> {
     let wants = |part| arguments.only.is_empty() || arguments.only.contains(&part);
-    let mut lab = start_lab(arguments.setting, Families::default())?;
-    let mut report = Report::new(&lab)?;
+    let mut lab = start_lab(setting, Families::default())?;
+    let mut report = Report::new(&lab, setting)?;
 
     let bursts = (arguments.bursts.iter()).map(|&pods| (Part::Bursts, Load::Burst(pods.into())));
     let loads = [(Part::Singles, Load::Singles(arguments.singles.into()))]
@@ -90,19 +111,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .chain(bursts)
         .chain([
             (Part::Apart, Load::BurstApart(50)),
+            (Part::Service, Load::BehindService),
             (Part::Hook, Load::Hook),
             (Part::SlowKubelet, Load::SlowKubelet),
             (Part::ShortJob, Load::ShortJob),
         ]);
     let mut idle = floor::Idle::default();
     for (_, load) in loads.filter(|(part, _)| wants(*part)) {
-        for run in compare_arms(&mut lab, load, arguments, &mut idle)? {
-            report.add_run(run)?;
-        }
+        report.add_runs(compare_arms(&mut lab, setting, load, arguments, &mut idle)?)?;
     }
     report.add_floors(idle.summarise())?;
     if wants(Part::ImageWait) {
-        image_wait::measure(&lab, &arguments.values, &mut report)?;
+        image_wait::measure(&mut lab, &arguments.values, &mut report)?;
     }
     if wants(Part::Footprint) {
         footprint::measure(&mut lab, &mut report)?;
@@ -115,10 +135,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     drop(lab);
     if wants(Part::Gate) {
-        gate::measure(arguments.singles.into(), &mut report)?;
+        gate::measure(setting, arguments, &mut report)?;
     }
     if wants(Part::NewNode) {
-        new_node::measure(arguments, &mut report)?;
+        new_node::measure(setting, arguments, &mut report)?;
     }
     if wants(Part::Tiers) {
         tiers::measure(&mut report)?;
@@ -130,20 +150,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 /// Each round starts with another arm, so that a drift of the machine's speed favours none.
 fn compare_arms(
     lab: &mut Lab,
+    setting: Setting,
     load: Load,
     arguments: &Arguments,
     idle: &mut floor::Idle,
 ) -> Result<Vec<Run>> {
-    let mut arms: Vec<_> = (load.arms())
+    let mut arms: Vec<_> = (load.arms(setting))
         .filter(|arm| arguments.arms.is_empty() || arguments.arms.contains(arm))
         .map(|arm| (arm, Samples::default()))
         .collect();
-    let rounds = match load {
-        Load::Hook | Load::SlowKubelet => 1,
-        _ => arguments.rounds.into(),
-    };
     let count = arms.len();
-    for round in 0..rounds {
+    for round in 0..arguments.rounds_of(load).into() {
         idle.add_round(lab)?;
         for turn in 0..count {
             let (arm, samples) = &mut arms[(round + turn) % count];

@@ -11,15 +11,15 @@ use super::cpu;
 use super::latency::Samples;
 use super::load::{FIRST_PODS, Load, start_lab};
 use super::report::Report;
-use crate::cluster::{AddressClock, Families, merge};
+use crate::cluster::{AddressClock, Families, Setting, merge};
 
-pub fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
+pub fn measure(setting: Setting, arguments: &Arguments, report: &mut Report) -> Result<()> {
     let mut loads = [Load::FirstPods, Load::NextPods].map(|load| (load, Samples::default()));
     // Otherwise the webhook's pods would be the first.
     let mut values = json!({"webhook": {"hostNetwork": true, "port": 10260, "replicas": 1}});
     merge(&mut values, &arguments.values);
     for _ in 0..arguments.rounds {
-        let lab = start_lab(arguments.setting, Families::V4)?;
+        let lab = start_lab(setting, Families::V4)?;
         let installed = Arm::Daemon.install(&lab, &values)?;
         let (pods, clock) = (lab.namespace("bench")?, AddressClock::start(&lab)?);
         for (load, samples) in &mut loads {
@@ -35,6 +35,6 @@ pub fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
         first.to_watch.p50 / next.to_watch.p50,
         "× the next ones",
     )?;
-    report.add_run(first)?;
-    report.add_run(next)
+    report.add_runs(vec![first])?;
+    report.add_runs(vec![next])
 }

@@ -4,16 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
+use strum::IntoEnumIterator;
 
 use super::chart;
-use super::cpu::Cpu;
+use super::cost::Meter;
+use super::ratios::{self, Estimate, Ratio};
 use super::run::{Run, Spread, rounded};
-use crate::cluster::{Daemon, Lab, NODE_NAME};
+use crate::cluster::{Daemon, Lab, NODE_NAME, Setting};
 
 #[derive(Serialize)]
 pub struct Report {
     pub setting: String,
     pub runs: Vec<Run>,
+    ratios: Vec<Ratio>,
     floors: Vec<(&'static str, Spread)>,
     figures: Vec<(String, f64, &'static str)>,
     #[serde(skip)]
@@ -21,7 +24,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(lab: &Lab) -> Result<Self> {
+    pub fn new(lab: &Lab, setting: Setting) -> Result<Self> {
         let node = lab.api().get(&format!("/api/v1/nodes/{NODE_NAME}"))?;
         let tier = Daemon::start(lab, &[])?.json(&["status"])?["tier"].take();
         let [kernel, kubelet, runtime] =
@@ -35,6 +38,7 @@ impl Report {
         let model = cpus
             .lines()
             .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let folder = tools::target_dir().join(format!("bench/{setting:?}").to_lowercase());
         let setting = format!(
             "{} tier, Linux {}, Kubernetes {kubelet}, {runtime}, {} cores of {}",
             tier.as_str().unwrap_or_default(),
@@ -42,18 +46,25 @@ impl Report {
             std::thread::available_parallelism()?,
             model.map_or(std::env::consts::ARCH, |(_, name)| name),
         );
-        let folder = tools::target_dir().join("bench");
         Ok(Self {
             setting,
             runs: Vec::new(),
+            ratios: Vec::new(),
             floors: Vec::new(),
             figures: Vec::new(),
             folder,
         })
     }
 
-    pub fn add_run(&mut self, run: Run) -> Result<()> {
-        self.runs.push(run);
+    /// The runs of one load.
+    pub fn add_runs(&mut self, runs: Vec<Run>) -> Result<()> {
+        self.ratios.extend(ratios::compare(&runs));
+        self.runs.extend(runs);
+        self.save()
+    }
+
+    pub fn add_ratio(&mut self, ratio: Ratio) -> Result<()> {
+        self.ratios.push(ratio);
         self.save()
     }
 
@@ -86,18 +97,27 @@ impl Report {
     pub fn print(&self) {
         println!("\n{}. Times are in ms.", self.setting);
         println!(
-            "\n| Address to status on a watch | Arm | p50 | p99 | max | n | Before first instruction | Writes per pod |"
+            "\n| Address to status on a watch | Arm | p50 | p99 | max | n | Before first instruction |"
         );
-        println!("|---|---|--:|--:|--:|--:|--:|--:|");
+        println!("|---|---|--:|--:|--:|--:|--:|");
         for run in &self.runs {
-            let writes = run.writes_per_pod.map_or(String::new(), rounded);
             let early = run.visible_before_first_instruction;
             println!(
-                "| {} | {} | {} | {early} | {writes} |",
+                "| {} | {} | {} | {early} |",
                 run.load, run.arm, run.to_watch
             );
         }
         self.print_costs();
+        println!("\n| Ratio | Load | Arm | Mean of the rounds |\n|---|---|---|--:|");
+        for Ratio {
+            load,
+            arm,
+            name,
+            value,
+        } in &self.ratios
+        {
+            println!("| {name} | {load} | {arm} | {value} |");
+        }
         self.print_spreads("Address to socket subscriber", |run| run.to_socket);
         self.print_spreads("Erasure to restored status", |run| run.holes);
         println!("\n| Floor | p50 | p99 | max | n |\n|---|--:|--:|--:|--:|");
@@ -112,22 +132,18 @@ impl Report {
     }
 
     fn print_costs(&self) {
-        let users = Cpu::USERS.join(" | ");
+        let meters = Vec::from_iter(Meter::iter().map(|meter| meter.to_string()));
         println!(
-            "\n| Creation to first instruction | Arm | p50 | By round | CPU per pod: {users} |"
+            "\n| For each pod | Arm | Creation to first instruction | {} |",
+            meters.join(" | ")
         );
-        println!("|---|---|--:|--:|{}", "--:|".repeat(Cpu::USERS.len()));
+        println!("|---|---|--:|{}", "--:|".repeat(meters.len()));
         for run in &self.runs {
-            let rounds = run.to_first_instruction_by_round.iter();
-            let medians: Vec<_> = rounds.map(|round| rounded(round.p50)).collect();
-            println!(
-                "| {} | {} | {} | {} | {} |",
-                run.load,
-                run.arm,
-                rounded(run.to_first_instruction.p50),
-                medians.join(", "),
-                run.cpu_per_pod.0.map(rounded).join(" | ")
-            );
+            let rounds = || run.rounds.iter();
+            let start = Estimate::of(rounds().map(|round| round.to_first_instruction));
+            let cost = |meter| Estimate::of(rounds().map(|round| round.cost[meter])).to_string();
+            let costs = Vec::from_iter(Meter::iter().map(cost)).join(" | ");
+            println!("| {} | {} | {start} | {costs} |", run.load, run.arm);
         }
     }
 

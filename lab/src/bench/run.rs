@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::cpu::Cpu;
+use super::cost::Cost;
 
 /// Milliseconds. Percentiles are by nearest rank, so with n of 100 or less p99 is at or next to the maximum.
 #[derive(Clone, Copy, Serialize)]
@@ -30,6 +31,12 @@ impl Spread {
     }
 }
 
+pub fn median(samples: &[f64]) -> Result<f64> {
+    Ok(Spread::of(samples.iter().copied())
+        .context("no samples")?
+        .p50)
+}
+
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
@@ -52,6 +59,14 @@ pub fn rounded(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// Its times are medians, and its cost is for one pod.
+#[derive(Serialize)]
+pub struct Round {
+    pub to_watch: f64,
+    pub to_first_instruction: f64,
+    pub cost: Cost,
+}
+
 /// One arm under one load.
 #[derive(Serialize)]
 pub struct Run {
@@ -62,10 +77,8 @@ pub struct Run {
     pub to_socket: Option<Spread>,
     /// From the pod's creation.
     pub to_first_instruction: Spread,
-    pub to_first_instruction_by_round: Vec<Spread>,
     pub visible_before_first_instruction: usize,
-    pub writes_per_pod: Option<f64>,
-    pub cpu_per_pod: Cpu,
+    pub rounds: Vec<Round>,
     /// How long each erased IP stayed away.
     pub holes: Option<Spread>,
     #[serde(skip)]

@@ -174,6 +174,15 @@ impl<'a> Daemon<'a> {
         })
     }
 
+    /// Waits until `status` gives the gate this state.
+    pub fn wait_gate(&self, state: &str) -> Result<()> {
+        wait_until(&format!("the gate to be {state}"), || {
+            let status = self.json(&["status"])?;
+            ensure!(status["gate"] == state, "{status}");
+            Ok(true)
+        })
+    }
+
     /// Starts `watch --ack NAME`, and waits for the end of its snapshot.
     pub fn acknowledging(&self, name: &str) -> Result<Process<'a>> {
         self.lab
@@ -293,6 +302,7 @@ impl Lab {
                 {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["get", "list", "watch"]},
                 {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
                 {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
+                {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": ["list"]},
             ],
         });
         self.api.apply(DAEMON_ROLE, &role)?;

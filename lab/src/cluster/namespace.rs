@@ -4,10 +4,12 @@ use std::ops::Deref;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::pod::SERVED;
 use super::{
-    CLAIM, Lab, Pod, PodRecorder, PodSpec, PodWrite, Version, under_test, wait_for, wait_until,
+    CLAIM, Lab, Pod, PodRecorder, PodSpec, PodWrite, Version, merge, under_test, wait_for,
+    wait_until,
 };
 
 /// Derefs to the [`PodRecorder`] of its pods.
@@ -69,6 +71,17 @@ impl Namespace<'_> {
         let created = self.create(spec)?;
         let runs = |pod: &Pod| pod.uid() == created.uid() && pod.is_running() && pod.has_ip();
         Ok(self.wait_first(created.name(), "run", runs)?.pod)
+    }
+
+    /// Creates a Service for the pods that [`PodSpec::behind_service`] marks, with `changes` to its spec.
+    pub fn expose(&self, name: &str, changes: Value) -> Result<()> {
+        let mut spec = json!({"selector": {SERVED: "true"}, "ports": [{"port": 80}]});
+        merge(&mut spec, &changes);
+        let service = json!({"metadata": {"name": name}, "spec": spec});
+        self.lab
+            .api
+            .create(&self.path("services"), &service)
+            .map(drop)
     }
 
     pub fn get(&self, name: &str) -> Result<Pod> {

@@ -124,6 +124,18 @@ impl Lab {
         Ok(ConflistGuard(self))
     }
 
+    /// Does as a refusal of `strict` says, and puts the entry that it prints into the CNI's own list.
+    pub fn add_printed_entry(&self, refusal: &str) -> Result<()> {
+        let printed = &refusal[refusal.find('{').context("no entry is printed")?..];
+        let entry = serde_json::Deserializer::from_str(printed)
+            .into_iter::<Value>()
+            .next();
+        let mut list: Value = serde_json::from_str(&self.read_file(CONFLIST)?)?;
+        let plugins = list["plugins"].as_array_mut().context("no plugins")?;
+        plugins.push(entry.context("no entry is printed")??);
+        self.write_conflist(&list)
+    }
+
     pub(super) fn command_in(&self, place: Place, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.state.helper(match (place, &self.options.guest) {
             (Place::Node, Some(_)) => "enter-guest",

@@ -13,6 +13,7 @@ pub const POD_IPS: &str = "podip-observer/pod-ips";
 pub const SANDBOX_ID: &str = "podip-observer/sandbox-id";
 pub const CLAIM: &str = "podip-observer/Published";
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
+pub(super) const SERVED: &str = "served";
 
 /// What a pod's main container prints first: the time, then its addresses.
 const REPORT: &str = "adjtimex; ip -o address show dev eth0 scope global; echo reported";
@@ -75,6 +76,11 @@ impl PodSpec {
 
     pub fn label(self, key: &str, value: &str) -> Self {
         self.merge(json!({"metadata": {"labels": {key: value}}}))
+    }
+
+    /// See [`Namespace::expose`](super::Namespace::expose).
+    pub fn behind_service(self) -> Self {
+        self.label(SERVED, "true")
     }
 
     pub fn annotation(self, key: &str, value: &str) -> Self {

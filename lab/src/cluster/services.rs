@@ -98,16 +98,34 @@ impl Lab {
         Ok(pid.trim().parse()?)
     }
 
-    /// Restarts kubelet with `changes` to [`Options::kubelet_config`](super::Options::kubelet_config).
-    pub fn reconfigure_kubelet(&mut self, changes: &serde_json::Value) -> Result<()> {
+    /// Starts a stopped kubelet with `changes` to [`Options::kubelet_config`](super::Options::kubelet_config).
+    pub fn start_kubelet_with(&mut self, changes: &serde_json::Value) -> Result<()> {
         merge(&mut self.options.kubelet_config, changes);
-        self.restart_service(Service::Kubelet)
+        self.start_service(Service::Kubelet)
     }
 
-    /// Restarts containerd with NRI on, and this timeout for a plugin's answer.
-    pub fn enable_nri(&mut self, timeout: &str) -> Result<()> {
-        self.options.nri_timeout = Some(timeout.into());
-        self.restart_service(Service::Containerd)
+    /// As much of a reboot as namespaces allow: every container dies, and the runtime and kubelet
+    /// start anew. `while_down` does the rest.
+    pub fn reboot(&self, while_down: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.stop_service(Service::Kubelet)?;
+        let tasks = ["ctr", "--namespace=k8s.io", "tasks"];
+        wait_until("every container to end", || {
+            let listed = self.run(&[&tasks[..], &["list", "--quiet"]].concat())?;
+            for id in listed.lines() {
+                self.run(&[&tasks[..], &["kill", "--all", "--signal=KILL", id]].concat())?;
+            }
+            Ok(listed.is_empty())
+        })?;
+        self.stop_service(Service::Containerd)?;
+        self.run(&[
+            "rm",
+            "-rf",
+            "/run/podip-observer",
+            "/run/podip-observer-gate",
+        ])?;
+        while_down()?;
+        self.start_service(Service::Containerd)?;
+        self.start_service(Service::Kubelet)
     }
 
     /// Restarts kubelet with another `--node-ip`, after giving the node those addresses.
@@ -251,9 +269,6 @@ impl Lab {
     }
 
     fn containerd_config(&self) -> String {
-        let nri = (self.options.nri_timeout.as_ref()).map_or(String::new(), |timeout| {
-            format!("[plugins.\"io.containerd.nri.v1.nri\"]\ndisable = false\nplugin_request_timeout = \"{timeout}\"")
-        });
         format!(
             r#"version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -264,7 +279,6 @@ netns_mounts_under_state_dir = {}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/opt/cni/bin"
 conf_dir = "/etc/cni/net.d"
-{nri}
 "#,
             self.options.netns_under_state_dir
         )

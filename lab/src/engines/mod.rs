@@ -2,6 +2,7 @@
 
 mod dial;
 pub mod measure;
+mod slow_link;
 mod trial;
 
 use std::env;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 pub use dial::{Dial, retransmissions};
+pub use slow_link::SlowLink;
 pub use trial::{Outcome, STREAM_PORT, Trial};
 
 use crate::cluster::{Families, Guest, Lab, Options, Process};
@@ -64,13 +66,30 @@ impl Engine {
 
     /// Starts it on every node. Its rules outlast it, so do not use the shared lab.
     pub fn start(self, lab: &Lab) -> Result<Vec<Process<'_>>> {
+        self.start_with(lab, Iptables::Nft)
+    }
+
+    pub fn start_with(self, lab: &Lab, iptables: Iptables) -> Result<Vec<Process<'_>>> {
+        self.launch(lab, iptables, None)
+    }
+
+    pub fn start_behind<'a>(self, lab: &'a Lab, link: &SlowLink) -> Result<Vec<Process<'a>>> {
+        self.launch(lab, Iptables::Nft, Some(link))
+    }
+
+    fn launch<'a>(
+        self,
+        lab: &'a Lab,
+        iptables: Iptables,
+        link: Option<&SlowLink>,
+    ) -> Result<Vec<Process<'a>>> {
         let program = go::install(self.name(), self.package())?;
         let (flags, variables) = match self {
             // The last flag keeps it from looking for a cloud.
             Self::KubeRouter => (
                 "--run-firewall --run-router=false --run-service-proxy=false --enable-cni=false \
                  --disable-source-dest-check=false",
-                iptables_and_ipset()?,
+                iptables.variables()?,
             ),
             // Without NRI it knows pods by their status alone, as it does those of other nodes.
             Self::KubeNetworkPolicies => ("--disable-nri", Vec::new()),
@@ -83,7 +102,10 @@ impl Engine {
                 node.run(&["sh", "-c", setting])?;
                 node.spawn(&program, |command| {
                     command.args(flags.split_whitespace());
+                    let has_ipv6 = lab.options().families != Families::V4;
+                    command.args((self == Self::KubeRouter && has_ipv6).then_some("--enable-ipv6"));
                     command.arg("--kubeconfig").arg(&kubeconfig);
+                    command.args(link.map(|link| format!("--master={}", link.url)));
                     command.envs(variables.clone())
                 })
             })
@@ -91,22 +113,48 @@ impl Engine {
     }
 }
 
-/// The variables under which a program finds these two.
-fn iptables_and_ipset() -> Result<Vec<(&'static str, PathBuf)>> {
-    let unpacked = tools::debian_with_dependencies("iptables", &["iptables", "ipset"])?;
-    let backend = unpacked.program("xtables-nft-multi")?;
-    let ipset = unpacked.program("ipset")?;
-    // Debian makes the usual names only when it installs the package.
-    let programs = tools::cached("iptables-names", &format!("{backend:?}"), |dir| {
-        for name in ["iptables", "iptables-save", "iptables-restore"] {
-            symlink(&backend, dir.join(name))?;
-        }
-        Ok(symlink(&ipset, dir.join("ipset"))?)
-    })?;
-    let extensions = format!("usr/lib/{}-linux-gnu/xtables", env::consts::ARCH);
-    Ok(vec![
-        ("PATH", programs),
-        ("LD_LIBRARY_PATH", unpacked.library_path().into()),
-        ("XTABLES_LIBDIR", unpacked.root.join(extensions)),
-    ])
+/// Which of the kernel's two firewalls the `iptables` command writes to.
+#[derive(Clone, Copy, Debug)]
+pub enum Iptables {
+    Nft,
+    Legacy,
+}
+
+impl Iptables {
+    /// Removes every rule of the filter table, as a reboot does.
+    pub fn flush(self, lab: &Lab) -> Result<()> {
+        self.run(lab, "iptables --flush && iptables --delete-chain")
+    }
+
+    /// Runs a script on the node, in which `iptables` and its tools are of this kind.
+    pub fn run(self, lab: &Lab, script: &str) -> Result<()> {
+        let mut shell = lab.command("/bin/sh");
+        shell.args(["-c", script]);
+        tools::run(shell.envs(self.variables()?)).map(drop)
+    }
+
+    /// The variables under which a program finds it, and ipset.
+    fn variables(self) -> Result<Vec<(&'static str, PathBuf)>> {
+        let unpacked = tools::debian_with_dependencies("iptables", &["iptables", "ipset"])?;
+        let name = match self {
+            Self::Nft => "xtables-nft-multi",
+            Self::Legacy => "xtables-legacy-multi",
+        };
+        let (backend, ipset) = (unpacked.program(name)?, unpacked.program("ipset")?);
+        // Debian makes the usual names only when it installs the package.
+        let programs = tools::cached(name, &format!("{backend:?}"), |dir| {
+            for command in ["iptables", "ip6tables"] {
+                for suffix in ["", "-save", "-restore"] {
+                    symlink(&backend, dir.join(format!("{command}{suffix}")))?;
+                }
+            }
+            Ok(symlink(&ipset, dir.join("ipset"))?)
+        })?;
+        let extensions = format!("usr/lib/{}-linux-gnu/xtables", env::consts::ARCH);
+        Ok(vec![
+            ("PATH", programs),
+            ("LD_LIBRARY_PATH", unpacked.library_path().into()),
+            ("XTABLES_LIBDIR", unpacked.root.join(extensions)),
+        ])
+    }
 }

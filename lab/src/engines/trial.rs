@@ -1,4 +1,5 @@
 //! A namespace under default-deny with one allow rule, and two peers for its clients to dial.
+//! The tests use it where they must hold or disturb a client, which `verify` cannot.
 
 use anyhow::{Result, ensure};
 use serde_json::json;

@@ -23,7 +23,9 @@ type Owners = BTreeMap<String, Vec<String>>;
 #[ignore = "needs root: run cargo xtask test"]
 fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -> Result<()> {
     let lab = Lab::shared()?;
-    let release = install_last_release(lab)?;
+    let release = deploy::install_last_release(lab)?;
+    let old_image = &release.pod()?["spec"]["containers"][0]["image"];
+    assert_eq!(old_image, build::LAST_RELEASE_IMAGE);
     let pods = lab.namespace("upgrade")?;
     let old_client = build::last_release_daemon()?;
     let watch = || lab.watch(&old_client, SOCKET).map(Feed);
@@ -101,30 +103,6 @@ fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -
     }
     assert_eq!(pods.daemon_writes("settled")?.len(), settled_writes);
     Interface::of(lab, &release)?.includes(&released)
-}
-
-/// The last release's own chart and binary, with the defaults that it had.
-fn install_last_release(lab: &Lab) -> Result<Release<'_>> {
-    let name = deploy::import_last_release(lab)?;
-    let helm = |verb| {
-        let mut helm = lab.command(tools::chart::helm()?);
-        helm.args([
-            verb,
-            tools::chart::NAME,
-            "--namespace",
-            tools::chart::NAMESPACE,
-        ]);
-        anyhow::Ok(helm)
-    };
-
-    // This one runs nowhere. It prepares the lab, and its handle serves any release of its name.
-    let release = deploy::install(lab, &json!({"nodeSelector": {"no": "node"}}))?;
-    tools::run(&mut helm("uninstall")?)?;
-    let chart = build::last_release_source()?.join("deploy/chart");
-    tools::run(helm("install")?.arg(chart))?;
-    release.wait_rollout()?;
-    assert_eq!(release.pod()?["spec"]["containers"][0]["image"], name);
-    Ok(release)
 }
 
 /// Replaces one pod by the next until told to stop. The last one stays.

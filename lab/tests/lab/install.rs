@@ -8,8 +8,8 @@ use tools::{cache_dir, cargo, workspace};
 
 /// This installs the last commit, so it does not see uncommitted changes.
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn the_binary_from_cargo_install_publishes_early() -> Result<()> {
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_the_binary_from_cargo_install_publishes_early() -> Result<()> {
     let lab = Lab::shared()?;
     let root = lab.path("installed");
     fs::create_dir_all(&root)?;

@@ -49,8 +49,17 @@ impl Interface {
         Ok(interface)
     }
 
+    /// A flag or a variable may go only if an upgrade step in the changelog says to remove it.
     pub fn includes(&self, earlier: &Self) -> Result<()> {
-        let gone: Vec<_> = earlier.0.difference(&self.0).collect();
+        let changelog = std::fs::read_to_string(tools::workspace().join("CHANGELOG.md"))?;
+        let removals = Vec::from_iter(changelog.lines().filter(|it| it.contains(". **Remove ")));
+        let has_step = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+            ["flag", _, name] | ["variable", name, ..] => {
+                removals.iter().any(|it| it.contains(&format!("`{name}`")))
+            }
+            _ => false,
+        };
+        let gone = Vec::from_iter(earlier.0.difference(&self.0).filter(|it| !has_step(it)));
         ensure!(gone.is_empty(), "these are gone: {gone:#?}");
         Ok(())
     }

@@ -26,6 +26,9 @@ pub fn patch_as_kubelet(lab: &Lab, pod: &Pod, patch: &Value) -> Result<Pod> {
         "patch",
         &format!("--filename={}", file.display()),
         "--subresource=status",
+        // The apiserver sorts a pod's managers by the second of their last write, and then by name.
+        // A name before "lab" would change places when the second turns, which is a stored write.
+        "--field-manager=stand-in-for-kubelet",
         "--output=json",
         &format!("--patch={patch}"),
     ])?;

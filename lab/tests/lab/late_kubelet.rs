@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use lab::engines::{Engine, Trial};
-use lab::{Lab, Options, Pod, deploy, wait_until};
+use lab::{Lab, Namespace, Options, Pod, deploy, wait_until};
 use serde_json::json;
 
 #[test]
@@ -17,7 +17,7 @@ fn kube_router_polices_a_pod_before_kubelets_first_status() -> Result<()> {
     let _release = deploy::install(&lab, &json!({}))?;
     let trial = Trial::set_up(&lab, &lab)?;
     let pods = &trial.pods;
-    keep_kubelet_from_writing(&lab, &trial)?;
+    keep_kubelet_from_writing(&lab, pods)?;
 
     pods.create(trial.client("client").label(UNREPORTED, ""))?;
     trial.wait_policed("client")?;
@@ -38,17 +38,18 @@ fn kube_router_polices_a_pod_before_kubelets_first_status() -> Result<()> {
 }
 
 /// The label of pods whose status kubelet cannot write.
-const UNREPORTED: &str = "unreported";
+pub const UNREPORTED: &str = "unreported";
 
 /// Makes kubelet late for as long as a test needs, which its rate limit does only by chance.
-fn keep_kubelet_from_writing(lab: &Lab, trial: &Trial) -> Result<()> {
+/// It takes a pod named `settled`.
+pub fn keep_kubelet_from_writing(lab: &Lab, pods: &Namespace) -> Result<()> {
     let rule = format!(
         "!object.metadata.?labels.{UNREPORTED}.hasValue() || \
          request.userInfo.username.startsWith('system:serviceaccount:')"
     );
     lab.deny_status_writes("not-yet", &rule)?;
     let labelled = json!({"metadata": {"labels": {UNREPORTED: ""}}});
-    let status = trial.pods.path("pods/settled/status?dryRun=All");
+    let status = pods.path("pods/settled/status?dryRun=All");
     wait_until("status writes to be refused", || {
         let answer = lab.api().patch(&status, &labelled);
         Ok(answer.is_err_and(|error| format!("{error:#}").contains("not-yet")))

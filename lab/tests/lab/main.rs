@@ -2,6 +2,7 @@
 
 mod bounds;
 mod confinement;
+mod controllers;
 mod copied_pods;
 mod daemonset;
 mod daemonset_monitoring;
@@ -22,6 +23,7 @@ mod lab_itself;
 mod lapses;
 mod late_kubelet;
 mod lifecycle;
+mod many_annotations;
 mod mid_chain;
 mod networks;
 mod newcomer;
@@ -36,8 +38,10 @@ mod scene;
 mod seal;
 mod socket;
 mod start_up;
+mod strict_chart;
 mod survival;
 mod two_nodes;
+mod verify;
 mod webhook;
 mod write_after;
 mod wrong_addresses;

@@ -79,6 +79,12 @@ impl Claim {
     pub(crate) fn ips(&self) -> Ips {
         self.ips.iter().copied().collect()
     }
+
+    /// Whether the keep rule is asked to stop kubelet from writing these IPs.
+    pub(crate) fn forbids(&self, status: Ips) -> bool {
+        let puts_back = self.replaced.iter().any(|&ip| status.contains(ip));
+        self.keeps > 0 && (status.is_empty() || puts_back)
+    }
 }
 
 fn list(ips: &[IpAddr]) -> String {

@@ -1,32 +1,75 @@
 //! The words of the gate. The doc comments on variants are the messages.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use displaydoc::Display;
+use serde::{Deserialize, Serialize};
 
-use super::{Ips, PodRef, SandboxId, pod::opts_out};
+use super::{Ips, PodName, PodRef, SandboxId, Time, pod::opts_out};
+use crate::timers;
 
 #[derive(Clone, Debug, Default)]
 pub struct GateSettings {
     pub timeout: Duration,
     pub settle: Duration,
     pub subscribers: Vec<Arc<str>>,
+    pub engine: Option<Engine>,
+    pub strictness: Strictness,
+    /// A strict hold also waits until a trial shows that the keep rule works.
+    pub awaits_keep_rule: bool,
 }
 
-/// The runtime has set a sandbox up, and starts none of its containers until it has an answer.
+/// Whose sandboxes are refused, rather than let go, if their IPs are not in force.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Strictness {
+    pub strict: bool,
+    pub lenient_namespaces: Vec<String>,
+}
+
+impl Strictness {
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.strict && !self.lenient_namespaces.iter().any(|it| it == namespace)
+    }
+}
+
+/// Tells the calls of one daemon's life apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallId(pub u64);
+
+/// The other CNI plugins have set a sandbox up, and ours waits for an answer.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hook {
+pub struct GateCall {
     pub sandbox: SandboxId,
     pub pod: PodRef,
-    /// `None` on the node's network.
-    pub netns_path: Option<Arc<str>>,
-    /// Empty if the runtime is too old to tell.
+    pub netns_path: Arc<str>,
+    /// The primary interface's, from the CNI result.
     pub ips: Ips,
     pub marks: Marks,
+    /// When the plugin started.
+    pub at: Time,
+    /// The timeout in the plugin's entry, which an operator may have written.
+    pub timeout: Duration,
+    /// Without an answer, the plugin refuses the sandbox.
+    pub fails_closed: bool,
+}
+
+impl GateCall {
+    pub fn gives_up_at(&self) -> Time {
+        self.at + self.timeout + timers::PLUGIN_GRACE
+    }
+
+    /// What the plugin does if the daemon is away or does not answer.
+    pub fn unanswered(&self) -> Passage {
+        match self.fails_closed {
+            true => Passage::Refused(Awaited::Daemon),
+            false => Passage::NotGated,
+        }
+    }
 }
 
 /// What a sandbox's annotations say about its pod, which the apiserver may not have shown yet.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Marks {
     pub opted_out: bool,
     pub is_static: bool,
@@ -52,86 +95,125 @@ pub struct Subscriber {
     pub acknowledged: u64,
 }
 
-#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
+/// A policy engine that leaves evidence of its work on the node.
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+pub enum Engine {
+    /// Calico
+    Calico,
+    /// kube-router
+    KubeRouter,
+}
+
+/// The engine polices an IP for some pod of this name, which may be an earlier one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policed {
+    pub pod: PodName,
+    pub ip: IpAddr,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    /// Felix's status file for the pod.
+    File { written_at: Time },
+    /// kube-router's chain for the pod. Each sync gives it a new name.
+    Chain { name: Arc<str>, policies: usize },
+}
+
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Awaited {
-    /// the sandbox's addresses
+    /// the daemon
+    Daemon,
+    /// the sandbox's IPs to be seen in its netns
     Address,
-    /// the apiserver
-    Apiserver,
+    /// the apiserver to show the pod
+    Pod,
+    /// the apiserver to accept the write
+    Write,
+    /// the keep rule to work
+    KeepRule,
+    /// the IP to leave other pods of the node
+    SoleOwner,
+    /// the settle time
+    Settle,
+    /// labels that fit in a record
+    Labels,
     /// the subscriber {0}
     Subscriber(Arc<str>),
+    /// {0} to police the pod
+    Engine(Engine),
+}
+
+impl Awaited {
+    pub fn cure(&self) -> &'static str {
+        match self {
+            Self::Daemon => "check this node's podip-observer pod",
+            Self::Address => "podip-observer check says whether the daemon can see the netns",
+            Self::Pod => {
+                "unless the pod is gone, check this node's podip-observer's connection to the apiserver"
+            }
+            Self::Write => "podip-observer explain says what became of the write",
+            Self::KeepRule => "podip-observer status says why it does not",
+            Self::SoleOwner => "find the pod whose status still shows this IP, and delete it",
+            Self::Settle => "raise --gate-timeout, or lower --gate-settle",
+            Self::Labels => {
+                "a subscriber gets a pod's labels only if they are at most 256, within 16 KiB"
+            }
+            Self::Subscriber(_) => "check that it runs on this node, and acknowledges",
+            Self::Engine(_) => "check that it runs on this node, and that --gate-engine is right",
+        }
+    }
 }
 
 /// How a sandbox came through the gate.
-#[derive(Clone, Debug, Display, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Passage {
     /// its IP is in force
     InForce,
     /// timed out waiting for {0}
     TimedOut(Awaited),
-    /// not held, as the gate has given up on {0}
-    Open(Awaited),
-    /// not held, as it uses the node's network
-    HostNetwork,
+    /// refused, after waiting in vain for {0}
+    Refused(Awaited),
     /// not held, as the pod or its namespace has opted out
     OptedOut,
     /// not held, as it is a static pod with no mirror pod yet
     NoMirror,
-    /// not held, as its IP will be known only once the runtime lists it
+    /// not held, as the daemon cannot see its IPs in its netns
     NoAddress,
-    /// not held, as it has ended or its pod is being deleted
+    /// not held, as it has ended or its pod is gone
     Ended,
-    /// not gated, as the gate was not connected to the runtime
+    /// not gated, as the gate was not in the CNI chain or the daemon did not answer
     NotGated,
 }
 
 impl Passage {
-    pub const NAMES: [&str; 9] = [
-        "in-force",
-        "timed-out",
-        "open",
-        "host-network",
-        "opted-out",
-        "no-mirror",
-        "no-address",
-        "ended",
-        "not-gated",
-    ];
+    /// The pod goes on although its IP is not known to be in force, and nobody has chosen that.
+    pub fn is_miss(&self) -> bool {
+        matches!(
+            self,
+            Self::TimedOut(_) | Self::NoMirror | Self::NoAddress | Self::NotGated
+        )
+    }
 
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::InForce => "in-force",
-            Self::TimedOut(_) => "timed-out",
-            Self::Open(_) => "open",
-            Self::HostNetwork => "host-network",
-            Self::OptedOut => "opted-out",
-            Self::NoMirror => "no-mirror",
-            Self::NoAddress => "no-address",
-            Self::Ended => "ended",
-            Self::NotGated => "not-gated",
-        }
+    /// What `kubectl describe` is to show, if the sandbox may not start.
+    pub fn refusal(&self) -> Option<String> {
+        let Self::Refused(awaited) = self else {
+            return None;
+        };
+        let cure = awaited.cure();
+        Some(format!(
+            "the pod may not start before its network policy applies, and the gate waited in vain for {awaited}; {cure}"
+        ))
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum GateState {
     #[default]
     Off,
+    /// It is not in the CNI chain.
     Disconnected,
     Holding,
-    /// It has given up on something that it should wait for.
-    Open,
-}
-
-impl GateState {
-    pub const ALL: [Self; 4] = [Self::Off, Self::Disconnected, Self::Holding, Self::Open];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Disconnected => "disconnected",
-            Self::Holding => "holding",
-            Self::Open => "open",
-        }
-    }
 }

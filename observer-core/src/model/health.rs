@@ -17,8 +17,6 @@ pub struct Health {
     pub targets: Targets,
     pub protection: Protection,
     pub gate: GateState,
-    /// Why registering with NRI now could freeze the node.
-    pub registration_risk: Option<Arc<str>>,
     pub provisional: u32,
     pub confirmed: u32,
     pub pods: usize,
@@ -27,7 +25,10 @@ pub struct Health {
     pub starts: [u64; 3],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Part {
     Runtime,
     Apiserver,
@@ -40,41 +41,13 @@ pub enum Part {
     EarlyAddresses,
     /// The last write was denied.
     Writes,
-    Nri,
+    /// The gate is not in the CNI chain.
     Gate,
+    /// The policy engine's evidence cannot be read.
+    Engine,
+    /// The NetworkPolicies cannot be listed.
+    Policies,
     Taint,
-}
-
-impl Part {
-    pub const ALL: [Self; 11] = [
-        Self::Runtime,
-        Self::Apiserver,
-        Self::Permission,
-        Self::NodeName,
-        Self::Confinement,
-        Self::NetnsDirectory,
-        Self::EarlyAddresses,
-        Self::Writes,
-        Self::Nri,
-        Self::Gate,
-        Self::Taint,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Runtime => "runtime",
-            Self::Apiserver => "apiserver",
-            Self::Permission => "permission",
-            Self::NodeName => "node-name",
-            Self::Confinement => "confinement",
-            Self::NetnsDirectory => "netns-directory",
-            Self::EarlyAddresses => "early-addresses",
-            Self::Writes => "writes",
-            Self::Nri => "nri",
-            Self::Gate => "gate",
-            Self::Taint => "taint",
-        }
-    }
 }
 
 impl Health {
@@ -101,7 +74,10 @@ impl Health {
     /// Once it has worked, an outage elsewhere must not take the socket's server out of service.
     pub fn reason_not_ready(&self) -> Option<&str> {
         let waiting = self.obstacle().filter(|_| !self.has_worked);
-        waiting.or(self.problems.get(&Part::Confinement).map(|text| &**text))
+        let problem = |part| self.problems.get(&part).map(|text| &**text);
+        waiting
+            .or(problem(Part::Confinement))
+            .or(problem(Part::Gate))
     }
 
     /// Whether a pod that starts now is published, and held if the gate is on.

@@ -3,9 +3,9 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    Answer, App, Batch, Connection, Entry, Family, GateSettings, Hook, HostLink, Installed, Ips,
-    Listed, NetnsIds, Outcome, Part, Pod, PodName, Record, SandboxId, Subscriber, Targets, Tier,
-    Trial, Warning, Write,
+    App, Batch, CallId, Connection, Detail, Entry, Family, GateCall, GateSettings, HostLink,
+    Identity, Inspected, Installed, Ips, Listed, NetnsIds, Outcome, Part, Passage, Pod, PodList,
+    PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier, Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,13 @@ impl Settings {
     pub(crate) fn excludes(&self, pod: &PodName) -> bool {
         (self.excluded_namespaces.iter()).any(|name| *name == *pod.namespace)
     }
+
+    /// A pod's author has no say under a strict gate, which could not let the pod start otherwise.
+    pub(crate) fn withholds(&self, pod: &Pod) -> bool {
+        let gate = self.gate.as_ref();
+        let is_strict = gate.is_some_and(|it| it.strictness.covers(&pod.name.namespace));
+        self.excludes(&pod.name) || (pod.opted_out && !is_strict)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -46,14 +53,20 @@ pub enum Input {
     /// The answer to [`Effect::List`]; `None` if the runtime gave none.
     Listing(Option<Vec<Listed>>),
     /// The answer to [`Effect::Inspect`].
-    Inspection(SandboxId, Answer),
+    Inspection(SandboxId, Inspected),
     /// The answer to [`Effect::FindApp`]; `None` if there is no container yet, or no answer.
     App(PodName, SandboxId, Option<App>),
 
-    /// The runtime calls the gate from now on, and waits this long for an answer; or no longer does.
-    Nri(Option<Duration>),
-    /// It is answered by one [`Effect::Release`].
-    Hook(Hook),
+    /// The gate is in the CNI chain, or why it is not.
+    Chain(Result<(), Arc<str>>),
+    /// It gets one [`Effect::Answer`].
+    GateCall(CallId, GateCall),
+    /// The plugin that made the call has ended.
+    HungUp(CallId),
+    /// The answer to [`Effect::ReadEngine`]; `None` if that failed.
+    Engine(Option<Vec<Policed>>),
+    /// The answer to [`Effect::CountPolicies`]; `None` if that failed.
+    Policies(SandboxId, Option<usize>),
     /// A named watch on the socket has come, acknowledged something, or gone.
     Subscriber(u64, Option<Subscriber>),
 
@@ -61,8 +74,10 @@ pub enum Input {
     Apiserver(Result<(), Arc<str>>),
     Installed(Installed),
     /// All of the node's pods.
-    Pods(Vec<Arc<Pod>>),
+    Pods(PodList),
     Pod(Arc<Pod>),
+    /// The answer to [`Effect::ReadVersion`]; `None` if there was none, or no such pod.
+    Version(PodName, Option<String>),
     PodDeleted(PodName),
     /// The Node's own IPs, under `--host-network follow`.
     NodeIps(Ips),
@@ -81,10 +96,10 @@ pub enum Input {
 /// sandbox or pod is open at a time.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    /// Tell the socket. The record replaces any earlier one of its sandbox. Upserts and removals
-    /// are numbered from 1, and subscribers acknowledge them by that number.
-    Upsert(Arc<Record>),
-    Remove(Arc<Record>),
+    /// Tell the socket. The record replaces any earlier one of its sandbox. The number counts upserts
+    /// and removals from 1, and subscribers acknowledge by it.
+    Upsert(u64, Arc<Record>),
+    Remove(u64, Arc<Record>),
 
     /// Read the netns at this path, and then drain the ring.
     Read {
@@ -107,8 +122,7 @@ pub enum Effect {
     List(Option<SandboxId>),
     Inspect {
         sandbox: SandboxId,
-        /// As it was listed. Most that are not ready have no network left to describe.
-        ready: bool,
+        detail: Detail,
     },
     /// Ask the runtime for the sandbox's first container.
     FindApp {
@@ -117,9 +131,20 @@ pub enum Effect {
         /// When it started takes a second request.
         with_start: bool,
     },
-    /// Answer the sandbox's [`Input::Hook`].
-    Release(SandboxId),
 
+    /// Let the plugin go on, unless the passage is a [refusal](Passage::refusal).
+    Answer(CallId, Passage),
+    /// Find what the policy engine polices for pods of these names.
+    ReadEngine(Vec<PodName>),
+    /// Count the namespace's NetworkPolicies that select a pod with these labels.
+    CountPolicies {
+        sandbox: SandboxId,
+        namespace: Arc<str>,
+        identity: Arc<Identity>,
+    },
+
+    /// Ask the apiserver for the pod's present resource version.
+    ReadVersion(PodName),
     /// Send [`Write::json_patch`] to the pod's status.
     Write(Write),
     /// The pod's write in flight is stale. Abort it if possible; it must still be answered.

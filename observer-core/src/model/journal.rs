@@ -5,8 +5,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use displaydoc::Display;
 
 use crate::{
-    Ips, Loss, Outcome, Part, Passage, PodName, Protection, Rebuild, SandboxId, Source, Time,
-    Verdict,
+    Awaited, Ips, Loss, Outcome, Part, Passage, PodName, Protection, Rebuild, SandboxId, Source,
+    Time, Verdict,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,14 +26,16 @@ pub enum Note {
     /// sealed: {0}
     Sealed(Seal),
     /// {0} was seen only after the seal, so it counts only if the runtime reports it
-    Refused(IpAddr),
+    AddedAfterSeal(IpAddr),
     /// {0} failed duplicate address detection
     FailedDad(IpAddr),
     /// the netns cannot be read
     Unreadable,
-    /// the runtime has set the sandbox up, and asks the gate
-    Hooked,
-    /// the gate let it go after {held:.1?}: {passage}
+    /// the CNI chain asks the gate, which is to wait for: {0}
+    Called(Arc<str>),
+    /// the gate waits for {0}
+    Waiting(Awaited),
+    /// at the gate for {held:.1?}: {passage}
     Released { passage: Passage, held: Duration },
     /// the runtime reports [{0}]
     Confirmed(Ips),
@@ -47,7 +49,7 @@ pub enum Note {
     Announced { source: Source, after: Duration },
 
     /// not written: {0}
-    Held(Hold),
+    NotWritten(Blocker),
     /// a write was sent
     Sent,
     /// the write {0}
@@ -68,8 +70,6 @@ pub enum Note {
     KeyDisagrees { own: Ips },
     /// {0}
     Judged(Verdict),
-    /// an Event was dropped, as the node has sent too many
-    EventDropped,
 
     /// lost kernel events; rebuilding from the runtime
     Lost { stage: Loss, count: u64 },
@@ -94,7 +94,7 @@ pub enum Seal {
     NoNetns,
     /// its CNI ADD was not seen
     Unseen,
-    /// the runtime has told the gate its IPs
+    /// the CNI chain has told the gate its result
     Reported,
     /// the connection to the runtime was lost
     RuntimeGone,
@@ -120,7 +120,7 @@ pub enum End {
 
 /// Why a pod is not written to, for now or for good.
 #[derive(Clone, Debug, Display, PartialEq)]
-pub enum Hold {
+pub enum Blocker {
     /// --publish is none
     ObserveOnly,
     /// the pod or its namespace has opted out

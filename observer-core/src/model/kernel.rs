@@ -5,7 +5,8 @@ use std::{net::IpAddr, sync::Arc};
 use super::{PodRef, SandboxId, Time};
 
 /// Where netns and address events come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Tier {
     Fentry,
     Kprobe,
@@ -13,21 +14,9 @@ pub enum Tier {
     Netlink,
 }
 
-impl Tier {
-    /// Best first.
-    pub const ALL: [Self; 3] = [Self::Fentry, Self::Kprobe, Self::Netlink];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Fentry => "fentry",
-            Self::Kprobe => "kprobe",
-            Self::Netlink => "netlink",
-        }
-    }
-}
-
 /// The stage at which events were lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Loss {
     /// The ring buffer was full.
     Ring,
@@ -41,28 +30,6 @@ pub enum Loss {
     Netlink,
     /// A bound of the daemon's own was reached.
     Tracker,
-}
-
-impl Loss {
-    pub const ALL: [Self; 6] = [
-        Self::Ring,
-        Self::Recursion,
-        Self::Truncated,
-        Self::Malformed,
-        Self::Netlink,
-        Self::Tracker,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ring => "ring",
-            Self::Recursion => "recursion",
-            Self::Truncated => "truncated",
-            Self::Malformed => "malformed",
-            Self::Netlink => "netlink",
-            Self::Tracker => "tracker",
-        }
-    }
 }
 
 /// The probes know a netns by its inode, and netlink by its nsid. The kernel reuses both numbers

@@ -9,8 +9,10 @@ mod ips;
 mod journal;
 pub(crate) mod json_patch;
 mod kernel;
+mod named;
 mod outcome;
 mod pod;
+pub(crate) mod pod_list;
 mod record;
 mod runtime;
 mod start;
@@ -22,19 +24,24 @@ mod write;
 pub use self::{
     claim::Claim,
     cluster::{Installed, Protection, Trial},
-    gate::{Awaited, GateSettings, GateState, Hook, Marks, Passage, Subscriber},
+    gate::{
+        Awaited, CallId, Engine, Evidence, GateCall, GateSettings, GateState, Marks, Passage,
+        Policed, Strictness, Subscriber,
+    },
     health::{Health, Part},
     interface::{Effect, Input, Settings},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
-    journal::{End, Entry, Hold, Note, Seal},
+    journal::{Blocker, End, Entry, Note, Seal},
     kernel::{
         AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, LinkChange, Loss,
         Netns, NetnsIds, Reading, Tier,
     },
+    named::Named,
     outcome::Outcome,
     pod::{ClaimCondition, Identity, Key, Phase, Pod},
+    pod_list::PodList,
     record::{PodName, PodRef, Record, SandboxId, Source, State},
-    runtime::{Answer, Connection, Listed, Rebuild, Report},
+    runtime::{Connection, Detail, Inspected, Listed, Rebuild, Report},
     start::{App, Cause, Doubt, Start, Verdict, Warning},
     targets::{InvalidTargets, Targets},
     time::Time,

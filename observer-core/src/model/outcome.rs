@@ -3,33 +3,27 @@ use std::time::Duration;
 use displaydoc::Display;
 
 /// How a write to the apiserver ended. The doc comments are the messages.
-#[derive(Clone, Debug, Display, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Outcome {
     /// was applied
+    #[strum(serialize = "ok")]
     Written { resource_version: String },
     /// was not applied, as the pod had changed since it was planned
     Conflict,
     /// found the pod gone
     Gone,
     /// was put off for {retry_after:?} by the apiserver
-    Throttled { retry_after: Duration },
+    Throttled {
+        retry_after: Duration,
+        /// Otherwise an admission rule said so, which may concern this pod alone.
+        concerns_all: bool,
+    },
+    /// was cancelled, as its sandbox had ended, and may or may not have been applied
+    Cancelled,
     /// was denied by RBAC, validation or admission
     Denied,
     /// failed, and may or may not have been applied
+    #[strum(serialize = "error")]
     Failed,
-}
-
-impl Outcome {
-    pub const NAMES: [&str; 6] = ["ok", "conflict", "gone", "throttled", "denied", "error"];
-
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Written { .. } => "ok",
-            Self::Conflict => "conflict",
-            Self::Gone => "gone",
-            Self::Throttled { .. } => "throttled",
-            Self::Denied => "denied",
-            Self::Failed => "error",
-        }
-    }
 }

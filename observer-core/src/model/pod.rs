@@ -49,12 +49,14 @@ pub type Annotations = BTreeMap<Key, String>;
 const OPT_OUT: &str = "podip-observer/publish";
 /// Far above what controllers and people put on a pod, and a bound on the daemon's memory.
 const MAX_LABEL_BYTES: usize = 16 << 10;
+/// A label takes about 150 bytes in memory, however short it is.
+const MAX_LABELS: usize = 256;
 /// Longer than any annotation that the daemon writes. A longer one is cut.
 pub(crate) const MAX_ANNOTATION_BYTES: usize = 256;
 const MAX_CLAIM_BYTES: usize = 1024;
 /// The apiserver allows 256 KiB, of which the daemon's annotations need less than one.
 const ROOM_FOR_OTHER_ANNOTATIONS: usize = 255 << 10;
-/// The confining policy compares all keys if one changes, which takes too long beyond this.
+/// Beyond about this many, the confining policy lets the daemon do nothing but remove its own.
 const MAX_OTHER_ANNOTATIONS: usize = 1000;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -151,19 +153,24 @@ impl Pod {
     }
 
     /// The claim, if the status holds its IPs.
-    pub(crate) fn claim_on_status(&self) -> Option<&Claim> {
+    fn claim_on_status(&self) -> Option<&Claim> {
         self.claim().filter(|it| self.status() == Some(it.ips()))
     }
 
+    /// The status holds IPs, and they are the claim's.
+    pub(crate) fn has_claimed_ips(&self) -> bool {
+        self.claim_on_status().is_some_and(|it| !it.ips.is_empty())
+    }
+
     /// The claim, for as long as kubelet has not reported its IPs.
-    pub(crate) fn open_claim(&self) -> Option<&Claim> {
+    pub(crate) fn active_claim(&self) -> Option<&Claim> {
         self.claim_on_status()
             .filter(|it| it.progress == self.progress)
     }
 
     /// Kubelet has a ready sandbox, and the IPs in the status are not there only on our word.
     pub(crate) fn has_kubelets_ips(&self) -> bool {
-        self.kubelet_has_sandbox && self.open_claim().is_none()
+        self.kubelet_has_sandbox && self.active_claim().is_none()
     }
 
     /// A claim that has been taken back is no receipt.
@@ -215,17 +222,6 @@ impl Pod {
     pub fn is_daemon(&self) -> bool {
         let name = (self.identity.as_ref()).and_then(|it| it.labels.get("app.kubernetes.io/name"));
         self.host_network && name.is_some_and(|name| name == "podip-observer")
-    }
-
-    /// Whether this version is known to precede `other`.
-    pub fn is_older_than(&self, other: &Self) -> bool {
-        match (
-            self.resource_version.parse::<u128>(),
-            other.resource_version.parse::<u128>(),
-        ) {
-            (Ok(own), Ok(other)) => own < other,
-            _ => false,
-        }
     }
 }
 
@@ -293,7 +289,9 @@ impl From<Wire> for Pod {
             .labels
             .iter()
             .map(|(key, value)| key.len() + value.len());
-        let keeps_labels = !is_finished && label_bytes.sum::<usize>() <= MAX_LABEL_BYTES;
+        let keeps_labels = !is_finished
+            && metadata.labels.len() <= MAX_LABELS
+            && label_bytes.sum::<usize>() <= MAX_LABEL_BYTES;
         let mut others = metadata.annotations;
         let lacks_room_for_annotations = lacks_room(&others);
         let cut = |value: &str| value[..value.floor_char_boundary(MAX_ANNOTATION_BYTES)].to_owned();

@@ -24,7 +24,7 @@ pub struct Listed {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
+pub enum Inspected {
     Report(Report),
     NotFound,
     Failed,
@@ -40,7 +40,8 @@ pub struct Report {
 }
 
 /// Why state is rebuilt from the runtime and the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Rebuild {
     Start,
     Loss,
@@ -48,15 +49,11 @@ pub enum Rebuild {
     Reconnect,
 }
 
-impl Rebuild {
-    pub const ALL: [Self; 4] = [Self::Start, Self::Loss, Self::Timer, Self::Reconnect];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Start => "start",
-            Self::Loss => "loss",
-            Self::Timer => "timer",
-            Self::Reconnect => "reconnect",
-        }
-    }
+/// How much to ask about a sandbox. The netns path is only in the verbose status, which is costly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Detail {
+    Ips,
+    IpsAndNetnsPath,
+    /// For a stopped sandbox. Most of those have no network left to describe.
+    NetnsPathIfItHasIps,
 }

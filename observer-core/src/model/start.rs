@@ -7,14 +7,14 @@ use displaydoc::Display;
 use super::{Ips, Note, Passage, PodRef, SandboxId, Time};
 
 /// What is remembered of one sandbox, also after it has ended.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Start {
     pub sandbox: SandboxId,
     pub pod: PodRef,
     /// Like `Deployment/web`. `None` for a pod that has no controller, or was never seen.
     pub workload: Option<Arc<str>>,
     pub ips: Ips,
-    pub born: Time,
+    pub created_at: Time,
     /// The first instruction of the pod's first container.
     pub app_started_at: Option<Time>,
     pub published_at: Option<Time>,
@@ -26,6 +26,36 @@ pub struct Start {
     pub steps_left_out: u32,
 }
 
+impl Start {
+    pub(crate) fn new(sandbox: SandboxId, pod: PodRef, created_at: Time) -> Self {
+        Self {
+            sandbox,
+            pod,
+            workload: None,
+            ips: Ips::default(),
+            created_at,
+            app_started_at: None,
+            published_at: None,
+            verdict: None,
+            passage: None,
+            steps: Vec::new(),
+            steps_left_out: 0,
+        }
+    }
+
+    /// A copy that is cheap enough to make of every start.
+    pub fn without_steps(&self) -> Self {
+        Self {
+            sandbox: self.sandbox.clone(),
+            pod: self.pod.clone(),
+            workload: self.workload.clone(),
+            passage: self.passage.clone(),
+            steps: Vec::new(),
+            ..*self
+        }
+    }
+}
+
 /// The first container of a sandbox, as the runtime tells of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct App {
@@ -35,7 +65,8 @@ pub struct App {
 }
 
 /// Whether the IP was published before the app's first instruction.
-#[derive(Clone, Copy, Debug, Display, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
     /// early: the IP was published before the app started
     Early,
@@ -46,8 +77,6 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub const NAMES: [&str; 3] = ["early", "late", "unknown"];
-
     pub(crate) fn index(self) -> usize {
         match self {
             Self::Early => 0,
@@ -55,14 +84,22 @@ impl Verdict {
             Self::Unknown(_) => 2,
         }
     }
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self.index()]
-    }
 }
 
 /// What a late IP waited for longest.
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Display,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Cause {
     /// the daemon's own write limit held the IP back
     WriteLimit,
@@ -95,93 +132,47 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub const ALL: [Self; 14] = [
-        Self::WriteLimit,
-        Self::ApiserverSlow,
-        Self::ApiserverRefused,
-        Self::PodNotSeen,
-        Self::DaemonStartedLater,
-        Self::DaemonSlow,
-        Self::EventsLost,
-        Self::NoEarlyIdentity,
-        Self::AwaitedRuntime,
-        Self::OtherFamily,
-        Self::Erased,
-        Self::StatusTaken,
-        Self::OptedOut,
-        Self::ObserveOnly,
-    ];
-
-    pub fn name(self) -> &'static str {
-        self.name_and_cure().0
-    }
-
-    pub fn cure(self) -> &'static str {
-        self.name_and_cure().1
-    }
-
     /// The operator asked for it, so it is no news.
     pub fn is_chosen(self) -> bool {
         matches!(self, Self::OptedOut | Self::ObserveOnly)
     }
 
-    fn name_and_cure(self) -> (&'static str, &'static str) {
+    pub fn cure(self) -> &'static str {
         match self {
-            Self::WriteLimit => ("write-limit", "raise --write-qps and --write-burst"),
-            Self::ApiserverSlow => (
-                "apiserver-slow",
-                "check the apiserver's latency and flow control; --gate on makes pods wait",
-            ),
-            Self::ApiserverRefused => (
-                "apiserver-refused",
-                "the daemon's log names the permission or policy in the way",
-            ),
-            Self::PodNotSeen => (
-                "pod-not-seen",
-                "check the daemon's connection to the apiserver; a static pod is shown only once it has a mirror pod",
-            ),
-            Self::DaemonStartedLater => (
-                "daemon-started-later",
-                "--startup-taint keeps pods off a new node until the daemon is ready",
-            ),
-            Self::DaemonSlow => (
-                "daemon-slow",
-                "give the daemon more CPU, and no CPU limit; --gate on makes pods wait",
-            ),
-            Self::EventsLost => (
-                "events-lost",
-                "raise --ring-size; podip_observer_lost_events_total says where they were lost",
-            ),
-            Self::NoEarlyIdentity => (
-                "no-early-identity",
-                "podip-observer check names what is missing",
-            ),
-            Self::AwaitedRuntime => (
-                "awaited-runtime",
-                "that follows --write-after set-up, a failed sandbox or a restarted one; --gate on makes pods wait",
-            ),
-            Self::OtherFamily => (
-                "other-family",
-                "set --primary-family; --gate on makes pods wait",
-            ),
-            Self::Erased => (
-                "erased",
-                "podip-observer status says why the keep rule does not work",
-            ),
-            Self::StatusTaken => (
-                "status-taken",
-                "kubectl get pod --show-managed-fields shows who wrote it",
-            ),
-            Self::OptedOut => (
-                "opted-out",
-                "remove the podip-observer/publish annotation, or the namespace from --exclude-namespaces",
-            ),
-            Self::ObserveOnly => ("observe-only", "run with --publish auto"),
+            Self::WriteLimit => "raise --write-qps and --write-burst",
+            Self::ApiserverSlow => {
+                "check the apiserver's latency and flow control; --gate on makes pods wait"
+            }
+            Self::ApiserverRefused => "the daemon's log names the permission or policy in the way",
+            Self::PodNotSeen => {
+                "check the daemon's connection to the apiserver; a static pod is shown only once it has a mirror pod"
+            }
+            Self::DaemonStartedLater => {
+                "--startup-taint keeps pods off a new node until the daemon is ready"
+            }
+            Self::DaemonSlow => {
+                "give the daemon more CPU, and no CPU limit; --gate on makes pods wait"
+            }
+            Self::EventsLost => {
+                "raise --ring-size; podip_observer_lost_events_total says where they were lost"
+            }
+            Self::NoEarlyIdentity => "podip-observer check names what is missing",
+            Self::AwaitedRuntime => {
+                "that follows --write-after set-up, a failed sandbox or a restarted one; --gate on makes pods wait"
+            }
+            Self::OtherFamily => "set --primary-family; --gate on makes pods wait",
+            Self::Erased => "podip-observer status says why the keep rule does not work",
+            Self::StatusTaken => "kubectl get pod --show-managed-fields shows who wrote it",
+            Self::OptedOut => {
+                "remove the podip-observer/publish annotation, or the namespace from --exclude-namespaces"
+            }
+            Self::ObserveOnly => "run with --publish auto",
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Display, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Doubt {
     /// no container was seen to start in this sandbox
     NoContainer,
@@ -189,16 +180,10 @@ pub enum Doubt {
     Unwatched,
     /// the IP was published while the runtime was starting the container, and no probe saw its first instruction
     TooClose,
-}
-
-impl Doubt {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NoContainer => "no-container",
-            Self::Unwatched => "unwatched",
-            Self::TooClose => "too-close",
-        }
-    }
+    /// the sandbox's only address failed duplicate address detection
+    NoIp,
+    /// the IP was erased at about the time when the app started
+    Erased,
 }
 
 /// Something that a pod's owner should see in `kubectl describe`.

@@ -7,17 +7,6 @@ use std::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub i64);
 
-impl Time {
-    pub const LONG_AGO: Self = Self(i64::MIN);
-}
-
-/// For something that has not happened yet.
-impl Default for Time {
-    fn default() -> Self {
-        Self::LONG_AGO
-    }
-}
-
 fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }

@@ -130,8 +130,9 @@ impl Write {
         pod
     }
 
-    /// Tests everything that the plan rested on, then changes it.
-    pub fn json_patch(&self) -> Value {
+    /// Tests everything that the plan rested on, then changes it. `now` is in RFC 3339, and is only
+    /// for people to read.
+    pub fn json_patch(&self, now: &str) -> Value {
         let pod = &self.pod;
         let planned_ips = (!pod.status_ips.is_empty()).then(|| ip_list(&pod.status_ips));
         let mut patch = vec![
@@ -155,7 +156,7 @@ impl Write {
             patch.extend(set_not_ready(index));
         }
         if let Some(change) = &self.claim {
-            self.patch_claim(change, &mut patch);
+            self.patch_claim(change, now, &mut patch);
         }
         patch.into()
     }
@@ -166,8 +167,13 @@ impl Write {
             patch.push(test("/metadata/annotations", Value::Null));
             patch.push(add("/metadata/annotations", json!({})));
         } else {
+            // A shared key that came unseen would be left behind without its receipt.
+            let changes_receipt = self.annotations.contains_key(&Key::PodIps)
+                && pod.annotation(Key::PodIps).is_some();
             let is_tested = |key: &Key| {
-                matches!(key, Key::PodIps | Key::SandboxId) || self.annotations.contains_key(key)
+                changes_receipt
+                    || matches!(key, Key::PodIps | Key::SandboxId)
+                    || self.annotations.contains_key(key)
             };
             for key in Key::ALL.into_iter().filter(is_tested) {
                 let value = pod.annotation(key);
@@ -183,34 +189,46 @@ impl Write {
         }));
     }
 
-    /// A new claim goes first among the conditions, which is where kubelet would move it.
-    fn patch_claim(&self, change: &ClaimChange, patch: &mut Vec<Value>) {
+    fn patch_claim(&self, change: &ClaimChange, now: &str, patch: &mut Vec<Value>) {
         let pod = &self.pod;
         let stored = pod.claim_condition.as_deref();
-        if let Some(ClaimCondition { index, claim }) = stored {
-            patch.push(test(&condition_path(*index, "type"), json!(Claim::TYPE)));
-            if let Some(claim) = claim {
-                let message = json!(claim.message());
-                patch.push(test(&condition_path(*index, "message"), message));
-            }
-            patch.push(remove(&format!("/status/conditions/{index}")));
+        // A new claim goes first among the conditions, which is where kubelet would move it.
+        let index = stored.map_or(0, |it| it.index);
+        let path = format!("/status/conditions/{index}");
+        if stored.is_some() {
+            patch.push(test(&condition_path(index, "type"), json!(Claim::TYPE)));
+        }
+        if let Some(claim) = pod.claim() {
+            let message = json!(claim.message());
+            patch.push(test(&condition_path(index, "message"), message));
         }
         let ClaimChange::Set(claim) = change else {
-            return;
+            return patch.push(remove(&path));
         };
         // No other test would show that the containers have moved on, or that a claim has come.
         if pod.progress > 0 || (stored.is_none() && self.status.is_none()) {
             let version = json!(pod.resource_version);
             patch.push(test("/metadata/resourceVersion", version));
         }
+        // A renewal leaves the time of the publication as it is.
+        let is_same = |stored: &Claim| stored.sandbox == claim.sandbox && stored.ips == claim.ips;
+        if self.status.is_none() && pod.claim().is_some_and(is_same) {
+            let (reason, message) = (claim.reason(), claim.message());
+            patch.push(add(&condition_path(index, "reason"), reason.into()));
+            patch.push(add(&condition_path(index, "message"), message.into()));
+            return;
+        }
+        if stored.is_some() {
+            patch.push(remove(&path));
+        }
         if pod.condition_count == 0 {
             patch.push(test("/status/conditions", Value::Null));
             patch.push(add("/status/conditions", json!([])));
         }
-        let index = stored.map_or(0, |it| it.index);
-        patch.push(add(
-            &format!("/status/conditions/{index}"),
-            claim.condition(),
-        ));
+        let mut condition = claim.condition();
+        if self.status.is_some() {
+            condition["lastTransitionTime"] = now.into();
+        }
+        patch.push(add(&path, condition));
     }
 }

@@ -1,61 +1,51 @@
-//! How soon the next write may go.
+//! How soon a pod's failed write may be tried again.
 
-use std::time::Duration;
+use crate::{Time, timers};
 
-use crate::Time;
-
-/// Ample for a pod's start; a fight with another writer slows to one write a second.
-const WRITES_PER_POD: (Duration, u32) = (Duration::from_secs(1), 8);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(10);
-
-/// A token bucket, kept as the time at which it is full again.
-#[derive(Default)]
-pub struct Limit {
-    full_at: Time,
-    pub available_at: Time,
-}
-
-impl Limit {
-    pub fn take(&mut self, per_token: Duration, burst: u32, now: Time) {
-        self.full_at = self.full_at.max(now) + per_token;
-        self.available_at = self.full_at - per_token * burst.saturating_sub(1);
-    }
-}
-
-/// One pod's pace.
 #[derive(Default)]
 pub struct Backoff {
-    limit: Limit,
-    pub failures: u32,
-    pub was_denied: bool,
-    retry_at: Time,
-    /// The last write may have been planned from an outdated version.
+    /// In a row.
+    failures: u32,
+    was_denied: bool,
+    retry_at: Option<Time>,
+    /// The last write may have been planned from an outdated version of the pod.
     awaits_newer_version: bool,
 }
 
 impl Backoff {
-    pub fn count_write(&mut self, now: Time) {
-        self.limit.take(WRITES_PER_POD.0, WRITES_PER_POD.1, now);
+    pub fn retry_at(&self) -> Option<Time> {
+        self.retry_at
     }
 
-    pub fn not_before(&self) -> Time {
-        self.retry_at.max(self.limit.available_at)
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
+    pub fn was_denied(&self) -> bool {
+        self.was_denied
     }
 
     pub fn fail(&mut self, was_denied: bool, now: Time) {
-        (self.was_denied, self.awaits_newer_version) = (was_denied, !was_denied);
-        self.retry_at = now + (FIRST_RETRY * (1 << self.failures.min(8))).min(SLOWEST_RETRY);
+        self.was_denied = was_denied;
+        self.awaits_newer_version = !was_denied;
+        self.retry_at = Some(now + timers::RETRY_WRITE.doubled(self.failures));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn put_off(&mut self, until: Time) {
+        self.awaits_newer_version = false;
+        self.retry_at = Some(until);
         self.failures = self.failures.saturating_add(1);
     }
 
     pub fn succeed(&mut self) {
-        (self.failures, self.was_denied) = (0, false);
+        self.failures = 0;
+        self.was_denied = false;
     }
 
     pub fn saw_newer_version(&mut self) {
         if std::mem::take(&mut self.awaits_newer_version) {
-            self.retry_at = Time::LONG_AGO;
+            self.retry_at = None;
         }
     }
 }

@@ -1,25 +1,19 @@
 //! What trials and erasures show of the keep rule, and whether claims must be withdrawn.
 //!
 //! Kubelet writes statuses one at a time. A webhook that hangs costs it a second for each pod with
-//! an open claim, and every other pod of the node waits behind those.
+//! an active claim, and every other pod of the node waits behind those.
 
 use std::time::Duration;
 
-use crate::{Protection, Time};
-
-/// Just below the webhook's timeout. A rule that is absent fails a trial much sooner.
-const SLOW: Duration = Duration::from_millis(900);
-/// A slow trial and a second sign of trouble within this time mean that the webhook hangs.
-const SAME_TROUBLE: Duration = Duration::from_secs(15);
-/// How long claims stay withdrawn at least. It doubles while the trouble keeps coming back.
-const WITHDRAWALS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
-/// How long an erasure outweighs trials that pass, and a withdrawal counts towards the next.
-const MEMORY: Duration = Duration::from_secs(600);
+use crate::{
+    Protection, Time,
+    timers::{SAME_TROUBLE, SLOW_TRIAL, TROUBLE_REMEMBERED, WITHDRAWAL},
+};
 
 #[derive(Default)]
 pub struct Keeping {
     /// `None` if the last trial showed nothing.
-    answers: Option<bool>,
+    rule_answers: Option<bool>,
     last_erasure: Option<Time>,
     /// An erasure that no failed trial has explained.
     unexplained_erasure: Option<Time>,
@@ -30,7 +24,8 @@ pub struct Keeping {
 /// The latest one.
 struct Withdrawal {
     began_at: Time,
-    least: Duration,
+    /// How many came shortly before it.
+    repeats: u32,
     ended_at: Option<Time>,
 }
 
@@ -40,16 +35,18 @@ impl Keeping {
     }
 
     /// One more sign would have the claims withdrawn.
-    pub fn is_in_doubt(&self, now: Time) -> bool {
+    pub fn suspects_hang(&self, now: Time) -> bool {
         !self.is_withdrawn() && is_within(self.last_slow_trial, SAME_TROUBLE, now)
     }
 
     pub fn protection(&self, now: Time) -> Protection {
-        match self.answers {
+        match self.rule_answers {
             _ if self.is_withdrawn() => Protection::Withdrawn,
             None => Protection::Untried,
             Some(false) => Protection::NoRule,
-            _ if is_within(self.unexplained_erasure, MEMORY, now) => Protection::Ineffective,
+            _ if is_within(self.unexplained_erasure, TROUBLE_REMEMBERED, now) => {
+                Protection::Ineffective
+            }
             _ => Protection::Prevented,
         }
     }
@@ -59,35 +56,36 @@ impl Keeping {
             return;
         }
         self.last_erasure = Some(now);
-        if self.answers == Some(true) {
+        if self.rule_answers == Some(true) {
             self.unexplained_erasure = Some(now);
         }
-        if self.is_in_doubt(now) {
+        if self.suspects_hang(now) {
             self.withdraw(now);
         }
     }
 
     pub fn tried(&mut self, has_passed: Option<bool>, took: Duration, now: Time) {
-        self.answers = has_passed;
+        self.rule_answers = has_passed;
         let Some(has_passed) = has_passed else { return };
         if !has_passed {
             self.unexplained_erasure = None;
         }
-        if has_passed || took < SLOW {
+        if has_passed || took < SLOW_TRIAL {
             return self.end_withdrawal(now);
         }
         let has_erased = !self.is_withdrawn() && is_within(self.last_erasure, SAME_TROUBLE, now);
-        if has_erased || self.is_in_doubt(now) {
+        if has_erased || self.suspects_hang(now) {
             self.withdraw(now);
         }
         self.last_slow_trial = Some(now);
     }
 
     fn withdraw(&mut self, now: Time) {
-        let recent = (self.withdrawal.as_ref()).filter(|it| is_within(it.ended_at, MEMORY, now));
+        let recent =
+            (self.withdrawal.as_ref()).filter(|it| is_within(it.ended_at, TROUBLE_REMEMBERED, now));
         self.withdrawal = Some(Withdrawal {
             began_at: now,
-            least: recent.map_or(WITHDRAWALS.0, |it| (it.least * 2).min(WITHDRAWALS.1)),
+            repeats: recent.map_or(0, |it| it.repeats.saturating_add(1)),
             ended_at: None,
         });
     }
@@ -95,7 +93,7 @@ impl Keeping {
     fn end_withdrawal(&mut self, now: Time) {
         if let Some(withdrawal) = &mut self.withdrawal
             && withdrawal.ended_at.is_none()
-            && withdrawal.began_at + withdrawal.least <= now
+            && withdrawal.began_at + WITHDRAWAL.doubled(withdrawal.repeats) <= now
         {
             withdrawal.ended_at = Some(now);
             self.last_slow_trial = None;

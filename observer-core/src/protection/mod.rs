@@ -3,14 +3,10 @@
 mod keeping;
 mod schedule;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use self::{keeping::Keeping, schedule::Schedule};
-use crate::{Note, Pod, Protection, Settings, Time, Trial, pods::Pods, step::Step};
-
-/// Each node asks, and each denial is a line in the cluster's audit log.
-const CONFINEMENT_PAUSE: Duration = Duration::from_secs(300);
-const KEEPING_PAUSE: Duration = Duration::from_secs(60);
+use crate::{Pod, Protection, Settings, Time, Trial, pods::Pods, step::Step, timers};
 
 /// A schedule is absent for a protection that this daemon does not need.
 #[derive(Default)]
@@ -23,12 +19,12 @@ pub struct Protections {
 
 impl Protections {
     pub fn new(settings: &Settings, now: Time) -> Self {
-        let schedule = |trial, pause| Schedule::new(trial, pause, now);
+        let schedule = |trial, pauses| Schedule::new(trial, pauses, now);
         Self {
             keeping_trials: (settings.targets.status)
-                .then(|| schedule(Trial::Keeping, KEEPING_PAUSE)),
+                .then(|| schedule(Trial::Keeping, timers::TRY_KEEPING)),
             confinement_trials: (settings.expects_confinement && settings.targets.annotation)
-                .then(|| schedule(Trial::Confinement, CONFINEMENT_PAUSE)),
+                .then(|| schedule(Trial::Confinement, timers::TRY_CONFINEMENT)),
             ..Self::default()
         }
     }
@@ -36,6 +32,10 @@ impl Protections {
     pub fn deadline(&self) -> Option<Time> {
         let schedules = self.keeping_trials.iter().chain(&self.confinement_trials);
         schedules.filter_map(Schedule::deadline).min()
+    }
+
+    pub fn hurry_keeping_trial(&mut self) {
+        self.keeping_trials.iter_mut().for_each(Schedule::hurry);
     }
 
     /// Claims are to have no keeps, so that kubelet's writes do not wait for a webhook.
@@ -70,7 +70,7 @@ impl Protections {
         match trial {
             Trial::Keeping => {
                 self.keeping.tried(has_passed, took, now);
-                if self.keeping.is_in_doubt(now) {
+                if self.keeping.suspects_hang(now) {
                     schedule.hurry();
                 }
             }
@@ -78,10 +78,12 @@ impl Protections {
         }
     }
 
-    pub fn learn_from(&mut self, step: &Step) {
-        let has_erasure = step.entries.iter().any(|it| it.note == Note::Erased);
-        if let Some(schedule) = self.keeping_trials.as_mut().filter(|_| has_erasure) {
-            self.keeping.erased(step.now);
+    /// An erasure that no claim forbade, as one just after a withdrawal, says nothing about the rule.
+    pub fn erased(&mut self, despite_claim: bool, now: Time) {
+        if let Some(schedule) = &mut self.keeping_trials {
+            if despite_claim {
+                self.keeping.erased(now);
+            }
             schedule.hurry();
         }
     }
@@ -90,7 +92,7 @@ impl Protections {
         let schedules = self.keeping_trials.iter_mut();
         for schedule in schedules.chain(&mut self.confinement_trials) {
             if schedule.is_due(has_pod_news, step.now) {
-                let pod = Pod::best_for_trial(pods.all.values().map(|known| &known.pod));
+                let pod = Pod::best_for_trial(pods.iter());
                 schedule.begin(pod.map(|pod| pod.name.clone()), step);
             }
         }

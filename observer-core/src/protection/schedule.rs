@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use crate::{Effect, PodName, Time, Trial, step::Step};
-
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+use crate::{Effect, PodName, Time, Trial, step::Step, timers::Pauses};
 
 pub struct Schedule {
     trial: Trial,
-    longest_pause: Duration,
-    /// Trials become rarer while they all end alike, which they have since then.
+    pauses: Pauses,
+    /// Since when all trials have ended alike. They become rarer while that lasts.
     steady_since: Time,
     last_result: Option<bool>,
+    /// Of the last trial, or else of the schedule.
     began_at: Time,
     state: State,
 }
@@ -24,13 +23,13 @@ enum State {
 }
 
 impl Schedule {
-    pub fn new(trial: Trial, longest_pause: Duration, now: Time) -> Self {
+    pub fn new(trial: Trial, pauses: Pauses, now: Time) -> Self {
         Self {
             trial,
-            longest_pause,
+            pauses,
             steady_since: now,
             last_result: None,
-            began_at: Time::LONG_AGO,
+            began_at: now,
             state: State::AwaitingPod,
         }
     }
@@ -44,7 +43,7 @@ impl Schedule {
 
     pub fn hurry(&mut self) {
         if let State::Due(time) = &mut self.state {
-            *time = self.began_at + SHORTEST_PAUSE;
+            *time = self.began_at + self.pauses.shortest;
         }
     }
 
@@ -70,7 +69,11 @@ impl Schedule {
         if std::mem::replace(&mut self.last_result, result) != result {
             self.steady_since = now;
         }
-        let pause = ((now - self.steady_since) / 4).clamp(SHORTEST_PAUSE, self.longest_pause);
+        let steady_for = now - self.steady_since;
+        let pause = match result {
+            Some(true) => self.pauses.after_steady(steady_for),
+            _ => self.pauses.after(steady_for),
+        };
         self.state = State::Due(now + pause);
         now - self.began_at
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::{Claim, ClaimChange, Family, Ips, Pod, SandboxId, pods::Known, sandboxes::Sandbox};
+use crate::{Claim, ClaimChange, Family, Ips, Pod, SandboxId, pods::TrackedPod, sandbox::Sandbox};
 
 /// Both families of the last few sandboxes.
 const MAX_REPLACED: usize = 8;
@@ -10,17 +10,17 @@ const MAX_REPLACED: usize = 8;
 const RENEWAL_AT: u8 = 1;
 
 pub struct Claims<'a> {
-    known: &'a Known,
+    tracked: &'a TrackedPod,
     pod: &'a Pod,
     /// What a new or renewed claim gets: none while claims are withdrawn.
     keeps: u8,
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(known: &'a Known, are_withdrawn: bool) -> Self {
+    pub fn new(tracked: &'a TrackedPod, are_withdrawn: bool) -> Self {
         Self {
-            known,
-            pod: &known.pod,
+            tracked,
+            pod: tracked.pod(),
             keeps: if are_withdrawn { 0 } else { Claim::KEEPS },
         }
     }
@@ -28,11 +28,12 @@ impl<'a> Claims<'a> {
     /// For IPs that kubelet has yet to report.
     pub fn fresh(&self, sandbox: &Sandbox, ips: Ips, primary: Family) -> ClaimChange {
         // An address that this sandbox has had may yet be the one that the runtime reports.
-        let is_former = |ip| self.known.former.iter().any(|ips| ips.contains(ip));
+        let is_former = |ip| self.tracked.former_ips().iter().any(|ips| ips.contains(ip));
         let is_own = |ip: &IpAddr| {
-            sandbox.assigned.contains(*ip) || (sandbox.shown.contains(ip) && !is_former(*ip))
+            sandbox.addresses().assigned().contains(*ip)
+                || (sandbox.addresses().had_early(*ip) && !is_former(*ip))
         };
-        let mut claim = self.claim(sandbox.id.clone(), self.earlier_ips(is_own));
+        let mut claim = self.claim(sandbox.id().clone(), self.earlier_ips(is_own));
         claim.ips = ips.in_order(primary).collect();
         ClaimChange::Set(claim)
     }
@@ -42,10 +43,10 @@ impl<'a> Claims<'a> {
         ClaimChange::Set(self.claim(sandbox, self.earlier_ips(|ip| has.contains(*ip))))
     }
 
-    /// Tops up or withdraws an open claim, and stops it from keeping out an IP that the pod `has`
+    /// Tops up or withdraws an active claim, and stops it from keeping out an IP that the pod `has`
     /// again. That a released IP is not the pod's stays true, so keeping it out may be free.
     pub fn renewed(&self, has: Ips) -> Option<ClaimChange> {
-        let claim = self.pod.open_claim()?;
+        let claim = self.pod.active_claim()?;
         let mut renewed = Claim {
             keeps: self.keeps,
             has_free_repeats: claim.ips.is_empty(),
@@ -64,8 +65,8 @@ impl<'a> Claims<'a> {
 
     /// A pod that has needed one renewal will need the next, so its repeats are made free at once.
     pub fn with_free_repeats(&self) -> Option<ClaimChange> {
-        let claim = self.pod.open_claim().filter(|it| !it.has_free_repeats)?;
-        let is_slow = self.known.renewed.as_ref() == Some(&claim.sandbox);
+        let claim = self.pod.active_claim().filter(|it| !it.has_free_repeats)?;
+        let is_slow = self.tracked.has_renewed(&claim.sandbox);
         (is_slow && self.keeps > 0).then(|| {
             ClaimChange::Set(Claim {
                 keeps: self.keeps,
@@ -91,7 +92,7 @@ impl<'a> Claims<'a> {
         let in_status = self.pod.status().unwrap_or_default().iter();
         let claim = self.pod.claim().into_iter();
         let in_claim = claim.flat_map(|it| it.ips.iter().chain(&it.replaced).copied());
-        let remembered = self.known.former.iter().flat_map(|ips| ips.iter());
+        let remembered = self.tracked.former_ips().iter().flat_map(|ips| ips.iter());
         let mut earlier = Vec::new();
         for ip in in_status.chain(in_claim).chain(remembered) {
             if earlier.len() < MAX_REPLACED && !is_left_out(&ip) && !earlier.contains(&ip) {

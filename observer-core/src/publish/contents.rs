@@ -8,13 +8,14 @@ use std::sync::Arc;
 use crate::{Family, Ips, Key, Phase, Pod, SandboxId, Targets, Write, parse_ip};
 
 impl Write {
-    /// On a pod that has no room for annotations, it only removes those that are wrong.
+    /// Without `annotates`, it only removes the annotations if they are wrong.
     pub(super) fn publication(
         pod: &Arc<Pod>,
         sandbox: &SandboxId,
         ips: Ips,
         primary: Family,
         targets: Targets,
+        annotates: bool,
     ) -> Self {
         let mut write = Self {
             sandbox: Some(sandbox.clone()),
@@ -26,18 +27,24 @@ impl Write {
         if is_annotated && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending {
             return write;
         }
+        if !annotates {
+            // A shared key that is right goes too: without the receipt, nothing would ever take it back.
+            if !is_annotated {
+                write.annotations = Self::retraction(pod, targets, false).annotations;
+            }
+            return write;
+        }
         let list = ips.ordered(primary).join(",");
-        let if_it_fits = |value| (!pod.lacks_room_for_annotations).then_some(value);
         if !is_annotated {
-            write.annotate(Key::PodIps, if_it_fits(list.as_str()));
-            write.annotate(Key::SandboxId, if_it_fits(sandbox.as_str()));
+            write.annotate(Key::PodIps, Some(&list));
+            write.annotate(Key::SandboxId, Some(sandbox.as_str()));
         }
         for (keys, adds) in targets.shared_keys() {
             let is_free = |&key: &Key| pod.annotation(key).is_none() || is_ours(pod, key);
             let adds = adds && keys.iter().all(is_free);
             for &key in keys.iter().filter(|&&key| !names(pod, key, ips)) {
                 if adds || is_ours(pod, key) {
-                    write.annotate(key, if_it_fits(value_for(key, &list)));
+                    write.annotate(key, Some(value_for(key, &list)));
                 } else {
                     write.leaves_wrong_key |= pod.annotation(key).is_some_and(|it| !it.is_empty());
                 }
@@ -64,7 +71,9 @@ impl Write {
         if lags || pod.annotation(Key::NodeIps).is_some() {
             write.annotate(Key::NodeIps, Some(&node.ordered(primary).join(",")));
         }
-        write.unless_empty()
+        write
+            .unless_empty()
+            .filter(|_| !pod.lacks_room_for_annotations)
     }
 }
 

@@ -4,13 +4,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    time::Duration,
 };
 
-use crate::{Effect, Time, sandboxes::Sandboxes, step::Step};
-
-/// A plan that still needs an older answer asks again.
-const KEPT_FOR: Duration = Duration::from_secs(60);
+use crate::{Effect, Ips, Time, sandboxes::Sandboxes, step::Step, timers};
 
 pub struct Sighting {
     pub asked_at: Time,
@@ -21,28 +17,36 @@ pub struct Sighting {
 
 #[derive(Default)]
 pub struct Search {
-    pub wanted: BTreeSet<IpAddr>,
-    open: Option<(Time, Vec<IpAddr>)>,
-    pub sightings: BTreeMap<IpAddr, Sighting>,
+    wanted: BTreeSet<IpAddr>,
+    in_flight: Option<(Time, Vec<IpAddr>)>,
+    sightings: BTreeMap<IpAddr, Sighting>,
 }
 
 impl Search {
+    pub fn sighting(&self, ip: IpAddr) -> Option<&Sighting> {
+        self.sightings.get(&ip)
+    }
+
+    pub fn want(&mut self, ips: Ips) {
+        self.wanted.extend(ips.iter());
+    }
+
     /// Each answer has every waiting pod planned again, so what is wanted meanwhile can be dropped.
     pub fn begin_if_wanted(&mut self, sandboxes: &Sandboxes, step: &mut Step) {
         let wanted = Vec::from_iter(std::mem::take(&mut self.wanted));
-        if self.open.is_none() && !wanted.is_empty() {
-            self.open = Some((step.now, wanted.clone()));
+        if self.in_flight.is_none() && !wanted.is_empty() {
+            self.in_flight = Some((step.now, wanted.clone()));
             step.effects.push(Effect::Search {
                 ips: wanted,
-                except: sandboxes.ended.lingering_netns_paths(),
+                except: sandboxes.ended().lingering_netns_paths(),
             });
         }
     }
 
     pub fn finish(&mut self, found: &[(i32, IpAddr)], now: Time) {
         self.sightings
-            .retain(|_, sighting| now < sighting.answered_at + KEPT_FOR);
-        let Some((asked_at, wanted)) = self.open.take() else {
+            .retain(|_, sighting| now < sighting.answered_at + timers::SEARCH_RESULT_LIFE);
+        let Some((asked_at, wanted)) = self.in_flight.take() else {
             return;
         };
         for ip in wanted {

@@ -5,8 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Sandbox;
-use crate::{End, SandboxId, Time};
+use crate::{End, Ips, Pod, PodRef, SandboxId, Time, sandbox::Sandbox};
 
 /// An id only needs remembering while a stale answer about it can still arrive, which is seconds.
 const CAPACITY: usize = 1024;
@@ -18,6 +17,8 @@ pub struct Ending {
     pub was_listed: bool,
     /// Set if its netns was still there, where a draining app can add any address.
     netns_path: Option<Arc<str>>,
+    /// Whose sandbox it was, and its IPs, unless only its id was known.
+    owner: Option<(PodRef, Ips)>,
 }
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub struct Ended {
     for_good: BTreeMap<SandboxId, Ending>,
     oldest_first: VecDeque<SandboxId>,
     /// Those that the runtime still lists as not ready. They are not inspected again while it does.
-    pub torn_down: BTreeMap<SandboxId, Ending>,
+    torn_down: BTreeMap<SandboxId, Ending>,
 }
 
 impl Ended {
@@ -34,31 +35,52 @@ impl Ended {
         self.torn_down.get(id).or(self.for_good.get(id))
     }
 
+    /// Oldest first.
+    pub fn ips_of(&self, pod: &Pod) -> impl Iterator<Item = Ips> {
+        let endings = self.for_good.values().chain(self.torn_down.values());
+        let mut own = Vec::from_iter(endings.filter_map(|it| {
+            let (owner, ips) = it.owner.as_ref()?;
+            pod.is(owner).then_some((it.at, *ips))
+        }));
+        own.sort_by_key(|&(at, _)| at);
+        own.into_iter().map(|(_, ips)| ips)
+    }
+
     pub fn lingering_netns_paths(&self) -> Vec<Arc<str>> {
         let endings = self.torn_down.values();
         endings.filter_map(|it| it.netns_path.clone()).collect()
     }
 
-    pub fn is_final(&self, id: &SandboxId) -> bool {
+    pub(super) fn is_final(&self, id: &SandboxId) -> bool {
         self.for_good.contains_key(id)
     }
 
-    pub fn insert(&mut self, id: &SandboxId, end: End, sandbox: Option<&Sandbox>, at: Time) {
+    pub(super) fn forget_torn_down(&mut self, is_forgotten: impl Fn(&SandboxId) -> bool) {
+        self.torn_down.retain(|id, _| !is_forgotten(id));
+    }
+
+    pub(super) fn insert(&mut self, id: &SandboxId, end: End, sandbox: Option<&Sandbox>, at: Time) {
+        let netns = sandbox.map(Sandbox::netns).filter(|it| it.ids().is_some());
         let ending = self.get(id).cloned().unwrap_or(Ending {
             at,
-            was_listed: sandbox.is_some_and(|it| it.listed.is_some()),
-            netns_path: sandbox.and_then(|it| it.netns.and(it.netns_path.clone())),
+            was_listed: sandbox.is_some_and(|it| it.runtime().is_listed()),
+            netns_path: netns.and_then(|it| it.path().cloned()),
+            owner: sandbox.map(|it| (it.pod().clone(), it.addresses().assigned())),
         });
         match end {
-            End::TornDown => drop(self.torn_down.insert(id.clone(), ending)),
+            End::TornDown => {
+                self.torn_down.insert(id.clone(), ending);
+            }
             // This is a guess, which the runtime may yet prove wrong.
             End::Expired => {}
             _ if self.is_final(id) => {}
             _ => {
                 self.for_good.insert(id.clone(), ending);
                 self.oldest_first.push_back(id.clone());
-                if self.oldest_first.len() > CAPACITY {
-                    (self.oldest_first.pop_front()).and_then(|id| self.for_good.remove(&id));
+                if self.oldest_first.len() > CAPACITY
+                    && let Some(oldest) = self.oldest_first.pop_front()
+                {
+                    self.for_good.remove(&oldest);
                 }
             }
         }

@@ -3,23 +3,21 @@
 //! A [`Sandbox`] decides about itself. This table finds it for each input, keeps an index in step
 //! through `edit`, and remembers those that have ended.
 
-mod addresses;
 mod ended;
-mod inputs;
-mod question;
-mod reports;
-mod sandbox;
+mod from_kernel;
+mod from_runtime;
 mod schedule;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    time::Duration,
 };
 
-pub use self::sandbox::Sandbox;
 use self::{ended::Ended, schedule::Schedule};
 use crate::{
-    End, Family, Ips, Loss, Netns, NetnsIds, Note, Pod, PodName, SandboxId, Time, step::Step,
+    End, Family, Ips, Loss, Netns, NetnsIds, Note, Pod, PodName, SandboxId, Time, sandbox::Sandbox,
+    step::Step,
 };
 
 /// Far above any node's pod limit.
@@ -28,91 +26,176 @@ const MAX_SANDBOXES: usize = 8192;
 /// What sandboxes are found by. Any key can have several: a pod's name and a netns's numbers are
 /// reused, and two sandboxes have one IP after a lost lease or a missed end.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum By {
+enum Key {
     Pod(PodName),
     Netns(Netns),
     Ip(IpAddr),
 }
 
-/// What a change to a sandbox returns: nothing, or perhaps the sandbox's end.
-pub trait Verdict: Sized {
-    fn end(self) -> Option<End> {
-        None
-    }
-}
-
-impl Verdict for () {}
-
-impl Verdict for Option<End> {
-    fn end(self) -> Self {
-        self
-    }
-}
-
-#[derive(Default)]
 pub struct Sandboxes {
-    pub all: BTreeMap<SandboxId, Sandbox>,
+    all: BTreeMap<SandboxId, Sandbox>,
     /// Each key's sandboxes, in the order in which they got it.
-    index: BTreeMap<By, Vec<SandboxId>>,
-    pub unconfirmed: BTreeSet<SandboxId>,
-    pub ended: Ended,
-    pub schedule: Schedule,
-    /// When any event was last lost, and when one of the ring may have been.
-    pub lost_at: Time,
-    pub gap_at: Time,
+    index: BTreeMap<Key, Vec<SandboxId>>,
+    unconfirmed: BTreeSet<SandboxId>,
+    ended: Ended,
+    schedule: Schedule,
+    /// When any event was last lost.
+    lost_at: Option<Time>,
+    /// When an event of the ring may last have been lost.
+    gap_at: Option<Time>,
+    /// These two are kept until the end of the step in which it happened.
+    just_confirmed: Vec<SandboxId>,
+    just_ended: Vec<Sandbox>,
 }
 
 impl Sandboxes {
-    pub fn find(&self, key: By) -> impl Iterator<Item = &Sandbox> + Clone {
+    pub fn new(resync_interval: Duration, now: Time) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            index: BTreeMap::new(),
+            unconfirmed: BTreeSet::new(),
+            ended: Ended::default(),
+            schedule: Schedule::new(resync_interval, now),
+            lost_at: None,
+            gap_at: None,
+            just_confirmed: Vec::new(),
+            just_ended: Vec::new(),
+        }
+    }
+
+    pub fn get(&self, id: &SandboxId) -> Option<&Sandbox> {
+        self.all.get(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Sandbox> {
+        self.all.values()
+    }
+
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &Sandbox> {
+        self.unconfirmed.iter().filter_map(|id| self.get(id))
+    }
+
+    pub fn just_confirmed(&self) -> impl Iterator<Item = &Sandbox> {
+        self.just_confirmed.iter().filter_map(|id| self.get(id))
+    }
+
+    pub fn just_ended(&self) -> &[Sandbox] {
+        &self.just_ended
+    }
+
+    pub fn ended(&self) -> &Ended {
+        &self.ended
+    }
+
+    pub fn lost_at(&self) -> Option<Time> {
+        self.lost_at
+    }
+
+    pub fn gap_at(&self) -> Option<Time> {
+        self.gap_at
+    }
+
+    /// When the last answered list of all sandboxes was asked for.
+    pub fn listed_at(&self) -> Option<Time> {
+        self.schedule.listed_at()
+    }
+
+    fn find(&self, key: Key) -> impl Iterator<Item = &Sandbox> + Clone {
         let ids = self.index.get(&key).into_iter().flatten();
-        ids.filter_map(|id| self.all.get(id))
+        ids.filter_map(|id| self.get(id))
     }
 
     pub fn of(&self, pod: &Pod) -> impl Iterator<Item = &Sandbox> {
-        self.named(&pod.name).filter(|it| pod.is(&it.pod))
+        self.named(&pod.name).filter(|it| pod.is(it.pod()))
     }
 
     pub fn named(&self, name: &PodName) -> impl Iterator<Item = &Sandbox> + use<'_> {
-        self.find(By::Pod(name.clone()))
+        self.find(Key::Pod(name.clone()))
+    }
+
+    pub fn with_ip(&self, ip: IpAddr) -> impl Iterator<Item = &Sandbox> + Clone {
+        self.find(Key::Ip(ip))
+    }
+
+    pub fn knows_netns(&self, netns: Netns) -> bool {
+        self.index.contains_key(&Key::Netns(netns))
+    }
+
+    pub fn youngest(&self, pod: &Pod) -> Option<&Sandbox> {
+        self.of(pod).max_by_key(|it| it.created_at())
     }
 
     /// The sandbox whose IPs are the pod's.
     pub fn current(&self, pod: &Pod) -> Option<&Sandbox> {
-        let addressed = self.of(pod).filter(|it| !it.ips().is_empty());
-        addressed.max_by_key(|it| (!it.is_stopped(), it.born))
+        // Kubelet has given up on a sandbox once the runtime lists a younger one, so it has failed unseen.
+        let listed = self.of(pod).filter(|it| it.runtime().is_listed());
+        let last_listed_at = listed.map(Sandbox::created_at).max();
+        let is_abandoned =
+            |it: &Sandbox| !it.runtime().is_listed() && Some(it.created_at()) < last_listed_at;
+        let addressed = self
+            .of(pod)
+            .filter(|it| !it.ips().is_empty() && !is_abandoned(it));
+        addressed.max_by_key(|it| (!it.is_stopped(), it.created_at()))
     }
 
     /// The latest assignment wins. Among confirmed sandboxes only the runtime's own facts count,
     /// so that a daemon that starts later finds the same owner.
     pub fn owner(&self, ip: IpAddr) -> Option<&Sandbox> {
-        let claimants = self.find(By::Ip(ip));
-        let is_settled = claimants.clone().all(Sandbox::is_confirmed);
+        let claimants = self.with_ip(ip);
+        let are_confirmed = claimants.clone().all(Sandbox::is_confirmed);
         claimants.max_by_key(|it| {
-            let seen_at = it.assigned_at[Family::of(ip) as usize].max(it.born);
-            (!it.is_stopped(), if is_settled { it.born } else { seen_at })
+            let assigned_at = it.addresses().assigned_at(Family::of(ip));
+            let since = assigned_at
+                .filter(|_| !are_confirmed)
+                .max(Some(it.created_at()));
+            (!it.is_stopped(), since)
         })
     }
 
     pub fn owned_by(&self, sandbox: &Sandbox) -> Ips {
-        let is_owned = |ip| self.owner(ip).is_some_and(|owner| owner.id == sandbox.id);
+        let is_owned = |ip| {
+            self.owner(ip)
+                .is_some_and(|owner| owner.id() == sandbox.id())
+        };
         sandbox.ips().only(is_owned)
     }
 
     /// The runtime has listed its sandboxes, and has been asked about each.
     pub fn is_rebuilt(&self) -> bool {
-        self.schedule.listed_at > Time::LONG_AGO
-            && !self.all.values().any(Sandbox::delays_readiness)
+        self.listed_at().is_some() && !self.iter().any(Sandbox::delays_readiness)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.schedule.deadline(&self.unconfirmed)
+    }
+
+    /// Some sandbox may be starting or ending with no CNI call to be seen.
+    pub fn suspect_unseen(&mut self, now: Time) {
+        self.schedule.suspect_unseen(now);
+    }
+
+    pub fn expect_confirmation(&mut self, now: Time) {
+        self.schedule.expect_confirmation(now);
+    }
+
+    pub fn finish_step(&mut self, step: &mut Step) {
+        if step.needs_list {
+            self.schedule.list_soon();
+        }
+        self.schedule.list_if_due(&self.unconfirmed, step);
+        self.just_confirmed.clear();
+        self.just_ended.clear();
     }
 
     /// Says whether the sandbox is new, and there was room for it.
     fn admit(&mut self, sandbox: Sandbox, step: &mut Step) -> bool {
-        let id = sandbox.id.clone();
+        let id = sandbox.id().clone();
         if self.all.contains_key(&id) || self.ended.is_final(&id) {
             return false;
         }
         if self.all.len() >= MAX_SANDBOXES {
-            let (stage, count) = (Loss::Tracker, 1);
-            sandbox.note(Note::Lost { stage, count }, step);
+            let stage = Loss::Tracker;
+            sandbox.note(Note::Lost { stage, count: 1 }, step);
             return false;
         }
         if self.unconfirmed.is_empty() {
@@ -124,83 +207,94 @@ impl Sandboxes {
         true
     }
 
-    /// The only way in which a sandbox's pod, netns or IPs change.
-    pub fn edit<R: Verdict>(
+    fn edit(
         &mut self,
         id: &SandboxId,
         step: &mut Step,
-        change: impl FnOnce(&mut Sandbox, &mut Step) -> R,
+        change: impl FnOnce(&mut Sandbox, &mut Step),
+    ) {
+        self.edit_or_end(id, step, |sandbox, step| {
+            change(sandbox, step);
+            None
+        });
+    }
+
+    fn end(&mut self, id: &SandboxId, end: End, step: &mut Step) {
+        self.edit_or_end(id, step, |_, _| Some(end));
+    }
+
+    /// The only way in which a sandbox's pod, netns or IPs change.
+    fn edit_or_end(
+        &mut self,
+        id: &SandboxId,
+        step: &mut Step,
+        change: impl FnOnce(&mut Sandbox, &mut Step) -> Option<End>,
     ) {
         let Some(sandbox) = self.all.get_mut(id) else {
             return;
         };
         let before = keys(sandbox);
-        let end = change(sandbox, step).end();
-        let after = end.map_or_else(|| keys(sandbox), |_| Vec::new());
-        if end.is_some() || sandbox.is_confirmed() {
-            self.unconfirmed.remove(id);
-        }
-        if let Some((end, sandbox)) = end.and_then(|end| Some((end, self.all.remove(id)?))) {
-            sandbox.note(Note::Ended(end), step);
-            self.ended.insert(id, end, Some(&sandbox), step.now);
-            step.ended.push(sandbox);
-        }
-        self.reindex(id, &before, &after, step);
+        let Some(end) = change(sandbox, step) else {
+            if sandbox.is_confirmed() && self.unconfirmed.remove(id) {
+                self.just_confirmed.push(id.clone());
+            }
+            let after = keys(sandbox);
+            return self.reindex(id, &before, &after, step);
+        };
+        sandbox.note(Note::Ended(end), step);
+        self.ended.insert(id, end, Some(sandbox), step.now);
+        self.unconfirmed.remove(id);
+        self.just_ended.extend(self.all.remove(id));
+        self.reindex(id, &before, &[], step);
     }
 
-    fn reindex(&mut self, id: &SandboxId, before: &[By], after: &[By], step: &mut Step) {
-        step.sandboxes.insert(id.clone());
-        for key in before
-            .iter()
-            .chain(after.iter().filter(|key| !before.contains(key)))
-        {
+    fn reindex(&mut self, id: &SandboxId, before: &[Key], after: &[Key], step: &mut Step) {
+        step.changed_sandboxes.insert(id.clone());
+        let gained = after.iter().filter(|key| !before.contains(key));
+        for key in before.iter().chain(gained) {
             let ids = self.index.entry(key.clone()).or_default();
             match key {
-                By::Pod(name) => drop(step.pods.insert(name.clone())),
-                By::Ip(_) => step.sandboxes.extend(ids.iter().cloned()),
-                By::Netns(_) => {}
+                Key::Pod(name) => step.pods_to_plan.extend([name.clone()]),
+                Key::Ip(_) => step.changed_sandboxes.extend(ids.iter().cloned()),
+                Key::Netns(_) => {}
             }
             if !after.contains(key) {
                 ids.retain(|other| other != id);
+                if ids.is_empty() {
+                    self.index.remove(key);
+                }
             } else if !before.contains(key) {
                 ids.push(id.clone());
-            }
-            match *key {
-                _ if ids.is_empty() => drop(self.index.remove(key)),
-                By::Ip(ip) if !before.contains(key) => self.claimed(ip, step),
-                _ => {}
+                if let Key::Ip(ip) = *key {
+                    self.ip_was_taken(ip, step);
+                }
             }
         }
     }
 
-    fn claimed(&mut self, ip: IpAddr, step: &mut Step) {
-        step.has_news = true;
-        let claimants: Vec<_> = self.find(By::Ip(ip)).collect();
-        if let [.., earlier, later] = claimants[..] {
-            if !earlier.is_stopped() && !later.is_stopped() {
-                let other = earlier.pod.name.clone();
-                later.note(Note::Shared { ip, other }, step);
-            }
-            let earlier = earlier.id.clone();
-            if let Some(earlier) = self.all.get_mut(&earlier).filter(|it| !it.is_confirmed()) {
-                earlier.contested.insert(ip);
-                earlier.read(step);
-            }
-            // More often than a lost lease, it means that the other's end was missed.
-            self.schedule.suspect_unseen(step.now);
+    fn ip_was_taken(&mut self, ip: IpAddr, step: &mut Step) {
+        step.unblocks_plans = true;
+        let claimants = Vec::from_iter(self.with_ip(ip));
+        let [.., earlier, later] = claimants[..] else {
+            return;
+        };
+        if !earlier.is_stopped() && !later.is_stopped() {
+            let other = earlier.pod().name.clone();
+            later.note(Note::Shared { ip, other }, step);
         }
+        let earlier = earlier.id().clone();
+        if let Some(earlier) = self.all.get_mut(&earlier) {
+            earlier.contest(ip, step);
+        }
+        // More often than a lost lease, it means that the earlier sandbox's end was missed.
+        self.schedule.suspect_unseen(step.now);
     }
 }
 
-fn keys(sandbox: &Sandbox) -> Vec<By> {
-    let mut keys = vec![By::Pod(sandbox.pod.name.clone())];
-    keys.extend(
-        sandbox
-            .netns
-            .into_iter()
-            .flat_map(NetnsIds::both)
-            .map(By::Netns),
-    );
-    keys.extend(sandbox.ips().iter().map(By::Ip));
+fn keys(sandbox: &Sandbox) -> Vec<Key> {
+    let mut keys = vec![Key::Pod(sandbox.pod().name.clone())];
+    let numbers = sandbox.netns().ids().into_iter().flat_map(NetnsIds::both);
+    keys.extend(numbers.map(Key::Netns));
+    keys.extend(sandbox.ips().iter().map(Key::Ip));
     keys
 }

@@ -4,56 +4,93 @@
 //! agent's helper. The runtime tells when it created the first container, and the next program is
 //! that container's. Without the probe, the runtime's own times give a range.
 
-use std::time::Duration;
+use crate::{App, Effect, Start, Time, sandbox::Sandbox, step::Step, timers};
 
-use crate::{App, Effect, Start, Time, sandboxes::Sandbox, step::Step};
-
-/// Pulling an image can take any time.
-const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// After this many programs the probe falls silent about a netns.
 const PROGRAMS_TOLD: usize = 4;
 
 #[derive(Default)]
 pub struct AppSearch {
-    /// The earliest and the latest time at which the app's first instruction can have run.
-    pub found: Option<(Time, Time)>,
+    state: State,
     execs: Vec<Time>,
     has_all_execs: bool,
-    /// When the runtime first listed the sandbox.
-    since: Option<Time>,
-    due: Time,
-    is_open: bool,
-    has_missed: bool,
-    has_asked_last: bool,
+    /// How many programs were known at the last question.
+    execs_asked_about: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    /// A sandbox has no container before the runtime lists it.
+    #[default]
+    Unlisted,
+    Waiting {
+        since: Time,
+        due: Time,
+    },
+    /// The last question is the one after the sandbox's end.
+    InFlight {
+        since: Time,
+        is_last: bool,
+    },
+    /// The app's first instruction ran between these times.
+    Found {
+        earliest: Time,
+        latest: Time,
+    },
+    NotFound,
 }
 
 impl AppSearch {
-    /// Asks the runtime if that is due, and otherwise returns when it will be.
+    /// The earliest and the latest time at which the app's first instruction can have run.
+    pub fn found(&self) -> Option<(Time, Time)> {
+        match self.state {
+            State::Found { earliest, latest } => Some((earliest, latest)),
+            _ => None,
+        }
+    }
+
+    pub fn has_nothing_to_ask(&self) -> bool {
+        matches!(
+            self.state,
+            State::Unlisted | State::Found { .. } | State::NotFound
+        )
+    }
+
+    /// Asks the runtime if that is due, and otherwise returns when it will be. `sandbox` is `None`
+    /// once it has ended.
     pub fn pursue(
         &mut self,
         start: &Start,
         sandbox: Option<&Sandbox>,
-        gap_at: Time,
+        gap_at: Option<Time>,
         step: &mut Step,
     ) -> Option<Time> {
         if let Some(sandbox) = sandbox {
-            if self.since.is_none() && sandbox.listed.is_some() {
-                (self.since, self.due) = (Some(step.now), step.now + PAUSES.0);
+            if matches!(self.state, State::Unlisted) && sandbox.runtime().is_listed() {
+                let due = step.now + timers::FIND_APP.shortest;
+                self.state = State::Waiting {
+                    since: step.now,
+                    due,
+                };
             }
-            if self.execs.len() != sandbox.execs.len() {
-                self.execs.clone_from(&sandbox.execs);
-                self.has_all_execs = sandbox.was_opened && gap_at < sandbox.born;
+            let set_up = sandbox.set_up();
+            if self.execs.len() != set_up.execs().len() {
+                self.execs = set_up.execs().to_vec();
+                self.has_all_execs =
+                    set_up.cni_add_at().is_some() && gap_at < Some(sandbox.created_at());
             }
         }
-        if self.is_open || self.is_over() || self.since.is_none() {
+        let State::Waiting { since, due } = self.state else {
             return None;
-        }
+        };
         // On containerd the second program is the app, so one question is usually enough.
-        let is_likely = self.execs.len() > 1 && !self.has_missed;
-        if sandbox.is_some() && !is_likely && step.now < self.due {
-            return Some(self.due);
+        let is_likely = self.execs.len() > self.execs_asked_about.max(1);
+        if sandbox.is_some() && !is_likely && step.now < due {
+            return Some(due);
         }
-        (self.is_open, self.has_asked_last) = (true, sandbox.is_none());
+        let is_last = sandbox.is_none();
+        self.state = State::InFlight { since, is_last };
+        self.execs_asked_about = self.execs.len();
         step.effects.push(Effect::FindApp {
             pod: start.pod.name.clone(),
             sandbox: start.sandbox.clone(),
@@ -63,25 +100,30 @@ impl AppSearch {
     }
 
     pub fn answered(&mut self, app: Option<App>, now: Time) {
-        self.is_open = false;
-        self.found = app.and_then(|app| {
-            let told = &self.execs[..self.execs.len().min(PROGRAMS_TOLD)];
-            match told.iter().find(|&&at| at > app.created_at) {
-                Some(&at) if self.has_all_execs => Some((at, at)),
-                _ => Some((app.created_at, app.started_at?)),
-            }
-        });
-        self.has_missed = true;
-        let waited = now - self.since.unwrap_or(now);
-        self.due = now + (waited / 4).clamp(PAUSES.0, PAUSES.1);
+        let State::InFlight { since, is_last } = self.state else {
+            return;
+        };
+        let will_be_told = self.has_all_execs && self.execs.len() == 1;
+        let pauses = if will_be_told {
+            timers::FIND_UNTOLD_APP
+        } else {
+            timers::FIND_APP
+        };
+        self.state = match app.and_then(|app| self.first_instruction(app)) {
+            Some((earliest, latest)) => State::Found { earliest, latest },
+            None if is_last => State::NotFound,
+            None => State::Waiting {
+                since,
+                due: now + pauses.after(now - since),
+            },
+        };
     }
 
-    pub fn is_over(&self) -> bool {
-        self.found.is_some() || (self.has_asked_last && !self.is_open)
-    }
-
-    /// A sandbox that was never listed never had a container.
-    pub fn has_nothing_to_ask(&self) -> bool {
-        self.since.is_none() || self.is_over()
+    fn first_instruction(&self, app: App) -> Option<(Time, Time)> {
+        let mut told = self.execs.iter().take(PROGRAMS_TOLD);
+        match told.find(|&&at| at > app.created_at) {
+            Some(&at) if self.has_all_execs => Some((at, at)),
+            _ => Some((app.created_at, app.started_at?)),
+        }
     }
 }

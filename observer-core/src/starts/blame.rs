@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::{Cause, Hold, Node, Seal, Time, sandboxes::Sandbox};
+use super::view::View;
+use crate::{Blocker, Cause, Seal, Time, sandbox::Sandbox};
 
 #[derive(Default)]
 pub struct Blame {
@@ -12,17 +13,17 @@ pub struct Blame {
 
 impl Blame {
     /// Accounts for the time before the daemon knew of the sandbox.
-    pub fn new(sandbox: &Sandbox, node: &Node) -> Self {
-        let cause = unseen_cause(sandbox, node);
+    pub fn new(sandbox: &Sandbox, view: &View) -> Self {
+        let cause = unseen_cause(sandbox, view);
         Self {
             waiting: None,
-            waited: [(cause, node.now - sandbox.born)].into(),
+            waited: [(cause, view.now - sandbox.created_at())].into(),
         }
     }
 
-    pub fn update(&mut self, sandbox: &Sandbox, node: &Node) {
-        self.pause(node.now);
-        self.waiting = obstacle(sandbox, node).map(|cause| (cause, node.now));
+    pub fn update(&mut self, sandbox: &Sandbox, view: &View) {
+        self.pause(view.now);
+        self.waiting = obstacle(sandbox, view).map(|cause| (cause, view.now));
     }
 
     pub fn pause(&mut self, now: Time) {
@@ -42,53 +43,53 @@ impl Blame {
 }
 
 /// Why the kernel's account of the sandbox's addresses came late, or not at all.
-fn unseen_cause(sandbox: &Sandbox, node: &Node) -> Cause {
-    match sandbox.seal {
-        _ if sandbox.born < node.started_at => Cause::DaemonStartedLater,
-        _ if !node.health.early_identity() => Cause::NoEarlyIdentity,
+fn unseen_cause(sandbox: &Sandbox, view: &View) -> Cause {
+    match sandbox.addresses().seal_cause() {
+        _ if sandbox.created_at() < view.daemon_started_at => Cause::DaemonStartedLater,
+        _ if !view.health.early_identity() => Cause::NoEarlyIdentity,
         Some(Seal::Misleading | Seal::RuntimeGone) => Cause::AwaitedRuntime,
-        _ if node.sandboxes.lost_at >= sandbox.born => Cause::EventsLost,
+        _ if view.sandboxes.lost_at() >= Some(sandbox.created_at()) => Cause::EventsLost,
         Some(Seal::Unseen | Seal::NoNetns) => Cause::NoEarlyIdentity,
         _ => Cause::DaemonSlow,
     }
 }
 
 /// `None` while the plugins are at work, and once there is nothing left to write.
-fn obstacle(sandbox: &Sandbox, node: &Node) -> Option<Cause> {
-    let name = &sandbox.pod.name;
-    if !node.settings.targets.annotation {
+fn obstacle(sandbox: &Sandbox, view: &View) -> Option<Cause> {
+    let name = &sandbox.pod().name;
+    if !view.settings.targets.annotation {
         return Some(Cause::ObserveOnly);
     }
     if sandbox.ips().is_empty() {
-        return (!sandbox.is_open()).then(|| unseen_cause(sandbox, node));
+        return (!sandbox.is_open()).then(|| unseen_cause(sandbox, view));
     }
-    let Some(known) = node.pods.of(&sandbox.pod) else {
+    let Some(tracked) = view.pods.of(sandbox.pod()) else {
         return Some(Cause::PodNotSeen);
     };
-    let apiserver = match known.was_denied() {
+    let apiserver = match tracked.was_denied() {
         true => Cause::ApiserverRefused,
         false => Cause::ApiserverSlow,
     };
-    if node.queue.is_limiting(name, node.now) {
+    if view.publisher.is_rate_limiting(name, view.now) {
         return Some(Cause::WriteLimit);
     }
-    if node.queue.has(name) {
+    if view.publisher.has_write_for(name) {
         return Some(apiserver);
     }
-    Some(match known.hold.as_ref()? {
-        Hold::ObserveOnly => Cause::ObserveOnly,
-        Hold::OptedOut => Cause::OptedOut,
-        Hold::UnknownOrder | Hold::OtherFamily => Cause::OtherFamily,
-        Hold::StatusDisagrees { .. } => Cause::StatusTaken,
-        Hold::PodBackoff if known.backoff.failures > 0 || known.was_denied() => apiserver,
-        Hold::PodBackoff | Hold::NodeBackoff => Cause::WriteLimit,
-        Hold::SetUp
-        | Hold::EarlierFailure
-        | Hold::LeftToKubelet
-        | Hold::Listing
-        | Hold::Report
-        | Hold::Search(_)
-        | Hold::StillStarting
-        | Hold::NodeSettling => Cause::AwaitedRuntime,
+    Some(match tracked.blocker()? {
+        Blocker::ObserveOnly => Cause::ObserveOnly,
+        Blocker::OptedOut => Cause::OptedOut,
+        Blocker::UnknownOrder | Blocker::OtherFamily => Cause::OtherFamily,
+        Blocker::StatusDisagrees { .. } => Cause::StatusTaken,
+        Blocker::PodBackoff if tracked.has_failed_write() => apiserver,
+        Blocker::PodBackoff | Blocker::NodeBackoff => Cause::WriteLimit,
+        Blocker::SetUp
+        | Blocker::EarlierFailure
+        | Blocker::LeftToKubelet
+        | Blocker::Listing
+        | Blocker::Report
+        | Blocker::Search(_)
+        | Blocker::StillStarting
+        | Blocker::NodeSettling => Cause::AwaitedRuntime,
     })
 }

@@ -3,15 +3,18 @@
 
 mod app;
 mod blame;
+mod catch_up;
 mod race;
+mod view;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use self::race::Race;
-pub use self::warnings::Warnings;
+pub use self::view::View;
 use crate::{
-    App, Entry, Node, Note, PodName, SandboxId, Start, Time, sandboxes::Sandbox, step::Step,
+    App, Effect, Entry, Note, Passage, PodName, SandboxId, Start, Time, sandbox::Sandbox,
+    sandboxes::Sandboxes, step::Step,
 };
 
 const MAX_ENDED: usize = 1000;
@@ -24,8 +27,7 @@ pub struct Starts {
     by_pod: BTreeMap<PodName, Vec<Tracked>>,
     ended: VecDeque<(PodName, SandboxId)>,
     wake_ups: BTreeSet<(Time, PodName)>,
-    /// How many ended sandboxes have been dropped.
-    pub forgotten: u64,
+    forgotten: u64,
 }
 
 struct Tracked {
@@ -43,29 +45,62 @@ impl Starts {
         self.by_pod.values().flatten().map(|it| &it.start)
     }
 
+    /// How many ended sandboxes have been dropped.
+    pub fn forgotten(&self) -> u64 {
+        self.forgotten
+    }
+
     pub fn deadline(&self) -> Option<Time> {
         self.wake_ups.first().map(|(time, _)| *time)
     }
 
-    /// Since when the apiserver has shown the sandbox's IPs, if it does now.
-    pub fn published_since(&self, pod: &PodName, id: &SandboxId) -> Option<Time> {
-        let tracked = self
-            .by_pod
-            .get(pod)?
-            .iter()
-            .find(|it| it.start.sandbox == *id);
-        tracked?.race.as_ref()?.published_since()
-    }
-
     pub fn found_app(&mut self, pod: &PodName, id: &SandboxId, app: Option<App>, step: &mut Step) {
-        step.touched.insert(pod.clone());
+        step.pods_to_judge.insert(pod.clone());
         if let Some(race) = self.find(pod, Some(id)).and_then(|it| it.race.as_mut()) {
             race.app.answered(app, step.now);
         }
     }
 
+    pub fn found_version(&mut self, pod: &PodName, version: Option<&str>, step: &mut Step) {
+        step.pods_to_judge.insert(pod.clone());
+        let all = self.by_pod.get_mut(pod).into_iter().flatten();
+        for race in all.filter_map(|it| it.race.as_mut()) {
+            race.catch_up.answered(version, step.now);
+        }
+    }
+
+    /// Makes Kubernetes Events of those of the step's entries that a pod's owner should see.
+    pub fn warn_owners(&self, sandboxes: &Sandboxes, step: &mut Step) {
+        for Entry {
+            pod, sandbox, note, ..
+        } in &step.journal
+        {
+            if let (Some(pod), Some(id)) = (pod, sandbox)
+                && let Some(start) = self.of(pod).find(|it| it.sandbox == *id)
+                && !self.repeats_refusal(start, note)
+            {
+                let warnings = warnings::about(start, note, sandboxes);
+                step.effects.extend(warnings.into_iter().map(Effect::Warn));
+            }
+        }
+    }
+
+    /// Kubelet tries a refused pod again every ten seconds, and reports each failure itself.
+    fn repeats_refusal(&self, start: &Start, note: &Note) -> bool {
+        let is_refusal = |passage: &Passage| matches!(passage, Passage::Refused(_));
+        let same_pod = self.of(&start.pod.name).filter(|it| it.pod == start.pod);
+        matches!(note, Note::Released { passage, .. } if is_refusal(passage))
+            && same_pod.flat_map(|it| &it.passage).any(is_refusal)
+    }
+
+    pub fn record(&mut self, journal: &[Entry]) {
+        for entry in journal {
+            self.record_entry(entry);
+        }
+    }
+
     /// An entry that names no sandbox goes to its pod's youngest.
-    pub fn record(&mut self, entry: &Entry) {
+    fn record_entry(&mut self, entry: &Entry) {
         let tracked = (entry.pod.as_ref()).and_then(|pod| self.find(pod, entry.sandbox.as_ref()));
         let Some(Tracked { start, .. }) = tracked else {
             return;
@@ -97,58 +132,73 @@ impl Starts {
             self.forgotten += 1;
         }
     }
-}
 
-impl Node {
     /// Looks again at the starts of the pods that this step has touched.
-    pub(crate) fn follow_starts(&mut self, step: &mut Step) {
-        let woken = (self.starts.wake_ups).extract_if(.., |(time, _)| *time <= step.now);
-        step.touched.extend(woken.map(|(_, name)| name));
-        for name in std::mem::take(&mut step.touched) {
-            let mut all = self.starts.by_pod.remove(&name).unwrap_or_default();
-            self.begin_starts(&name, &mut all, step);
-            all.retain_mut(|Tracked { start, race }| {
-                let sandbox = self.sandboxes.all.get(&start.sandbox);
-                let sandbox = sandbox.filter(|it| it.pod.name == name);
-                // On the node's network there is no IP to be early or late.
-                if sandbox.is_some_and(Sandbox::is_host_network) {
-                    return false;
-                }
-                if let Some(running) = race {
-                    let wake_up = running.follow(start, sandbox, self, step);
-                    (self.starts.wake_ups).extend(wake_up.map(|time| (time, name.clone())));
-                    if sandbox.is_none() && start.verdict.is_some() {
-                        *race = None;
-                        start.steps.shrink_to_fit();
-                        (self.starts.ended).push_back((name.clone(), start.sandbox.clone()));
-                    }
-                }
-                true
-            });
+    pub fn follow(&mut self, view: &View, step: &mut Step) {
+        let woken = self.wake_ups.extract_if(.., |(time, _)| *time <= step.now);
+        step.pods_to_judge.extend(woken.map(|(_, name)| name));
+        for name in std::mem::take(&mut step.pods_to_judge) {
+            let mut all = self.by_pod.remove(&name).unwrap_or_default();
+            begin_starts(&name, &mut all, view);
+            all.retain_mut(|tracked| self.follow_one(&name, tracked, view, step));
             if !all.is_empty() {
-                self.starts.by_pod.insert(name, all);
+                self.by_pod.insert(name, all);
             }
         }
-        self.starts.forget_oldest();
+        self.forget_oldest();
     }
 
-    /// Sandboxes that had stopped before they were first seen are left out: a node can have thousands.
-    fn begin_starts(&self, name: &PodName, all: &mut Vec<Tracked>, step: &Step) {
-        let ended = step.ended.iter().filter(|it| it.pod.name == *name);
-        for sandbox in ended.chain(self.sandboxes.named(name)) {
-            let has_race = !sandbox.is_stopped() && !sandbox.is_host_network();
-            if has_race && all.iter().all(|it| it.start.sandbox != sandbox.id) {
-                let start = Start {
-                    sandbox: sandbox.id.clone(),
-                    pod: sandbox.pod.clone(),
-                    born: sandbox.born,
-                    ..Start::default()
-                };
-                let race = Some(Box::new(Race::new(sandbox, self)));
-                all.reserve_exact(1);
-                all.push(Tracked { start, race });
-                all.sort_by_key(|it| it.start.born);
+    /// Says whether to keep the start.
+    fn follow_one(
+        &mut self,
+        name: &PodName,
+        tracked: &mut Tracked,
+        view: &View,
+        step: &mut Step,
+    ) -> bool {
+        let start = &mut tracked.start;
+        let sandbox = view
+            .sandboxes
+            .get(&start.sandbox)
+            .filter(|it| it.pod().name == *name);
+        // On the node's network there is no IP to be early or late.
+        if sandbox.is_some_and(Sandbox::is_host_network) {
+            return false;
+        }
+        if let Some(race) = &mut tracked.race {
+            if let Some(time) = race.follow(start, sandbox, view, step) {
+                self.wake_ups.insert((time, name.clone()));
             }
+            if sandbox.is_none() && start.verdict.is_some() {
+                tracked.race = None;
+                start.steps.shrink_to_fit();
+                self.ended.push_back((name.clone(), start.sandbox.clone()));
+            }
+        }
+        true
+    }
+}
+
+/// Sandboxes that had stopped before they were first seen are left out: a node can have thousands.
+fn begin_starts(name: &PodName, all: &mut Vec<Tracked>, view: &View) {
+    let ended = view
+        .sandboxes
+        .just_ended()
+        .iter()
+        .filter(|it| it.pod().name == *name);
+    for sandbox in ended.chain(view.sandboxes.named(name)) {
+        let has_race = !sandbox.is_stopped() && !sandbox.is_host_network();
+        if has_race && all.iter().all(|it| it.start.sandbox != *sandbox.id()) {
+            all.reserve_exact(1);
+            all.push(Tracked {
+                start: Start::new(
+                    sandbox.id().clone(),
+                    sandbox.pod().clone(),
+                    sandbox.created_at(),
+                ),
+                race: Some(Box::new(Race::new(sandbox, view))),
+            });
+            all.sort_by_key(|it| it.start.created_at);
         }
     }
 }

@@ -1,72 +1,52 @@
 //! Which entries of the journal become Kubernetes Events. The usual pod gets none.
 
-use std::time::Duration;
+use crate::{Ips, Note, Passage, PodRef, Start, Verdict, Warning, sandboxes::Sandboxes};
 
-use crate::{
-    Effect, Entry, Node, Note, Passage, Verdict, Warning, pods::Limit, sandboxes::By, step::Step,
-};
-
-/// One in two seconds for the whole node, after a burst.
-const PACE: (Duration, u32) = (Duration::from_secs(2), 25);
-
-#[derive(Default)]
-pub struct Warnings(Limit);
-
-impl Node {
-    pub(crate) fn warn_owners(&mut self, step: &mut Step) {
-        if !self.settings.sends_events {
-            return;
+pub fn about(start: &Start, note: &Note, sandboxes: &Sandboxes) -> Vec<Warning> {
+    match note {
+        Note::Judged(Verdict::Late(cause)) if !cause.is_chosen() => {
+            let ips = start.ips;
+            let message = format!("The pod started before its IP {ips} was published: {cause}");
+            vec![warning(&start.pod, "PodIPLate", message)]
         }
-        let warnings = step.entries.iter().filter_map(|it| self.warnings_for(it));
-        for warning in Vec::from_iter(warnings.flatten()) {
-            let Warnings(limit) = &mut self.warnings;
-            if limit.available_at <= step.now {
-                limit.take(PACE.0, PACE.1, step.now);
-                step.effects.push(Effect::Warn(warning));
-            } else {
-                step.note(Some(&warning.pod.name), None, Note::EventDropped);
-            }
+        Note::Released { passage, .. } => Vec::from_iter(at_gate(&start.pod, passage)),
+        // Any sooner, the other sandbox has most likely ended unseen.
+        Note::Confirmed(ips) => conflicts(&start.pod, *ips, sandboxes),
+        _ => Vec::new(),
+    }
+}
+
+fn at_gate(pod: &PodRef, passage: &Passage) -> Option<Warning> {
+    let reason = match passage {
+        Passage::Refused(_) => return Some(warning(pod, "GateRefused", passage.refusal()?)),
+        Passage::TimedOut(_) => "GateTimedOut",
+        _ if passage.is_miss() => "PodNotGated",
+        _ => return None,
+    };
+    let message = format!("The pod may start before its network policy applies: {passage}");
+    Some(warning(pod, reason, message))
+}
+
+fn conflicts(pod: &PodRef, ips: Ips, sandboxes: &Sandboxes) -> Vec<Warning> {
+    for ip in ips.iter() {
+        if let Some(rival) = sandboxes
+            .with_ip(ip)
+            .find(|it| it.pod() != pod && it.is_ready())
+        {
+            // The other pod may be another tenant's, so only the node's log names it.
+            let message = format!("Another pod on this node has been given {ip} too");
+            return [rival.pod(), pod]
+                .map(|pod| warning(pod, "PodIPConflict", message.clone()))
+                .into();
         }
     }
+    Vec::new()
+}
 
-    fn warnings_for(&self, entry: &Entry) -> Option<Vec<Warning>> {
-        let id = entry.sandbox.as_ref()?;
-        let start = (self.starts.of(entry.pod.as_ref()?)).find(|it| it.sandbox == *id)?;
-        let warning = |reason, message| Warning {
-            pod: start.pod.clone(),
-            reason,
-            message,
-        };
-        match &entry.note {
-            Note::Judged(Verdict::Late(cause)) if !cause.is_chosen() => {
-                let ips = start.ips;
-                let message = format!("The pod started before its IP {ips} was published: {cause}");
-                Some(vec![warning("PodIPLate", message)])
-            }
-            Note::Released {
-                passage: Passage::TimedOut(awaited),
-                ..
-            } => {
-                let message = format!(
-                    "The pod may start before its network policy applies: the gate timed out waiting for {awaited}"
-                );
-                Some(vec![warning("GateTimedOut", message)])
-            }
-            // Any sooner, the other sandbox has most likely ended unseen.
-            Note::Confirmed(ips) => {
-                let holders = ips.iter().flat_map(|ip| {
-                    let holders = self.sandboxes.find(By::Ip(ip));
-                    holders.map(move |holder| (ip, holder))
-                });
-                let mut rivals = holders.filter(|(_, it)| it.pod != start.pod);
-                let (ip, rival) = rivals.find(|(_, it)| it.is_confirmed() && !it.is_stopped())?;
-                // The other pod may be another tenant's, so only the node's log names it.
-                let message = format!("Another pod on this node has been given {ip} too");
-                let own = warning("PodIPConflict", message);
-                let pod = rival.pod.clone();
-                Some(vec![Warning { pod, ..own.clone() }, own])
-            }
-            _ => None,
-        }
+fn warning(pod: &PodRef, reason: &'static str, message: String) -> Warning {
+    Warning {
+        pod: pod.clone(),
+        reason,
+        message,
     }
 }

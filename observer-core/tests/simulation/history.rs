@@ -42,15 +42,22 @@ pub enum Feature {
     KeepRule,
     /// As from Kubernetes 1.36.
     AnnouncesSandboxes,
+    /// The cluster has Calico. With `AutoTargets` the daemon finds that out late.
     CalicoKeys,
+    AutoTargets,
+    AwsKey,
+    /// `--publish none`, which outranks the other three.
+    ObserveOnly,
+    /// Some seconds in, and the daemon follows them.
+    NodeIpsChange,
     WritesAfterSetUp,
     Ipv6IsPrimary,
     /// The node has two families and its pods one, or the other way round.
     OddHostIps,
     /// The gate is on, with a settle time and one subscriber.
     Gate,
-    /// As before containerd 2.1.
-    HooksLackIps,
+    /// It matters only with `Gate`.
+    StrictGate,
 }
 
 /// What is wrong with a node for as long as its pods are busy.
@@ -102,6 +109,8 @@ pub enum Trait {
     /// Created once the pod before it is deleted, under the same name.
     ReusesName,
     HostNetwork,
+    /// A static pod, which the apiserver knows only through a mirror pod.
+    MirroredAfter(Duration),
     CopiedReceipt,
     OptedOut,
     OptsOutAfter(Duration),
@@ -187,11 +196,15 @@ impl History {
             (KeepRule, 2),
             (AnnouncesSandboxes, 2),
             (CalicoKeys, 3),
+            (AutoTargets, 3),
+            (AwsKey, 6),
+            (ObserveOnly, 20),
+            (NodeIpsChange, 8),
             (WritesAfterSetUp, 10),
             (Ipv6IsPrimary, 3),
             (OddHostIps, 6),
-            (Gate, 5),
-            (HooksLackIps, 3),
+            (Gate, 3),
+            (StrictGate, 2),
         ];
         let mut troubles = Vec::new();
         if !is_calm {
@@ -277,7 +290,8 @@ impl PodPlan {
         let traits = [
             (HasOtherAnnotations, 2),
             (ReusesName, 2),
-            (HostNetwork, 30),
+            (HostNetwork, 20),
+            (MirroredAfter(dice.up_to(secs(5))), 15),
             (CopiedReceipt, 12),
             (OptedOut, 30),
             (OptsOutAfter(dice.between(secs(0), secs(4))), 12),

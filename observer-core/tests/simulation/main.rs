@@ -15,7 +15,12 @@ mod world;
 
 use std::{collections::BTreeMap, env, num::NonZero, ops::Range, sync::LazyLock, thread};
 
-use self::{history::History, oracle::Promise, play::play, situation::Situation};
+use self::{
+    history::History,
+    oracle::{Count, Exemption, Promise},
+    play::play,
+    situation::Situation,
+};
 
 const DEFAULT_SEEDS: Range<u64> = 0..10_000;
 
@@ -24,6 +29,7 @@ struct Summary {
     /// The seeds that broke each promise.
     breaches: BTreeMap<Promise, Vec<u64>>,
     situations: BTreeMap<Situation, u64>,
+    exemptions: BTreeMap<Exemption, Count>,
 }
 
 static DEFAULT_RUN: LazyLock<Summary> = LazyLock::new(|| play_all(DEFAULT_SEEDS));
@@ -60,6 +66,17 @@ fn the_histories_reach_what_has_gone_wrong_on_real_nodes() {
 }
 
 #[test]
+fn no_exemption_skips_more_than_three_in_a_hundred_checks() {
+    assert!(!DEFAULT_RUN.exemptions.is_empty());
+    for (exemption, Count { checks, skipped }) in &DEFAULT_RUN.exemptions {
+        println!("{exemption:?}: {skipped} of {checks}");
+    }
+    for (exemption, Count { checks, skipped }) in &DEFAULT_RUN.exemptions {
+        assert!(skipped * 100 <= checks * 3, "{exemption:?} skips too many");
+    }
+}
+
+#[test]
 fn a_seed_always_tells_the_same_story() {
     for history in (0..50).map(History::draw) {
         assert_eq!(play(&history, true).story, play(&history, true).story);
@@ -76,7 +93,7 @@ fn play_all(seeds: Range<u64>) -> Summary {
                 for seed in seeds.skip(first).step_by(threads) {
                     let ending = play(&History::draw(seed), false);
                     let mut summary = summary.lock().unwrap();
-                    if let Err(breach) = ending.verdict {
+                    if let Err(breach) = ending.check {
                         eprintln!("seed {seed} breaks {:?}", breach.promise);
                         summary
                             .breaches
@@ -84,6 +101,7 @@ fn play_all(seeds: Range<u64>) -> Summary {
                             .or_default()
                             .push(seed);
                     }
+                    ending.exemptions.add_to(&mut summary.exemptions);
                     for situation in ending.situations {
                         *summary.situations.entry(situation).or_default() += 1;
                     }
@@ -98,13 +116,13 @@ fn play_all(seeds: Range<u64>) -> Summary {
 
 /// Tells the simplest version of the seed's history that still breaks the promise.
 fn story(seed: u64, promise: Promise) -> String {
-    let breaks = |it: &History| (play(it, false).verdict).is_err_and(|b| b.promise == promise);
+    let breaks = |it: &History| (play(it, false).check).is_err_and(|b| b.promise == promise);
     let mut history = History::draw(seed);
     while let Some(simpler) = history.simpler().into_iter().find(breaks) {
         history = simpler;
     }
     let ending = play(&history, true);
-    let how = ending.verdict.err().map(|breach| breach.how);
+    let how = ending.check.err().map(|breach| breach.how);
     let how =
         how.unwrap_or_else(|| "it did not happen again, so the core is not deterministic".into());
     let story = without_repeats(&ending.story).join("\n");

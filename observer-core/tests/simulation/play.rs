@@ -10,7 +10,7 @@ use crate::{
     agenda::{ms, secs},
     driver::Daemon,
     history::{History, Tier},
-    oracle::{Breach, Oracle, Promise, Verdict, promise},
+    oracle::{Breach, Check, Exemptions, Oracle, Promise, promise},
     situation::Situation,
     world::{News, World, tell},
 };
@@ -24,8 +24,9 @@ const SETTLING: Duration = secs(180);
 const MOST_STEPS: u32 = 100_000;
 
 pub struct Ending {
-    pub verdict: Verdict,
+    pub check: Check,
     pub situations: BTreeSet<Situation>,
+    pub exemptions: Exemptions,
     pub story: Vec<String>,
 }
 
@@ -44,25 +45,23 @@ pub fn play(history: &History, tells_story: bool) -> Ending {
         daemon: None,
         steps: 0,
     };
-    let verdict = catch_unwind(AssertUnwindSafe(|| stage.play())).unwrap_or_else(|panic| {
+    let check = catch_unwind(AssertUnwindSafe(|| stage.play())).unwrap_or_else(|panic| {
         let how = panic.downcast_ref::<String>().cloned().unwrap_or_default();
         let promise = Promise::NoPanic;
         Err(Breach { promise, how })
     });
     Ending {
-        verdict,
+        check,
+        exemptions: stage.oracle.exemptions,
         situations: stage.world.situations,
         story: stage.world.story.unwrap_or_default(),
     }
 }
 
 impl Stage<'_> {
-    fn play(&mut self) -> Verdict {
+    fn play(&mut self) -> Check {
         while self.world.now < self.world.busy_until + SETTLING {
             self.run_until(self.world.busy_until + SETTLING)?;
-        }
-        if self.oracle.awaits_a_report(&self.world) {
-            return Ok(());
         }
         self.judge_settled()?;
         self.oracle.usual_pods_cost_one_write(&mut self.world)?;
@@ -76,14 +75,15 @@ impl Stage<'_> {
         self.judge_settled()
     }
 
-    fn judge_settled(&self) -> Verdict {
+    fn judge_settled(&self) -> Check {
         let is_ready = self.daemon.as_ref().is_some_and(Daemon::is_ready);
         promise!(ComesToRest, is_ready, "the daemon has not become ready");
+        self.oracle.every_call_is_answered()?;
         self.oracle.settled(&self.world)
     }
 
     /// Compares a stretch of namespace churn with the quiet one before it.
-    fn churn(&mut self) -> Verdict {
+    fn churn(&mut self) -> Check {
         let nester = self.world.app_that_nests_namespaces();
         let Some(sandbox) = nester.filter(|_| self.world.history.tier != Tier::NoBpf) else {
             return Ok(());
@@ -106,7 +106,7 @@ impl Stage<'_> {
         Ok(self.oracle.lists)
     }
 
-    fn run_until(&mut self, end: Duration) -> Verdict {
+    fn run_until(&mut self, end: Duration) -> Check {
         loop {
             let world_at = self.world.next_at().unwrap_or(Duration::MAX);
             let daemon_at = self.daemon.as_ref().and_then(Daemon::next_at);
@@ -128,10 +128,13 @@ impl Stage<'_> {
         }
     }
 
-    fn spread_news(&mut self) -> Verdict {
+    fn spread_news(&mut self) -> Check {
         for news in std::mem::take(&mut self.world.news) {
             match news {
-                News::DaemonStarts => self.daemon = Some(Daemon::start(&mut self.world)),
+                News::DaemonStarts => {
+                    self.oracle.daemon_started(self.world.now);
+                    self.daemon = Some(Daemon::start(&mut self.world));
+                }
                 News::DaemonDies => {
                     self.daemon = None;
                     self.oracle.daemon_died();

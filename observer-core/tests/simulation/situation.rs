@@ -17,6 +17,9 @@ pub enum Situation {
     NamespaceChurn,
     GateHoldsUntilInForce,
     GateLetsGoUnheld,
+    GateRefuses,
+    HoldsOverlap,
+    HoldOutlastsDaemon,
     PodIsLate,
     ClaimLapses,
     RepeatIsFree,
@@ -26,7 +29,7 @@ pub enum Situation {
 }
 
 impl Situation {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 23] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -41,6 +44,9 @@ impl Situation {
         Self::NamespaceChurn,
         Self::GateHoldsUntilInForce,
         Self::GateLetsGoUnheld,
+        Self::GateRefuses,
+        Self::HoldsOverlap,
+        Self::HoldOutlastsDaemon,
         Self::PodIsLate,
         Self::ClaimLapses,
         Self::RepeatIsFree,

@@ -1,65 +1,75 @@
-//! When the gate holds a sandbox, and when it stops trying.
+//! What the gate holds a sandbox for, and what it does at the timeout.
 
 use std::time::Duration;
 
 use observer_core::*;
+use serde_json::json;
 
 use crate::story::*;
 
-fn gated(settle_ms: u64, subscribers: &[&str]) -> Story {
-    let mut story = Story::with(|settings| {
-        settings.gate = Some(GateSettings {
-            timeout: Duration::from_secs(1),
-            settle: Duration::from_millis(settle_ms),
-            subscribers: subscribers.iter().map(|&name| name.into()).collect(),
-        })
-    });
-    story.step(Input::Nri(Some(Duration::from_secs(2))));
+pub fn gated(change: impl FnOnce(&mut GateSettings)) -> Story {
+    let mut gate = GateSettings {
+        timeout: Duration::from_secs(1),
+        ..GateSettings::default()
+    };
+    change(&mut gate);
+    let mut story = Story::with(|settings| settings.gate = Some(gate));
+    story.step(Input::Chain(Ok(())));
     story.pod(&[]);
     story
 }
 
-fn hook(id: &str, ips: &str) -> Hook {
-    Hook {
-        sandbox: id.into(),
-        pod: pod_of(id),
-        netns_path: Some(id.into()),
-        ips: addresses(ips).into_iter().collect(),
-        marks: Marks::default(),
-    }
+fn with_firewall(gate: &mut GateSettings) {
+    gate.subscribers = vec!["fw".into()];
+}
+
+pub fn strict(gate: &mut GateSettings) {
+    gate.strictness.strict = true;
+}
+
+fn firewall() -> Awaited {
+    Awaited::Subscriber("fw".into())
 }
 
 impl Story {
-    fn assign(&mut self, id: &str, ip: &str) {
-        self.open(id, ip);
-        self.events([exec(id)]);
+    pub fn gate_call(&self, id: &str, ips: &str) -> GateCall {
+        GateCall {
+            sandbox: id.into(),
+            pod: pod_of(id),
+            netns_path: id.into(),
+            ips: addresses(ips).into_iter().collect(),
+            marks: Marks::default(),
+            at: self.now,
+            timeout: Duration::from_secs(20),
+            fails_closed: false,
+        }
     }
 
-    /// A new sandbox of the pod `web`, published and at the gate. Its last one is removed first.
-    fn arrive(&mut self, number: u8) {
-        let (id, ip) = (format!("web{number}"), format!("10.0.1.{number}"));
-        self.listed.clear();
-        self.step(Input::PodDeleted(pod_of("web").name));
-        self.del(&format!("web{}", number - 1));
-        self.pod(&[]);
-        self.assign(&id, &ip);
+    pub fn send_call(&mut self, call: GateCall) {
+        let id = CallId(netns(call.sandbox.as_str()).inode.into());
+        self.step(Input::GateCall(id, call));
+    }
+
+    pub fn call(&mut self, id: &str, ips: &str) {
+        self.send_call(self.gate_call(id, ips));
+    }
+
+    /// The pod `web` is published and at the gate.
+    pub fn arrive(&mut self) {
+        self.open("web", X);
+        self.call("web", X);
         self.apply();
-        self.step(Input::Hook(hook(&id, &ip)));
     }
 
-    fn passage(&mut self) -> Option<Passage> {
-        self.take(|it| matches!(it, Effect::Release(_)).then_some(()))?;
+    pub fn passage(&mut self) -> Option<Passage> {
         self.take(|it| match it {
-            Effect::Journal(Entry {
-                note: Note::Released { passage, .. },
-                ..
-            }) => Some(passage.clone()),
+            Effect::Answer(_, passage) => Some(passage.clone()),
             _ => None,
         })
     }
 
     fn changes(&self) -> u64 {
-        let is_change = |it: &&Effect| matches!(it, Effect::Upsert(_) | Effect::Remove(_));
+        let is_change = |it: &&Effect| matches!(it, Effect::Upsert(..) | Effect::Remove(..));
         self.effects.iter().filter(is_change).count() as u64
     }
 
@@ -73,18 +83,15 @@ impl Story {
     }
 }
 
-fn firewall() -> Awaited {
-    Awaited::Subscriber("fw".into())
-}
-
 #[test]
-fn the_settle_time_counts_from_the_write_and_not_from_the_hook() {
-    let mut story = gated(200, &[]);
-    story.assign("web", X);
+fn the_settle_time_counts_from_the_write_and_not_from_the_call() {
+    let mut story = gated(|it| it.settle = Duration::from_millis(200));
+    story.open("web", X);
+    story.events([exec("web")]);
     story.wait(50);
     story.apply();
     story.wait(150);
-    story.step(Input::Hook(hook("web", X)));
+    story.call("web", X);
     story.wait(49);
     assert_eq!(story.passage(), None);
     story.wait(2);
@@ -92,28 +99,104 @@ fn the_settle_time_counts_from_the_write_and_not_from_the_hook() {
 }
 
 #[test]
-fn the_timeout_counts_from_the_address_and_stays_below_the_runtimes() {
-    for (patience_ms, held_ms) in [(2000, 700), (800, 300)] {
-        let mut story = gated(0, &[]);
-        story.step(Input::Nri(Some(Duration::from_millis(patience_ms))));
-        story.assign("web", X);
-        story.wait(300);
-        story.step(Input::Hook(hook("web", X)));
+fn the_timeout_counts_from_the_call_and_is_the_shorter_of_the_entrys_and_the_daemons() {
+    for (entry_ms, held_ms) in [(5000, 1000), (400, 400)] {
+        let mut story = gated(|_| {});
+        story.open("web", X);
+        story.wait(3000);
+        let timeout = Duration::from_millis(entry_ms);
+        story.send_call(GateCall {
+            timeout,
+            ..story.gate_call("web", X)
+        });
         story.wait(held_ms - 1);
         assert_eq!(story.passage(), None);
         story.wait(2);
-        assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Apiserver)));
-        assert_eq!(story.node.health().gate, GateState::Open);
+        assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Write)));
+        assert_eq!(story.node.health().gate, GateState::Holding);
     }
 }
 
 #[test]
+fn a_strict_gate_refuses_at_the_timeout_except_in_a_lenient_namespace() {
+    for (lenient, passage) in [
+        ("kube-system", Passage::Refused(firewall())),
+        ("default", Passage::TimedOut(firewall())),
+    ] {
+        let mut story = gated(|gate| {
+            with_firewall(gate);
+            strict(gate);
+            gate.strictness.lenient_namespaces = vec![lenient.into()];
+        });
+        story.arrive();
+        story.wait(1001);
+        assert_eq!(story.passage(), Some(passage));
+    }
+}
+
+#[test]
+fn a_strict_gate_publishes_and_holds_a_pod_that_opted_out() {
+    let mut story = gated(strict);
+    story.pod(&[annotation("podip-observer/publish", "false")]);
+    story.open("web", X);
+    story.call("web", X);
+    assert_eq!(story.passage(), None);
+    assert_eq!(story.apply(), published("web", X));
+    assert_eq!(story.passage(), Some(Passage::InForce));
+}
+
+#[test]
+fn a_pod_that_is_deleted_during_its_hold_is_refused_by_a_strict_gate() {
+    for (is_strict, passage) in [
+        (true, Passage::Refused(Awaited::Pod)),
+        (false, Passage::Ended),
+    ] {
+        let mut story = gated(|gate| {
+            with_firewall(gate);
+            gate.strictness.strict = is_strict;
+        });
+        story.arrive();
+        story.step(Input::PodDeleted(pod_of("web").name));
+        assert_eq!(story.passage(), Some(passage));
+    }
+}
+
+#[test]
+fn the_sandbox_after_a_refused_one_changes_no_annotation_until_it_is_confirmed() {
+    let mut story = gated(|gate| {
+        with_firewall(gate);
+        strict(gate);
+    });
+    story.arrive();
+    story.wait(1001);
+    story.del("web");
+    story.list();
+    assert_eq!(story.apply(), RETRACTED);
+    story.open("web2", Y);
+    story.call("web2", Y);
+    assert_eq!(story.apply(), format!("status={Y}"));
+    story.confirm("web2", Y);
+    assert_eq!(story.apply(), format!("PodIps={Y} SandboxId=web2"));
+}
+
+#[test]
+fn an_ip_is_not_in_force_while_another_unfinished_pod_shows_it() {
+    let mut story = gated(|_| {});
+    let old = json!({"metadata": {"name": "old", "uid": "old"}});
+    story.pod(&[old.clone(), phase("Running"), status(X)]);
+    story.arrive();
+    assert_eq!(story.passage(), None);
+    story.pod(&[old, phase("Failed"), status(X)]);
+    assert_eq!(story.passage(), Some(Passage::InForce));
+}
+
+#[test]
 fn an_acknowledgement_of_a_record_without_labels_is_not_enough() {
-    let mut story = gated(0, &["fw"]);
+    let mut story = gated(with_firewall);
     story.step(Input::PodDeleted(pod_of("web").name));
-    story.assign("web", X);
+    story.open("web", X);
     story.acknowledge(1, &[], story.changes());
-    story.step(Input::Hook(hook("web", X)));
+    story.call("web", X);
     story.pod(&[]);
     story.apply();
     assert_eq!(story.passage(), None);
@@ -122,11 +205,22 @@ fn an_acknowledgement_of_a_record_without_labels_is_not_enough() {
 }
 
 #[test]
+fn a_pod_whose_labels_fit_in_no_record_is_not_in_force() {
+    let mut story = gated(with_firewall);
+    let labels = (0..300).map(|n| (format!("label-{n}"), json!("x".repeat(60))));
+    story.pod(&[json!({"metadata": {"labels": serde_json::Map::from_iter(labels)}})]);
+    story.arrive();
+    story.acknowledge(1, &[], story.changes());
+    story.wait(1001);
+    assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Labels)));
+}
+
+#[test]
 fn every_watch_of_a_name_must_acknowledge_unless_it_is_not_told_or_leaves() {
-    let mut story = gated(0, &["fw"]);
+    let mut story = gated(with_firewall);
     story.acknowledge(1, &["other"], 0);
     story.acknowledge(2, &[], 0);
-    story.arrive(1);
+    story.arrive();
     story.acknowledge(3, &["default"], story.changes());
     assert_eq!(story.passage(), None);
     story.step(Input::Subscriber(2, None));
@@ -134,111 +228,131 @@ fn every_watch_of_a_name_must_acknowledge_unless_it_is_not_told_or_leaves() {
 }
 
 #[test]
-fn an_absent_subscriber_delays_one_pod_and_is_waited_for_again_once_it_is_back() {
-    let mut story = gated(0, &["fw"]);
-    story.arrive(1);
-    story.wait(1001);
-    assert_eq!(story.passage(), Some(Passage::TimedOut(firewall())));
-    story.arrive(2);
-    assert_eq!(story.passage(), Some(Passage::Open(firewall())));
-    story.wait(5000);
-
-    story.acknowledge(1, &[], story.changes());
-    assert_eq!(story.node.health().gate, GateState::Holding);
-    story.arrive(3);
-    assert_eq!(story.passage(), None);
-}
-
-#[test]
-fn a_subscriber_that_is_always_late_must_be_in_time_once_to_be_waited_for_again() {
-    let mut story = gated(0, &["fw"]);
-    for (number, passage) in [
-        (1, Passage::TimedOut as fn(_) -> _),
-        (2, Passage::TimedOut),
-        (3, Passage::Open),
-    ] {
-        story.arrive(number);
-        story.wait(1500);
-        assert_eq!(story.passage(), Some(passage(firewall())));
-        story.acknowledge(1, &[], story.changes());
+fn one_sandboxs_timeout_does_not_shorten_the_next_ones_hold() {
+    let mut story = gated(|_| {});
+    for id in ["a", "b", "c"] {
+        story.open(id, "");
+        story.events([address(id, AddressChange::Added, Y)]);
+        story.call(id, Y);
+        story.wait(999);
+        assert_eq!(story.passage(), None);
+        story.wait(2);
+        assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Pod)));
+        story.del(id);
     }
-    story.arrive(4);
-    assert_eq!(story.passage(), Some(Passage::Open(firewall())));
-    story.acknowledge(1, &[], story.changes());
-    story.arrive(5);
-    assert_eq!(story.passage(), None);
 }
 
 #[test]
 fn what_cannot_be_waited_for_passes_at_once() {
-    let marked = |opted_out, is_static| Hook {
-        marks: Marks {
+    for (id, opted_out, is_static, passage) in [
+        ("unseen", true, false, Passage::OptedOut),
+        ("unseen", false, true, Passage::NoMirror),
+        ("web0", false, false, Passage::Ended),
+    ] {
+        let mut story = gated(with_firewall);
+        story.del("web0");
+        let marks = Marks {
             opted_out,
             is_static,
-        },
-        ..hook("unseen", X)
-    };
-    for (hook, passage) in [
-        (
-            Hook {
-                netns_path: None,
-                ..hook("web", "")
-            },
-            Passage::HostNetwork,
-        ),
-        (marked(true, false), Passage::OptedOut),
-        (marked(false, true), Passage::NoMirror),
-        (hook("web0", X), Passage::Ended),
-    ] {
-        let mut story = gated(0, &["fw"]);
-        story.del("web0");
-        story.step(Input::Hook(hook));
+        };
+        story.send_call(GateCall {
+            marks,
+            ..story.gate_call(id, X)
+        });
         assert_eq!(story.passage(), Some(passage));
     }
 }
 
 #[test]
-fn a_hook_publishes_only_those_of_its_ips_that_the_netns_has_and_confirms_nothing() {
-    let mut story = gated(0, &[]);
-    story.step(Input::Hook(hook("web", X)));
+fn a_call_publishes_only_those_of_its_ips_that_the_netns_has_and_confirms_nothing() {
+    let mut story = gated(|_| {});
+    story.call("web", X);
     story.read("web", contents("web", "10.0.0.99,10.0.0.7", ""));
     assert_eq!(story.apply(), published("web", X));
     assert_eq!(story.passage(), Some(Passage::InForce));
     assert_eq!(story.node.health().confirmed, 0);
 
     story.heard();
-    story.step(Input::Hook(hook("ended", Y)));
+    story.call("ended", Y);
     story.read("ended", Contents::NoNetns);
     assert_eq!(story.passage(), Some(Passage::NoAddress));
     assert_eq!(story.heard(), [""; 0]);
 }
 
 #[test]
-fn registration_waits_until_no_pod_is_stopping() {
-    let mut story = gated(0, &[]);
-    let deleting = serde_json::json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
-    story.step(Input::Nri(None));
-    story.step(Input::Apiserver(Ok(())));
-    story.pod(&[deleting.clone(), phase("Running")]);
-    assert!(
-        story
-            .node
-            .health()
-            .registration_risk
-            .unwrap()
-            .contains("default/web")
-    );
-    story.pod(&[deleting, phase("Failed")]);
-    assert_eq!(story.node.health().registration_risk, None);
+fn a_call_that_is_read_after_its_plugin_gave_up_is_not_in_force() {
+    for (fails_closed, passage) in [
+        (false, Passage::NotGated),
+        (true, Passage::Refused(Awaited::Daemon)),
+    ] {
+        let mut story = gated(|_| {});
+        story.open("web", X);
+        story.events([exec("web")]);
+        story.apply();
+        let call = story.gate_call("web", X);
+        story.wait(21_000);
+        story.send_call(GateCall {
+            fails_closed,
+            ..call
+        });
+        assert_eq!(story.passage(), Some(passage));
+    }
 }
 
 #[test]
-fn a_runtime_that_gives_up_first_counts_as_a_timeout() {
-    let mut story = gated(0, &["fw"]);
-    story.arrive(1);
-    story.step(Input::Nri(None));
-    assert_eq!(story.passage(), Some(Passage::NotGated));
-    story.step(Input::Nri(Some(Duration::from_secs(2))));
-    story.arrive(2);
-    assert_eq!(story.passage(), Some(Passage::Open(firewall())));
+fn a_sandbox_that_goes_past_the_gate_makes_the_daemon_not_ready_until_one_calls() {
+    let mut story = gated(|_| {});
+    story.wait(1);
+    story.open("past", Y);
+    story.confirm("past", Y);
+    let health = story.node.health();
+    assert_eq!(health.gate, GateState::Disconnected);
+    assert!(health.problems[&Part::Gate].contains("default/past"));
+    story.arrive();
+    assert_eq!(story.node.health().gate, GateState::Holding);
+}
+
+#[test]
+fn each_pod_that_gets_past_the_gate_gets_an_event() {
+    let mut story = gated(with_firewall);
+    story.arrive();
+    story.wait(1001);
+    story.open("past", Y);
+    story.confirm("past", Y);
+    assert_eq!(story.reasons(), ["GateTimedOut", "PodNotGated"]);
+}
+
+#[test]
+fn a_pod_gets_one_event_however_often_it_is_refused() {
+    let mut story = gated(strict);
+    for (sandbox, ip) in [("web1", X), ("web2", Y)] {
+        story.open(sandbox, ip);
+        story.call(sandbox, ip);
+        story.wait(1001);
+        assert!(matches!(story.passage(), Some(Passage::Refused(_))));
+        story.del(sandbox);
+    }
+    assert_eq!(story.reasons(), ["GateRefused"]);
+}
+
+#[test]
+fn a_new_daemon_reports_an_ungated_pod_only_if_no_other_daemon_has_or_will() {
+    let opted_out = annotation("podip-observer/publish", "false");
+    let full = annotation("notes", &"x".repeat(256 << 10));
+    for (pod, age_s, is_reported) in [
+        (json!({}), 300, true),
+        (json!({}), 2 * 3600, false),
+        (receipt("web", X), 300, false),
+        (opted_out, 300, false),
+        (full, 300, false),
+    ] {
+        let mut story = gated(|_| {});
+        story.pod(&[status(X), phase("Running"), started(), pod]);
+        story
+            .born
+            .insert("web".into(), Time(-age_s * 1_000_000_000));
+        story.confirm("web", X);
+        assert_eq!(story.reasons().contains(&"PodNotGated"), is_reported);
+        assert_eq!(story.write().is_some(), is_reported);
+    }
 }

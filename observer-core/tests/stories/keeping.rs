@@ -1,5 +1,7 @@
 //! The claim's life, and the trials that show whether a protection works.
 
+use std::time::Duration;
+
 use observer_core::*;
 use serde_json::json;
 
@@ -59,6 +61,20 @@ fn a_claim_that_kubelet_has_caught_up_with_is_not_renewed() {
 }
 
 #[test]
+fn only_the_write_that_brings_the_ips_says_when_they_were_published() {
+    let mut story = in_a_hook();
+    keeps_left(&mut story, 1);
+    let renewal = story.write().unwrap().json_patch(NOON).to_string();
+    assert!(!renewal.contains(NOON) && !renewal.contains("remove"));
+
+    let mut story = Story::new();
+    story.confirm("web", BOTH);
+    story.pod(&[status(BOTH), receipt("web", BOTH)]);
+    let late_claim = story.write().unwrap().json_patch(NOON).to_string();
+    assert!(!late_claim.contains(NOON));
+}
+
+#[test]
 fn only_a_new_ip_sets_ready_to_false() {
     let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     let not_ready = json!({"op": "add", "path": "/status/conditions/1/status", "value": "False"});
@@ -71,7 +87,7 @@ fn only_a_new_ip_sets_ready_to_false() {
         story.del("web1");
         story.open("web2", ips);
         story.list();
-        let patch = story.write().unwrap().json_patch();
+        let patch = story.write().unwrap().json_patch(NOON);
         assert_eq!(patch.as_array().unwrap().contains(&not_ready), is_lowered);
     }
 }
@@ -100,6 +116,34 @@ fn prevented_is_said_only_while_the_rule_answers_and_nothing_is_erased() {
     erase(&mut story);
     story.answer_trial(Trial::Keeping, Some(true), 5);
     assert_eq!(protection(&story), Protection::Ineffective);
+}
+
+#[test]
+fn the_rule_is_not_blamed_for_an_erasure_that_no_claim_asked_it_to_stop() {
+    let (withdrawn, none) = (claim_with_keeps("web", BOTH, 0), json!({}));
+    for claim in [withdrawn, none] {
+        let mut story = in_a_hook();
+        story.answer_trial(Trial::Keeping, Some(true), 5);
+        story.pod(&[receipt("web", BOTH), claim]);
+        assert_eq!(story.count(|note| matches!(note, Note::Erased)), 1);
+        assert_eq!(protection(&story), Protection::Prevented);
+    }
+}
+
+#[test]
+fn trials_that_pass_soon_become_rare_and_ones_that_fail_do_not() {
+    let trials_in_a_minute = |has_passed| {
+        let mut story = in_a_hook();
+        let end = story.now + Duration::from_secs(60);
+        let mut trials = 0;
+        while story.now < end {
+            story.answer_trial(Trial::Keeping, Some(has_passed), 5);
+            trials += 1;
+        }
+        trials
+    };
+    assert!(trials_in_a_minute(true) <= 8);
+    assert!(trials_in_a_minute(false) >= 16);
 }
 
 #[test]

@@ -1,9 +1,19 @@
 //! Short stories about one [`observer_core::Node`]: give it inputs, and look at its effects.
 
+mod admission;
+mod chain;
+mod claims;
+mod cleanup;
 mod cost;
+mod engines;
+mod families;
 mod gate;
+mod gate_evidence;
 mod keeping;
+mod limits;
 mod publishing;
+mod readiness;
+mod sealed;
 mod story;
 mod taking_back;
 mod tracking;

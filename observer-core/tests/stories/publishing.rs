@@ -13,7 +13,7 @@ fn the_patch_tests_what_it_was_planned_from() {
     story.pod(&[]);
     story.open("web", BOTH);
     assert_eq!(
-        story.write().unwrap().json_patch(),
+        story.write().unwrap().json_patch(NOON),
         json!([
             {"op": "test", "path": "/metadata/uid", "value": "web"},
             {"op": "test", "path": "/metadata/deletionTimestamp", "value": null},
@@ -32,6 +32,7 @@ fn the_patch_tests_what_it_was_planned_from() {
                 "status": "True",
                 "reason": "Claimed",
                 "message": "sandbox=web ips=10.0.0.7,fd00::7 replaced= progress=0 keeps=3",
+                "lastTransitionTime": NOON,
             }},
         ])
     );
@@ -101,6 +102,17 @@ fn some_pods_are_never_written_to() {
 }
 
 #[test]
+fn the_claim_keeps_out_the_ips_of_a_sandbox_that_ended_before_its_pod_was_seen() {
+    let mut story = Story::new();
+    story.open("web1", OTHERS);
+    story.del("web1");
+    story.open("web2", BOTH);
+    story.pod(&[]);
+    let claim = story.apply_claim();
+    assert!(claim.contains(&format!("replaced={OTHERS} ")), "{claim}");
+}
+
+#[test]
 fn a_mirror_pod_is_known_by_its_annotation() {
     let mut story = Story::new();
     story.pod(&[
@@ -108,7 +120,10 @@ fn a_mirror_pod_is_known_by_its_annotation() {
         annotation("kubernetes.io/config.mirror", "web"),
     ]);
     story.open("web", BOTH);
-    assert_eq!(story.write().unwrap().json_patch()[0]["value"], "mirror");
+    assert_eq!(
+        story.write().unwrap().json_patch(NOON)[0]["value"],
+        "mirror"
+    );
 }
 
 #[test]
@@ -136,7 +151,7 @@ fn a_status_that_somebody_else_wrote_is_reported_once() {
     }
     assert_eq!(story.write(), None);
     assert_eq!(
-        story.count(|note| matches!(note, Note::Held(Hold::StatusDisagrees { .. }))),
+        story.count(|note| matches!(note, Note::NotWritten(Blocker::StatusDisagrees { .. }))),
         1
     );
 }
@@ -167,6 +182,7 @@ fn a_retry_waits_as_told_and_is_planned_anew() {
     );
     story.confirm("web2", BOTH);
     story.answer(Outcome::Throttled {
+        concerns_all: true,
         retry_after: Duration::from_secs(2),
     });
 
@@ -249,4 +265,26 @@ fn the_status_does_not_wait_for_annotations_that_do_not_fit_or_are_denied() {
     assert_eq!(story.apply(), format!("status={BOTH}"));
     story.wait(200);
     assert_eq!(story.apply(), format!("PodIps={BOTH} SandboxId=web"));
+}
+
+#[test]
+fn a_429_pauses_other_pods_only_if_it_concerns_all() {
+    for concerns_all in [false, true] {
+        let mut story = Story::new();
+        story.pod(&[]);
+        story.pod(&[serde_json::json!({"metadata": {"name": "other", "uid": "other"}})]);
+        story.open("web", X);
+        story.events([exec("web")]);
+        story.write().expect("a write");
+        let retry_after = std::time::Duration::from_secs(5);
+        story.answer(Outcome::Throttled {
+            retry_after,
+            concerns_all,
+        });
+        story.open("other", Y);
+        story.events([exec("other")]);
+        let written = story.write().map(|it| it.pod.name.name.to_string());
+        assert_eq!(written.as_deref(), (!concerns_all).then_some("other"));
+        assert!(story.write().is_none());
+    }
 }

@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use observer_core::*;
 use serde_json::{Value, json};
 
+pub const NOON: &str = "2000-01-01T12:00:00Z";
 pub const X: &str = "10.0.0.7";
 pub const Y: &str = "10.0.0.8";
 pub const X6: &str = "fd00::7";
@@ -121,7 +122,7 @@ pub fn claim_with_keeps(sandbox: &str, ips: &str, keeps: u8) -> Value {
     json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
 }
 
-fn merge(target: &mut Value, change: &Value) {
+pub fn merge(target: &mut Value, change: &Value) {
     match (target, change) {
         (target, Value::Object(fields)) => {
             for (name, value) in fields {
@@ -133,12 +134,37 @@ fn merge(target: &mut Value, change: &Value) {
     }
 }
 
+/// The pod `web`: Pending on an IPv4 node, but for the changes.
+pub fn pod_json(changes: &[Value]) -> Value {
+    let mut pod = json!({
+        "metadata": {"namespace": "default", "name": "web", "uid": "web"},
+        "status": {"phase": "Pending", "hostIP": "192.0.2.1"},
+    });
+    changes.iter().for_each(|change| merge(&mut pod, change));
+    pod
+}
+
+pub fn parsed(changes: &[Value]) -> Arc<Pod> {
+    serde_json::from_value(pod_json(changes)).unwrap()
+}
+
+pub fn host_network() -> Value {
+    json!({"spec": {"hostNetwork": true}})
+}
+
 impl Story {
     pub fn new() -> Self {
         Self::with(|_| {})
     }
 
     pub fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        let mut story = Self::unlisted(change);
+        story.list();
+        story
+    }
+
+    /// The runtime has yet to answer the first list.
+    pub fn unlisted(change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings {
             tier: Tier::Fentry,
             resync_interval: Duration::from_secs(3600),
@@ -167,7 +193,6 @@ impl Story {
             description: "runtime".into(),
             early_identity: true,
         })));
-        story.list();
         story
     }
 
@@ -267,7 +292,7 @@ impl Story {
         self.step(Input::Listing(Some(lines.collect())));
     }
 
-    pub fn inspect(&mut self, id: &str, answer: Answer) {
+    pub fn inspect(&mut self, id: &str, answer: Inspected) {
         self.take(|it| {
             matches!(it, Effect::Inspect { sandbox, .. } if sandbox.as_str() == id).then_some(())
         })
@@ -279,7 +304,7 @@ impl Story {
         let ips = addresses(ips).into_iter().collect();
         self.inspect(
             id,
-            Answer::Report(Report {
+            Inspected::Report(Report {
                 host_network: false,
                 ips,
                 netns_path: Some(id.into()),
@@ -303,8 +328,8 @@ impl Story {
     /// What the socket's owners have changed to since this was last asked, like `+a 10.0.0.7` or `-a`.
     pub fn heard(&mut self) -> Vec<String> {
         let describe = |effect: &Effect| match effect {
-            Effect::Upsert(record) => Some(format!("+{} {}", record.sandbox, record.ips)),
-            Effect::Remove(record) => Some(format!("-{}", record.sandbox)),
+            Effect::Upsert(_, record) => Some(format!("+{} {}", record.sandbox, record.ips)),
+            Effect::Remove(_, record) => Some(format!("-{}", record.sandbox)),
             _ => None,
         };
         let mut heard: Vec<_> = std::iter::from_fn(|| self.take(describe)).collect();
@@ -318,19 +343,15 @@ impl Story {
         self.effects.iter().filter(is_counted).count()
     }
 
-    /// A new version of the pod `web`: Pending on an IPv4 node, but for the changes.
+    /// A new version of the pod `web`.
     pub fn pod(&mut self, changes: &[Value]) {
         self.version += 10;
         self.pod_at(self.version, changes);
     }
 
     pub fn pod_at(&mut self, version: u64, changes: &[Value]) {
-        let mut pod = json!({
-            "metadata": {"namespace": "default", "name": "web", "uid": "web", "resourceVersion": version.to_string()},
-            "status": {"phase": "Pending", "hostIP": "192.0.2.1"},
-        });
-        changes.iter().for_each(|change| merge(&mut pod, change));
-        self.step(Input::Pod(Arc::new(serde_json::from_value(pod).unwrap())));
+        let version = json!({"metadata": {"resourceVersion": version.to_string()}});
+        self.step(Input::Pod(parsed(&[&[version], changes].concat())));
     }
 
     pub fn write(&mut self) -> Option<Write> {
@@ -349,14 +370,20 @@ impl Story {
 
     /// Applies the write that is due, and returns the reason and message of the claim in it.
     pub fn apply_claim(&mut self) -> String {
-        let patch = self.write().expect("a write").json_patch();
+        let patch = self.write().expect("a write").json_patch(NOON);
         self.version += 10;
         self.answer(Outcome::Written {
             resource_version: self.version.to_string(),
         });
-        let claim = &patch.as_array().unwrap().last().unwrap()["value"];
-        let text = |field: &str| claim[field].as_str().expect("a claim");
-        format!("{}: {}", text("reason"), text("message"))
+        let (reason, message) = match &patch.as_array().unwrap()[..] {
+            [.., whole] if whole["value"].is_object() => {
+                (&whole["value"]["reason"], &whole["value"]["message"])
+            }
+            [.., reason, message] => (&reason["value"], &message["value"]),
+            _ => panic!("no claim in {patch}"),
+        };
+        let [reason, message] = [reason, message].map(|it| it.as_str().expect("a claim"));
+        format!("{reason}: {message}")
     }
 
     /// Waits for the next trial of this kind, and answers it after so many milliseconds.

@@ -13,7 +13,7 @@ fn published_early() -> Story {
     story
 }
 
-fn answer_search(story: &mut Story, found: Vec<(i32, std::net::IpAddr)>) {
+pub fn answer_search(story: &mut Story, found: Vec<(i32, std::net::IpAddr)>) {
     story
         .take(|it| matches!(it, Effect::Search { .. }).then_some(()))
         .expect("a search");

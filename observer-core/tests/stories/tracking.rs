@@ -27,7 +27,10 @@ fn an_address_after_the_seal_is_refused_with_one_journal_entry() {
     story.events([address("a", Added, X6)]);
     story.read("a", contents("a", "10.0.0.7,10.0.0.8,fd00::7", ""));
     assert_eq!(story.heard(), ["+a 10.0.0.7"]);
-    assert_eq!(story.count(|note| matches!(note, Note::Refused(_))), 1);
+    assert_eq!(
+        story.count(|note| matches!(note, Note::AddedAfterSeal(_))),
+        1
+    );
 }
 
 #[test]
@@ -226,7 +229,7 @@ fn a_host_network_sandbox_owns_nothing_and_is_inspected_once() {
     let ips = addresses(X).into_iter().collect();
     story.inspect(
         "a",
-        Answer::Report(Report {
+        Inspected::Report(Report {
             host_network: true,
             ips,
             netns_path: None,
@@ -263,7 +266,7 @@ fn a_host_link_that_changes_during_its_lookup_is_looked_up_again() {
         story.step(Input::HostLink("a".into(), link));
     }
     let last = story.effects.iter().rev().find_map(|it| {
-        if let Effect::Upsert(record) = it {
+        if let Effect::Upsert(_, record) = it {
             Some(record)
         } else {
             None

@@ -39,7 +39,22 @@ impl Story {
             created_at,
             started_at,
         });
+        self.catch_up()
+    }
+
+    /// The apiserver has no newer version of the pod than the watch has shown.
+    fn catch_up(&mut self) -> Verdict {
+        if self.start().verdict.is_none() {
+            self.tell_version("0");
+        }
         self.start().verdict.expect("a verdict")
+    }
+
+    fn tell_version(&mut self, version: &str) {
+        self.wait(2000);
+        self.take(|it| matches!(it, Effect::ReadVersion(_)).then_some(()))
+            .expect("a question");
+        self.step(Input::Version(pod_of("web").name, Some(version.into())));
     }
 
     fn find_app(&mut self, app: App) {
@@ -55,7 +70,7 @@ impl Story {
             .clone()
     }
 
-    fn reasons(&self) -> Vec<&str> {
+    pub fn reasons(&self) -> Vec<&str> {
         let reason = |it: &Effect| {
             if let Effect::Warn(warning) = it {
                 Some(warning.reason)
@@ -79,6 +94,48 @@ fn an_ip_that_is_published_between_the_pause_program_and_the_app_is_early() {
     assert_eq!(story.start_app(), Verdict::Early);
     assert_eq!(story.reasons(), [""; 0]);
     assert_eq!(story.node.health().starts, [1, 0, 0]);
+}
+
+#[test]
+fn the_runtime_is_not_polled_for_an_app_that_the_probe_will_tell_of() {
+    let mut story = Story::watching(|_| {});
+    story.open("web", X);
+    story.execute();
+    story.confirm("web", X);
+    story.apply();
+    let is_question = |it: &Effect| matches!(it, Effect::FindApp { .. }).then_some(());
+    let mut questions = 0;
+    for _ in 0..10 {
+        story.wait(1000);
+        if story.take(is_question).is_some() {
+            questions += 1;
+            story.step(Input::App(pod_of("web").name, "web".into(), None));
+        }
+    }
+    assert_eq!(questions, 1);
+    assert_eq!(story.start_app(), Verdict::Early);
+}
+
+#[test]
+fn an_erasure_that_the_reply_to_a_write_has_hidden_is_remembered_past_the_pods_deletion() {
+    let mut story = Story::watching(|_| {});
+    story.open("web", X);
+    story.execute();
+    story.confirm("web", X);
+    story.wait(100);
+    story.apply();
+    story.wait(100);
+    let created_at = story.now;
+    story.wait(1);
+    story.execute();
+    story.pod_at(11, &[receipt("web", X)]);
+    story.step(Input::PodDeleted(pod_of("web").name));
+    let started_at = Some(story.now);
+    story.find_app(App {
+        created_at,
+        started_at,
+    });
+    assert_eq!(story.start().verdict, Some(Verdict::Unknown(Doubt::Erased)));
 }
 
 #[test]
@@ -277,4 +334,25 @@ fn the_history_keeps_the_last_thousand_ended_sandboxes_and_a_few_steps_of_each()
         (notes.len(), notes[0], notes[30]),
         (32, &Note::Opened, &Note::Ended(End::Del))
     );
+}
+
+#[test]
+fn a_start_is_not_called_early_on_the_word_of_a_watch_that_lags() {
+    let mut story = Story::watching(|_| {});
+    story.open("web", X);
+    story.execute();
+    story.apply();
+    story.confirm("web", X);
+    let created_at = story.now;
+    story.wait(10);
+    story.execute();
+    story.find_app(App {
+        created_at,
+        started_at: None,
+    });
+    story.tell_version("500");
+    story.wait(60_000);
+    assert_eq!(story.start().verdict, None);
+    story.pod_at(500, &[receipt("web", X)]);
+    assert_eq!(story.start().verdict, Some(Verdict::Unknown(Doubt::Erased)));
 }

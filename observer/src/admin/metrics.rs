@@ -1,7 +1,8 @@
 //! Every metric. None has a per-pod label, and labelled counters exist from the start.
 
 use observer_core::{
-    Cause, GateState, Health, Loss, Outcome, Part, Passage, Protection, Rebuild, Tier, Verdict,
+    Cause, GateState, Health, Loss, Named, Outcome, Part, Passage, Protection, Rebuild, Tier,
+    VariantNames, Verdict,
 };
 use prometheus_client::{
     encoding::text,
@@ -17,7 +18,7 @@ use prometheus_client::{
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::process::Process;
-use crate::clients::Limit;
+use crate::{clients::Limit, runtime::Method};
 
 /// A metric with one label.
 pub struct By<M> {
@@ -45,6 +46,7 @@ pub struct Metrics {
     problem: By<Gauge>,
     gate: By<Gauge>,
     pub gate_releases: By<Counter>,
+    pub gate_last_miss: Gauge,
     pub gate_hold: Histogram,
     pub starts: By<Counter>,
     pub late_starts: By<Counter>,
@@ -128,7 +130,7 @@ impl Metrics {
         ] {
             r.by::<Gauge>(name, help, label, &[]).get(value).set(1);
         }
-        let sources = [&Tier::ALL.map(Tier::name)[..], &["cri"]].concat();
+        let sources = [Tier::VARIANTS, &["cri"]].concat();
         Self {
             early_identity: r.plain("early_identity", "Whether the runtime's CNI calls are seen"),
             ready: r.plain("ready", "Whether the first rebuild has finished"),
@@ -153,23 +155,22 @@ impl Metrics {
                 "problem",
                 "Whether this part has a problem, which status names",
                 "part",
-                &Part::ALL.map(Part::name),
+                Part::VARIANTS,
             ),
-            gate: r.by(
-                "gate",
-                "The gate's state",
-                "state",
-                &GateState::ALL.map(GateState::name),
-            ),
+            gate: r.by("gate", "The gate's state", "state", GateState::VARIANTS),
             gate_releases: r.by(
                 "gate_releases",
                 "Sandboxes by how they came through the gate",
                 "cause",
-                &Passage::NAMES,
+                Passage::VARIANTS,
+            ),
+            gate_last_miss: r.plain(
+                "gate_last_miss_timestamp_seconds",
+                "When a pod was last found to have got past the gate",
             ),
             gate_hold: r.seconds(
                 "gate_hold_seconds",
-                "From the runtime's call to the gate's answer",
+                "From the plugin's start to the gate's answer",
                 250e-6,
                 14,
             ),
@@ -177,13 +178,13 @@ impl Metrics {
                 "starts",
                 "Sandboxes by whether their IP was published before their app started",
                 "verdict",
-                &Verdict::NAMES,
+                Verdict::VARIANTS,
             ),
             late_starts: r.by(
                 "late_starts",
                 "Late sandboxes by what their IP waited for longest",
                 "cause",
-                &Cause::ALL.map(Cause::name),
+                Cause::VARIANTS,
             ),
             events: r.by(
                 "events",
@@ -219,7 +220,7 @@ impl Metrics {
                 "writes",
                 "Patches of pods/status",
                 "outcome",
-                &Outcome::NAMES,
+                Outcome::VARIANTS,
             ),
             erasures: r.plain(
                 "erasures",
@@ -232,23 +233,18 @@ impl Metrics {
                 "between",
                 &["kernel_cri", "status", "annotation"],
             ),
-            lost_events: r.by(
-                "lost_events",
-                "Kernel events lost",
-                "stage",
-                &Loss::ALL.map(Loss::name),
-            ),
+            lost_events: r.by("lost_events", "Kernel events lost", "stage", Loss::VARIANTS),
             rebuilds: r.by(
                 "rebuilds",
                 "Rebuilds from the runtime and the kernel",
                 "reason",
-                &Rebuild::ALL.map(Rebuild::name),
+                Rebuild::VARIANTS,
             ),
             runtime_requests: r.by(
                 "runtime_requests",
                 "Questions to the runtime",
                 "method",
-                &["list", "status", "containers"],
+                Method::VARIANTS,
             ),
             subscriber_disconnects: r.by(
                 "subscriber_disconnects",
@@ -260,13 +256,13 @@ impl Metrics {
                 "socket_refusals",
                 "Calls refused and connections closed on the socket",
                 "limit",
-                &Limit::ALL.map(Limit::name),
+                Limit::VARIANTS,
             ),
             health_port_refusals: r.by(
                 "health_port_refusals",
                 "Connections closed on the health port",
                 "limit",
-                &[Limit::Connections, Limit::Silence].map(Limit::name),
+                &[Limit::Connections.name(), Limit::Silence.name()],
             ),
             muted_events: r.plain(
                 "muted_events",
@@ -294,12 +290,14 @@ impl Metrics {
             .set(health.provisional.into());
         self.sandboxes.get("confirmed").set(health.confirmed.into());
         self.pods.set(health.pods as i64);
-        for part in Part::ALL {
-            let has_problem = health.problems.contains_key(&part);
-            self.problem.get(part.name()).set(has_problem.into());
+        for &part in Part::VARIANTS {
+            let has_problem = health.problems.keys().any(|it| it.name() == part);
+            self.problem.get(part).set(has_problem.into());
         }
-        for state in GateState::ALL {
-            (self.gate.get(state.name())).set((state == health.gate).into());
+        for &state in GateState::VARIANTS {
+            self.gate
+                .get(state)
+                .set((state == health.gate.name()).into());
         }
         for state in Protection::NAMES {
             self.erasure_protection

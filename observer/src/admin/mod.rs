@@ -14,11 +14,15 @@ use axum::{Router, extract::State, response::IntoResponse, routing::any};
 use http::{StatusCode, header};
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use observer_core::Health;
+use observer_core::{Health, Named};
 use tokio::{net::TcpListener, runtime::Handle, sync::watch, task::yield_now, time::sleep};
 
 pub use self::metrics::Metrics;
-use crate::clients::{Client, Clients, Limits};
+use crate::{
+    clients::{Client, Clients, Limits},
+    clock,
+    kernel::Heartbeat,
+};
 
 /// Each connection serves one request, so their number bounds the memory, and the silence is a
 /// connection's whole life.
@@ -44,7 +48,16 @@ pub struct Subject {
     pub metrics: Arc<Metrics>,
     pub health: watch::Receiver<Health>,
     pub socket_fault: watch::Receiver<Option<String>>,
+    pub kernel_thread: Heartbeat,
     pub runtimes: [Handle; 2],
+}
+
+impl Subject {
+    /// What only a restart of the daemon may mend.
+    fn fault(&self) -> Option<String> {
+        let socket_fault = self.socket_fault.borrow().clone();
+        socket_fault.or_else(|| self.kernel_thread.fault(clock::now()))
+    }
 }
 
 /// On a kernel without IPv6, every address means every IPv4 address.
@@ -96,21 +109,15 @@ pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenEr
 }
 
 async fn healthz(State(subject): State<Subject>) -> (StatusCode, String) {
-    verdict(subject.socket_fault.borrow().as_deref())
+    answer(subject.fault().as_deref())
 }
 
 async fn readyz(State(subject): State<Subject>) -> (StatusCode, String) {
     let health = subject.health.borrow().clone();
-    verdict(
-        subject
-            .socket_fault
-            .borrow()
-            .as_deref()
-            .or(health.reason_not_ready()),
-    )
+    answer(subject.fault().as_deref().or(health.reason_not_ready()))
 }
 
-fn verdict(fault: Option<&str>) -> (StatusCode, String) {
+fn answer(fault: Option<&str>) -> (StatusCode, String) {
     match fault {
         Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
         None => (StatusCode::OK, "ok\n".into()),

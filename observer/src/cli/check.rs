@@ -4,7 +4,9 @@
 use std::{fmt::Display, path::Path, sync::Arc};
 
 use anyhow::Result;
-use observer_core::{Answer, Pod, Protection, Trial, admission::Rule};
+use observer_core::{
+    Detail, Engine, Inspected, Named, Pod, Protection, Trial, admission::Rule, chain::ChainEntry,
+};
 use serde::Serialize;
 
 use super::{
@@ -13,13 +15,13 @@ use super::{
 };
 use crate::{
     cluster::{Api, Collection, Permission},
+    gate,
     kernel::{self, Source, capabilities},
-    nri,
     runtime::{self, Runtime},
 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+enum Grade {
     Ok,
     /// The daemon runs, with less.
     Warn,
@@ -39,16 +41,16 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     /// Errors here read "what is wrong; what to do".
-    fn add(&mut self, name: impl Display, verdict: Verdict, text: impl Display) {
+    fn add(&mut self, name: impl Display, grade: Grade, text: impl Display) {
         let text = text.to_string();
         let (detail, cure) = text
             .split_once("; ")
-            .filter(|_| verdict != Verdict::Ok)
+            .filter(|_| grade != Grade::Ok)
             .unwrap_or((&text, ""));
-        let status = match verdict {
-            Verdict::Ok => "ok",
-            Verdict::Warn => "warn",
-            Verdict::Fail => "fail",
+        let status = match grade {
+            Grade::Ok => "ok",
+            Grade::Warn => "warn",
+            Grade::Fail => "fail",
         };
         self.0.push(Finding {
             name: name.to_string(),
@@ -61,35 +63,28 @@ impl Findings {
     fn judge(
         &mut self,
         name: impl Display,
-        otherwise: Verdict,
+        otherwise: Grade,
         result: Result<impl Display, impl Display>,
     ) {
         match result {
-            Ok(detail) => self.add(name, Verdict::Ok, detail),
+            Ok(detail) => self.add(name, Grade::Ok, detail),
             Err(error) => self.add(name, otherwise, error),
         }
     }
 }
 
-pub async fn run(Check { print, run }: Check) -> Result<bool> {
+pub async fn run(Check { print, run, .. }: Check) -> Result<bool> {
     let mut findings = Findings::default();
-    findings.judge("node name", Verdict::Fail, run.cluster.node_name());
+    findings.judge("node name", Grade::Fail, run.cluster.node_name());
     check_kernel(&run, &mut findings);
     if let Err(error) = check_runtime(&run, &mut findings).await {
-        findings.add("CRI socket", Verdict::Fail, error);
+        findings.add("CRI socket", Grade::Fail, error);
     }
-    match run.gate.settings(run.publish) {
-        Ok(None) => {}
-        Ok(Some(_)) => {
-            // It only connects: a registration could stall the node.
-            let socket = &run.gate.nri_socket;
-            let connected = nri::connect(socket).await.map(|_| socket.display());
-            findings.judge("NRI socket", Verdict::Fail, connected);
-        }
-        Err(error) => findings.add("gate", Verdict::Fail, error),
+    if let Err(error) = check_gate(&run, &mut findings).await {
+        findings.add("gate", Grade::Fail, format!("{error:#}"));
     }
     if let Err(error) = check_cluster(&run, &mut findings).await {
-        findings.add("apiserver", Verdict::Fail, error);
+        findings.add("apiserver", Grade::Fail, error);
     }
 
     let Findings(findings) = findings;
@@ -114,11 +109,11 @@ pub async fn run(Check { print, run }: Check) -> Result<bool> {
 
 fn check_kernel(run: &Run, findings: &mut Findings) {
     for (need, otherwise) in [
-        (capabilities::NET_ADMIN, Verdict::Fail),
-        (capabilities::NET_BROADCAST, Verdict::Warn),
-        (capabilities::BPF, Verdict::Warn),
-        (capabilities::PERFMON, Verdict::Warn),
-        (capabilities::SYS_ADMIN, Verdict::Warn),
+        (capabilities::NET_ADMIN, Grade::Fail),
+        (capabilities::NET_BROADCAST, Grade::Warn),
+        (capabilities::BPF, Grade::Warn),
+        (capabilities::PERFMON, Grade::Warn),
+        (capabilities::SYS_ADMIN, Grade::Warn),
     ] {
         findings.judge(
             format!("CAP_{}", need.name),
@@ -127,11 +122,11 @@ fn check_kernel(run: &Run, findings: &mut Findings) {
         );
     }
     match kernel::describe_hooks(run.kernel.btf.as_deref()) {
-        Err(error) => findings.add("BTF", Verdict::Warn, error),
+        Err(error) => findings.add("BTF", Grade::Warn, error),
         Ok(hooks) => {
             findings.add(
                 "BTF",
-                Verdict::Ok,
+                Grade::Ok,
                 run.kernel
                     .btf
                     .as_deref()
@@ -142,29 +137,29 @@ fn check_kernel(run: &Run, findings: &mut Findings) {
                 let found = found.map_err(|error| {
                     format!("{error}; nothing to do: netlink stands in for this hook")
                 });
-                findings.judge(format!("hook {function}"), Verdict::Warn, found);
+                findings.judge(format!("hook {function}"), Grade::Warn, found);
             }
         }
     }
     match Source::attach(&run.kernel.options()) {
-        Err(error) => findings.add("tier", Verdict::Fail, error),
+        Err(error) => findings.add("tier", Grade::Fail, error),
         Ok(source) => {
             for (tier, reason) in &source.passed_over {
                 findings.add(
                     tier.name(),
-                    Verdict::Warn,
+                    Grade::Warn,
                     format!("{reason}; nothing to do: the next tier is tried"),
                 );
             }
             findings.judge(
                 "CNI calls",
-                Verdict::Warn,
+                Grade::Warn,
                 source
                     .without_bpf
                     .as_ref()
                     .map_or(Ok("the exec probe attaches"), Err),
             );
-            findings.add("tier", Verdict::Ok, source.tier.name());
+            findings.add("tier", Grade::Ok, source.tier.name());
         }
     }
 }
@@ -178,18 +173,20 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
         .map_err(|status| anyhow::anyhow!("{}; see the runtime's log", status.message()))?;
     findings.add(
         "CRI socket",
-        Verdict::Ok,
+        Grade::Ok,
         format!("{} at {}", runtime.description, socket.display()),
     );
     findings.judge(
         "CRI peer",
-        Verdict::Warn,
+        Grade::Warn,
         runtime.pid.map(|pid| format!("PID {pid}")),
     );
 
     // The youngest sandbox shows best whether new mounts reach this process.
     for line in listed.iter().rev().filter(|line| line.ready) {
-        if let Ok(Answer::Report(report)) = runtime.inspect(&line.sandbox, true).await
+        if let Ok(Inspected::Report(report)) = runtime
+            .inspect(&line.sandbox, Detail::IpsAndNetnsPath)
+            .await
             && let Some(path) = report.netns_path.filter(|_| !report.host_network)
         {
             let seen = kernel::is_netns(Path::new(&*path))
@@ -199,7 +196,7 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
                 (the chart's runtime.netnsDirectory); containerd's netns_mounts_under_state_dir moves it";
             findings.judge(
                 "netns directory",
-                Verdict::Fail,
+                Grade::Fail,
                 seen.ok_or(format!("{path} is no netns here; {cure}")),
             );
             return Ok(());
@@ -207,15 +204,42 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
     }
     findings.add(
         "netns directory",
-        Verdict::Ok,
+        Grade::Ok,
         "not tried: no sandbox has a netns path yet",
     );
     Ok(())
 }
 
+async fn check_gate(run: &Run, findings: &mut Findings) -> Result<()> {
+    let Some(settings) = run.gate_settings()? else {
+        return Ok(());
+    };
+    if let Some(engine) = settings.engine {
+        let readable =
+            gate::engines::read(engine, &[]).map(|_| format!("{engine}'s evidence can be read"));
+        findings.judge("gate engine", Grade::Fail, readable);
+    }
+    let paths = gate::Paths::from(&run.gate.paths);
+    let (runtime, _) =
+        Runtime::connect(&runtime::locate(run.kernel.cri_socket.as_deref())?).await?;
+    gate::plan(
+        &paths,
+        &ChainEntry::new(&settings, paths.socket.clone()),
+        &runtime,
+    )
+    .await?;
+    findings.add(
+        "gate",
+        Grade::Ok,
+        format!("it can join the chain in {}", paths.conf_dir.display()),
+    );
+    Ok(())
+}
+
 async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
+    run.ensure_may_follow()?;
     let Some(config) = run.cluster_config().await? else {
-        findings.add("apiserver", Verdict::Ok, "not used");
+        findings.add("apiserver", Grade::Ok, "not used");
         return Ok(());
     };
     let url = config.cluster_url.clone();
@@ -229,17 +253,19 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
             .filter(|_| follows || run.startup_taint.is_some()),
     );
     needed.extend(run.startup_taint.as_ref().map(|_| Permission::PATCH_NODES));
+    let engine = run.gate_settings().ok().flatten().and_then(|it| it.engine);
+    needed.extend((engine == Some(Engine::KubeRouter)).then_some(Permission::LIST_POLICIES));
     let mut answers = Vec::new();
     for permission in needed {
         answers.push((permission, api.allows(permission).await?));
     }
-    findings.add("apiserver", Verdict::Ok, url);
+    findings.add("apiserver", Grade::Ok, url);
     if let Ok(name) = run.cluster.node_name()
         && let Some(doubt) = api.doubts_node_name(&name).await?
     {
         findings.add(
             "node",
-            Verdict::Fail,
+            Grade::Fail,
             format!("the name {name} is wrong: {doubt}; correct --node-name or NODE_NAME"),
         );
     }
@@ -247,7 +273,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
         let denied = "not allowed; grant it with the ClusterRole in deploy/podip-observer.yaml";
         findings.judge(
             format!("RBAC {permission}"),
-            Verdict::Fail,
+            Grade::Fail,
             is_allowed.then_some("allowed").ok_or(denied),
         );
     }
@@ -258,7 +284,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
         let allowed = api.allows(permission).await?.then_some("allowed");
         findings.judge(
             format!("RBAC {permission}"),
-            Verdict::Warn,
+            Grade::Warn,
             allowed.ok_or(denied),
         );
     }
@@ -279,7 +305,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
             }
             Err(error) => Err(error.to_string()),
         };
-        findings.judge(format!("policy {}", rule.name()), Verdict::Warn, found);
+        findings.judge(format!("policy {}", rule.name()), Grade::Warn, found);
     }
     Ok(())
 }
@@ -300,14 +326,14 @@ async fn try_protections(run: &Run, api: &Api, node: &str, findings: &mut Findin
         let passed = "a dry run that relabels a pod is denied";
         let result = attempt(Trial::Confinement, passed, Trial::UNCONFINED.into()).await;
         let otherwise = match run.expect_confinement {
-            Switch::On => Verdict::Fail,
-            Switch::Off => Verdict::Warn,
+            Switch::On => Grade::Fail,
+            Switch::Off => Grade::Warn,
         };
         findings.judge("policy confine", otherwise, result);
     }
     if run.publish.status {
         let passed = "the keep rule answers a dry run";
         let result = attempt(Trial::Keeping, passed, Protection::NoRule.to_string()).await;
-        findings.judge("policy keep-early-ip", Verdict::Warn, result);
+        findings.judge("policy keep-early-ip", Grade::Warn, result);
     }
 }

@@ -1,85 +1,30 @@
-//! The command line.
+//! The command line. The commands that need only the apiserver come from `observer-client`.
 
 mod args;
-mod audit;
 mod check;
 mod cleanup;
-mod client;
 mod explain;
-mod fleet;
 mod logging;
 mod output;
+mod socket;
 mod trace;
 mod values;
+mod verify_pod;
 
-use std::{
-    env,
-    ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::CommandFactory;
+use observer_client::{command_line, fleet, verify};
 
 use self::args::{Cli, Command};
 use crate::{daemon, webhook};
 
-const VARIABLE_PREFIX: &str = "PODIP_OBSERVER_";
-const OTHER_VARIABLES: [&str; 3] = ["KUBECONFIG", "NODE_NAME", "CONTAINER_RUNTIME_ENDPOINT"];
-/// Distinct from the 1 with which `lookup` says "no owner" and `check` says "cannot run".
-const ERROR: u8 = 2;
-
 pub fn main() -> ExitCode {
-    trim_variables();
-    let matches = command().get_matches_from(env::args_os().map(|word| trimmed(&word)));
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let code = match runtime
-        .map_err(Into::into)
-        .and_then(|runtime| runtime.block_on(execute(cli.command)))
-    {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            logging::fatal(&error);
-            ExitCode::from(ERROR)
-        }
-    };
+    // SAFETY: there is no other thread yet.
+    let cli = unsafe { command_line::parse::<Cli>() };
+    let code = command_line::run(execute(cli.command), logging::fatal);
     logging::finish();
     code
-}
-
-/// A value from a file, a YAML block or a Windows editor brings its line ending along.
-fn trimmed(value: &OsStr) -> OsString {
-    OsStr::from_bytes(value.as_bytes().trim_ascii()).to_owned()
-}
-
-fn trim_variables() {
-    for (name, value) in env::vars_os() {
-        let is_read =
-            |name: &str| name.starts_with(VARIABLE_PREFIX) || OTHER_VARIABLES.contains(&name);
-        if name.to_str().is_some_and(is_read) {
-            // SAFETY: there is no other thread yet.
-            unsafe { env::set_var(name, trimmed(&value)) };
-        }
-    }
-}
-
-/// The parser, with a variable for every flag. An empty variable, as templates leave them, is unset.
-fn command() -> clap::Command {
-    Cli::command().mut_subcommands(|subcommand| {
-        subcommand.mut_args(|arg| {
-            let variable = arg
-                .get_long()
-                .map(|flag| format!("{VARIABLE_PREFIX}{}", flag.to_uppercase().replace('-', "_")));
-            match variable.filter(|name| env::var_os(name).is_none_or(|value| !value.is_empty())) {
-                Some(name) => arg.env(name).hide_env_values(true),
-                None => arg,
-            }
-        })
-    })
 }
 
 /// False is an answer of "no".
@@ -94,25 +39,30 @@ async fn execute(command: Command) -> anyhow::Result<bool> {
             webhook::run(args.settings().await?).await?;
         }
         Command::Watch(args) => tokio::select! {
-            ended = client::watch(args) => ended?,
+            ended = socket::watch(args) => ended?,
             () = output::reader_gone() => {}
         },
-        Command::List(args) => client::list(args).await?,
-        Command::Lookup(args) => return client::lookup(args).await,
-        Command::Status(args) => client::status(args).await?,
-        Command::Explain(args) => return explain::run(args).await,
+        Command::List(args) if args.command.node.name.is_some() => return args.command.run().await,
+        Command::List(args) => socket::list(args).await?,
+        Command::Lookup(args) => return socket::lookup(args).await,
+        Command::Status(args) if args.command.node.name.is_some() => {
+            return args.command.run().await;
+        }
+        Command::Status(args) => socket::status(args).await?,
+        Command::Verify(args) => return verify::run(&args).await,
+        Command::VerifyPod(program) => verify_pod::run(program).await?,
+        Command::Explain(args) => return explain::explain(args).await,
         Command::Fleet(args) => return fleet::run(args).await,
-        Command::Audit(args) => return audit::run(args).await,
+        Command::Audit(args) => return explain::audit(args).await,
+        Command::Check(args) if args.node.name.is_some() => return args.on_node().run().await,
         Command::Check(args) => return check::run(args).await,
-        Command::Cleanup(args) => cleanup::run(args).await?,
+        Command::Cleanup(args) => return cleanup::run(args).await,
         Command::Trace(args) => {
             logging::start(&args.log);
             trace::run(args).await?;
         }
         Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut self::command(), "podip-observer", &mut script);
-            output::line(String::from_utf8_lossy(&script).trim_end())?;
+            return command_line::print_completions(shell, Cli::command());
         }
     }
     Ok(true)

@@ -1,17 +1,19 @@
 use std::time::Duration;
 
-use super::{command, values};
+use clap::CommandFactory;
+
+use super::{Cli, values};
 
 const MANUAL: &str = include_str!("../../../docs/configuration.md");
 
 #[test]
 fn the_parser_is_consistent() {
-    command().debug_assert();
+    Cli::command().debug_assert();
 }
 
 #[test]
 fn the_manual_has_every_flag_as_the_help_gives_it_and_no_other() {
-    let command = command();
+    let command = Cli::command();
     let flags: Vec<_> = command
         .get_subcommands()
         .flat_map(clap::Command::get_arguments)

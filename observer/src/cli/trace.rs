@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use observer_core::{AddressChange, Netns, Time};
+use observer_core::{AddressChange, Named, Netns, Time};
 use serde_json::{Value, json};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -26,7 +26,7 @@ use crate::{
     clock,
     feed::DEFAULT_SOCKET,
     grpc,
-    kernel::{Address, Belief, Call, Event, Source, What},
+    kernel::{Address, Call, Event, RuntimeFilter, Source, What},
     runtime,
 };
 
@@ -49,18 +49,18 @@ pub async fn run(args: Trace) -> Result<()> {
     };
     let mut source = Source::attach(&args.kernel.options())?;
     source.log_choice();
-    let mut belief = source.take_belief();
-    belief.believe(args.runtime_pid);
+    let mut runtime_filter = source.take_runtime_filter();
+    runtime_filter.set(args.runtime_pid);
 
     let duration = args.duration.or_else(default_duration);
     let duration = duration.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
     let (stopped, stop) = io::pipe()?;
     let tracer = Tracer {
         source,
-        belief,
+        runtime_filter,
         socket,
         runtime: None,
-        checked_at: Time::LONG_AGO,
+        checked_at: None,
         format: args.print.output,
         last: clock::now(),
         muted_events: 0,
@@ -91,10 +91,10 @@ fn default_duration() -> Option<Duration> {
 
 struct Tracer {
     source: Source,
-    belief: Belief,
+    runtime_filter: RuntimeFilter,
     socket: Option<PathBuf>,
     runtime: Option<u32>,
-    checked_at: Time,
+    checked_at: Option<Time>,
     format: Format,
     last: Time,
     /// As many as have been reported.
@@ -117,7 +117,7 @@ impl Tracer {
         )?;
         loop {
             let is_stopping = self.source.wait(stopped.as_fd());
-            for event in self.source.drain().0 {
+            for event in self.source.drain(None).events {
                 self.print_event(event)?;
             }
             self.print_muted()?;
@@ -130,14 +130,13 @@ impl Tracer {
 
     /// Looks up the socket's peer again when the last one has gone.
     fn follow_runtime(&mut self) {
-        let Some(socket) = self
-            .socket
-            .as_deref()
-            .filter(|_| self.checked_at + RUNTIME_CHECK <= clock::now())
-        else {
+        let Some(socket) = self.socket.as_deref().filter(|_| {
+            self.checked_at
+                .is_none_or(|at| at + RUNTIME_CHECK <= clock::now())
+        }) else {
             return;
         };
-        self.checked_at = clock::now();
+        self.checked_at = Some(clock::now());
         if self
             .runtime
             .is_none_or(|pid| !Path::new(&format!("/proc/{pid}")).exists())
@@ -145,8 +144,8 @@ impl Tracer {
             let peer = UnixStream::connect(socket)
                 .and_then(|stream| grpc::peer_pid(&stream))
                 .ok();
-            self.runtime = peer.and_then(|pid| runtime::believable_peer(pid).ok());
-            self.belief.believe(self.runtime);
+            self.runtime = peer.and_then(|pid| runtime::runtime_pid(pid).ok());
+            self.runtime_filter.set(self.runtime);
         }
     }
 

@@ -1,11 +1,12 @@
-//! Reads flag values as people write them.
+//! Reads the values of the daemon's flags as people write them.
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    time::Duration,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
+pub use observer_client::values::{duration, interval, object_name, qualified_name, url};
 
 const DEFAULT_PORT: u16 = 9784;
 
@@ -40,22 +41,6 @@ pub fn listen(text: &str) -> Result<Listen> {
     )?)))
 }
 
-/// Like `500ms`, `30s` or `1m30s`. A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration> {
-    let text = text.trim();
-    let with_unit = || text.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
-    let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    seconds()
-        .or_else(with_unit)
-        .context("write it like 500ms, 30s or 5m")
-}
-
-pub fn interval(text: &str) -> Result<Duration> {
-    let interval = duration(text)?;
-    ensure!(interval >= Duration::from_secs(1), "it must be at least 1s");
-    Ok(interval)
-}
-
 /// In KiB; returns bytes.
 pub fn ring_size(text: &str) -> Result<u32> {
     let kibibytes = text
@@ -64,45 +49,6 @@ pub fn ring_size(text: &str) -> Result<u32> {
         .ok()
         .filter(|size| size.is_power_of_two() && (4..=1 << 18).contains(size));
     Ok(kibibytes.context("give KiB as a power of two from 4 to 262144")? << 10)
-}
-
-/// A bare `host:port` means HTTPS.
-pub fn url(text: &str) -> Result<http::Uri> {
-    let text = text.trim();
-    let url = if text.contains("://") {
-        text.parse()
-    } else {
-        format!("https://{text}").parse::<http::Uri>()
-    };
-    let url = url
-        .ok()
-        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some());
-    url.context("write it like https://10.0.0.1:6443")
-}
-
-/// Kubelet trims and lowercases a node's name too.
-pub fn object_name(text: &str) -> Result<String> {
-    let name = text.trim().to_ascii_lowercase();
-    let is_valid = name
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    ensure!(
-        is_valid && name.len() <= 253,
-        "a name has only letters, digits, '-' and '.'"
-    );
-    Ok(name)
-}
-
-/// The namespace, if one is given, and the name.
-pub fn pod(text: &str) -> Result<(Option<String>, String)> {
-    let (namespace, name) = text.rsplit_once('/').unzip();
-    let namespace = namespace.map(object_name).transpose()?;
-    let name = object_name(name.unwrap_or(text))?;
-    ensure!(
-        !name.is_empty() && namespace.as_deref() != Some(""),
-        "write it like default/web"
-    );
-    Ok((namespace, name))
 }
 
 /// A whole taint, as `kubectl taint` takes it, counts as its key.
@@ -114,4 +60,16 @@ pub fn taint_key(text: &str) -> Result<String> {
         "write it like podip-observer/not-ready"
     );
     Ok(key.to_owned())
+}
+
+pub fn namespaced_name(text: &str) -> Result<(String, String)> {
+    let (namespace, name) = qualified_name(text)?;
+    Ok((namespace.context("write it like kube-system/name")?, name))
+}
+
+/// The runtime will use it too, from another working directory.
+pub fn node_path(text: &str) -> Result<PathBuf> {
+    let text = text.trim();
+    let path = Path::new(text.strip_prefix("unix://").unwrap_or(text));
+    Ok(std::path::absolute(path)?.components().collect())
 }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use observer_core::Time;
+use observer_core::{Named, Time};
 use tokio::{task::AbortHandle, time::sleep};
 use tracing::warn;
 
@@ -29,30 +29,13 @@ pub struct Limits {
     pub silence: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Limit {
     Connections,
     Subscribers,
     Memory,
     Silence,
-}
-
-impl Limit {
-    pub const ALL: [Self; 4] = [
-        Self::Connections,
-        Self::Subscribers,
-        Self::Memory,
-        Self::Silence,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Connections => "connections",
-            Self::Subscribers => "subscribers",
-            Self::Memory => "memory",
-            Self::Silence => "silence",
-        }
-    }
 }
 
 pub struct Clients {
@@ -96,15 +79,19 @@ impl Clients {
     }
 
     /// Runs a connection as a task, until it ends or loses its place.
-    pub fn admit<F>(self: &Arc<Self>, client: Client, serve: impl FnOnce(Place) -> F) -> Place
+    pub fn admit<F>(
+        self: &Arc<Self>,
+        client: Client,
+        serve: impl FnOnce(Admission) -> F,
+    ) -> Admission
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let mut state = self.lock();
         state.last_id += 1;
         let (clients, id) = (self.clone(), state.last_id);
-        let place = Place { clients, id };
-        let (serving, own) = (serve(place.clone()), place.clone());
+        let admission = Admission { clients, id };
+        let (serving, own) = (serve(admission.clone()), admission.clone());
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = serving => drop(own.clients.lock().remove(id)),
@@ -123,7 +110,7 @@ impl Clients {
             let spare = state.table.spare_connection().unwrap_or(id);
             self.end(&mut state, spare, Limit::Connections);
         }
-        place
+        admission
     }
 
     fn end(&self, state: &mut State, id: Id, limit: Limit) {
@@ -135,9 +122,12 @@ impl Clients {
     fn complain(&self, state: &mut State, client: Client, limit: Limit, what: &str) {
         (self.count_refusal)(limit);
         let now = clock::now();
-        let last = state.complained_at.entry(limit).or_insert(Time::LONG_AGO);
-        if *last + COMPLAINT_PAUSE <= now {
-            *last = now;
+        if state
+            .complained_at
+            .get(&limit)
+            .is_none_or(|&last| last + COMPLAINT_PAUSE <= now)
+        {
+            state.complained_at.insert(limit, now);
             let (server, limit) = (self.server, limit.name());
             warn!(server, ?client, limit, "{what} at a limit");
         }
@@ -150,12 +140,12 @@ impl Clients {
 
 /// One connection's entry. Once the connection has been ended, nothing more is granted to it.
 #[derive(Clone)]
-pub struct Place {
+pub struct Admission {
     clients: Arc<Clients>,
     id: Id,
 }
 
-impl Place {
+impl Admission {
     pub fn is_open(&self) -> bool {
         self.clients.lock().table.0.contains_key(&self.id)
     }
@@ -173,19 +163,17 @@ impl Place {
     async fn silence(&self) {
         loop {
             let heard_at = (self.clients.lock().table.0.get(&self.id)).map(|own| own.heard_at);
-            let (end, now) = (
-                heard_at.unwrap_or(Time::LONG_AGO) + self.clients.limits.silence,
-                clock::now(),
-            );
-            if end <= now {
+            let now = clock::now();
+            let end = heard_at.map(|at| at + self.clients.limits.silence);
+            let Some(end) = end.filter(|&end| end > now) else {
                 return;
-            }
+            };
             sleep(end - now).await;
         }
     }
 
     /// For memory that is in use already. Past the total it ends connections, maybe this one.
-    pub fn hold(&self, bytes: usize) -> Option<Held> {
+    pub fn hold(&self, bytes: usize) -> Option<Permit> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         state.table.0.get_mut(&self.id)?.bytes += bytes;
         state.bytes += bytes;
@@ -193,12 +181,12 @@ impl Place {
             let (largest, _) = state.table.largest(|it| it.bytes)?;
             clients.end(&mut state, largest, Limit::Memory);
         }
-        (state.table.0.contains_key(&self.id)).then(|| self.held(bytes, 0))
+        (state.table.0.contains_key(&self.id)).then(|| self.permit(bytes, 0))
     }
 
     /// For a new call. The last quarter of the total is kept from the client that holds the most,
     /// so that it hears a refusal before it loses a connection.
-    pub fn ask_for(&self, bytes: usize) -> Option<Held> {
+    pub fn ask_for(&self, bytes: usize) -> Option<Permit> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         let client = state.table.0.get(&self.id)?.client;
         if state.bytes + bytes > clients.limits.bytes / 4 * 3
@@ -212,7 +200,7 @@ impl Place {
     }
 
     /// The error is the number of watches that there may be.
-    pub fn ask_to_watch(&self) -> Result<Held, usize> {
+    pub fn ask_to_watch(&self) -> Result<Permit, usize> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         let most = clients.limits.watches;
         let client = state.table.0.get(&self.id).ok_or(most)?.client;
@@ -224,12 +212,12 @@ impl Place {
             clients.end(&mut state, spare, Limit::Subscribers);
         }
         state.table.0.get_mut(&self.id).ok_or(most)?.watches += 1;
-        Ok(self.held(0, 1))
+        Ok(self.permit(0, 1))
     }
 
-    fn held(&self, bytes: usize, watches: usize) -> Held {
-        Held {
-            place: self.clone(),
+    fn permit(&self, bytes: usize, watches: usize) -> Permit {
+        Permit {
+            admission: self.clone(),
             bytes,
             watches,
         }
@@ -237,16 +225,16 @@ impl Place {
 }
 
 /// Counts against the totals until it is dropped.
-pub struct Held {
-    place: Place,
+pub struct Permit {
+    admission: Admission,
     bytes: usize,
     watches: usize,
 }
 
-impl Drop for Held {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = self.place.clients.lock();
-        if let Some(own) = state.table.0.get_mut(&self.place.id) {
+        let mut state = self.admission.clients.lock();
+        if let Some(own) = state.table.0.get_mut(&self.admission.id) {
             own.bytes -= self.bytes;
             own.watches -= self.watches;
             state.bytes -= self.bytes;

@@ -16,35 +16,30 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug)]
 pub struct Permission {
     verb: &'static str,
+    group: &'static str,
     resource: &'static str,
 }
 
 impl Permission {
-    pub const PATCH_STATUS: Self = Self {
-        verb: "patch",
-        resource: "pods/status",
-    };
-
-    pub const CREATE_EVENTS: Self = Self {
-        verb: "create",
-        resource: "events",
-    };
-    pub const PATCH_NODES: Self = Self {
-        verb: "patch",
-        resource: "nodes",
+    pub const PATCH_STATUS: Self = Self::core("patch", "pods/status");
+    pub const CREATE_EVENTS: Self = Self::core("create", "events");
+    pub const PATCH_NODES: Self = Self::core("patch", "nodes");
+    pub const LIST_POLICIES: Self = Self {
+        verb: "list",
+        group: "networking.k8s.io",
+        resource: "networkpolicies",
     };
 
     pub const fn to_follow(resource: &'static str) -> [Self; 2] {
-        [
-            Self {
-                verb: "list",
-                resource,
-            },
-            Self {
-                verb: "watch",
-                resource,
-            },
-        ]
+        [Self::core("list", resource), Self::core("watch", resource)]
+    }
+
+    const fn core(verb: &'static str, resource: &'static str) -> Self {
+        Self {
+            verb,
+            group: "",
+            resource,
+        }
     }
 }
 
@@ -87,6 +82,7 @@ impl Api {
         let mut path = permission.resource.split('/').map(str::to_owned);
         let attributes = ResourceAttributes {
             verb: Some(permission.verb.to_owned()),
+            group: Some(permission.group.to_owned()),
             resource: path.next(),
             subresource: path.next(),
             ..Default::default()

@@ -53,8 +53,12 @@ pub enum ApiError {
         code: u16,
         message: String,
         has_causes: bool,
+        /// The body was a Status object.
+        is_status: bool,
         retry_after: Option<Duration>,
     },
+    #[error("the apiserver, or a proxy before it, has ended the watch early")]
+    WatchEnded,
     #[error("cannot understand the apiserver's answer: {0}")]
     Malformed(#[from] serde_json::Error),
 }
@@ -96,6 +100,7 @@ impl ApiError {
                 .code
                 .and_then(|code| code.try_into().ok())
                 .unwrap_or(500),
+            is_status: status.status.is_some(),
             message: status.message.unwrap_or_default(),
             has_causes: status
                 .details

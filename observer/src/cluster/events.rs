@@ -12,11 +12,17 @@ use super::{Api, ApiError};
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Api {
-    pub async fn create_event(&self, warning: &Warning, node: &str) -> Result<(), ApiError> {
+    /// `at` is in the Event's name, so a second try cannot make a second Event.
+    pub async fn create_event(
+        &self,
+        warning: &Warning,
+        at: jiff::Timestamp,
+        node: &str,
+    ) -> Result<(), ApiError> {
         let PodName { namespace, name } = &warning.pod.name;
-        let now = format!("{:.0}", jiff::Timestamp::now());
+        let time = format!("{at:.0}");
         let event = json!({
-            "metadata": {"generateName": "podip-observer-"},
+            "metadata": {"name": format!("podip-observer-{:.8}-{:x}", warning.pod.uid, at.as_nanosecond())},
             "involvedObject": {
                 "apiVersion": "v1",
                 "kind": "Pod",
@@ -28,8 +34,8 @@ impl Api {
             "reason": warning.reason,
             "message": warning.message,
             "source": {"component": "podip-observer", "host": node},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
+            "firstTimestamp": time,
+            "lastTimestamp": time,
             "count": 1,
         });
         let request = Request::post(format!("/api/v1/namespaces/{namespace}/events"))

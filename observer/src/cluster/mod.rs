@@ -2,11 +2,11 @@
 
 mod access;
 mod client;
-mod config;
 mod events;
 mod installed;
 mod node;
 mod patch;
+mod policies;
 mod registration;
 mod trials;
 mod watch;
@@ -14,7 +14,6 @@ mod watch;
 pub use self::{
     access::Permission,
     client::{Api, ApiError},
-    config::{ConfigError, load_config, merge_files},
     node::OwnNode,
     registration::Registration,
     watch::{Collection, Update},

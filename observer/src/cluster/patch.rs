@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use http::{Request, header};
+use http::{Request, header, request::Builder};
 use observer_core::{Outcome, PodName};
 use serde_json::Value;
 
@@ -13,23 +13,30 @@ const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 impl Api {
+    pub async fn pod_version(&self, pod: &PodName) -> Result<String, ApiError> {
+        self.version_after(Request::get(path(pod)), Vec::new())
+            .await
+    }
+
     /// Returns the pod's new resource version.
     pub async fn patch_status(&self, pod: &PodName, patch: &Value) -> Result<String, ApiError> {
-        let PodName { namespace, name } = pod;
         let query = format!("fieldManager=podip-observer&timeout={}s", TIMEOUT.as_secs());
-        let request = Request::patch(format!(
-            "/api/v1/namespaces/{namespace}/pods/{name}/status?{query}"
-        ))
-        .header(header::CONTENT_TYPE, "application/json-patch+json")
-        .header(header::ACCEPT, METADATA_ONLY)
-        .body(serde_json::to_vec(patch)?)
-        .map_err(|error| self.unreachable(&error))?;
-        Ok(self
-            .fetch::<Object>(request, TIMEOUT)
-            .await?
-            .metadata
-            .resource_version)
+        let request = Request::patch(format!("{}/status?{query}", path(pod)))
+            .header(header::CONTENT_TYPE, "application/json-patch+json");
+        self.version_after(request, serde_json::to_vec(patch)?)
+            .await
     }
+
+    async fn version_after(&self, request: Builder, body: Vec<u8>) -> Result<String, ApiError> {
+        let request = request.header(header::ACCEPT, METADATA_ONLY).body(body);
+        let request = request.map_err(|error| self.unreachable(&error))?;
+        let pod: Object = self.fetch(request, TIMEOUT).await?;
+        Ok(pod.metadata.resource_version)
+    }
+}
+
+fn path(PodName { namespace, name }: &PodName) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods/{name}")
 }
 
 impl ApiError {
@@ -38,6 +45,7 @@ impl ApiError {
         let &Self::Refused {
             code,
             has_causes,
+            is_status,
             retry_after,
             ..
         } = self
@@ -52,6 +60,8 @@ impl ApiError {
             (400 | 403 | 422, _) => Outcome::Denied,
             (429, _) | (503, Some(_)) => Outcome::Throttled {
                 retry_after: retry_after.unwrap_or(THROTTLE_PAUSE),
+                // Flow control and proxies answer in plain text, and admission with a Status.
+                concerns_all: !is_status,
             },
             _ => Outcome::Failed,
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, sleep_until},
 };
 use tracing::{error, info, warn};
 
@@ -25,16 +25,24 @@ const WATCH_SECONDS: u32 = 290;
 const SILENCE: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// A watch that ends sooner, and has told nothing, was never up.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// An apiserver that shuts down ends the watches of all nodes at once.
+const RELIST_SPREAD: Duration = Duration::from_secs(2);
 const PAGE: u32 = 500;
 const QUEUE: usize = 64;
 
-pub enum Update<T> {
-    Listed(Vec<T>),
+pub enum Update<T, L = Vec<T>> {
+    Listed(L),
     Changed(T),
     Deleted(T),
     /// The error says why the watch is down.
     Connected(Result<(), String>),
 }
+
+pub trait Parsed: DeserializeOwned + Send + 'static {}
+
+impl<T: DeserializeOwned + Send + 'static> Parsed for T {}
 
 pub struct Collection {
     url: kube::core::Request,
@@ -43,9 +51,9 @@ pub struct Collection {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
+struct List<L> {
     metadata: Metadata,
-    items: Vec<T>,
+    items: L,
 }
 
 #[derive(Deserialize)]
@@ -100,11 +108,25 @@ impl Collection {
         }
     }
 
+    pub fn config_map(namespace: &str, name: &str) -> Self {
+        Self {
+            url: kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/configmaps")),
+            fields: Some(format!("metadata.name={name}")),
+            silence: SILENCE,
+        }
+    }
+
+    pub fn network_policies(namespace: &str) -> Self {
+        let url = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
+        Self {
+            url: kube::core::Request::new(url),
+            fields: None,
+            silence: SILENCE,
+        }
+    }
+
     /// A consistent list, fetched in pages.
-    pub async fn list<T: DeserializeOwned + Send + 'static>(
-        &self,
-        api: &Api,
-    ) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: Parsed>(&self, api: &Api) -> Result<Vec<T>, ApiError> {
         let mut params = ListParams {
             field_selector: self.fields.clone(),
             ..ListParams::default()
@@ -112,7 +134,7 @@ impl Collection {
         .limit(PAGE);
         let mut items = Vec::new();
         loop {
-            let page: List<T> = api
+            let page: List<Vec<T>> = api
                 .fetch_large(built(api, self.url.list(&params))?, LIST_TIMEOUT)
                 .await?;
             items.extend(page.items);
@@ -123,10 +145,12 @@ impl Collection {
         }
     }
 
-    pub fn follow<T: DeserializeOwned + Send + 'static>(
-        self,
-        api: Api,
-    ) -> mpsc::Receiver<Update<T>> {
+    pub fn follow<T: Parsed>(self, api: Api) -> mpsc::Receiver<Update<T>> {
+        self.follow_into(api)
+    }
+
+    /// Lists are parsed into an `L`, which need not keep every item.
+    pub fn follow_into<T: Parsed, L: Parsed>(self, api: Api) -> mpsc::Receiver<Update<T, L>> {
         let (updates, receiver) = mpsc::channel(QUEUE);
         let position = Position::Unlisted("0".into());
         tokio::spawn(
@@ -137,6 +161,7 @@ impl Collection {
                 position,
                 complaint: None,
                 pause: FIRST_PAUSE,
+                was_cut_short: false,
             }
             .run(),
         );
@@ -151,17 +176,25 @@ fn built(
     request.map_err(|error| api.unreachable(&error))
 }
 
-struct Follower<T> {
+/// From half of the pause to all of it, so that thousands of nodes do not come back at one moment.
+fn jittered(pause: Duration) -> Duration {
+    let jitter = (std::hash::RandomState::new().hash_one(()) % 512) as u32;
+    pause * (512 + jitter) / 1024
+}
+
+struct Follower<T, L> {
     collection: Collection,
     api: Api,
-    updates: mpsc::Sender<Update<T>>,
+    updates: mpsc::Sender<Update<T, L>>,
     position: Position,
     /// The last failure's status code, so that an outage is logged once.
     complaint: Option<Option<u16>>,
     pause: Duration,
+    /// The last watch ended at once, so the next counts only when it has lasted.
+    was_cut_short: bool,
 }
 
-impl<T: DeserializeOwned + Send + 'static> Follower<T> {
+impl<T: Parsed, L: Parsed> Follower<T, L> {
     async fn run(mut self) {
         while !self.updates.is_closed() {
             let outcome = match &self.position {
@@ -203,9 +236,7 @@ impl<T: DeserializeOwned + Send + 'static> Follower<T> {
         } else {
             None
         };
-        // Thousands of nodes should not all come back at the same moment.
-        let jitter = (std::hash::RandomState::new().hash_one(()) % 512) as u32;
-        sleep((self.pause * (512 + jitter) / 1024).max(asked.unwrap_or_default())).await;
+        sleep(jittered(self.pause).max(asked.unwrap_or_default())).await;
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
@@ -222,7 +253,7 @@ impl<T: DeserializeOwned + Send + 'static> Follower<T> {
             resource_version,
             ..Default::default()
         };
-        let list: List<T> = self
+        let list: List<L> = self
             .api
             .fetch_large(
                 built(&self.api, self.collection.url.list(&params))?,
@@ -251,38 +282,52 @@ impl<T: DeserializeOwned + Send + 'static> Follower<T> {
             .within(LIST_TIMEOUT, api.open(request))
             .await?
             .into_body();
-        if self.complaint.take().is_some() {
-            info!(collection = self.collection.url.url_path, "watching");
+        let lasted_at = Instant::now() + SHORTEST_WATCH;
+        if !self.was_cut_short {
+            self.connected().await;
         }
-        self.send(Update::Connected(Ok(()))).await;
-
-        let least = sleep(self.pause);
+        let mut has_told = false;
         let mut buffer = BytesMut::new();
         loop {
-            let data = match timeout(
-                self.collection.silence,
-                api.next_piece(&mut body, Duration::MAX),
-            )
-            .await
-            {
-                Ok(Ok(Some(data))) => data,
-                Ok(Err(error)) => return Err(error),
-                Ok(Ok(None)) if Instant::now() >= term => return Ok(()),
-                // Whichever apiserver answers next may have another history.
-                Ok(Ok(None)) | Err(_) => break,
+            let piece = api.next_piece(&mut body, Duration::MAX);
+            let data = tokio::select! {
+                piece = piece => piece?,
+                () = sleep_until(lasted_at), if self.was_cut_short => {
+                    self.connected().await;
+                    continue;
+                }
+                () = sleep(self.collection.silence) => {
+                    self.list_next();
+                    return Ok(());
+                }
             };
+            let Some(data) = data else { break };
             for piece in data.split_inclusive(|&byte| byte == b'\n') {
                 buffer.extend_from_slice(piece);
                 if buffer.ends_with(b"\n") || buffer.len() > MAX_OBJECT {
                     self.handle(&std::mem::take(&mut buffer)).await?;
                     self.pause = FIRST_PAUSE;
+                    has_told = true;
                 }
             }
         }
-        self.list_next();
-        // An apiserver that is shutting down ends each watch at once.
-        least.await;
-        Ok(())
+        if Instant::now() >= term {
+            return Ok(());
+        }
+        // Whichever apiserver answers next may have another history, so a list must come first.
+        self.was_cut_short = !has_told && Instant::now() < lasted_at;
+        if !self.was_cut_short {
+            self.pause = self.pause.max(RELIST_SPREAD);
+        }
+        Err(ApiError::WatchEnded)
+    }
+
+    async fn connected(&mut self) {
+        self.was_cut_short = false;
+        if self.complaint.take().is_some() {
+            info!(collection = self.collection.url.url_path, "watching");
+        }
+        self.send(Update::Connected(Ok(()))).await;
     }
 
     async fn handle(&mut self, line: &[u8]) -> Result<(), ApiError> {
@@ -308,7 +353,7 @@ impl<T: DeserializeOwned + Send + 'static> Follower<T> {
         Ok(())
     }
 
-    async fn send(&self, update: Update<T>) {
+    async fn send(&self, update: Update<T, L>) {
         // Without a receiver, `run` ends.
         let _ = self.updates.send(update).await;
     }

@@ -1,6 +1,8 @@
 //! The only wiring. Each adapter hands its news to [`Daemon::step`], which runs the core and starts
 //! what it asks for. Nothing in there waits for an answer.
 
+mod events;
+mod gate;
 mod own_node;
 mod process;
 mod report;
@@ -10,17 +12,18 @@ use std::{
     collections::HashMap,
     net::SocketAddr,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     time::Duration,
 };
 
+use jiff::Timestamp;
 use observer_core::{
-    Answer, Effect, Health, Input, Node, Outcome, Part, PodName, SandboxId, Time, Trial, Warning,
-    Write,
+    Effect, Health, Identity, Input, Inspected, Node, Outcome, Part, PodName, SandboxId, Time,
+    Trial, Write,
 };
 use tokio::{
     runtime::Handle,
-    sync::{mpsc, oneshot, watch},
+    sync::{oneshot, watch},
     time::{sleep, timeout},
 };
 use tonic::Status;
@@ -31,8 +34,9 @@ use crate::{
     clock,
     cluster::Api,
     feed::{Core, Hub},
+    gate::{Calls, Paths},
     kernel,
-    runtime::Runtime,
+    runtime::{Method, Runtime},
 };
 
 pub struct Settings {
@@ -48,7 +52,9 @@ pub struct Settings {
     /// Its tier is replaced by the one that attaches.
     pub core: observer_core::Settings,
     pub follow_node: bool,
-    pub nri_socket: PathBuf,
+    pub gate_paths: Paths,
+    /// Its namespace and name.
+    pub gate_config_map: Option<(String, String)>,
     pub startup_taint: Option<String>,
     pub nice: i32,
 }
@@ -64,7 +70,10 @@ struct Daemon {
     runtime: watch::Receiver<Option<Runtime>>,
     api: Option<Api>,
     node_name: String,
-    releases: mpsc::UnboundedSender<SandboxId>,
+    gate_calls: Arc<Calls>,
+    /// The core asks one at a time.
+    engine_questions: mpsc::Sender<Vec<PodName>>,
+    events: tokio::sync::mpsc::Sender<events::Queued>,
     tasks: Handle,
 }
 
@@ -84,8 +93,8 @@ impl Daemon {
         let mut entries = Vec::new();
         for effect in state.node.step(input, clock::now()) {
             match effect {
-                Effect::Upsert(record) => self.hub.upsert(&record),
-                Effect::Remove(record) => self.hub.remove(&record.sandbox),
+                Effect::Upsert(sequence, record) => self.hub.upsert(sequence, &record),
+                Effect::Remove(sequence, record) => self.hub.remove(sequence, &record.sandbox),
                 Effect::Read {
                     sandbox,
                     netns_path,
@@ -99,16 +108,16 @@ impl Daemon {
                 }
                 Effect::Search { ips, except } => self.kernel.search(ips, except),
                 Effect::List(only) => self.ask(
-                    "list",
+                    Method::List,
                     |runtime| async move { runtime.list(only.as_ref()).await },
                     Input::Listing,
                 ),
-                Effect::Inspect { sandbox, ready } => {
+                Effect::Inspect { sandbox, detail } => {
                     let id = sandbox.clone();
                     self.ask(
-                        "status",
-                        move |runtime| async move { runtime.inspect(&id, ready).await },
-                        |answer| Input::Inspection(sandbox, answer.unwrap_or(Answer::Failed)),
+                        Method::Status,
+                        move |runtime| async move { runtime.inspect(&id, detail).await },
+                        |answer| Input::Inspection(sandbox, answer.unwrap_or(Inspected::Failed)),
                     );
                 }
                 Effect::FindApp {
@@ -118,14 +127,21 @@ impl Daemon {
                 } => {
                     let id = sandbox.clone();
                     self.ask(
-                        "containers",
+                        Method::Containers,
                         move |runtime| async move { runtime.first_container(&id, with_start).await },
                         |app| Input::App(pod, sandbox, app.flatten()),
                     );
                 }
-                Effect::Release(sandbox) => drop(self.releases.send(sandbox)),
+                Effect::Answer(call, passage) => self.gate_calls.answer(call, passage),
+                Effect::ReadEngine(pods) => drop(self.engine_questions.send(pods)),
+                Effect::CountPolicies {
+                    sandbox,
+                    namespace,
+                    identity,
+                } => self.count_policies(sandbox, namespace, identity),
                 Effect::Try(trial, pod) => self.try_protection(trial, pod),
-                Effect::Warn(warning) => self.warn(warning),
+                Effect::ReadVersion(pod) => self.read_version(pod),
+                Effect::Warn(warning) => self.queue_event(warning, Timestamp::now()),
                 Effect::Write(write) => self.send(write, &mut state),
                 Effect::Cancel(pod) => drop(state.writes.get_mut(&pod).map(Option::take)),
                 Effect::Journal(entry) => entries.push(entry),
@@ -150,7 +166,7 @@ impl Daemon {
     /// `answered` gets `None` if the runtime gives no answer.
     fn ask<T, F>(
         self: &Arc<Self>,
-        method: &'static str,
+        method: Method,
         question: impl FnOnce(Runtime) -> F,
         answered: impl FnOnce(Option<T>) -> Input + Send + 'static,
     ) where
@@ -163,7 +179,7 @@ impl Daemon {
             };
             let answer = daemon.reporter.runtime_request(method, call.await);
             // The other questions concern one sandbox, whose shim alone may be at fault.
-            if method == "list" {
+            if method == Method::List {
                 let describe =
                     |status: &Status| format!("the runtime does not answer: {}", status.message());
                 daemon.report(Part::Runtime, answer.as_ref().err().map(describe));
@@ -180,11 +196,11 @@ impl Daemon {
         state.writes.insert(write.pod.name.clone(), Some(keep));
         let daemon = self.clone();
         self.tasks.spawn(async move {
-            let (pod, patch) = (write.pod.name.clone(), write.json_patch());
+            let pod = write.pod.name.clone();
+            let patch = write.json_patch(&format!("{:.0}", Timestamp::now()));
             let outcome = tokio::select! {
                 biased;
-                // Its sandbox has ended, which is a conflict that we saw coming.
-                _ = cancelled => Outcome::Conflict,
+                _ = cancelled => Outcome::Cancelled,
                 result = api.patch_status(&pod, &patch) => match result {
                     Ok(resource_version) => {
                         daemon.report(Part::Writes, None);
@@ -202,6 +218,17 @@ impl Daemon {
         });
     }
 
+    fn read_version(self: &Arc<Self>, pod: PodName) {
+        let (daemon, Some(api)) = (self.clone(), self.api.clone()) else {
+            return;
+        };
+        self.tasks.spawn(async move {
+            // The pod watch reports an apiserver that is down.
+            let version = api.pod_version(&pod).await.ok();
+            daemon.step(Input::Version(pod, version));
+        });
+    }
+
     fn try_protection(self: &Arc<Self>, trial: Trial, pod: PodName) {
         let (daemon, Some(api)) = (self.clone(), self.api.clone()) else {
             return;
@@ -212,14 +239,20 @@ impl Daemon {
         });
     }
 
-    /// On a task of its own, and outside the write limit, so that no IP waits for an Event.
-    fn warn(self: &Arc<Self>, warning: Warning) {
+    fn count_policies(
+        self: &Arc<Self>,
+        sandbox: SandboxId,
+        namespace: Arc<str>,
+        pod: Arc<Identity>,
+    ) {
         let (daemon, Some(api)) = (self.clone(), self.api.clone()) else {
             return;
         };
         self.tasks.spawn(async move {
-            let result = api.create_event(&warning, &daemon.node_name).await;
-            daemon.reporter.event_sent(result);
+            let count = api.count_policies(&namespace, &pod).await;
+            let describe = |error| format!("cannot list NetworkPolicies, so pods wait for a second sync of kube-router: {error}");
+            daemon.report(Part::Policies, count.as_ref().err().map(describe));
+            daemon.step(Input::Policies(sandbox, count.ok()));
         });
     }
 

@@ -2,7 +2,9 @@
 
 use std::{io, time::Duration};
 
-use rustix::process::{getpriority_process, setpriority_process};
+use rustix::process::{
+    Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit,
+};
 use tracing::debug;
 
 /// About what one event takes, and below the kernel's default of at least 0.7 ms.
@@ -36,6 +38,23 @@ fn shorten_time_slice() -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// Returns how many descriptors the daemon may have. The usual soft limit is only for `select`'s sake.
+pub fn raise_descriptor_limit() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
+        debug!(%error, "cannot raise the limit on descriptors");
+    }
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// Parsing BTF and listing pods take megabytes for a moment, which glibc would keep.

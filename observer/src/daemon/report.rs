@@ -6,28 +6,28 @@ use std::{
 };
 
 use observer_core::{
-    Entry, Hold, Note, Outcome, Part, Passage, PodName, Protection, Rebuild, Source, Time, Trial,
-    Verdict,
+    Blocker, Entry, Named, Note, Outcome, Part, Passage, PodName, Protection, Rebuild, Source,
+    Time, Trial, Verdict,
 };
 use tonic::Status;
 use tracing::{debug, field::display, info, warn};
 
 use super::process::release_free_memory;
-use crate::{admin::Metrics, clock, cluster::ApiError};
+use crate::{admin::Metrics, clock, cluster::ApiError, runtime::Method};
 
 /// Failures that come in floods are all counted, but logged only this often.
 const COMPLAINT_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Reporter {
     metrics: Arc<Metrics>,
-    complained_at: Mutex<Time>,
+    complained_at: Mutex<Option<Time>>,
 }
 
 impl Reporter {
     pub fn new(metrics: Arc<Metrics>) -> Self {
         Self {
             metrics,
-            complained_at: Mutex::new(Time::LONG_AGO),
+            complained_at: Mutex::new(None),
         }
     }
 
@@ -73,15 +73,19 @@ impl Reporter {
                 if *passage != Passage::NotGated {
                     metrics.gate_hold.observe(held.as_secs_f64());
                 }
+                if passage.is_miss() {
+                    (metrics.gate_last_miss).set(jiff::Timestamp::now().as_second());
+                }
                 metrics.gate_releases.get(passage.name())
             }
-            Note::EventDropped => metrics.events.get("dropped"),
             Note::Erased => metrics.erasures.clone(),
             Note::Retracted => metrics.retractions.clone(),
             Note::RuntimeDisagrees { .. } | Note::Shared { .. } => {
                 metrics.disagreements.get("kernel_cri")
             }
-            Note::Held(Hold::StatusDisagrees { .. }) => metrics.disagreements.get("status"),
+            Note::NotWritten(Blocker::StatusDisagrees { .. }) => {
+                metrics.disagreements.get("status")
+            }
             Note::KeyDisagrees { .. } => metrics.disagreements.get("annotation"),
             Note::Rebuilding(rebuild) => metrics.rebuilds.get(rebuild.name()),
             _ => return,
@@ -112,14 +116,9 @@ impl Reporter {
                     "the pod started before its IP was published: {cause}"
                 );
             }
-            Note::Released {
-                passage: Passage::TimedOut(_),
-                ..
-            } => warn!(pod, sandbox, "{note}"),
-            Note::Released {
-                passage: Passage::Open(_) | Passage::NoAddress | Passage::NotGated,
-                ..
-            } => info!(pod, sandbox, "{note}"),
+            Note::Released { passage, .. } if passage.is_miss() || passage.refusal().is_some() => {
+                warn!(pod, sandbox, "{note}")
+            }
             // Their adapters log these as they happen.
             Note::Problem {
                 part: Part::Runtime | Part::Apiserver | Part::Writes,
@@ -132,7 +131,7 @@ impl Reporter {
             Note::Retracted => info!(pod, "{note}"),
             Note::RuntimeDisagrees { kernel, cri } => warn!(pod, sandbox, %kernel, %cri, "{note}"),
             Note::Shared { ip, other } => warn!(pod, %other, %ip, "{note}"),
-            Note::Held(hold @ Hold::StatusDisagrees { status, own }) => {
+            Note::NotWritten(hold @ Blocker::StatusDisagrees { status, own }) => {
                 warn!(pod, status = status.join(","), %own, "{hold}");
             }
             Note::KeyDisagrees { own } => warn!(pod, %own, "{note}"),
@@ -145,10 +144,10 @@ impl Reporter {
 
     pub fn runtime_request<T>(
         &self,
-        method: &'static str,
+        method: Method,
         result: Result<T, Status>,
     ) -> Result<T, Status> {
-        self.metrics.runtime_requests.get(method).inc();
+        self.metrics.runtime_requests.get(method.name()).inc();
         if let Err(status) = &result
             && self.may_complain()
         {
@@ -158,6 +157,10 @@ impl Reporter {
             );
         }
         result
+    }
+
+    pub fn event_dropped(&self) {
+        self.metrics.events.get("dropped").inc();
     }
 
     pub fn event_sent(&self, result: Result<(), ApiError>) {
@@ -194,7 +197,7 @@ impl Reporter {
     fn may_complain(&self) -> bool {
         let now = clock::now();
         let last = self.complained_at.lock().ok();
-        let last = last.filter(|last| **last + COMPLAINT_PAUSE <= now);
-        last.map(|mut last| *last = now).is_some()
+        let last = last.filter(|last| last.is_none_or(|last| last + COMPLAINT_PAUSE <= now));
+        last.map(|mut last| *last = Some(now)).is_some()
     }
 }

@@ -4,38 +4,41 @@
 use std::{
     collections::HashMap,
     hash::BuildHasher,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex, Weak, mpsc},
     time::{Duration, SystemTime},
 };
 
 use anyhow::Context;
-use observer_core::{Connection, Input, Node, Part, Pod};
+use observer_core::{Connection, Input, Named, Node, Part, Pauses, Pod, PodList};
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
-    sync::{mpsc, watch},
+    sync::watch,
+    task::spawn_blocking,
     time::{sleep, timeout},
 };
 use tracing::info;
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Daemon, Settings, State, own_node, process, report::Reporter};
+use super::{Daemon, Settings, State, events, gate, own_node, process, report::Reporter};
 use crate::{
     admin::{self, Metrics},
     clients::Limit,
     clock,
     cluster::{Api, Collection, Permission, Update},
     feed::{self, Hub, Instruments, api::StatusResponse},
-    kernel::{Belief, Source, Threads},
-    nri, runtime,
+    kernel::{Heartbeat, RuntimeFilter, Source, Threads},
+    runtime,
 };
 
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 const LAST_WRITES: Duration = Duration::from_secs(1);
+/// For the health port's connections, the probes, the sockets and files that are open for a moment.
+const OTHER_DESCRIPTORS: usize = 384;
 /// What is installed changes most around the daemon's own installation, and every node asks.
-const INSTALLED_PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(300));
-const ACCESS_PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+const INSTALLED_PAUSES: Pauses = Pauses::between(Duration::from_secs(5), Duration::from_secs(300));
+const ACCESS_PAUSES: Pauses = Pauses::between(Duration::from_millis(500), Duration::from_secs(30));
 
 pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> anyhow::Result<()> {
     info!(
@@ -45,6 +48,9 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     );
     process::raise_priority(settings.nice);
     process::return_large_blocks();
+    let descriptors = process::raise_descriptor_limit();
+    // A neighbour may use up the node's PIDs, and the first blocking task would then fail.
+    spawn_blocking(|| ()).await?;
     let mut source = Source::attach(&settings.kernel)?;
     settings.core.tier = source.tier;
     source.log_choice();
@@ -56,7 +62,8 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     let metrics = Arc::new(Metrics::new(source.tier, dropped_log_lines));
     source.muted_events = metrics.muted_events.clone();
     let (threads, kernel) = Threads::prepare().context("cannot prepare the kernel's threads")?;
-    let (releases, released) = mpsc::unbounded_channel();
+    let (engine_questions, asked_of_engine) = mpsc::channel();
+    let (events, queued_events) = events::queue();
     let daemon = Arc::new_cyclic(|daemon: &Weak<Daemon>| Daemon {
         deadline: watch::Sender::new(node.deadline()),
         state: Mutex::new(State {
@@ -75,30 +82,36 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         runtime: runtime::maintain(settings.cri_socket.clone()),
         api,
         node_name: settings.node_name.clone(),
-        releases,
+        gate_calls: Arc::default(),
+        engine_questions,
+        events,
         tasks: Handle::current(),
     });
     let options = feed::Options {
         path: settings.socket.clone(),
         group: settings.socket_group,
         max_subscribers: settings.max_subscribers as usize,
+        descriptors: descriptors.saturating_sub(OTHER_DESCRIPTORS),
     };
     let socket =
         feed::Server::start(options, daemon.hub.clone(), count_refusals(metrics.clone())).await?;
+    let heartbeat = Heartbeat::new(clock::now());
     if let Some(address) = settings.listen {
         let subject = admin::Subject {
             metrics: metrics.clone(),
             health: health.subscribe(),
             socket_fault: socket.fault.clone(),
+            kernel_thread: heartbeat.clone(),
             runtimes: [Handle::current(), socket.runtime.clone()],
         };
         admin::serve(address, subject).await?;
     }
 
     tokio::spawn(daemon.clone().keep_time());
-    tokio::spawn(follow_runtime(daemon.clone(), source.take_belief()));
+    tokio::spawn(follow_runtime(daemon.clone(), source.take_runtime_filter()));
     if let Some(api) = &daemon.api {
         tokio::spawn(follow_pods(daemon.clone(), api.clone()));
+        tokio::spawn(daemon.clone().send_events(api.clone(), queued_events));
         tokio::spawn(verify_access(
             daemon.clone(),
             api.clone(),
@@ -108,7 +121,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
             tokio::spawn(follow_installed(daemon.clone(), api.clone()));
         }
         if settings.follow_node || settings.startup_taint.is_some() {
-            let (tells_ips, taint) = (settings.follow_node, settings.startup_taint);
+            let (tells_ips, taint) = (settings.follow_node, settings.startup_taint.clone());
             tokio::spawn(own_node::follow(
                 daemon.clone(),
                 api.clone(),
@@ -119,19 +132,9 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     } else {
         info!("running without an apiserver, so records have no labels");
     }
-    if let Some(gate) = &settings.core.gate {
-        let stepper = daemon.clone();
-        let plugin = nri::Plugin {
-            socket: settings.nri_socket,
-            gate_timeout: gate.timeout,
-            health: health.subscribe(),
-            releases: released,
-            deliver: move |input| stepper.step(input),
-        };
-        tokio::spawn(plugin.run());
-    }
+    gate::start(&daemon, &settings, asked_of_engine)?;
     let stepper = daemon.clone();
-    (threads.spawn(source, move |input| stepper.step(input)))
+    (threads.spawn(source, heartbeat, move |input| stepper.step(input)))
         .context("cannot start the kernel's threads")?;
 
     let (mut terminate, mut interrupt) = (
@@ -150,11 +153,12 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     Ok(())
 }
 
-async fn follow_runtime(daemon: Arc<Daemon>, mut belief: Belief) {
+async fn follow_runtime(daemon: Arc<Daemon>, mut runtime_filter: RuntimeFilter) {
     let mut current = daemon.runtime.clone();
     while current.changed().await.is_ok() {
         let runtime = current.borrow_and_update().clone();
-        let early_identity = belief.believe(runtime.as_ref().and_then(|runtime| runtime.pid.ok()));
+        let early_identity =
+            runtime_filter.set(runtime.as_ref().and_then(|runtime| runtime.pid.ok()));
         let is_lost = runtime.is_none();
         daemon.report(
             Part::Runtime,
@@ -174,13 +178,13 @@ async fn follow_installed(daemon: Arc<Daemon>, api: Api) {
         if let Ok(installed) = api.installed().await {
             daemon.step(Input::Installed(installed));
         }
-        let pause = (clock::now() - started_at) / 4;
-        sleep(pause.clamp(INSTALLED_PAUSES.0, INSTALLED_PAUSES.1)).await;
+        sleep(INSTALLED_PAUSES.after_steady(clock::now() - started_at)).await;
     }
 }
 
 async fn follow_pods(daemon: Arc<Daemon>, api: Api) {
-    let mut updates = Collection::pods(Some(&daemon.node_name)).follow::<Arc<Pod>>(api);
+    let mut updates =
+        Collection::pods(Some(&daemon.node_name)).follow_into::<Arc<Pod>, PodList>(api);
     while let Some(update) = updates.recv().await {
         daemon.step(match update {
             Update::Listed(pods) => Input::Pods(pods),
@@ -244,7 +248,6 @@ async fn verify_access(daemon: Arc<Daemon>, api: Api, writes: bool) {
                 return;
             }
         }
-        let pause = (clock::now() - started_at) / 4;
-        sleep(pause.clamp(ACCESS_PAUSES.0, ACCESS_PAUSES.1)).await;
+        sleep(ACCESS_PAUSES.after(clock::now() - started_at)).await;
     }
 }

@@ -62,7 +62,7 @@ impl Acknowledgements {
     }
 
     pub fn acknowledge(&self, id: u64, sequence: u64) -> Result<(), Status> {
-        // Held while the core is told, so that a watch that has ended cannot be brought back.
+        // Permit while the core is told, so that a watch that has ended cannot be brought back.
         let mut watches = self.lock();
         let ended = || {
             Status::not_found(format!(

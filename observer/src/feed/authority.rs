@@ -19,11 +19,11 @@ const AUTHORITY_INDEX: usize = 1;
 
 /// Passes a client's bytes on, a frame at a time.
 #[derive(Default)]
-pub struct Mender {
+pub struct AuthorityRewriter {
     preface_passed: usize,
 }
 
-impl Decoder for Mender {
+impl Decoder for AuthorityRewriter {
     type Item = Bytes;
     type Error = io::Error;
 
@@ -59,7 +59,7 @@ impl Decoder for Mender {
     }
 }
 
-/// For what the [`Mender`] has passed on.
+/// For what the [`AuthorityRewriter`] has passed on.
 pub fn starts_call(frame: &[u8]) -> bool {
     frame.get(3) == Some(&HEADERS)
 }
@@ -137,7 +137,8 @@ mod tests {
         let [_, a, b, c] = (payload.len() as u32).to_be_bytes();
         let header = [a, b, c, 1, flags, 0, 0, 0, 1];
         let sent = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &header, payload].concat();
-        let (mut mender, mut input, mut output) = (Mender::default(), BytesMut::new(), Vec::new());
+        let (mut mender, mut input, mut output) =
+            (AuthorityRewriter::default(), BytesMut::new(), Vec::new());
         for piece in sent.chunks(piece) {
             input.extend_from_slice(piece);
             while let Some(bytes) = mender.decode(&mut input).unwrap() {

@@ -1,6 +1,6 @@
 //! The core's account of each start, in the socket's words.
 
-use observer_core::{Cause, Node, Note, PodName, Start, Time, Verdict};
+use observer_core::{Cause, Named, Node, Note, PodName, Start, Time, Verdict};
 
 use super::api;
 use crate::clock;
@@ -11,12 +11,11 @@ pub fn select(node: &Node, request: &api::ExplainRequest) -> (Vec<Start>, String
         let is_wanted = |it: &&Start| {
             request.namespace.is_empty() || *it.pod.name.namespace == *request.namespace
         };
-        let without_steps = |it: &Start| Start {
-            steps: Vec::new(),
-            ..it.clone()
-        };
         return (
-            node.starts().filter(is_wanted).map(without_steps).collect(),
+            node.starts()
+                .filter(is_wanted)
+                .map(Start::without_steps)
+                .collect(),
             String::new(),
         );
     }
@@ -62,12 +61,12 @@ pub fn to_wire(start: Start) -> api::Start {
         uid: start.pod.uid.to_string(),
         workload: start.workload.as_deref().unwrap_or_default().into(),
         ips: start.ips.iter().map(|ip| ip.to_string()).collect(),
-        verdict: start.verdict.map_or("unknown", Verdict::name).into(),
+        verdict: start.verdict.map_or("unknown", |it| it.name()).into(),
         cause: cause.into(),
         detail,
         cure: cure.into(),
         gate: start.passage.map_or("", |it| it.name()).into(),
-        created_at: Some(time(start.born)),
+        created_at: Some(time(start.created_at)),
         published_at: start.published_at.map(time),
         app_started_at: start.app_started_at.map(time),
         steps: (steps.into_iter())

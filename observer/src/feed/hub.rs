@@ -5,7 +5,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
-use observer_core::{Health, Ips, PRIMARY_INTERFACE, Record, SandboxId, Source, State, Tier};
+use observer_core::{
+    Health, Ips, Named, PRIMARY_INTERFACE, Record, SandboxId, Source, State, Tier,
+};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio::sync::{Notify, broadcast, watch};
 use tonic::Status;
@@ -50,7 +52,8 @@ pub(super) struct Contents {
     pub status: api::StatusResponse,
     records: HashMap<SandboxId, (Ips, Arc<api::Record>)>,
     owners: HashMap<IpAddr, SandboxId>,
-    /// `None` once the daemon is stopping. A `None` in it only takes up a place.
+    /// `None` once the daemon is stopping. A large change is followed by a `None` for each further
+    /// place that it takes.
     updates: Option<broadcast::Sender<Option<Update>>>,
 }
 
@@ -78,7 +81,7 @@ impl Hub {
         }
     }
 
-    pub fn upsert(&self, record: &Record) {
+    pub fn upsert(&self, sequence: u64, record: &Record) {
         let mut contents = self.lock();
         let before = contents.remove(&record.sandbox);
         let wire = Arc::new(to_wire(record, before.as_deref()));
@@ -88,7 +91,7 @@ impl Hub {
         contents
             .records
             .insert(record.sandbox.clone(), (record.ips, wire.clone()));
-        contents.send(wire, before, false);
+        contents.send(sequence, wire, before, false);
         drop(contents);
         (record.ips.iter()).for_each(|ip| self.upserted(ip).notify_waiters());
     }
@@ -99,10 +102,10 @@ impl Hub {
         &self.upserted[hash as usize % LOOKUP_GROUPS]
     }
 
-    pub fn remove(&self, sandbox: &SandboxId) {
+    pub fn remove(&self, sequence: u64, sandbox: &SandboxId) {
         let mut contents = self.lock();
         if let Some(record) = contents.remove(sandbox) {
-            contents.send(record, None, true);
+            contents.send(sequence, record, None, true);
         }
     }
 
@@ -184,16 +187,17 @@ impl Contents {
 
     fn send(
         &mut self,
+        sequence: u64,
         record: Arc<api::Record>,
         replaced: Option<Arc<api::Record>>,
         is_removal: bool,
     ) {
-        self.status.sequence += 1;
+        self.status.sequence = sequence;
         if let Some(updates) = &self.updates {
             let bytes = size(&record).max(replaced.as_deref().map_or(0, size));
             // It fails only when there are no subscribers.
             let _ = updates.send(Some(Update {
-                sequence: self.status.sequence,
+                sequence,
                 record,
                 is_removal,
                 _replaced: replaced,

@@ -10,7 +10,7 @@ use hyper::body::{Body as _, Frame, Incoming};
 use tonic::{Status, body::Body, service::Routes};
 use tower::{BoxError, ServiceExt};
 
-use crate::clients::{Held, Place};
+use crate::clients::{Admission, Permit};
 
 /// A call's task, its buffers and its request.
 const CALL: usize = 10 << 10;
@@ -21,22 +21,22 @@ const OVERHEAD: usize = 256;
 /// The call counts from this moment, not from when its task first runs.
 pub fn call(
     routes: &Routes,
-    place: &Place,
+    admission: &Admission,
     request: Request<Incoming>,
 ) -> impl Future<Output = io::Result<Response<Body>>> + use<> {
     let headers = request.headers().values();
     let size = headers.map(|value| value.len() + OVERHEAD).sum::<usize>();
-    let (held, answer) = match place.ask_for(CALL + size) {
+    let (held, answer) = match admission.ask_for(CALL + size) {
         Some(held) => {
             let mut request = request;
-            request.extensions_mut().insert(place.clone());
+            request.extensions_mut().insert(admission.clone());
             (Some(held), Some(Box::pin(routes.clone().oneshot(request))))
         }
-        None => (place.hold(REFUSAL), None),
+        None => (admission.hold(REFUSAL), None),
     };
-    let place = place.clone();
+    let admission = admission.clone();
     async move {
-        let held = held.filter(|_| place.is_open()).ok_or_else(closed)?;
+        let held = held.filter(|_| admission.is_open()).ok_or_else(closed)?;
         let Ok(response) = match answer {
             Some(answer) => answer.await,
             None => Ok(Status::resource_exhausted(
@@ -44,13 +44,17 @@ pub fn call(
             )
             .into_http()),
         };
-        Ok(metered(response, place, Arc::new(held)))
+        Ok(metered(response, admission, Arc::new(held)))
     }
 }
 
 /// h2 queues what a client does not read, even after the call's task has ended. So each thing that
 /// it may queue keeps its share until h2 drops it.
-fn metered(mut response: Response<Body>, place: Place, call: Arc<Held>) -> Response<Body> {
+fn metered(
+    mut response: Response<Body>,
+    admission: Admission,
+    call: Arc<Permit>,
+) -> Response<Body> {
     let content_type = keeping(Bytes::from_static(b"application/grpc"), call.clone());
     if let Ok(mut value) = HeaderValue::from_maybe_shared(content_type) {
         // Or the connection's header table would keep it.
@@ -63,7 +67,7 @@ fn metered(mut response: Response<Body>, place: Place, call: Arc<Held>) -> Respo
     response.map(|body| {
         let frames = BodyStream::new(body).map(move |frame| match frame?.into_data() {
             Ok(data) => {
-                let held = place.hold(data.len() + OVERHEAD).ok_or_else(closed)?;
+                let held = admission.hold(data.len() + OVERHEAD).ok_or_else(closed)?;
                 Ok::<_, BoxError>(Frame::data(keeping(data, (held, call.clone()))))
             }
             Err(trailers) => Ok(trailers),

@@ -7,12 +7,12 @@ mod acknowledgements;
 mod authority;
 mod codec;
 mod explain;
+mod fair_queues;
 mod hub;
 mod meter;
 mod server;
 mod service;
 mod socket;
-mod turns;
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use observer_core::{Input, Node};
 pub use self::{
     hub::{Hub, Instruments},
     server::{Options, Server},
-    socket::{DEFAULT_SOCKET, parse_group},
+    socket::{DEFAULT_SOCKET, Socket, parse_group},
 };
 
 /// The daemon's core, for the calls that the records alone cannot serve.

@@ -23,14 +23,14 @@ use tracing::{debug, error, warn};
 use super::{
     Hub,
     api::{DESCRIPTORS, observer_server::ObserverServer},
-    authority::{Mender, starts_call},
+    authority::{AuthorityRewriter, starts_call},
+    fair_queues::{FairQueues, Queue},
     meter,
     service::Service,
     socket::Socket,
-    turns::{Queue, Turns},
 };
 use crate::{
-    clients::{Client, Clients, FROZEN_AFTER, Limit, Limits, Place},
+    clients::{Admission, Client, Clients, FROZEN_AFTER, Limit, Limits},
     grpc,
 };
 
@@ -46,7 +46,7 @@ const CONNECTION: usize = 40 << 10;
 const CALL_BUFFER: usize = 8 << 10;
 /// The kernel doubles it, and charges it to the daemon.
 const KERNEL_BUFFER: usize = 16 << 10;
-/// Long enough for a subscriber that is stopped in a debugger, while nobody needs its place.
+/// Long enough for a subscriber that is stopped in a debugger, while nobody needs its admission.
 const SILENCE: Duration = Duration::from_secs(600);
 const FILE_CHECK: Duration = Duration::from_secs(1);
 
@@ -54,6 +54,8 @@ pub struct Options {
     pub path: PathBuf,
     pub group: Option<u32>,
     pub max_subscribers: usize,
+    /// How many the socket may use, so that its clients cannot take those of the health port.
+    pub descriptors: usize,
 }
 
 /// Serves until it is dropped, and then removes the socket file.
@@ -71,7 +73,9 @@ impl Server {
         count_refusal: impl Fn(Limit) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
         let limits = Limits {
-            connections: options.max_subscribers + SPARE,
+            connections: (options.max_subscribers + SPARE)
+                .min(options.descriptors)
+                .max(1),
             watches: options.max_subscribers,
             bytes: MEMORY.0 + MEMORY.1 * options.max_subscribers,
             silence: SILENCE,
@@ -81,7 +85,7 @@ impl Server {
             http: http(limits.connections as u32),
             clients: Clients::new("socket", limits, count_refusal),
             routes: routes(hub)?,
-            turns: Turns::new(),
+            fair_queues: FairQueues::new(),
             options,
             faults,
         };
@@ -94,7 +98,10 @@ impl Server {
                 .map_err(Into::into)
                 .and_then(|runtime| {
                     let Options { path, group, .. } = &acceptor.options;
-                    anyhow::Ok((runtime.block_on(Socket::bind(path, *group))?, runtime))
+                    anyhow::Ok((
+                        runtime.block_on(Socket::bind(path, *group, "--socket"))?,
+                        runtime,
+                    ))
                 });
             match bound {
                 Ok((socket, runtime)) => {
@@ -153,7 +160,7 @@ struct Acceptor {
     clients: Arc<Clients>,
     http: http2::Builder<TokioExecutor>,
     routes: Routes,
-    turns: Turns,
+    fair_queues: FairQueues,
     faults: watch::Sender<Option<String>>,
 }
 
@@ -181,7 +188,7 @@ impl Acceptor {
     async fn keep_bound(&self, socket: &mut Socket) {
         let mut fault = None;
         if !socket.is_in_place() {
-            match Socket::bind(&self.options.path, self.options.group).await {
+            match Socket::bind(&self.options.path, self.options.group, "--socket").await {
                 Ok(new) => {
                     *socket = new;
                     warn!("the socket file was gone; serving it again");
@@ -196,15 +203,19 @@ impl Acceptor {
 
     fn admit(&self, stream: UnixStream) {
         let pid = grpc::peer_pid(&stream).unwrap_or(0);
-        let (http, routes, queue) = (self.http.clone(), self.routes.clone(), self.turns.of(pid));
-        let serve = |place| serve(stream, place, queue, http, routes);
+        let (http, routes, queue) = (
+            self.http.clone(),
+            self.routes.clone(),
+            self.fair_queues.of(pid),
+        );
+        let serve = |admission| serve(stream, admission, queue, http, routes);
         self.clients.admit(Client::Process(pid), serve);
     }
 }
 
 async fn serve(
     stream: UnixStream,
-    place: Place,
+    admission: Admission,
     queue: Queue,
     http: http2::Builder<TokioExecutor>,
     routes: Routes,
@@ -212,24 +223,24 @@ async fn serve(
     let peek = || Ok(recv(&stream, &mut [0], RecvFlags::PEEK)?);
     let first_byte = stream.async_io(Interest::READABLE, peek);
     if timeout(FROZEN_AFTER, first_byte).await.is_err() {
-        return place.end(Limit::Silence);
+        return admission.end(Limit::Silence);
     }
-    let Some(_buffers) = place.hold(CONNECTION) else {
+    let Some(_buffers) = admission.hold(CONNECTION) else {
         return;
     };
     // It fails only for what is no socket.
     let _ = set_socket_send_buffer_size(&stream, KERNEL_BUFFER);
     let (input, output) = stream.into_split();
-    let frames = FramedRead::with_capacity(input, Mender::default(), 1 << 10);
+    let frames = FramedRead::with_capacity(input, AuthorityRewriter::default(), 1 << 10);
     let frames = frames.and_then(|frame| async {
-        place.heard();
+        admission.heard();
         if starts_call(&frame) {
             queue.wait().await;
         }
         Ok(frame)
     });
     let input = StreamReader::new(Box::pin(frames));
-    let calls = service_fn(|request| meter::call(&routes, &place, request));
+    let calls = service_fn(|request| meter::call(&routes, &admission, request));
     let connection = http.serve_connection(TokioIo::new(join(input, output)), calls);
     if let Err(error) = Box::pin(connection).await {
         debug!(%error, "a socket connection failed");

@@ -23,7 +23,7 @@ use super::{
     explain,
     hub::{self, Hub, Update},
 };
-use crate::clients::{Held, Place};
+use crate::clients::{Admission, Permit};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -34,7 +34,7 @@ pub struct Service {
 /// Counts as a subscriber until it is dropped.
 struct Subscription {
     hub: Arc<Hub>,
-    _place: Held,
+    _permit: Permit,
     /// What is left of the snapshot. The backlog keeps these alive for as long as the subscriber
     /// can catch up, so one that never reads holds on to no old records.
     snapshot: Option<vec::IntoIter<Weak<api::Record>>>,
@@ -103,9 +103,10 @@ impl Observer for Service {
         &self,
         request: Request<api::WatchRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
-        let place = request.extensions().get::<Place>();
-        let place = place.ok_or_else(|| Status::internal("the call came by no connection"))?;
-        let place = place.ask_to_watch().map_err(|limit| {
+        let admission = request.extensions().get::<Admission>();
+        let admission =
+            admission.ok_or_else(|| Status::internal("the call came by no connection"))?;
+        let admission = admission.ask_to_watch().map_err(|limit| {
             Status::resource_exhausted(format!(
                 "there are {limit} subscribers already; raise --max-subscribers"
             ))
@@ -122,7 +123,7 @@ impl Observer for Service {
         let subscription = Subscription {
             updates: updates.ok_or_else(hub::stopping)?,
             hub: self.hub.clone(),
-            _place: place,
+            _permit: admission,
             snapshot: Some(snapshot.into_iter()),
             snapshot_sequence,
             named: (!name.is_empty()).then(|| self.hub.acknowledgements.join(&name, &namespaces)),

@@ -12,18 +12,22 @@ pub const DEFAULT_SOCKET: &str = "/run/podip-observer/observer.sock";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SocketError {
-    #[error("another daemon is serving {}; stop it, or choose another --socket", .0.display())]
-    InUse(PathBuf),
-    #[error("{} exists and is not a socket; remove it, or choose another --socket", .0.display())]
-    NotASocket(PathBuf),
+    #[error("another daemon is serving {}; stop it, or choose another {}", .0.display(), .1)]
+    InUse(PathBuf, &'static str),
+    #[error("{} exists and is not a socket; remove it, or choose another {}", .0.display(), .1)]
+    NotASocket(PathBuf, &'static str),
     #[error("cannot give {} to group {group}: {cause}; that takes CAP_CHOWN", path.display())]
     Group {
         path: PathBuf,
         group: u32,
         cause: io::Error,
     },
-    #[error("cannot serve on {}: {cause}; choose another --socket", path.display())]
-    Io { path: PathBuf, cause: io::Error },
+    #[error("cannot serve on {}: {cause}; choose another {flag}", path.display())]
+    Io {
+        path: PathBuf,
+        flag: &'static str,
+        cause: io::Error,
+    },
     #[error("there is no group {0:?} in /etc/group; give its number")]
     UnknownGroup(String),
 }
@@ -40,14 +44,20 @@ struct File {
 }
 
 impl Socket {
-    pub async fn bind(path: &Path, group: Option<u32>) -> Result<Self, SocketError> {
+    /// `flag` is the one that gave the path.
+    pub async fn bind(
+        path: &Path,
+        group: Option<u32>,
+        flag: &'static str,
+    ) -> Result<Self, SocketError> {
         let failed = |cause| SocketError::Io {
             path: path.to_owned(),
+            flag,
             cause,
         };
         if let Ok(existing) = path.symlink_metadata() {
             if !existing.file_type().is_socket() {
-                return Err(SocketError::NotASocket(path.to_owned()));
+                return Err(SocketError::NotASocket(path.to_owned(), flag));
             }
             match UnixStream::connect(path).await {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
@@ -56,7 +66,7 @@ impl Socket {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
                     return Err(failed(error));
                 }
-                _ => return Err(SocketError::InUse(path.to_owned())),
+                _ => return Err(SocketError::InUse(path.to_owned(), flag)),
             }
         }
         path.parent()

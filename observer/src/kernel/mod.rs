@@ -7,9 +7,10 @@ mod btf;
 pub mod capabilities;
 mod cni;
 mod event;
+mod heartbeat;
 mod hooks;
 mod lookup;
-mod netlink;
+pub mod netlink;
 mod netns;
 mod offsets;
 mod probes;
@@ -21,10 +22,11 @@ mod translate;
 pub use self::{
     btf::KERNEL_BTF,
     cni::Call,
-    event::{Address, Event, What},
+    event::{Address, Event, What, c_string},
+    heartbeat::Heartbeat,
     hooks::describe_hooks,
     netns::is_netns,
-    probes::Belief,
+    probes::RuntimeFilter,
     source::{Options, Source},
     threads::{Questions, Threads},
 };

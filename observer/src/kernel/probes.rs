@@ -74,7 +74,7 @@ pub struct Probes {
     pub ring: Ring,
     logger: EbpfLogger<&'static dyn log::Log>,
     counters: Array<MapData, [u8; size_of::<Counters>()]>,
-    pub belief: Belief,
+    pub runtime_filter: RuntimeFilter,
     /// The kernel's account of each attached program whose events matter.
     program_infos: Vec<File>,
     /// Of the kernel's own BTF, if that has been read already.
@@ -125,7 +125,7 @@ impl Probes {
             ring: Ring::new(take_map(&mut ebpf, "podip_events")?)
                 .map_err(|error| refused("the ring's positions", error))?,
             counters: take_map(&mut ebpf, "podip_counters")?,
-            belief: Belief(Some(take_map(&mut ebpf, "podip_runtime")?)),
+            runtime_filter: RuntimeFilter(Some(take_map(&mut ebpf, "podip_runtime")?)),
             program_infos: Vec::new(),
             ebpf,
             logger,
@@ -297,15 +297,15 @@ fn misses(info: &File) -> Option<u64> {
 
 /// Whose children's CNI calls the probes believe. The default stands for no probes.
 #[derive(Default)]
-pub struct Belief(Option<Array<MapData, [u8; size_of::<Runtime>()]>>);
+pub struct RuntimeFilter(Option<Array<MapData, [u8; size_of::<Runtime>()]>>);
 
-impl Belief {
+impl RuntimeFilter {
     /// Says whether any CNI calls will be seen.
-    pub fn believe(&mut self, runtime: Option<u32>) -> bool {
+    pub fn set(&mut self, runtime: Option<u32>) -> bool {
         let Some(map) = &mut self.0 else {
             return false;
         };
-        let mut set = || {
+        let mut write = || {
             let runtime = Runtime {
                 alive_at_ns: clock::now().0.cast_unsigned(),
                 pid_namespace: std::fs::metadata(OWN_PID_NAMESPACE)?.ino() as u32,
@@ -319,8 +319,8 @@ impl Belief {
                 0,
             )?)
         };
-        let believed = set().inspect_err(|error| warn!(%error, "CNI calls will not be seen"));
-        believed.is_ok() && runtime.is_some()
+        let outcome = write().inspect_err(|error| warn!(%error, "CNI calls will not be seen"));
+        outcome.is_ok() && runtime.is_some()
     }
 }
 

@@ -4,10 +4,14 @@ use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
-use observer_core::{Loss, Tier};
+use observer_core::{
+    Loss, Named, Reading, SandboxId, Tier,
+    drain::{Drain, Drained, Taps},
+};
 use prometheus_client::metrics::counter::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::{info, warn};
@@ -17,7 +21,7 @@ use super::{
     event::{Event, What},
     lookup::Lookup,
     netlink::Listener,
-    probes::{Belief, ProbeError, Probes},
+    probes::{ProbeError, Probes, RuntimeFilter},
 };
 use crate::clock;
 
@@ -59,12 +63,9 @@ pub struct Source {
     pub lookup: Lookup,
     /// Address events that the probes left out because their netns had too many.
     pub muted_events: Counter,
-    /// The last drain left netlink events waiting.
-    pub has_backlog: bool,
     probes: Option<Probes>,
     listeners: Vec<Listener>,
-    /// The last drain found a loss, which may lie among events that it did not take yet.
-    has_open_gap: bool,
+    drain: Drain<Event>,
 }
 
 impl Source {
@@ -77,12 +78,11 @@ impl Source {
             without_ipv6_hooks: None,
             lookup: Lookup::open().map_err(AttachError::Netlink)?,
             muted_events: Counter::default(),
-            has_backlog: false,
             probes: None,
             listeners: vec![
                 Listener::host_links(options.ring_bytes).map_err(AttachError::Netlink)?,
             ],
-            has_open_gap: false,
+            drain: Drain::default(),
         };
         match (
             Probes::load(options.btf.as_deref(), options.ring_bytes),
@@ -147,12 +147,12 @@ impl Source {
         info!(tier = self.tier.name(), "attached");
     }
 
-    pub fn take_belief(&mut self) -> Belief {
-        let belief = self
+    pub fn take_runtime_filter(&mut self) -> RuntimeFilter {
+        let runtime_filter = self
             .probes
             .as_mut()
-            .map(|probes| std::mem::take(&mut probes.belief));
-        belief.unwrap_or_default()
+            .map(|probes| std::mem::take(&mut probes.runtime_filter));
+        runtime_filter.unwrap_or_default()
     }
 
     /// Blocks until there may be events, or `other` is readable, or a second has passed.
@@ -165,7 +165,7 @@ impl Source {
         let mut descriptors: Vec<_> = all
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        let timeout = if self.has_open_gap {
+        let timeout = if self.drain.has_open_gap() {
             Duration::ZERO
         } else {
             LONGEST_WAIT
@@ -178,36 +178,78 @@ impl Source {
             .is_some_and(|other| !other.revents().is_empty())
     }
 
-    /// The waiting events, and whether some of the ring's may be missing among them.
-    pub fn drain(&mut self) -> (Vec<Event>, bool) {
-        // Netlink is read first and told last, so that an ADD precedes its addresses, and a seal
-        // those that came after it.
-        let mut heard = Vec::new();
-        self.has_backlog = false;
-        for listener in &mut self.listeners {
-            self.has_backlog |= !listener.drain(BATCH, &mut heard);
-        }
-        let Some(probes) = &mut self.probes else {
-            return (heard, false);
+    /// The waiting events, with a reading of this sandbox's netns path from before them.
+    pub fn drain(&mut self, unread: Option<(SandboxId, Arc<str>)>) -> Drained<Event> {
+        let mut taps = KernelTaps {
+            unread,
+            lookup: &mut self.lookup,
+            listeners: &mut self.listeners,
+            probes: self.probes.as_mut(),
+            malformed: 0,
         };
-        probes.flush_log();
-        let records = probes.ring.drain();
-        // Counted after the drain, so no event is taken before a loss that preceded it is known.
-        let malformed = records.iter().filter(|record| record.is_none()).count();
-        let losses = probes
-            .new_losses()
-            .into_iter()
-            .chain([(Loss::Malformed, malformed as u64)]);
-        (self.muted_events).inc_by(
-            probes
-                .muted_events()
-                .saturating_sub(self.muted_events.get()),
-        );
-        let mut events: Vec<_> = losses.filter(|&(_, count)| count > 0).map(lost).collect();
-        let has_lost = !events.is_empty();
-        let has_gaps = std::mem::replace(&mut self.has_open_gap, has_lost) || has_lost;
-        events.extend(records.into_iter().flatten().chain(heard));
-        (events, has_gaps)
+        let drained = loop {
+            if let Some(drained) = self.drain.advance(&mut taps) {
+                break drained;
+            }
+        };
+        if let Some(probes) = &mut self.probes {
+            probes.flush_log();
+            self.muted_events.inc_by(
+                probes
+                    .muted_events()
+                    .saturating_sub(self.muted_events.get()),
+            );
+        }
+        drained
+    }
+}
+
+struct KernelTaps<'a> {
+    unread: Option<(SandboxId, Arc<str>)>,
+    lookup: &'a mut Lookup,
+    listeners: &'a mut [Listener],
+    probes: Option<&'a mut Probes>,
+    /// Records of the ring that could not be decoded.
+    malformed: u64,
+}
+
+impl Taps for KernelTaps<'_> {
+    type Event = Event;
+
+    fn read_netns(&mut self) -> Option<Reading> {
+        let (sandbox, path) = self.unread.take()?;
+        Some(Reading {
+            sandbox,
+            at: clock::now(),
+            contents: self.lookup.read(&path),
+        })
+    }
+
+    fn drain_netlink(&mut self) -> (Vec<Event>, bool) {
+        let mut events = Vec::new();
+        let mut has_backlog = false;
+        for listener in &mut *self.listeners {
+            if !listener.drain(BATCH, &mut events) {
+                has_backlog = true;
+            }
+        }
+        (events, has_backlog)
+    }
+
+    fn drain_ring(&mut self) -> Vec<Event> {
+        let records = self
+            .probes
+            .as_mut()
+            .map(|it| it.ring.drain())
+            .unwrap_or_default();
+        self.malformed = records.iter().filter(|record| record.is_none()).count() as u64;
+        records.into_iter().flatten().collect()
+    }
+
+    fn count_losses(&mut self) -> Vec<Event> {
+        let in_kernel = self.probes.iter_mut().flat_map(|it| it.new_losses());
+        let losses = in_kernel.chain([(Loss::Malformed, self.malformed)]);
+        losses.filter(|&(_, count)| count > 0).map(lost).collect()
     }
 }
 

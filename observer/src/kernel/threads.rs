@@ -9,10 +9,10 @@ use std::{
     thread,
 };
 
-use observer_core::{Batch, Input, NetnsIds, Reading, SandboxId};
+use observer_core::{Batch, Input, NetnsIds, SandboxId};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::{lookup::Lookup, source::Source, translate::translate};
+use super::{heartbeat::Heartbeat, lookup::Lookup, source::Source, translate::translate};
 use crate::clock;
 
 const KERNEL_THREAD: &str = "kernel";
@@ -69,6 +69,7 @@ impl Threads {
     pub fn spawn(
         self,
         mut source: Source,
+        heartbeat: Heartbeat,
         deliver: impl Fn(Input) + Clone + Send + 'static,
     ) -> io::Result<()> {
         let Self { reads, bell, slow } = self;
@@ -89,6 +90,7 @@ impl Threads {
             .name(KERNEL_THREAD.into())
             .spawn(move || {
                 loop {
+                    heartbeat.beat(clock::now());
                     let read = reads.try_recv().ok().or_else(|| {
                         if source.wait(bell.as_fd()) {
                             let _ = rustix::io::read(&bell, &mut [0; 8]);
@@ -105,21 +107,16 @@ impl Threads {
     }
 }
 
-/// Reads first and drains second, so that any seal from before the reading is in the batch.
 fn next_batch(source: &mut Source, read: Option<(SandboxId, Arc<str>)>) -> Batch {
-    let reading = read.map(|(sandbox, path)| Reading {
-        sandbox,
-        at: clock::now(),
-        contents: source.lookup.read(&path),
-    });
-    let (events, has_gaps) = source.drain();
-    let events = events
+    let drained = source.drain(read);
+    let events = drained
+        .events
         .into_iter()
         .filter_map(|event| translate(event, &mut source.lookup));
     Batch {
         events: events.collect(),
-        has_gaps,
-        has_backlog: source.has_backlog,
-        reading,
+        has_gaps: drained.has_gaps,
+        has_backlog: drained.has_backlog,
+        reading: drained.reading,
     }
 }

@@ -67,7 +67,7 @@ pub fn locate(given: Option<&Path>) -> Result<PathBuf, EndpointError> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Unbelievable {
+pub enum UnusablePeer {
     #[error("the runtime is outside this PID namespace; give the daemon's pod hostPID")]
     Invisible,
     #[error(
@@ -76,10 +76,10 @@ pub enum Unbelievable {
     Init,
 }
 
-pub fn believable_peer(pid: u32) -> Result<u32, Unbelievable> {
+pub fn runtime_pid(pid: u32) -> Result<u32, UnusablePeer> {
     match pid {
-        0 => Err(Unbelievable::Invisible),
-        1 => Err(Unbelievable::Init),
+        0 => Err(UnusablePeer::Invisible),
+        1 => Err(UnusablePeer::Init),
         pid => Ok(pid),
     }
 }
@@ -104,8 +104,8 @@ mod tests {
     #[test]
     fn init_and_invisible_peers_are_not_believed() {
         assert_eq!(
-            [0, 1, 2].map(believable_peer),
-            [Err(Unbelievable::Invisible), Err(Unbelievable::Init), Ok(2)]
+            [0, 1, 2].map(runtime_pid),
+            [Err(UnusablePeer::Invisible), Err(UnusablePeer::Init), Ok(2)]
         );
     }
 }

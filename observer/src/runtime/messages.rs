@@ -161,3 +161,15 @@ pub struct ContainerStatus {
     #[prost(int64, tag = "5")]
     pub started_at: i64,
 }
+
+#[derive(Message)]
+pub struct RuntimeStatusRequest {
+    #[prost(bool, tag = "1")]
+    pub verbose: bool,
+}
+
+#[derive(Message)]
+pub struct RuntimeStatus {
+    #[prost(map = "string, string", tag = "2")]
+    pub info: HashMap<String, String>,
+}

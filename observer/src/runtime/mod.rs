@@ -1,6 +1,7 @@
-//! The CRI client. It only reads: which sandboxes there are, whose each one is, and when its
-//! first container started.
+//! The CRI client. It only reads: which sandboxes there are, whose each one is, when its first
+//! container started, and which CNI plugins the runtime calls.
 
+mod cni_status;
 mod endpoint;
 mod messages;
 mod verbose;
@@ -12,8 +13,12 @@ use std::{
     time::Duration,
 };
 
+use anyhow::anyhow;
 use http::uri::PathAndQuery;
-use observer_core::{Answer, App, Listed, PodName, PodRef, Report, SandboxId, is_routable};
+use observer_core::{
+    App, Detail, Inspected, Listed, MAX_GATE_TIMEOUT, PodName, PodRef, Report, SandboxId,
+    is_routable,
+};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -22,7 +27,10 @@ use tokio::{
 use tonic::{Code, Status, client::Grpc};
 use tracing::{debug, info, warn};
 
-pub use self::endpoint::{Unbelievable, believable_peer, locate, parse_endpoint};
+pub use self::{
+    cni_status::CniStatus,
+    endpoint::{UnusablePeer, locate, parse_endpoint, runtime_pid},
+};
 use crate::{
     clock,
     grpc::{self, Channel},
@@ -51,13 +59,22 @@ pub enum ConnectError {
     },
 }
 
+/// The kinds of request that the core makes.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Method {
+    List,
+    Status,
+    Containers,
+}
+
 /// One connection to the runtime.
 #[derive(Clone)]
 pub struct Runtime {
     /// Its name and version.
     pub description: String,
     /// The process whose children's CNI calls may be believed.
-    pub pid: Result<u32, Unbelievable>,
+    pub pid: Result<u32, UnusablePeer>,
     channel: Channel,
     inspections: Arc<Semaphore>,
 }
@@ -109,7 +126,7 @@ impl Runtime {
         })?;
         let mut runtime = Self {
             description: String::new(),
-            pid: believable_peer(connection.peer_pid),
+            pid: runtime_pid(connection.peer_pid),
             channel: connection.channel,
             inspections: Arc::new(Semaphore::new(CONCURRENT_INSPECTIONS)),
         };
@@ -141,7 +158,7 @@ impl Runtime {
         Ok(list.items.into_iter().filter_map(listed).collect())
     }
 
-    pub async fn inspect(&self, id: &SandboxId, is_ready: bool) -> Result<Answer, Status> {
+    pub async fn inspect(&self, id: &SandboxId, detail: Detail) -> Result<Inspected, Status> {
         let _turn = self.inspections.acquire().await;
         let ask = |verbose, limit| {
             let request = messages::StatusRequest {
@@ -155,15 +172,15 @@ impl Runtime {
             )
         };
         let answer = |response| match response {
-            Ok(response) => Ok(report(id, response).map_or(Answer::NotFound, Answer::Report)),
-            Err::<_, Status>(status) if status.code() == Code::NotFound => Ok(Answer::NotFound),
+            Ok(response) => Ok(report(id, response).map_or(Inspected::NotFound, Inspected::Report)),
+            Err::<_, Status>(status) if status.code() == Code::NotFound => Ok(Inspected::NotFound),
             Err(status) => Err(status),
         };
-        // The verbose status is costly, and a node may have thousands of sandboxes with no IP left.
-        if !is_ready {
-            match answer(ask(false, TIMEOUT).await)? {
-                Answer::Report(report) if !report.ips.is_empty() => {}
-                nothing => return Ok(nothing),
+        if detail != Detail::IpsAndNetnsPath {
+            let brief = answer(ask(false, TIMEOUT).await)?;
+            let has_ips = matches!(&brief, Inspected::Report(report) if !report.ips.is_empty());
+            if detail == Detail::Ips || !has_ips {
+                return Ok(brief);
             }
         }
         match answer(ask(true, VERBOSE_TIMEOUT).await) {
@@ -217,6 +234,20 @@ impl Runtime {
             created_at: clock::from_unix_nanos(first.created_at),
             started_at: started_at.map(clock::from_unix_nanos),
         }))
+    }
+
+    /// `None` if the runtime does not tell. The answer waits for a reload, and that for each hold.
+    pub async fn cni_status(&self) -> anyhow::Result<Option<CniStatus>> {
+        let request = messages::RuntimeStatusRequest { verbose: true };
+        let method = "/runtime.v1.RuntimeService/Status";
+        let status: messages::RuntimeStatus =
+            (self.call(method, request, MAX_GATE_TIMEOUT + TIMEOUT).await).map_err(|status| {
+                anyhow!("the runtime does not give its status: {}", status.message())
+            })?;
+        Ok(status
+            .info
+            .get("cniconfig")
+            .and_then(|info| CniStatus::parse(info)))
     }
 
     async fn call<Q, A>(

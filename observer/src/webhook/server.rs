@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use crate::clients::{Client, Clients, Limits, Place};
+use crate::clients::{Admission, Client, Clients, Limits};
 
 /// The apiserver closes an idle connection after 90 s. If we did so first, a review could be lost.
 const LIMITS: Limits = Limits {
@@ -67,7 +67,7 @@ impl Server {
         }
     }
 
-    async fn converse(self, stream: TcpStream, place: Place) -> Option<()> {
+    async fn converse(self, stream: TcpStream, place: Admission) -> Option<()> {
         let tls = self.tls.borrow().clone()?;
         stream.set_nodelay(true).ok()?;
         let stream = TlsAcceptor::from(tls).accept(stream).await.ok()?;
@@ -81,7 +81,11 @@ impl Server {
         connection.await.ok()
     }
 
-    async fn respond(&self, request: Request<Incoming>, place: &Place) -> Response<Full<Bytes>> {
+    async fn respond(
+        &self,
+        request: Request<Incoming>,
+        place: &Admission,
+    ) -> Response<Full<Bytes>> {
         place.heard();
         let (status, kind, body) = match answer(request, place).await {
             Ok(body) => (StatusCode::OK, "application/json", body),
@@ -98,7 +102,7 @@ impl Server {
     }
 }
 
-async fn answer(request: Request<Incoming>, place: &Place) -> Result<String, Refusal> {
+async fn answer(request: Request<Incoming>, place: &Admission) -> Result<String, Refusal> {
     let path = request.uri().path().trim_start_matches('/');
     if path == "healthz" {
         return Ok("{}".into());

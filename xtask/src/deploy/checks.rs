@@ -3,13 +3,13 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tools::chart::{helm, items, path, render, template};
-use tools::{Suite, image, progress, run};
+use tools::{image, progress, run};
 
 use super::expect::expect;
-use super::{manifests, policy_checks};
+use super::{fleet_checks, manifests, monitoring_checks, policy_checks};
 
 pub fn check() -> Result<()> {
     progress("checking the chart, the manifests and the alerts");
@@ -20,10 +20,11 @@ pub fn check() -> Result<()> {
     bad_values_are_refused_by_name()?;
     presets_mount_the_directory_of_their_socket()?;
     values_reach_the_daemon()?;
+    only_the_gate_mounts_cni_directories()?;
     policy_checks::check()?;
-    monitoring_objects_carry_the_files()?;
-    every_value_and_alert_is_documented()?;
-    alerts_pass_their_tests()
+    fleet_checks::check()?;
+    every_value_is_documented()?;
+    monitoring_checks::check()
 }
 
 fn pod_spec(values: &Value) -> Result<Value> {
@@ -36,7 +37,7 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-fn read_yaml(relative: &str) -> Result<Value> {
+pub fn read_yaml(relative: &str) -> Result<Value> {
     Ok(serde_saphyr::from_str(&fs::read_to_string(path(
         relative,
     ))?)?)
@@ -72,7 +73,7 @@ fn bad_values_are_refused_by_name() -> Result<()> {
             "/startupTaint",
         ),
         (
-            json!({"gate": {"enabled": true, "settle": "1s"}}),
+            json!({"gate": {"enabled": true, "settle": "5s"}}),
             "gate.settle must be shorter",
         ),
         (
@@ -82,6 +83,18 @@ fn bad_values_are_refused_by_name() -> Result<()> {
         (
             json!({"publish": ["none"], "gate": {"enabled": true}}),
             "nothing to wait for",
+        ),
+        (
+            json!({"gate": {"enabled": true, "timeout": "21s"}}),
+            "at most 20s",
+        ),
+        (
+            json!({"publish": ["annotation"], "gate": {"enabled": true, "engine": "kube-router"}}),
+            "must include status",
+        ),
+        (
+            json!({"excludeNamespaces": ["ci"], "gate": {"enabled": true, "strict": true}}),
+            "gate.lenientNamespaces",
         ),
         (
             json!({"policies": {"keepEarlyIP": "false"}}),
@@ -149,6 +162,27 @@ fn bad_values_are_refused_by_name() -> Result<()> {
             "must differ from listen.port",
         ),
         (json!({"webhook": {"replicas": 0}}), "/webhook/replicas"),
+        (
+            json!({"socket": {"maxSubscribers": 100_000}}),
+            "/socket/maxSubscribers",
+        ),
+        (json!({"gate": {"timeout": "1m30"}}), "/gate/timeout"),
+        (
+            json!({"listen": {"address": "10.0.0.300"}}),
+            "/listen/address",
+        ),
+        (
+            json!({"apiserver": {"url": "https://fd00::1:6443"}}),
+            "/apiserver/url",
+        ),
+        (
+            json!({"serviceAccount": {"name": "default"}}),
+            "service account of its own",
+        ),
+        (
+            json!({"monitoring": {"alerts": {"enabled": true, "disabled": ["Slow"]}}}),
+            "names Slow",
+        ),
     ] {
         let output = template(&values)?.output()?;
         let error = String::from_utf8_lossy(&output.stderr);
@@ -263,38 +297,56 @@ fn values_reach_the_daemon() -> Result<()> {
     expect("the capabilities", capabilities, ["BPF", "CHOWN"])
 }
 
-fn monitoring_objects_carry_the_files() -> Result<()> {
-    let on = json!({"enabled": true, "labels": {"release": "metrics"}});
+fn only_the_gate_mounts_cni_directories() -> Result<()> {
+    let volumes = pod_spec(&json!({}))?["volumes"].to_string();
+    ensure!(
+        !volumes.contains("cni"),
+        "the default install mounts {volumes}"
+    );
+
+    let gate = json!({"enabled": true, "strict": true, "lenientNamespaces": ["dns"]});
     let objects =
-        render(&json!({"monitoring": {"podMonitor": on, "alerts": on, "dashboard": on}}))?;
-    for kind in ["PodMonitor", "PrometheusRule", "ConfigMap"] {
+        render(&json!({"gate": gate, "runtime": {"preset": "k3s", "cniBinDirectory": "/cni/"}}))?;
+    ensure!(
+        objects.get("Job").is_err(),
+        "kubectl would run the uninstall hook at once"
+    );
+    let pod = &objects.get("DaemonSet")?["spec"]["template"]["spec"];
+    let variable = |flag| {
+        &named(
+            &pod["containers"][0]["env"],
+            &format!("PODIP_OBSERVER_{flag}"),
+        )["value"]
+    };
+    expect(
+        "the lenient namespaces",
+        variable("GATE_LENIENT_NAMESPACES"),
+        "dns,kube-system",
+    )?;
+    for (flag, volume, directory) in [
+        (
+            "CNI_CONF_DIR",
+            "cni-conf",
+            "/var/lib/rancher/k3s/agent/etc/cni/net.d",
+        ),
+        ("CNI_BIN_DIR", "cni-bin", "/cni"),
+    ] {
+        expect(flag, variable(flag), directory)?;
         expect(
-            kind,
-            &objects.get(kind)?["metadata"]["labels"]["release"],
-            "metrics",
+            volume,
+            &named(&pod["volumes"], volume)["hostPath"]["path"],
+            directory,
+        )?;
+        expect(
+            volume,
+            &named(&pod["containers"][0]["volumeMounts"], volume)["mountPath"],
+            directory,
         )?;
     }
-    let rules = &objects.get("PrometheusRule")?["spec"];
-    expect(
-        "the PrometheusRule",
-        rules,
-        read_yaml("chart/files/alerts.yaml")?,
-    )?;
-    let dashboard = fs::read_to_string(path("chart/files/dashboard.json"))?;
-    serde_json::from_str::<Value>(&dashboard).context("the dashboard is not JSON")?;
-    let shipped = &objects.get("ConfigMap")?["data"]["podip-observer.json"];
-    expect("the dashboard", shipped, dashboard)
+    Ok(())
 }
 
-fn alert_names() -> Result<Vec<String>> {
-    let rules = read_yaml("chart/files/alerts.yaml")?;
-    let rules = items(&rules["groups"]).flat_map(|group| items(&group["rules"]));
-    Ok(rules
-        .filter_map(|rule| Some(rule["alert"].as_str()?.to_owned()))
-        .collect())
-}
-
-fn every_value_and_alert_is_documented() -> Result<()> {
+fn every_value_is_documented() -> Result<()> {
     /// The dotted names of the values. Objects that Kubernetes defines count as one value.
     fn value_names(schema: &Value, prefix: &str) -> Vec<String> {
         let properties = schema["properties"].as_object().into_iter().flatten();
@@ -309,36 +361,13 @@ fn every_value_and_alert_is_documented() -> Result<()> {
     }
 
     let schema = serde_json::from_slice(&fs::read(path("chart/values.schema.json"))?)?;
-    for (page, names) in [
-        ("docs/install.md", value_names(&schema, "")),
-        ("docs/operations.md", alert_names()?),
-    ] {
-        let text = fs::read_to_string(tools::workspace().join(page)).context(page)?;
-        if let Some(name) = names
-            .iter()
-            .find(|name| !text.contains(&format!("`{name}`")))
-        {
-            bail!("{page} does not describe `{name}`");
-        }
-    }
-    Ok(())
-}
-
-fn alerts_pass_their_tests() -> Result<()> {
-    let tests = read_yaml("tests/alerts.yaml")?;
-    let cases = || items(&tests["tests"]).flat_map(|test| items(&test["alert_rule_test"]));
-    for name in alert_names()? {
-        let fires = |case: &Value| case["alertname"] == name && case["exp_alerts"].is_array();
+    let page = fs::read_to_string(path("chart/README.md"))?;
+    for name in value_names(&schema, "") {
+        let is_described = page.contains(&format!("`{name}`"));
         ensure!(
-            cases().any(fires),
-            "no case in deploy/tests/alerts.yaml fires {name}"
+            is_described,
+            "the chart's README does not describe `{name}`"
         );
     }
-    // conda-forge's Prometheus comes without promtool.
-    let promtool = tools::debian("promtool", Suite::Named("bookworm"), &["prometheus"])?;
-    run(promtool
-        .command("promtool")?
-        .args(["test", "rules"])
-        .arg(path("tests/alerts.yaml")))?;
     Ok(())
 }

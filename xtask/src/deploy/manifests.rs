@@ -10,10 +10,12 @@ use tools::run;
 const FILE: &str = "podip-observer.yaml";
 const HEADER: &str = "# Rendered from deploy/chart by `cargo xtask manifests`. Do not edit.\n";
 /// Confinement comes first, so that it is in force before there is a token to confine.
-const TEMPLATES: [&str; 7] = [
+const TEMPLATES: [&str; 9] = [
     "policies/confine",
     "policies/confine-others",
     "rbac",
+    "flowschema",
+    "gate/switch",
     "daemonset",
     "webhook/access",
     "webhook/deployment",

@@ -2,7 +2,9 @@
 
 mod checks;
 mod expect;
+mod fleet_checks;
 mod manifests;
+mod monitoring_checks;
 mod policy_checks;
 
 pub use checks::{check, check_versions};

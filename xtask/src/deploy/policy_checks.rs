@@ -82,7 +82,6 @@ fn the_webhook_runs_the_rules_where_no_policy_does() -> Result<()> {
     let version = |version| json!({"policies": {"mutatingAPIVersion": version}});
     for (values, paths) in [
         (json!({}), &[keep, strip][..]),
-        (json!({"webhook": null}), &[keep, strip]),
         (
             json!({"followHostIP": true}),
             &["/follow-host-ip", keep, strip],

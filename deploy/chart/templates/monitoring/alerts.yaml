@@ -1,13 +1,30 @@
 {{- with .Values.monitoring.alerts }}
-{{- if .enabled -}}
+{{- if .enabled }}
+{{- $alerts := . }}
+{{- $group := ($.Files.Get "files/alerts.yaml" | fromYaml).groups | first }}
+{{- $rules := list }}
+{{- $unknown := .disabled }}
+{{- range $rule := $group.rules }}
+{{- $unknown = without $unknown $rule.alert }}
+{{- $_ := mergeOverwrite $rule.labels $alerts.ruleLabels }}
+{{- with $alerts.runbookURL }}
+{{- $_ := set $rule.annotations "runbook_url" (printf "%s#%s" . (lower $rule.alert)) }}
+{{- end }}
+{{- if not (has $rule.alert $alerts.disabled) }}
+{{- $rules = append $rules $rule }}
+{{- end }}
+{{- end }}
+{{- with $unknown }}
+{{- fail (printf "monitoring.alerts.disabled names %s, which is no alert of this chart" (first .)) }}
+{{- end -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: podip-observer
-  namespace: {{ $.Release.Namespace }}
-  labels:
-    {{- include "podip-observer.labelsWith" (list $ .labels) | nindent 4 }}
+  name: {{ include "podip-observer.name" $ }}
+  namespace: {{ .namespace | default (include "podip-observer.namespace" $) }}
+  {{- include "podip-observer.marks" (list $ .labels .annotations) | nindent 2 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  groups:
+    {{- list (set $group "rules" $rules) | toYaml | nindent 4 }}
 {{- end }}
 {{- end }}

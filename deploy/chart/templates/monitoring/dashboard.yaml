@@ -3,10 +3,9 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: podip-observer-dashboard
-  namespace: {{ .namespace | default $.Release.Namespace }}
-  labels:
-    {{- include "podip-observer.labelsWith" (list $ .labels) | nindent 4 }}
+  name: {{ include "podip-observer.name" $ }}-dashboard
+  namespace: {{ .namespace | default (include "podip-observer.namespace" $) }}
+  {{- include "podip-observer.marks" (list $ .labels .annotations) | nindent 2 }}
 data:
   podip-observer.json: |
     {{- $.Files.Get "files/dashboard.json" | trim | nindent 4 }}

@@ -3,22 +3,33 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: podip-observer
-  namespace: {{ $.Release.Namespace }}
-  labels:
-    {{- include "podip-observer.labelsWith" (list $ .labels) | nindent 4 }}
+  name: {{ include "podip-observer.name" $ }}
+  namespace: {{ .namespace | default (include "podip-observer.namespace" $) }}
+  {{- include "podip-observer.marks" (list $ .labels .annotations) | nindent 2 }}
 spec:
   # The dashboard and the alerts rely on job="podip-observer" and on `node`.
   jobLabel: app.kubernetes.io/name
+  namespaceSelector:
+    matchNames: [{{ include "podip-observer.namespace" $ | quote }}]
   selector:
     matchLabels:
       {{- include "podip-observer.selector" $ | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .interval }}
+      {{- with .scrapeTimeout }}
+      scrapeTimeout: {{ . }}
+      {{- end }}
+      {{- with .metricRelabelings }}
+      metricRelabelings:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       relabelings:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node
+        {{- with .relabelings }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
 {{- end }}
 {{- end }}

@@ -22,8 +22,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: podip-observer-confine-{{ $name }}
-  labels:
-    {{- include "podip-observer.labels" $ | nindent 4 }}
+  {{- include "podip-observer.marks" (list $) | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -34,7 +33,7 @@ spec:
         resources: [{{ $policy.resource }}]
   matchConditions:
     - name: the-daemon
-      expression: {{ include "podip-observer.isAccount" "podip-observer" }}
+      expression: {{ include "podip-observer.isDaemon" $ }}
   validations:
     {{- range $message, $expression := $policy.rules }}
     - message: {{ $message }}
@@ -46,8 +45,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-confine-{{ $name }}
-  labels:
-    {{- include "podip-observer.labels" $ | nindent 4 }}
+  {{- include "podip-observer.marks" (list $) | nindent 2 }}
 spec:
   policyName: podip-observer-confine-{{ $name }}
   validationActions: [Deny]

@@ -10,16 +10,14 @@
 {{- $notReady := printf "%s.map(c, c.status) == %s.map(c, 'False')" (printf $ready "object") (printf $ready "oldObject") }}
 {{- $conditions := printf "%s ==\n%s &&\n(%s == %s ||\n%s)" (printf $others "object") (printf $others "oldObject") (printf $ready "object") (printf $ready "oldObject") (ternary $notReady "false" $writesStatus) }}
 {{- $metadata := include "podip-observer.changesOnly" (dict "map" "dyn(%s.metadata)" "keys" (list "annotations" "managedFields")) }}
-{{- $ownKeys := include "podip-observer.changesOnly" (dict "map" "%s.metadata.?annotations.orValue({})" "keys" $annotations) }}
-{{- $ownKeys = printf "(object.metadata.?annotations == oldObject.metadata.?annotations ||\n%s)" $ownKeys -}}
+{{- $ownKeys := include "podip-observer.changesOnlyAnnotations" $annotations -}}
 # RBAC on pods/status also allows changing the labels and phase of any pod in the cluster.
 # This narrows it to the daemon's own fields, on the pods of the node that its token names.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: podip-observer-confine
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -33,7 +31,7 @@ spec:
   matchConditions:
     - name: the-daemon-breaks-a-rule
       expression: >-
-        {{ include "podip-observer.isAccount" "podip-observer" }} && !(
+        {{ include "podip-observer.isDaemon" . }} && !(
         {{- list $ownNode $status $conditions $metadata $ownKeys | join " &&\n" | nindent 8 }})
   validations:
     - message: podip-observer may write only to pods of its own node
@@ -56,8 +54,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-confine
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 spec:
   policyName: podip-observer-confine
   validationActions: [Deny]

@@ -13,7 +13,7 @@ observer-core/src/admission/strip.rs is the same rule for the webhook, and gives
 {{- end }}
 
 {{- define "podip-observer.strip-annotations.match" -}}
-!(request.?subResource.orValue('') == 'status' && {{ include "podip-observer.isAccount" "podip-observer" }}) &&
+!(request.?subResource.orValue('') == 'status' && {{ include "podip-observer.isDaemon" $ }}) &&
 has(object.metadata.annotations) && {{ include "podip-observer.strip.keys" . }}.exists(k,
 {{ include "podip-observer.strip.isSet" "k" }})
 {{- end }}

@@ -5,8 +5,7 @@ apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicy
 metadata:
   name: podip-observer-{{ $name }}
-  labels:
-    {{- include "podip-observer.labels" $ | nindent 4 }}
+  {{- include "podip-observer.marks" (list $) | nindent 2 }}
 spec:
   # A fault here must never block kubelet or a pod.
   failurePolicy: Ignore
@@ -28,8 +27,7 @@ apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-{{ $name }}
-  labels:
-    {{- include "podip-observer.labels" $ | nindent 4 }}
+  {{- include "podip-observer.marks" (list $) | nindent 2 }}
 spec:
   policyName: podip-observer-{{ $name }}
 {{- end }}

@@ -5,8 +5,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: podip-observer-confine-webhook
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -17,7 +16,7 @@ spec:
         resources: [mutatingwebhookconfigurations]
   matchConditions:
     - name: the-webhook
-      expression: {{ include "podip-observer.isAccount" "podip-observer-webhook" }}
+      expression: {{ include "podip-observer.isAccount" (list . (printf "%s-webhook" (include "podip-observer.name" .))) }}
   validations:
     - message: podip-observer's webhook may change nothing of its registration but caBundle
       expression: >-
@@ -31,8 +30,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: podip-observer-confine-webhook
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 spec:
   policyName: podip-observer-confine-webhook
   validationActions: [Deny]
@@ -40,17 +38,16 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: podip-observer-webhook
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}-webhook
+  namespace: {{ include "podip-observer.namespace" . }}
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
+{{- if .Values.rbac.create }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: podip-observer-webhook
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}-webhook
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -60,15 +57,15 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: podip-observer-webhook
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}-webhook
+  {{- include "podip-observer.marks" (list .) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: podip-observer-webhook
+  name: {{ include "podip-observer.name" . }}-webhook
 subjects:
   - kind: ServiceAccount
-    name: podip-observer-webhook
-    namespace: {{ .Release.Namespace }}
+    name: {{ include "podip-observer.name" . }}-webhook
+    namespace: {{ include "podip-observer.namespace" . }}
+{{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- if include "podip-observer.usesWebhook" . }}
-{{- $webhook := include "podip-observer.webhookValues" . | fromYaml }}
+{{- $webhook := .Values.webhook }}
 {{- $selector := "app.kubernetes.io/name: podip-observer-webhook" }}
-{{- $labels := include "podip-observer.labels" . | replace (include "podip-observer.selector" .) $selector }}
+{{- $marks := include "podip-observer.marks" (list . (fromYaml $selector)) }}
 {{- if and $webhook.hostNetwork (eq (int $webhook.port) 10250) }}
 {{- fail "with webhook.hostNetwork, webhook.port cannot be 10250, which is kubelet's; choose another that the control plane can reach, such as 10260" }}
 {{- end }}
@@ -11,12 +11,12 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: podip-observer-webhook
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- $labels | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}-webhook
+  namespace: {{ include "podip-observer.namespace" . }}
+  {{- $marks | nindent 2 }}
 spec:
   replicas: {{ int $webhook.replicas }}
+  revisionHistoryLimit: {{ int .Values.revisionHistoryLimit }}
   selector:
     matchLabels:
       {{ $selector }}
@@ -27,10 +27,9 @@ spec:
       maxSurge: 1
   template:
     metadata:
-      labels:
-        {{- $labels | nindent 8 }}
+      {{- $marks | nindent 6 }}
     spec:
-      serviceAccountName: podip-observer-webhook
+      serviceAccountName: {{ include "podip-observer.name" . }}-webhook
       {{- with $webhook.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
@@ -92,24 +91,15 @@ spec:
           resources:
             {{- toYaml $webhook.resources | nindent 12 }}
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-            seccompProfile:
-              type: RuntimeDefault
+            {{- include "podip-observer.unprivileged" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  name: podip-observer-webhook
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- $labels | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}-webhook
+  namespace: {{ include "podip-observer.namespace" . }}
+  {{- $marks | nindent 2 }}
 spec:
   selector:
     {{ $selector }}
@@ -121,10 +111,9 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: podip-observer-webhook
-  namespace: {{ .Release.Namespace }}
-  labels:
-    {{- $labels | nindent 4 }}
+  name: {{ include "podip-observer.name" . }}-webhook
+  namespace: {{ include "podip-observer.namespace" . }}
+  {{- $marks | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -3,11 +3,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: podip-observer
-  labels:
-    {{- include "podip-observer.labels" . | nindent 4 }}
-  annotations:
-    # Otherwise AKS leaves kube-system out.
-    admissions.enforcer/disabled: "true"
+  {{- /* Without the annotation, AKS leaves kube-system out. */}}
+  {{- include "podip-observer.marks" (list . (dict) (dict "admissions.enforcer/disabled" "true")) | nindent 2 }}
 webhooks:
   {{- range $name, $rule := include "podip-observer.rules" . | fromYaml }}
   - name: {{ $name }}.podip-observer.internal
@@ -20,8 +17,8 @@ webhooks:
     # The webhook's pods add caBundle.
     clientConfig:
       service:
-        namespace: {{ $.Release.Namespace }}
-        name: podip-observer-webhook
+        namespace: {{ include "podip-observer.namespace" $ }}
+        name: {{ include "podip-observer.name" $ }}-webhook
         path: /{{ $name }}
     rules:
       {{- include "podip-observer.podWrites" $rule | nindent 6 }}

@@ -1,11 +1,16 @@
 //! Large lists, and an apiserver whose history has changed.
 
-use std::time::Instant;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lab::usage::Usage;
-use lab::{Daemon, Lab, NODE_NAME, Options, PodSpec, Service, wait_until};
-use serde_json::json;
+use lab::{Daemon, DaemonSpec, Lab, NODE_NAME, Options, PodSpec, Service, wait_until};
+use serde_json::{Value, json};
 use tools::progress;
 
 use super::publishes_early;
@@ -33,6 +38,115 @@ fn full_matrix_large_finished_pods_fit_in_48_mib() -> Result<()> {
 fn full_matrix_many_finished_pods_fit_in_48_mib() -> Result<()> {
     assert!(peaks(10_000, 4_000)?.1 <= 48.0);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_pods_with_many_labels_fit_in_48_mib() -> Result<()> {
+    let mut lab = own_lab()?;
+    lab.stop_service(Service::Kubelet)?;
+    lab.start_kubelet_with(&json!({"maxPods": 120}))?;
+    let pods = lab.namespace("labelled")?;
+    let names = Vec::from_iter((0..110).map(|number| format!("pod-{number}")));
+    for name in &names {
+        pods.create(PodSpec::new(name))?;
+    }
+    (names.iter()).try_for_each(|name| pods.own_view(name).map(drop))?;
+
+    let symbols = || ('0'..='9').chain('a'..='z').chain('A'..='Z');
+    let pairs = || symbols().flat_map(move |a| symbols().map(move |b| format!("{a}{b}")));
+    let short = pairs().chain(pairs().map(|pair| pair + "x")).take(6_700);
+    let short: Value = short.map(|key| (key, "")).collect();
+    let long: Value = (0..256)
+        .map(|n| (format!("{n:032}"), "x".repeat(32)))
+        .collect();
+    for (labels, are_kept) in [(short, false), (long, true)] {
+        for name in &names {
+            let path = format!("{}/{name}", pods.path("pods"));
+            for labels in [&Value::Null, &labels] {
+                let patch = json!({"metadata": {"labels": labels}});
+                lab.api().patch(&path, &patch)?;
+            }
+        }
+        let daemon = Daemon::start(&lab, &[])?;
+        lab.restart_service(Service::Apiserver)?;
+        publishes_early(&lab.namespace("later")?, "web")?;
+        let records = daemon.records(&pods.name)?;
+        let peak = Usage::of(&lab, daemon.pid()?)?.peak_mib;
+        progress(format_args!("labels kept: {are_kept}, peak {peak:.1} MiB"));
+        assert_eq!(records.len(), names.len());
+        assert!(records.iter().all(|it| it["metadataKnown"] == are_kept));
+        assert!(peak <= 48.0);
+    }
+    Ok(())
+}
+
+/// The apiserver is a stand-in, since a real one takes most of an hour to store so many.
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn finished_pods_past_the_limit_take_no_memory() -> Result<()> {
+    const FINISHED: usize = 163_840;
+    let lab = Lab::shared()?;
+    let listener = lab.netns().run(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
+    let apiserver = format!("--apiserver=http://{}", listener.local_addr()?);
+    let watches = Arc::new(AtomicUsize::new(0));
+    let counter = watches.clone();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let counter = counter.clone();
+            thread::spawn(move || serve_finished_pods(&client, FINISHED, &counter));
+        }
+    });
+    let daemon = DaemonSpec::new(&[&apiserver]).spawn(lab)?;
+    wait_until("the second list", || Ok(watches.load(Ordering::SeqCst) > 1))?;
+    wait_until("the daemon to count what it left out of both", || {
+        let left_out = daemon.metric("lost_events_total", &[("stage", "tracker")])?;
+        let known = daemon.metric("pods", &[])?;
+        Ok(left_out == 2.0 * (FINISHED as f64 - known))
+    })?;
+    let peak = Usage::of(lab, daemon.pid()?)?.peak_mib;
+    progress(format_args!("{FINISHED} pods: peak {peak:.1} MiB"));
+    assert!(peak <= 48.0);
+    Ok(())
+}
+
+/// It ends the first watch at once, which causes a second list.
+fn serve_finished_pods(client: &TcpStream, count: usize, watches: &AtomicUsize) -> Result<()> {
+    let head = BufReader::new(client).lines().map_while(Result::ok);
+    let head: String = head.take_while(|line| !line.is_empty()).collect();
+    let mut reply = BufWriter::new(client);
+    if !head.starts_with("GET /api/v1/pods?") {
+        return Ok(write!(reply, "HTTP/1.0 404 Not Found\r\n\r\n")?);
+    }
+    write!(reply, "HTTP/1.0 200 OK\r\n\r\n")?;
+    if head.contains("watch=true") {
+        reply.flush()?;
+        if watches.fetch_add(1, Ordering::SeqCst) > 0 {
+            thread::sleep(Duration::from_secs(60));
+        }
+        return Ok(());
+    }
+    write!(
+        reply,
+        r#"{{"metadata": {{"resourceVersion": "1"}}, "items": ["#
+    )?;
+    for number in 0..count {
+        let pod = json!({
+            "metadata": {
+                "namespace": "default",
+                "name": format!("nightly-report-{number:014}"),
+                "uid": format!("{number:036}"),
+                "resourceVersion": "1",
+            },
+            "status": {
+                "phase": "Succeeded",
+                "podIPs": [{"ip": "10.244.100.100"}],
+                "hostIPs": [{"ip": "192.0.2.100"}],
+            },
+        });
+        write!(reply, "{}{pod}", if number == 0 { "" } else { "," })?;
+    }
+    Ok(write!(reply, "]}}")?)
 }
 
 /// The daemon's peak memory with no pods, and over a start and a second list with these.

@@ -45,19 +45,41 @@ fn the_plugin_finds_a_pods_node_and_points_to_a_broken_one() -> Result<()> {
     let second = lab.second_node()?;
     std::fs::create_dir(lab.path("plugins"))?;
     std::os::unix::fs::symlink(build::daemon()?, lab.path("plugins/kubectl-podip_observer"))?;
-    let _release = deploy::install(lab, &json!({"extraArgs": ["--resync-interval=1s"]}))?;
+    let release = deploy::install(
+        lab,
+        &json!({
+            "extraArgs": ["--resync-interval=1s"],
+            "nodeSelector": {"kubernetes.io/hostname": "lab"},
+            "policies": {"keepEarlyIP": false},
+        }),
+    )?;
     let (code, lines) = json(lab, &["fleet", PATIENT])?;
-    assert!(
-        items(&lines).map(|it| &it["health"]).eq(["ok"; 2]),
-        "{lines}"
+    let health = |lines: &Value| Value::from_iter(items(lines).map(|it| it["health"].clone()));
+    assert_eq!(
+        (code, health(&lines)),
+        (Some(1), json!(["unprotected", "no-daemon"]))
     );
-    assert_eq!(code, Some(0));
+    let values = json!({"extraArgs": ["--resync-interval=1s"]});
+    tools::run(&mut deploy::helm_on(lab, "upgrade", &values)?)?;
+    release.wait_rollout()?;
+    wait_until("both nodes to be well", || {
+        let (code, lines) = json(lab, &["fleet", PATIENT])?;
+        ensure!(
+            code == Some(0) && health(&lines) == json!(["ok", "ok"]),
+            "{lines}"
+        );
+        Ok(true)
+    })?;
+    let on_second = |command| json(lab, &[command, "--node=lab-2", PATIENT]);
+    assert_eq!(on_second("status")?.1["nodeName"], "lab-2");
+    assert_eq!(on_second("check")?.1[0]["detail"], "lab-2");
 
     let pods = lab.namespace("fleet")?;
     let late = PodSpec::new("late").annotation("podip-observer/publish", "false");
     pods.run(late.post_start("sleep 1").on(second))?;
     let explain = || json(lab, &["explain", "late", "-n", &pods.name, PATIENT]);
     wait_until("the verdict", || Ok(explain()?.1[0]["verdict"] == "late"))?;
+    assert!(items(&on_second("list")?.1).any(|it| it["name"] == "late"));
     pods.empty()?;
     assert_eq!(explain()?.1[0]["node"], "lab-2");
     assert_eq!(
@@ -126,14 +148,25 @@ fn through_a_proxy(lab: &Lab) -> Result<()> {
         (&[("HTTPS_PROXY", &*url), ("NO_PROXY", "10.0.0.0/8")], false),
         (&[("KUBECONFIG", &*proxied)], true),
     ] {
-        let output = plugin(lab, &["fleet", PATIENT], variables)?;
-        ensure!(output.status.success(), "{variables:?}: {output:?}");
-        assert_eq!(
-            tunnels.swap(0, Ordering::SeqCst) > 0,
-            is_proxied,
-            "{variables:?}"
-        );
+        for command in [
+            &["fleet", PATIENT][..],
+            &["cleanup", "--all-nodes", "--dry-run"],
+        ] {
+            let output = plugin(lab, command, variables)?;
+            ensure!(output.status.success(), "{variables:?}: {output:?}");
+            assert_eq!(
+                tunnels.swap(0, Ordering::SeqCst) > 0,
+                is_proxied,
+                "{command:?} {variables:?}"
+            );
+        }
     }
+    let elsewhere = plugin(
+        lab,
+        &["cleanup", "--all-nodes", "--dry-run", "--context=absent"],
+        &[],
+    )?;
+    assert!(String::from_utf8(elsewhere.stderr)?.contains("absent"));
     Ok(())
 }
 

@@ -1,13 +1,15 @@
 //! What the daemon says happened: verdicts, their causes, Events, and the fleet from outside.
 
+mod audit;
 mod causes;
 mod fleet;
+mod outages;
 mod problems;
+mod without_root;
 
 use anyhow::{Result, ensure};
 use lab::{
-    DAEMON_ROLE, DaemonSpec, Lab, Pod, PodSpec, STATIC_PODS, ScriptedCni, Step, millis, wait_for,
-    wait_until,
+    DAEMON_ROLE, Lab, Pod, PodSpec, STATIC_PODS, ScriptedCni, Step, millis, wait_for, wait_until,
 };
 use serde_json::{Value, json};
 use tools::chart::items;
@@ -202,39 +204,6 @@ fn each_sandbox_is_explained_and_only_a_conflict_gets_an_event() -> Result<()> {
         scene.explain("web")?[0]["sandboxId"],
         first.receipt_sandbox().unwrap_or_default()
     );
-    Ok(())
-}
-
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn an_audit_sizes_kubelets_lag_by_workload_also_without_bpf() -> Result<()> {
-    let spec = DaemonSpec::new(&["--publish=none"]).without_bpf();
-    let scene = Scene::on(Lab::shared()?, "audit", spec)?;
-    let job = PodSpec::new("slow").post_start("sleep 4").into_job(2, 2);
-    (scene.lab.api()).create(
-        &format!("/apis/batch/v1/namespaces/{}/jobs", scene.name),
-        &job,
-    )?;
-    let audit = wait_for("both pods in the audit", || {
-        let audit = scene.daemon.json(&["audit", "-n", &scene.name])?;
-        let has_ips = scene
-            .names()
-            .iter()
-            .all(|name| scene.first(name, Pod::has_ip).is_some());
-        Ok(
-            (has_ips && audit["total"]["late"] == 2 && audit["total"]["worstLateMs"].is_number())
-                .then_some(audit),
-        )
-    })?;
-    assert_eq!(audit["workloads"][0]["workload"], "Job/slow");
-    assert!(
-        audit["workloads"][0]["medianLateMs"].as_f64() > Some(3000.0),
-        "{audit}"
-    );
-    scene.wait_metric("kubelet_lag_seconds_count", &[], 2)?;
-    tools::progress(tools::run(&mut scene.daemon.command(&["audit"]))?);
-    scene.expect_late(&scene.names()[0], "observe-only")?;
-    assert_eq!(scene.warned()?, [""; 0]);
     Ok(())
 }
 

@@ -1,17 +1,14 @@
-//! First packets under real dataplanes, for single pods and a burst.
+//! First packets under a dataplane that subscribes to the socket, for single pods and a burst.
 
 use anyhow::Result;
-use lab::engines::{Dial, Engine, Trial};
-use lab::{Containerd, Daemon, Families, Lab, NODE_IPV4, Namespace, Options, Pod, PodSpec};
+use lab::{Daemon, NODE_IPV4, Namespace, Options, Pod, PodSpec};
 use tools::progress;
 
-use super::{PATIENT_GATE, PATIENT_RUNTIME, lab_with, wait_gate};
+use super::Joining;
 use crate::dataplanes::{Firewall, TABLE, start_nftset, start_peer};
 
-const RUNTIMES: [Containerd; 2] = [Containerd::V2, Containerd::V1_7];
-
 /// Starts pods one by one and then all at once, and returns their names.
-fn start(
+pub fn start(
     pods: &Namespace,
     singles: usize,
     burst: usize,
@@ -36,9 +33,8 @@ fn start(
 #[test]
 #[ignore = "needs root: run cargo xtask test --kernels"]
 fn full_matrix_a_slow_dataplane_drops_first_packets_only_without_the_gate() -> Result<()> {
-    for containerd in RUNTIMES {
-        let mut lab = lab_with(containerd)?;
-        lab.enable_nri(PATIENT_RUNTIME)?;
+    for joining in [Joining::DropIn, Joining::EditedList] {
+        let lab = joining.start_lab(Options::default())?;
         let firewall = Firewall::new(&lab)?;
         firewall.nft(&format!(
             "table inet {TABLE} {{
@@ -58,7 +54,7 @@ fn full_matrix_a_slow_dataplane_drops_first_packets_only_without_the_gate() -> R
 
         for (gate, burst) in [("on", 50), ("off", 0)] {
             let daemon = Daemon::start(&lab, &["--gate", gate, "--gate-subscribers=nftset"])?;
-            wait_gate(&daemon, if gate == "on" { "holding" } else { "off" })?;
+            daemon.wait_gate(if gate == "on" { "holding" } else { "off" })?;
             let _nftset = start_nftset(&lab, &pods, &["-name=nftset", "-delay=300ms"])?;
             let names = start(&pods, 10, burst, |name| {
                 dialler(name).label("app", "allowed")
@@ -78,51 +74,10 @@ fn full_matrix_a_slow_dataplane_drops_first_packets_only_without_the_gate() -> R
             };
             let count = names.iter().filter(was_dropped).count();
             progress(format_args!(
-                "{containerd:?}, gate {gate}: {count} of {} first packets dropped",
+                "{joining:?}, gate {gate}: {count} of {} first packets dropped",
                 names.len()
             ));
             assert_eq!(count == 0, gate == "on");
-        }
-    }
-    Ok(())
-}
-
-#[test]
-#[ignore = "needs root: run cargo xtask test --kernels"]
-fn full_matrix_kube_router_polices_every_first_attempt_with_a_settle_time() -> Result<()> {
-    for containerd in RUNTIMES {
-        let mut lab = Lab::start(Options {
-            containerd,
-            families: Families::V4,
-            ..Options::default()
-        })?;
-        lab.enable_nri(PATIENT_RUNTIME)?;
-        let _engine = Engine::KubeRouter.start(&lab)?;
-        let trial = Trial::set_up(&lab, &lab)?;
-        let _rules = lab::Rules::in_webhook(&lab)?;
-        // A burst starves kube-router of CPU, so its settle time is generous.
-        for (singles, burst, settle) in [(10, 0, "500ms"), (0, 50, "8s")] {
-            let daemon =
-                Daemon::start(&lab, &["--gate=on", PATIENT_GATE, "--gate-settle", settle])?;
-            wait_gate(&daemon, "holding")?;
-            let names = start(&trial.pods, singles, burst, |name| trial.client(name))?;
-            let outcomes: Vec<_> = names
-                .iter()
-                .map(|name| trial.first_outcome(name))
-                .collect::<Result<_>>()?;
-            let passed = outcomes
-                .iter()
-                .filter(|it| it.allowed == Dial::FirstAttempt)
-                .count();
-            let leaked = outcomes
-                .iter()
-                .filter(|it| it.forbidden.connected())
-                .count();
-            progress(format_args!(
-                "{containerd:?}, settle {settle}: {passed} of {} passed, {leaked} leaked",
-                names.len()
-            ));
-            assert_eq!((passed, leaked), (names.len(), 0));
         }
     }
     Ok(())

@@ -1,53 +1,53 @@
-//! No pod fails because of the gate, and only the first one waits in vain.
+//! Under `on`, no pod fails because of the gate, and none is called in force that was not.
 
 use anyhow::Result;
 use lab::{Lab, Pod, PodSpec};
 
-use super::{gated, wait_gate};
+use super::gated;
 use crate::scene::Scene;
 
-fn runs_in_its_first_sandbox(scene: &Scene, pod: &str) -> Result<()> {
-    scene.wait_first(pod, "run", Pod::is_running)?;
-    assert!(!scene.describe(pod)?.contains("FailedCreatePodSandBox"));
+fn runs_in_its_first_sandbox(scene: &Scene, spec: PodSpec) -> Result<()> {
+    let pod = scene.create(spec)?;
+    scene.wait_first(pod.name(), "run", Pod::is_running)?;
+    assert!(
+        !scene
+            .describe(pod.name())?
+            .contains("FailedCreatePodSandBox")
+    );
     Ok(())
 }
 
 pub fn on_a_dead_subscriber(lab: &Lab) -> Result<()> {
-    let scene = gated(lab, "dead", &["--gate-subscribers=fw"])?;
+    let scene = gated(lab, "dead", &["--gate-subscribers=fw", "--gate-timeout=3s"])?;
     let subscriber = scene.daemon.acknowledging("fw")?;
     subscriber.signal(libc::SIGSTOP)?;
-    for (pod, passage) in [("first", "timed-out"), ("second", "open")] {
-        scene.create(PodSpec::new(pod))?;
-        scene.expect_passage(pod, passage)?;
-        runs_in_its_first_sandbox(&scene, pod)?;
+    for pod in ["first", "second"] {
+        runs_in_its_first_sandbox(&scene, PodSpec::new(pod))?;
+        scene.expect_passage(pod, "timed-out")?;
+        scene.wait_event(pod, "GateTimedOut")?;
     }
-    scene.wait_event("first", "GateTimedOut")?;
-    scene.daemon.wait_problem("the subscriber fw")?;
-    assert_eq!(scene.daemon.metric("gate", &[("state", "open")])?, 1.0);
 
     subscriber.signal(libc::SIGCONT)?;
-    wait_gate(&scene.daemon, "holding")?;
-    subscriber.signal(libc::SIGSTOP)?;
-    scene.create(PodSpec::new("third"))?;
-    scene.expect_passage("third", "timed-out")
+    let label = |spec: PodSpec, n| spec.label(&format!("label-{n}"), &"x".repeat(60));
+    runs_in_its_first_sandbox(&scene, (0..260).fold(PodSpec::new("labelled"), label))?;
+    scene.expect_passage("labelled", "timed-out")?;
+    scene.wait_event("labelled", "labels that fit")
 }
 
-pub fn on_a_hung_or_killed_daemon(lab: &Lab) -> Result<()> {
-    let mut scene = gated(lab, "away", &[])?;
+pub fn on_a_hung_stopped_or_killed_daemon(lab: &Lab) -> Result<()> {
+    let mut scene = gated(lab, "away", &["--gate-timeout=1s"])?;
     scene.daemon.signal(libc::SIGSTOP)?;
-    for pod in ["hung", "later"] {
-        scene.create(PodSpec::new(pod))?;
-        runs_in_its_first_sandbox(&scene, pod)?;
-    }
+    runs_in_its_first_sandbox(&scene, PodSpec::new("hung"))?;
     scene.daemon.signal(libc::SIGCONT)?;
-    for pod in ["hung", "later"] {
-        scene.expect_passage(pod, "not-gated")?;
-    }
-    wait_gate(&scene.daemon, "holding")?;
+    scene.expect_passage("hung", "not-gated")?;
 
-    scene.daemon.kill()?;
-    scene.create(PodSpec::new("unattended"))?;
-    runs_in_its_first_sandbox(&scene, "unattended")?;
-    scene.restart_daemon()?;
-    scene.expect_passage("unattended", "not-gated")
+    for (pod, signal) in [("stopped", libc::SIGTERM), ("killed", libc::SIGKILL)] {
+        scene.daemon.signal(signal)?;
+        scene.daemon.wait()?;
+        runs_in_its_first_sandbox(&scene, PodSpec::new(pod))?;
+        scene.restart_daemon()?;
+        scene.expect_passage(pod, "not-gated")?;
+        scene.daemon.wait_gate("holding")?;
+    }
+    Ok(())
 }

@@ -1,20 +1,23 @@
 //! What a pod is held for. The pod's own clock says when it started.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
-use lab::{DaemonSpec, Lab, Pod, PodSpec, Service, Step, wait_until};
+use lab::{DaemonSpec, Lab, Pod, PodSpec, Service, Step};
+use serde_json::json;
 
-use super::{PATIENT_GATE, gated, wait_gate};
-use crate::scene::{Scene, has_nothing_of_ours};
+use super::{PATIENT_GATE, gated};
+use crate::scene::Scene;
 
 const STALL: Duration = Duration::from_millis(700);
 
 /// Lets the pod reach the gate, and resumes what is stalled only after a while.
-fn starts_only_after(scene: &Scene, pod: &str, resume: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn starts_only_after(
+    scene: &Scene,
+    pod: &str,
+    resume: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let held = scene.wait_held(pod);
     sleep(STALL);
     let resumed_at = SystemTime::now();
@@ -80,130 +83,60 @@ pub fn not_what_cannot_be_waited_for(lab: &Lab) -> Result<()> {
     excluded.create(PodSpec::new("web"))?;
     let _static_pod = scene.unmirrored_pod("static")?;
 
-    for (cause, count) in [("host-network", 1), ("opted-out", 2), ("no-mirror", 1)] {
+    for (cause, count) in [("opted-out", 2), ("no-mirror", 1)] {
         scene.wait_metric("gate_releases_total", &[("cause", cause)], count)?;
     }
-    assert_eq!(scene.daemon.metric("gate_releases_total", &[])?, 4.0);
+    assert_eq!(scene.daemon.metric("gate_releases_total", &[])?, 3.0);
     scene.release("static-lab")?;
-    wait_gate(&scene.daemon, "holding")
+    scene.wait_first("host", "run", Pod::is_running)?;
+    scene.daemon.wait_gate("holding")
 }
 
-/// Neither may wait for CRI, which lists the sandbox only after the hook.
+/// Neither may wait for CRI, which lists the sandbox only after the CNI chain.
 pub fn without_bpf_and_after_set_up(lab: &Lab) -> Result<()> {
-    let scene = gated(lab, "set-up", &[PATIENT_GATE, "--write-after=set-up"])?;
-    scene.create(PodSpec::new("web"))?;
-    scene.expect_passage("web", "in-force")?;
-    let hooks_have_ips = scene.daemon.json(&["status"])?["runtime"]
-        .to_string()
-        .contains(" 2.");
-    drop(scene);
-
-    let scene = Scene::on(
-        lab,
-        "no-bpf",
+    for spec in [
+        DaemonSpec::new(&["--gate=on", PATIENT_GATE, "--write-after=set-up"]),
         DaemonSpec::new(&["--gate=on", PATIENT_GATE]).without_bpf(),
-    )?;
-    wait_gate(&scene.daemon, "holding")?;
-    scene.create(PodSpec::new("web"))?;
-    scene.expect_passage(
-        "web",
-        if hooks_have_ips {
-            "in-force"
-        } else {
-            "no-address"
-        },
-    )
+    ] {
+        let scene = Scene::on(lab, "set-up", spec)?;
+        scene.daemon.wait_gate("holding")?;
+        scene.create(PodSpec::new("web"))?;
+        scene.expect_passage("web", "in-force")?;
+    }
+    Ok(())
 }
 
-pub fn and_taking_back_what_a_later_plugin_refuses(lab: &Lab) -> Result<()> {
-    let scene = gated(lab, "refused", &[PATIENT_GATE])?;
-    let plugin = refusing_plugin(lab)?;
-    scene.create(PodSpec::new("web"))?;
-    let first = scene.wait_first("web", "show an IP", Pod::has_ip)?;
-    let is_later = |pod: &Pod| {
-        let version = |pod: &Pod| {
-            pod["metadata"]["resourceVersion"]
-                .as_str()?
-                .parse::<u64>()
-                .ok()
-        };
-        version(pod) > version(&first.pod)
-    };
-    scene.wait_first("web", "lose it", |pod| {
-        is_later(pod) && has_nothing_of_ours(pod)
-    })?;
-    wait_until("its record to go", || {
-        Ok(!scene.events("remove", "web").is_empty())
-    })?;
-    assert!(
-        scene
-            .events("upsert", "web")
-            .iter()
-            .all(|it| !it.is_confirmed())
-    );
+pub fn each_pod_by_itself_and_through_a_reload(lab: &Lab) -> Result<()> {
+    let scene = gated(lab, "apart", &[PATIENT_GATE, "--gate-subscribers=fw"])?;
+    let held = ["a", "b", "c", "d", "e"];
+    held.iter()
+        .try_for_each(|pod| scene.create(PodSpec::new(pod)).map(drop))?;
+    held.iter().try_for_each(|pod| scene.wait_held(pod))?;
+    scene.create(PodSpec::new("free").annotation("podip-observer/publish", "false"))?;
+    scene.own_view("free")?;
+    held.iter().try_for_each(|pod| scene.wait_held(pod))?;
 
-    plugin.shutdown(std::net::Shutdown::Both)?;
-    scene.wait_first("web", "run", Pod::is_running).map(drop)
+    lab.write_conflist(&lab.default_conflist())?;
+    let _subscriber = scene.daemon.acknowledging("fw")?;
+    held.iter()
+        .try_for_each(|pod| scene.expect_passage(pod, "in-force"))?;
+    scene.daemon.wait_gate("holding")?;
+    scene.create(PodSpec::new("next"))?;
+    scene.expect_passage("next", "in-force")
 }
 
-/// An NRI plugin with index 99 that fails every sandbox. It ends when the stream is shut down.
-fn refusing_plugin(lab: &Lab) -> Result<UnixStream> {
-    let field = |number: u8, value: &[u8]| [&[number << 3 | 2, value.len() as u8], value].concat();
-    let send = |mut stream: &UnixStream, connection: u32, id: &[u8], body: &[u8]| {
-        let length = body.len() as u32;
-        let lengths = [connection, length + 10, length]
-            .map(u32::to_be_bytes)
-            .concat();
-        stream.write_all(&[&lengths, id, &[3 - connection as u8, 0], body].concat())
-    };
-    let registered = || {
-        lab.log_tail("containerd", 10_000)
-            .matches("99-refuser")
-            .count()
-    };
-    let before = registered();
-    let stream = UnixStream::connect(lab.host_path("/run/nri/nri.sock")?)?;
-    let registration = [
-        field(1, b"nri.pkg.api.v1alpha1.Runtime"),
-        field(2, b"RegisterPlugin"),
-        field(3, &[field(1, b"refuser"), field(2, b"99")].concat()),
-    ];
-    send(&stream, 2, &[0, 0, 0, 1], &registration.concat())?;
-
-    let mut own = stream.try_clone()?;
-    thread::spawn(move || -> std::io::Result<()> {
-        let mut calls = Vec::new();
-        loop {
-            let number = |bytes: &[u8]| {
-                bytes[..4]
-                    .iter()
-                    .fold(0, |sum, &byte| sum << 8 | usize::from(byte))
-            };
-            let mut header = [0; 8];
-            own.read_exact(&mut header)?;
-            let mut payload = vec![0; number(&header[4..])];
-            own.read_exact(&mut payload)?;
-            calls.extend(payload.into_iter().filter(|_| number(&header) == 1));
-            if calls.len() < 10 || calls.len() < 10 + number(&calls) {
-                continue;
-            }
-            let call = std::mem::take(&mut calls);
-            let names = |method: &str| {
-                String::from_utf8_lossy(&call[10..call.len().min(70)]).contains(method)
-            };
-            let answer = match (names("Configure"), names("Synchronize")) {
-                (true, _) => field(2, &[0x10, 1]),
-                (_, true) => Vec::new(),
-                _ => field(
-                    1,
-                    &[&[0x08, 2][..], &field(2, b"refused on purpose")].concat(),
-                ),
-            };
-            send(&own, 1, &call[4..8], &answer)?;
-        }
-    });
-    wait_until("the refusing plugin to be registered", || {
-        Ok(registered() >= before + 2)
-    })?;
-    Ok(stream)
+/// `ptp` waits a second or more between a dual-stack pod's addresses and its result.
+pub fn behind_a_plugin_that_waits_for_dad(lab: &Lab) -> Result<()> {
+    let mut conflist = lab.conflist_for(&["10.246.0.0/24", "fd00:10:246::/64"]);
+    conflist["name"] = "point-to-point".into();
+    conflist["plugins"][0] = json!({"type": "ptp", "ipam": conflist["plugins"][0]["ipam"]});
+    let _conflist = lab.swap_conflist(&conflist)?;
+    let scene = gated(lab, "dad", &[PATIENT_GATE, "--gate-subscribers=fw"])?;
+    let subscriber = scene.daemon.acknowledging("fw")?;
+    for pod in ["first", "second"] {
+        subscriber.signal(libc::SIGSTOP)?;
+        scene.create(PodSpec::new(pod))?;
+        starts_only_after(&scene, pod, || subscriber.signal(libc::SIGCONT))?;
+    }
+    Ok(())
 }

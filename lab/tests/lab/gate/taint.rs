@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use lab::{Containerd, Lab, Pod, PodSpec, deploy, wait_until};
+use lab::{Lab, Options, Pod, PodSpec, deploy, wait_until};
 use serde_json::{Value, json};
 use tools::chart::items;
 
-use super::lab_with;
 use crate::daemonset_policies::{as_the_daemon, expect};
 
 const KEY: &str = "ignore-taint.cluster-autoscaler.kubernetes.io/podip-observer";
@@ -29,30 +28,27 @@ fn wait_taints(lab: &Lab, expected: &[&str]) -> Result<()> {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn pods_wait_on_a_tainted_node_until_the_gate_holds_them() -> Result<()> {
-    taint_stories(Containerd::V2)
-}
-
-#[test]
-#[ignore = "needs root: run cargo xtask test --kernels"]
-fn full_matrix_the_taint_on_containerd_1_7() -> Result<()> {
-    taint_stories(Containerd::V1_7)
-}
-
-fn taint_stories(containerd: Containerd) -> Result<()> {
-    let mut lab = lab_with(containerd)?;
-    lab.enable_nri(super::PATIENT_RUNTIME)?;
-    let (lab, ours) = (&lab, format!("{KEY}:NoSchedule"));
+    let lab = &Lab::start(Options::default())?;
+    let ours = format!("{KEY}:NoSchedule");
     taint(lab, &["other:PreferNoSchedule", &ours])?;
     let pods = lab.namespace("waiting")?;
     pods.create(PodSpec::new("web"))?;
 
-    let gate = json!({"enabled": true, "timeout": "40s", "nriSocket": "/run/elsewhere/nri.sock"});
-    let release = deploy::install(lab, &json!({"startupTaint": KEY, "gate": gate}))?;
-    assert!(release.exec(&["status"])?.contains("disconnected"));
+    let values = json!({
+        "startupTaint": KEY,
+        "gate": {"enabled": true, "timeout": "20s"},
+        "runtime": {"cniConfDirectory": "/etc/cni/elsewhere"},
+    });
+    let release = deploy::install_unready(lab, &values)?;
+    wait_until("the cause to be named", || {
+        Ok(release
+            .exec(&["status"])?
+            .contains("holds no CNI configuration"))
+    })?;
     wait_taints(lab, &[KEY, "other"])?;
     assert!(pods.get("web")?["spec"]["nodeName"].is_null());
     let mended_at = SystemTime::now();
-    release.upgrade(&json!({"gate": {"nriSocket": "/var/run/nri/nri.sock"}}))?;
+    release.upgrade(&json!({"runtime": {"cniConfDirectory": ""}}))?;
     pods.wait_first("web", "run", Pod::is_running)?;
     assert!(pods.own_view("web")?.first_instruction > mended_at);
     let explained = release.exec(&["explain", &format!("{}/web", pods.name), "-o", "json"])?;

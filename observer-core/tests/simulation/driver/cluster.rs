@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use observer_core::{Input, Outcome, Pod, PodName, Trial, Write};
+use observer_core::{Input, Installed, Outcome, Pod, PodName, Trial, Write};
 use serde::Deserialize;
 
 use super::{Daemon, Step::Cluster, Step::Deliver, name_of};
 use crate::{
     agenda::{Dice, ms, secs},
     history::{Feature, Source},
-    oracle::{Oracle, Question, Verdict},
+    oracle::{Check, Oracle, Question},
     world::{World, apiserver::Reply, pod_object::PodObject, tell},
 };
 
@@ -24,12 +24,17 @@ pub struct Client {
 struct InFlight {
     ticket: u64,
     pod: usize,
+    /// Kubelet had not written the version that it was planned from.
+    precedes_kubelet: bool,
 }
 
 pub enum Step {
     List,
     GiveUp { ticket: u64 },
+    ReadVersion(PodName),
 }
+
+const NOON: &str = "2000-01-01T12:00:00Z";
 
 impl Daemon {
     pub(super) fn list_pods_soon(&mut self, world: &mut World) {
@@ -49,6 +54,23 @@ impl Daemon {
                 let pods = Input::Pods(pods.collect());
                 self.watch_tells(world, pods);
                 self.watch_tells(world, Input::Apiserver(Ok(())));
+                world.apiserver.has_node_news = true;
+                let calico = world.history.has(Feature::CalicoKeys);
+                let found_at = world.now + world.lag(Source::Watch);
+                self.agenda.add(
+                    found_at,
+                    Deliver(Input::Installed(Installed { calico }), None),
+                );
+            }
+            Step::ReadVersion(name) => {
+                let pod = world
+                    .pod_named(&name.name)
+                    .filter(|_| world.outages.apiserver <= world.now);
+                let version =
+                    pod.and_then(|pod| Some(world.pods[pod].object.as_ref()?.version().to_owned()));
+                let answered_at = world.now + world.lag(Source::Writes);
+                self.agenda
+                    .add(answered_at, Deliver(Input::Version(name, version), None));
             }
             Step::GiveUp { ticket } => self.finish(world, oracle, ticket, Outcome::Failed),
         }
@@ -60,6 +82,16 @@ impl Daemon {
         if self.client.watches.take_if(is_broken).is_some() {
             self.watch_tells(world, Input::Apiserver(Err("down".into())));
             self.list_pods_soon(world);
+        }
+        let follows_node = world.history.has(Feature::NodeIpsChange) && world.is_published();
+        if std::mem::take(&mut world.apiserver.has_node_news)
+            && follows_node
+            && self.client.watches.is_some()
+        {
+            self.watch_tells(
+                world,
+                Input::NodeIps(world.host_ips().into_iter().collect()),
+            );
         }
         for (pod, object) in std::mem::take(&mut world.apiserver.changes) {
             if self.client.watches.is_some() {
@@ -83,18 +115,20 @@ impl Daemon {
         }
     }
 
+    pub(super) fn read_version(&mut self, world: &mut World, pod: PodName) {
+        self.agenda.add(
+            world.now + world.lag(Source::Writes),
+            Cluster(Step::ReadVersion(pod)),
+        );
+    }
+
     fn watch_tells(&mut self, world: &mut World, input: Input) {
         let at = (world.now + world.lag(Source::Watch)).max(self.client.delivers_at);
         self.client.delivers_at = at;
         self.agenda.add(at, Deliver(input, None));
     }
 
-    pub(super) fn write(
-        &mut self,
-        world: &mut World,
-        oracle: &mut Oracle,
-        write: &Write,
-    ) -> Verdict {
+    pub(super) fn write(&mut self, world: &mut World, oracle: &mut Oracle, write: &Write) -> Check {
         let pod = write.pod.uid[1..]
             .parse()
             .expect("it is a UID of the world's");
@@ -106,7 +140,7 @@ impl Daemon {
             write.claim
         );
         oracle.asked(question(world, pod))?;
-        oracle.write_sent(world, pod)?;
+        oracle.write_sent(world, pod, &write.json_patch(NOON))?;
 
         let mut takes = world.lag(Source::Writes);
         let mishap = world
@@ -115,8 +149,12 @@ impl Daemon {
         if mishap == Some(0) {
             takes += world.dice(Source::Writes).up_to(secs(20));
         }
-        let ticket = world.send_patch(&write.pod.name.name, write.json_patch(), takes);
-        self.client.in_flight.push(InFlight { ticket, pod });
+        let ticket = world.send_patch(&write.pod.name.name, write.json_patch(NOON), takes);
+        self.client.in_flight.push(InFlight {
+            ticket,
+            pod,
+            precedes_kubelet: write.pod.condition_count == 0,
+        });
         let refusal = match mishap {
             None => return Ok(()),
             Some(0) => {
@@ -127,6 +165,7 @@ impl Daemon {
             }
             Some(1) => Outcome::Throttled {
                 retry_after: secs(1),
+                concerns_all: world.dice(Source::Writes).bool(),
             },
             Some(2) => Outcome::Denied,
             Some(_) => Outcome::Failed,
@@ -158,7 +197,7 @@ impl Daemon {
             if world.dice(Source::Writes).bool() {
                 world.apiserver.aborted.push(ticket);
             }
-            self.finish(world, oracle, ticket, Outcome::Failed);
+            self.finish(world, oracle, ticket, Outcome::Cancelled);
         }
     }
 
@@ -171,7 +210,14 @@ impl Daemon {
         else {
             return;
         };
-        let pod = self.client.in_flight.remove(place).pod;
+        let InFlight {
+            pod,
+            precedes_kubelet,
+            ..
+        } = self.client.in_flight.remove(place);
+        if precedes_kubelet && outcome == Outcome::Conflict {
+            oracle.crossed_kubelets_first_write(pod);
+        }
         if !matches!(
             outcome,
             Outcome::Written { .. } | Outcome::Conflict | Outcome::Gone

@@ -1,112 +1,98 @@
-//! The NRI plugin, and a dataplane on the socket that acknowledges what it has applied.
+//! The gate's socket, and a dataplane on the other socket that acknowledges what it has applied.
 
 use std::time::Duration;
 
-use observer_core::{GateSettings, Hook, Input, Marks, Subscriber};
+use observer_core::{CallId, GateCall, GateSettings, Input, Marks, Strictness, Subscriber};
 
-use super::{Daemon, Step::Deliver, Step::Gate, id_of, path_of, pod_of};
+use super::{Daemon, Step::Deliver, Step::Gate, id_of, path_of, pod_of, time};
 use crate::{
     history::{Feature, Source},
     oracle::{Oracle, Told},
     play::{GATE_SETTLE, GATE_TIMEOUT},
-    world::{World, nri::PATIENCE},
+    world::World,
 };
 
 const DATAPLANE: &str = "dataplane";
 
 #[derive(Default)]
-pub struct Plugin {
-    connection: Option<u32>,
-    is_connecting: bool,
+pub struct Sockets {
     delivers_at: Duration,
     changes: u64,
     applies_at: Duration,
 }
 
-pub enum Step {
-    Connect,
-    Apply(u64, Option<Told>),
-}
+/// The dataplane applies so many changes, of which the last is this one or a removal.
+pub struct Apply(u64, Option<Told>);
 
 pub fn settings(world: &World) -> Option<GateSettings> {
     world.history.has(Feature::Gate).then(|| GateSettings {
         timeout: GATE_TIMEOUT,
         settle: GATE_SETTLE,
         subscribers: vec![DATAPLANE.into()],
+        engine: None,
+        strictness: Strictness {
+            strict: world.has_strict_gate(),
+            lenient_namespaces: Vec::new(),
+        },
+        awaits_keep_rule: world.history.has(Feature::KeepRule),
     })
 }
 
 impl Daemon {
-    pub(super) fn follow_nri(&mut self, world: &mut World) {
-        if !world.history.has(Feature::Gate) {
-            return;
-        }
-        for sandbox in std::mem::take(&mut world.nri.sent) {
-            let it = &world.sandboxes[sandbox];
-            let ips = (it.result.iter()).filter(|_| !world.history.has(Feature::HooksLackIps));
-            let hook = Hook {
+    pub(super) fn follow_plugins(&mut self, world: &mut World) {
+        for sandbox in std::mem::take(&mut world.gate.calls) {
+            let call = GateCall {
                 sandbox: id_of(sandbox),
                 pod: pod_of(world, sandbox),
-                netns_path: it.netns.map(|_| path_of(sandbox).into()),
-                ips: ips.copied().collect(),
-                marks: Marks::default(),
+                netns_path: path_of(sandbox).into(),
+                ips: world.sandboxes[sandbox].result.iter().copied().collect(),
+                marks: Marks {
+                    opted_out: false,
+                    is_static: world.mirror_delay(world.sandboxes[sandbox].pod).is_some(),
+                },
+                at: time(world.gate.holds[&sandbox]),
+                timeout: GATE_TIMEOUT,
+                fails_closed: world.has_strict_gate(),
             };
-            if self.plugin.connection.is_some() {
-                self.plugin_hears(world, Input::Hook(hook));
-            }
+            self.hear_plugin(world, Input::GateCall(CallId(sandbox as u64), call));
         }
-        let is_lost = |own: &mut u32| Some(*own) != world.nri.connection;
-        if self.plugin.connection.take_if(is_lost).is_some() {
-            self.plugin_hears(world, Input::Nri(None));
-        }
-        let is_due = self.plugin.connection.is_none() && !self.plugin.is_connecting;
-        if is_due && self.node.health().registration_risk.is_none() {
-            self.plugin.is_connecting = true;
-            let at = world
-                .now
-                .max(world.outages.runtime)
-                .max(self.plugin.delivers_at);
-            self.agenda.add(at, Gate(Step::Connect));
+        for sandbox in std::mem::take(&mut world.gate.hang_ups) {
+            self.hear_plugin(world, Input::HungUp(CallId(sandbox as u64)));
         }
     }
 
-    fn plugin_hears(&mut self, world: &mut World, input: Input) {
+    fn hear_plugin(&mut self, world: &mut World, input: Input) {
         let at = world.now + world.lag(Source::Runtime);
-        self.plugin.delivers_at = self.plugin.delivers_at.max(at);
-        (self.agenda).add(self.plugin.delivers_at, Deliver(input, None));
+        self.sockets.delivers_at = self.sockets.delivers_at.max(at);
+        (self.agenda).add(self.sockets.delivers_at, Deliver(input, None));
     }
 
     /// `told` is `None` for a removal.
     pub(super) fn tell_dataplane(&mut self, world: &mut World, told: Option<Told>) {
         if world.history.has(Feature::Gate) {
-            let (at, plugin) = (world.now + world.lag(Source::Subscriber), &mut self.plugin);
-            (plugin.changes, plugin.applies_at) = (plugin.changes + 1, plugin.applies_at.max(at));
-            (self.agenda).add(plugin.applies_at, Gate(Step::Apply(plugin.changes, told)));
+            let at = world.now + world.lag(Source::Subscriber);
+            self.sockets.changes += 1;
+            self.sockets.applies_at = self.sockets.applies_at.max(at);
+            let apply = Apply(self.sockets.changes, told);
+            self.agenda.add(self.sockets.applies_at, Gate(apply));
         }
     }
 
-    pub(super) fn gate_step(&mut self, world: &mut World, oracle: &mut Oracle, step: Step) {
-        let input = match step {
-            Step::Connect => {
-                self.plugin.is_connecting = false;
-                if world.now < world.outages.runtime {
-                    return;
-                }
-                world.nri.connections += 1;
-                world.nri.connection = Some(world.nri.connections);
-                self.plugin.connection = world.nri.connection;
-                Input::Nri(Some(PATIENCE))
-            }
-            Step::Apply(acknowledged, told) => {
-                told.into_iter().for_each(|told| oracle.applied(told));
-                let subscriber = Subscriber {
-                    name: DATAPLANE.into(),
-                    namespaces: Vec::new(),
-                    acknowledged,
-                };
-                Input::Subscriber(1, Some(subscriber))
-            }
+    pub(super) fn apply(
+        &mut self,
+        world: &mut World,
+        oracle: &mut Oracle,
+        Apply(acknowledged, told): Apply,
+    ) {
+        told.into_iter().for_each(|told| oracle.applied(told));
+        let subscriber = Subscriber {
+            name: DATAPLANE.into(),
+            namespaces: Vec::new(),
+            acknowledged,
         };
-        self.agenda.add(world.now, Deliver(input, None));
+        self.agenda.add(
+            world.now,
+            Deliver(Input::Subscriber(1, Some(subscriber)), None),
+        );
     }
 }

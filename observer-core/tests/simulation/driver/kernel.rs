@@ -1,11 +1,11 @@
-//! The kernel thread: it reads a netns, drains the ring, resolves paths and delivers, in that order,
-//! and may stall before each.
+//! The kernel thread. It runs the daemon's own `Drain`, and may stall before each of its stages.
 
 use std::{collections::VecDeque, net::IpAddr, sync::Arc, time::Duration};
 
 use observer_core::{
     AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, Input, LinkChange, Loss,
     Netns, NetnsIds, Reading,
+    drain::{self, Drain, Drained},
 };
 
 use super::{Daemon, Step::Deliver, Step::Kernel, id_of, index_of, path_of, pod_of, time};
@@ -25,17 +25,47 @@ pub struct Thread {
     /// When it will next look whether netlink has something.
     wakes_at: Duration,
     unread: VecDeque<usize>,
-    /// A drop that was counted after a drain may belong to the next batch.
-    is_in_doubt: bool,
+    drain: Drain<Timed>,
     delivers_at: Duration,
+}
+
+type Timed = (Duration, Signal);
+
+struct Sources<'a, 'w> {
+    world: &'a mut World<'w>,
+    unread: &'a mut VecDeque<usize>,
+}
+
+impl drain::Taps for Sources<'_, '_> {
+    type Event = Timed;
+
+    fn read_netns(&mut self) -> Option<Reading> {
+        Some(read(self.world, self.unread.pop_front()?))
+    }
+
+    fn drain_netlink(&mut self) -> (Vec<Timed>, bool) {
+        let (now, netlink) = (self.world.now, &mut taps(self.world).netlink);
+        let mut signals = Vec::new();
+        while let Some((_, signal)) = netlink.pop_front_if(|(at, _)| *at <= now) {
+            signals.push((now, signal));
+        }
+        (signals, !netlink.is_empty())
+    }
+
+    fn drain_ring(&mut self) -> Vec<Timed> {
+        std::mem::take(&mut taps(self.world).ring)
+    }
+
+    fn count_losses(&mut self) -> Vec<Timed> {
+        let drops = std::mem::take(&mut taps(self.world).ring_drops);
+        Vec::from_iter((drops > 0).then_some((self.world.now, Signal::RingOverflow(drops))))
+    }
 }
 
 pub enum Step {
     Wake,
-    Read,
-    Drain(Option<Reading>),
-    /// With whether netlink had more to say.
-    Resolve(Option<Reading>, Vec<(Duration, Signal)>, bool),
+    Drain,
+    Resolve(Drained<Timed>),
     FindHostLink(usize, NetnsIds),
     Search(Vec<IpAddr>, Vec<Arc<str>>),
 }
@@ -78,11 +108,13 @@ impl Daemon {
         let now = world.now;
         let taps = taps(world);
         let heard_at = taps.netlink.front().map(|&(at, _)| at);
-        let has_work =
-            !taps.ring.is_empty() || taps.ring_drops > 0 || !self.thread.unread.is_empty();
+        let has_work = !taps.ring.is_empty()
+            || taps.ring_drops > 0
+            || !self.thread.unread.is_empty()
+            || self.thread.drain.has_open_gap();
         if has_work || heard_at.is_some_and(|at| at <= now) {
             self.thread.is_busy = true;
-            self.after_stall(world, Kernel(Step::Read));
+            self.after_stall(world, Kernel(Step::Drain));
         } else if let Some(at) = heard_at.filter(|&at| at != self.thread.wakes_at) {
             self.thread.wakes_at = at;
             self.agenda.add(at, Kernel(Step::Wake));
@@ -92,20 +124,12 @@ impl Daemon {
     pub(super) fn kernel_step(&mut self, world: &mut World, step: Step) {
         let next = match step {
             Step::Wake => return,
-            Step::Read => Kernel(Step::Drain(
-                self.thread.unread.pop_front().map(|s| read(world, s)),
-            )),
-            Step::Drain(reading) => {
-                let (now, taps) = (world.now, taps(world));
-                let mut signals = std::mem::take(&mut taps.ring);
-                while let Some((_, signal)) = taps.netlink.pop_front_if(|(at, _)| *at <= now) {
-                    signals.push((now, signal));
-                }
-                Kernel(Step::Resolve(reading, signals, !taps.netlink.is_empty()))
+            Step::Drain => {
+                let unread = &mut self.thread.unread;
+                let drained = self.thread.drain.advance(&mut Sources { world, unread });
+                Kernel(drained.map_or(Step::Drain, Step::Resolve))
             }
-            Step::Resolve(reading, signals, has_backlog) => {
-                return self.send_batch(world, reading, signals, has_backlog);
-            }
+            Step::Resolve(drained) => return self.send_batch(world, drained),
             Step::FindHostLink(sandbox, ids) => {
                 let netns = world
                     .netns_at_path(sandbox)
@@ -140,30 +164,21 @@ impl Daemon {
         self.after_stall(world, next);
     }
 
-    fn send_batch(
-        &mut self,
-        world: &mut World,
-        reading: Option<Reading>,
-        signals: Vec<(Duration, Signal)>,
-        has_backlog: bool,
-    ) {
+    fn send_batch(&mut self, world: &mut World, drained: Drained<Timed>) {
         let now = world.now;
-        let drops = std::mem::take(&mut taps(world).ring_drops);
-        let lost = (drops > 0).then_some(Event::Lost {
-            stage: Loss::Ring,
-            count: drops,
-        });
-        let events = signals
+        let events = drained
+            .events
             .into_iter()
             .map(|(at, signal)| event(world, at, signal));
-        let question = reading
+        let question = drained
+            .reading
             .as_ref()
             .map(|it| Question::Read(index_of(&it.sandbox)));
         let batch = Batch {
-            events: lost.into_iter().chain(events).collect(),
-            has_gaps: std::mem::replace(&mut self.thread.is_in_doubt, drops > 0) || drops > 0,
-            has_backlog,
-            reading,
+            events: events.collect(),
+            has_gaps: drained.has_gaps,
+            has_backlog: drained.has_backlog,
+            reading: drained.reading,
         };
         self.thread.is_busy = false;
         self.thread.delivers_at = (now + world.lag(Source::Ring)).max(self.thread.delivers_at);
@@ -253,6 +268,10 @@ fn event(world: &mut World, at: Duration, signal: Signal) -> Event {
             name: name.map(Into::into),
             peer_nsid: peer,
         }),
+        Signal::RingOverflow(count) => Event::Lost {
+            stage: Loss::Ring,
+            count,
+        },
         Signal::NetlinkOverflow => Event::Lost {
             stage: Loss::Netlink,
             count: 1,

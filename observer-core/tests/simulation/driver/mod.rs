@@ -8,14 +8,14 @@ mod runtime;
 use std::time::Duration;
 
 use observer_core::{
-    Effect, Entry, Event, Family, Input, Node, Note, Passage, PodName, PodRef, Record, SandboxId,
-    Settings, State, Tier, Time,
+    Effect, Entry, Event, Family, Input, Named, Node, Note, Passage, PodName, PodRef, Protection,
+    Record, SandboxId, Settings, State, Tier, Time,
 };
 
 use crate::{
     agenda::{Agenda, secs},
     history::{self, Feature, Trouble},
-    oracle::{Oracle, Question, Told, Verdict},
+    oracle::{Check, Oracle, Question, Said, Told},
     play::RESYNC_INTERVAL,
     world::{World, tell},
 };
@@ -30,7 +30,7 @@ pub struct Daemon {
     thread: kernel::Thread,
     connection: runtime::Connection,
     client: cluster::Client,
-    plugin: gate::Plugin,
+    sockets: gate::Sockets,
 }
 
 enum Step {
@@ -39,17 +39,27 @@ enum Step {
     Kernel(kernel::Step),
     Runtime(runtime::Step),
     Cluster(cluster::Step),
-    Gate(gate::Step),
+    Gate(gate::Apply),
 }
 
 impl Daemon {
     pub fn start(world: &mut World) -> Self {
         let history = world.history;
-        let targets = if history.has(Feature::CalicoKeys) {
-            "status,calico"
-        } else {
-            "status"
-        };
+        let mut targets = match (
+            history.has(Feature::AutoTargets),
+            history.has(Feature::CalicoKeys),
+        ) {
+            (true, _) => "auto",
+            (false, true) => "status,calico",
+            (false, false) => "status",
+        }
+        .to_owned();
+        if history.has(Feature::AwsKey) {
+            targets += ",aws";
+        }
+        if history.has(Feature::ObserveOnly) {
+            targets = "none".into();
+        }
         let (writes_per_second, write_burst) = if history.suffers(Trouble::TightWriteLimit) {
             (1, 1)
         } else {
@@ -81,7 +91,7 @@ impl Daemon {
             thread: kernel::Thread::default(),
             connection: runtime::Connection::default(),
             client: cluster::Client::default(),
-            plugin: gate::Plugin::default(),
+            sockets: gate::Sockets::default(),
         };
         daemon.connect_to_runtime(world);
         daemon.list_pods_soon(world);
@@ -101,10 +111,10 @@ impl Daemon {
         self.wake_kernel_thread(world);
         self.notice_runtime_restart(world);
         self.follow_apiserver(world, oracle);
-        self.follow_nri(world);
+        self.follow_plugins(world);
     }
 
-    pub fn step(&mut self, world: &mut World, oracle: &mut Oracle) -> Verdict {
+    pub fn step(&mut self, world: &mut World, oracle: &mut Oracle) -> Check {
         if self.agenda.next_at() != self.next_at() {
             return self.deliver(world, oracle, Input::Tick);
         }
@@ -116,18 +126,21 @@ impl Daemon {
             Step::Kernel(step) => self.kernel_step(world, step),
             Step::Runtime(step) => self.runtime_step(world, step),
             Step::Cluster(step) => self.cluster_step(world, oracle, step),
-            Step::Gate(step) => self.gate_step(world, oracle, step),
+            Step::Gate(apply) => self.apply(world, oracle, apply),
         }
         Ok(())
     }
 
-    fn deliver(&mut self, world: &mut World, oracle: &mut Oracle, input: Input) -> Verdict {
+    fn deliver(&mut self, world: &mut World, oracle: &mut Oracle, input: Input) -> Check {
         let mut deleted = Vec::new();
         if let Input::Kernel(batch) = &input {
             deleted.extend(batch.events.iter().filter_map(|event| match event {
                 Event::Del(id) => Some(index_of(id)),
                 _ => None,
             }));
+        }
+        if let Input::GateCall(id, call) = &input {
+            oracle.heard_call(world, id.0 as usize, moment(call.at));
         }
         if !matches!(input, Input::Tick | Input::Tried(..)) {
             tell!(world, "    in:  {}", describe(&input));
@@ -141,9 +154,9 @@ impl Daemon {
             .try_for_each(|sandbox| oracle.heard_del(sandbox))
     }
 
-    fn carry_out(&mut self, world: &mut World, oracle: &mut Oracle, effect: Effect) -> Verdict {
+    fn carry_out(&mut self, world: &mut World, oracle: &mut Oracle, effect: Effect) -> Check {
         let question = match effect {
-            Effect::Upsert(record) => {
+            Effect::Upsert(_, record) => {
                 let (id, ips, state) = (&record.sandbox, record.ips, record.state);
                 tell!(
                     world,
@@ -153,7 +166,7 @@ impl Daemon {
                 self.tell_dataplane(world, Some(told(&record)));
                 return oracle.upserted(world, told(&record));
             }
-            Effect::Remove(record) => {
+            Effect::Remove(_, record) => {
                 tell!(world, "THE SOCKET removes {}", record.sandbox);
                 self.tell_dataplane(world, None);
                 return oracle.removed(world, &told(&record));
@@ -165,10 +178,22 @@ impl Daemon {
                     tidy(&entry.sandbox),
                     tidy(&entry.note)
                 );
+                if entry.note == Note::Erased {
+                    let blames_rule = self.node.health().protection == Protection::Ineffective;
+                    oracle.heard_erasure(blames_rule)?;
+                }
                 return report(world, oracle, entry);
             }
-            // The runtime is answered once the journal has said what is claimed.
-            Effect::Release(_) | Effect::Warn(_) => return Ok(()),
+            Effect::Answer(id, passage) => {
+                let (sandbox, may_go_on) = (id.0 as usize, passage.refusal().is_none());
+                oracle.gate_answered(world, sandbox, may_go_on, passage == Passage::InForce)?;
+                world.answer_plugin(sandbox, may_go_on);
+                return Ok(());
+            }
+            Effect::ReadEngine(_) | Effect::CountPolicies { .. } => {
+                unreachable!("no engine is named")
+            }
+            Effect::Warn(_) => return Ok(()),
             Effect::FindApp {
                 pod,
                 sandbox,
@@ -181,6 +206,10 @@ impl Daemon {
             }
             Effect::Try(trial, _) => {
                 self.try_keeping(world, trial);
+                return Ok(());
+            }
+            Effect::ReadVersion(pod) => {
+                self.read_version(world, pod);
                 return Ok(());
             }
             Effect::Write(write) => return self.write(world, oracle, &write),
@@ -196,30 +225,24 @@ impl Daemon {
             }
             Effect::Search { ips, except } => self.search(world, ips, except),
             Effect::List(only) => self.list(world, only.as_ref().map(index_of)),
-            Effect::Inspect { sandbox, .. } => self.inspect(world, index_of(&sandbox)),
+            Effect::Inspect { sandbox, detail } => self.inspect(world, index_of(&sandbox), detail),
         };
         tell!(world, "    out: {question:?}");
         oracle.asked(question)
     }
 }
 
-fn report(world: &mut World, oracle: &mut Oracle, entry: Entry) -> Verdict {
-    use observer_core::Verdict::*;
-    let sandbox = entry.sandbox.as_ref().map_or(usize::MAX, index_of);
-    match entry.note {
-        Note::Released {
-            passage: Passage::NotGated,
-            ..
-        } => {}
-        Note::Released { passage, .. } => {
-            oracle.released(world, sandbox, passage == Passage::InForce)?
-        }
-        Note::Judged(Unknown(_)) => return oracle.judged(world, sandbox, None),
-        Note::Judged(verdict) => return oracle.judged(world, sandbox, Some(verdict == Early)),
-        _ => return Ok(()),
-    }
-    world.answer_hook(sandbox);
-    Ok(())
+fn report(world: &mut World, oracle: &mut Oracle, entry: Entry) -> Check {
+    use observer_core::Verdict::{Early, Late, Unknown};
+    let (Note::Judged(verdict), Some(sandbox)) = (entry.note, entry.sandbox) else {
+        return Ok(());
+    };
+    let said = match verdict {
+        Early => Said::Early,
+        Late(cause) => Said::Late(cause.name()),
+        Unknown(_) => Said::Unknown,
+    };
+    oracle.judged(world, index_of(&sandbox), said)
 }
 
 fn time(moment: Duration) -> Time {
@@ -275,9 +298,9 @@ fn describe(input: &Input) -> String {
     let version = |pod: &observer_core::Pod| format!("{} v{}", pod.name.name, pod.resource_version);
     match input {
         Input::Pod(pod) => format!("Pod {}", version(pod)),
-        Input::Pods(pods) => format!(
+        Input::Pods(list) => format!(
             "Pods {:?}",
-            pods.iter().map(|it| version(it)).collect::<Vec<_>>()
+            list.pods.iter().map(|it| version(it)).collect::<Vec<_>>()
         ),
         Input::Listing(Some(lines)) => {
             let lines = lines.iter().map(|it| (it.sandbox.as_str(), it.ready));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use observer_core::{Answer, App, Input, Listed, PodName, Report};
+use observer_core::{App, Detail, Input, Inspected, Listed, PodName, Report};
 
 use super::{Daemon, Step::Deliver, Step::Runtime, id_of, path_of, pod_of, time};
 use crate::{
@@ -21,7 +21,7 @@ pub enum Step {
     Connect,
     /// With the runtime that it was sent to.
     List(Option<usize>, Option<Duration>),
-    Inspect(usize, Option<Duration>),
+    Inspect(usize, Detail, Option<Duration>),
     FindApp(PodName, usize, bool),
 }
 
@@ -52,8 +52,13 @@ impl Daemon {
         Question::List
     }
 
-    pub(super) fn inspect(&mut self, world: &mut World, sandbox: usize) -> Question {
-        let step = Runtime(Step::Inspect(sandbox, self.connection.to));
+    pub(super) fn inspect(
+        &mut self,
+        world: &mut World,
+        sandbox: usize,
+        detail: Detail,
+    ) -> Question {
+        let step = Runtime(Step::Inspect(sandbox, detail, self.connection.to));
         self.agenda
             .add(world.now + world.lag(Source::Runtime), step);
         Question::Inspect(sandbox)
@@ -92,11 +97,11 @@ impl Daemon {
                 });
                 (Input::App(pod, id_of(sandbox), app), Question::App(sandbox))
             }
-            Step::Inspect(sandbox, to) => {
+            Step::Inspect(sandbox, detail, to) => {
                 let answer = if answers(to) {
-                    inspection(world, sandbox)
+                    inspection(world, sandbox, detail)
                 } else {
-                    Answer::Failed
+                    Inspected::Failed
                 };
                 (
                     Input::Inspection(id_of(sandbox), answer),
@@ -141,13 +146,16 @@ fn listing(world: &World, only: Option<usize>) -> Vec<Listed> {
         .collect()
 }
 
-fn inspection(world: &World, sandbox: usize) -> Answer {
+fn inspection(world: &World, sandbox: usize, detail: Detail) -> Inspected {
     let Some(it) = world.sandboxes.get(sandbox).filter(|it| it.is_listed) else {
-        return Answer::NotFound;
+        return Inspected::NotFound;
     };
-    Answer::Report(Report {
+    Inspected::Report(Report {
         host_network: it.netns.is_none(),
         ips: world.reported_ips(sandbox).iter().copied().collect(),
-        netns_path: it.netns.map(|_| path_of(sandbox).into()),
+        netns_path: it
+            .netns
+            .filter(|_| detail != Detail::Ips)
+            .map(|_| path_of(sandbox).into()),
     })
 }

@@ -1,6 +1,6 @@
 //! What is promised only where nothing fails or lags: being early, and writing once.
 
-use super::{Oracle, Verdict, promise};
+use super::{Check, Oracle, promise};
 use crate::{
     history::{Fate, Feature, Quirk, Trait},
     situation::Situation,
@@ -9,7 +9,7 @@ use crate::{
 
 impl Oracle {
     /// The runtime has just listed the sandbox, so a daemon that only asks it would learn now.
-    pub fn listed(&self, world: &mut World, sandbox: usize) -> Verdict {
+    pub fn listed(&self, world: &mut World, sandbox: usize) -> Check {
         use Quirk::*;
         let it = &world.sandboxes[sandbox];
         let hides_addresses = [
@@ -60,7 +60,7 @@ impl Oracle {
         Ok(())
     }
 
-    pub fn usual_pods_cost_one_write(&self, world: &mut World) -> Verdict {
+    pub fn usual_pods_cost_one_write(&self, world: &mut World) -> Check {
         if !world.history.is_calm() || !world.history.has(Feature::KeepRule) {
             return Ok(());
         }
@@ -69,9 +69,11 @@ impl Oracle {
                 // However long kubelet takes, it is renewed at most before the runtime lists it,
                 // after that, and after kubelet announces it.
                 let most = if tally.overruled < 2 { 1 } else { 4 };
+                let extra = u32::from(tally.was_overruled_in_vain)
+                    + u32::from(tally.has_crossed_kubelets_first_write);
                 promise!(
                     OneWriteForTheUsualPod,
-                    (1..=most).contains(&tally.writes),
+                    (1..=most + extra).contains(&tally.writes),
                     "p{pod} has cost {} writes",
                     tally.writes
                 );
@@ -118,6 +120,7 @@ pub fn is_usual(world: &World, pod: usize) -> bool {
     world.sandboxes_of(pod).count() == 1
         && !world.sandboxes_of(pod).any(|it| has_been_misled(world, it))
         && !is_a_surprise
+        && world.is_published()
         && !world.history.has(Feature::WritesAfterSetUp)
         && matches!(
             sandbox.fate,

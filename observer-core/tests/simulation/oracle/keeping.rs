@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Oracle, Verdict, promise};
+use super::{Check, Exemption, Oracle, promise};
 use crate::{
     history::Feature,
     situation::Situation,
@@ -13,45 +13,74 @@ use crate::{
 const MOST_KEEPS_OF_A_RELEASED_IP: u32 = 3;
 
 impl Oracle {
+    /// A keep rule that answers covers every pod of this world.
+    pub fn heard_erasure(&self, blames_rule: bool) -> Check {
+        promise!(
+            KeepRuleIsNotBlamed,
+            !blames_rule,
+            "the daemon says that the keep rule is ineffective"
+        );
+        Ok(())
+    }
+
     pub fn kubelet_wrote(
         &mut self,
         world: &mut World,
         pod: usize,
         before: &PodObject,
         sent: &[IpAddr],
-    ) -> Verdict {
+    ) -> Check {
         let after = world.pods[pod].object.clone().expect("it was written");
         is_not_ready_too_soon(world, pod, &after)?;
         let has = Vec::from_iter(world.sandboxes_of(pod).flat_map(|it| world.ips_of(it)));
-        let awaits_a_report = self.awaits_a_report(world);
+        let awaits_a_report = self.awaits_its_set_up(world, pod);
         let tally = &mut self.tallies[pod];
         let (shown, was_overruled) = (after.ips(), after.ips() != sent);
+        tally.was_overruled_in_vain |= was_overruled && has.is_empty();
         tally.overruled += u32::from(was_overruled);
 
         // An earlier sandbox with just one of the IPs looks like a report that the other is wrong.
-        let is_ambiguous = !sent.is_empty() && sent.iter().all(|ip| has.contains(ip));
-        let is_promised = world.history.is_calm()
-            && world.history.has(Feature::KeepRule)
-            && !is_ambiguous
-            && !awaits_a_report;
+        let failed_dad = Vec::from_iter(
+            world
+                .sandboxes_of(pod)
+                .flat_map(|it| world.sandboxes[it].failed_dad),
+        );
+        let is_own = |ip| has.contains(ip) || failed_dad.contains(ip) || before.ips().contains(ip);
+        let is_ambiguous = !sent.is_empty() && sent.iter().all(is_own);
+        let is_promised =
+            world.history.is_calm() && world.history.has(Feature::KeepRule) && !awaits_a_report;
         for ip in before.ips() {
             let is_early = tally.was_in_status.contains(&ip) && !tally.kubelet_sent.contains(&ip);
+            if !(is_promised && is_early && has.contains(&ip)) {
+                continue;
+            }
+            let is_kept = shown.contains(&ip);
             promise!(
                 EarlyIpStays,
-                shown.contains(&ip) || !(is_promised && is_early && has.contains(&ip)),
+                self.exemptions
+                    .excuse(Exemption::KubeletIsAmbiguous, !is_kept && is_ambiguous)
+                    || is_kept,
                 "kubelet takes {ip} from p{pod}, which has it"
             );
         }
         tally.kubelet_sent.extend(sent);
 
-        let shows_lost_ip = shown.iter().any(|ip| !has.contains(ip));
+        let shows_lost_ip = shown
+            .iter()
+            .any(|ip| !has.contains(ip) && !failed_dad.contains(ip));
         let hides_report = world.pods[pod].status.sandbox.is_some()
             && sent
                 .iter()
                 .any(|ip| has.contains(ip) && !shown.contains(ip));
         let is_untrue = was_overruled && (shows_lost_ip || hides_report);
         let has_lapsed = tally.untrue_keeps > 0 && !was_overruled;
-        tally.untrue_keeps = if is_untrue { tally.untrue_keeps + 1 } else { 0 };
+        // Kubelet may repeat its status once more before it has noticed the loss, and that is free.
+        let is_unaware = is_untrue && !tally.was_untrue && after == *before;
+        tally.was_untrue = is_untrue;
+        tally.untrue_keeps = match is_untrue {
+            true => tally.untrue_keeps + u32::from(!is_unaware),
+            false => 0,
+        };
         promise!(
             ClaimsLapse,
             tally.untrue_keeps <= MOST_KEEPS_OF_A_RELEASED_IP,
@@ -78,7 +107,7 @@ impl Oracle {
     }
 }
 
-pub fn is_not_ready_too_soon(world: &World, pod: usize, object: &PodObject) -> Verdict {
+pub fn is_not_ready_too_soon(world: &World, pod: usize, object: &PodObject) -> Check {
     let found_ready = &world.pods[pod].ready_ips;
     promise!(
         NewIpIsNotReady,

@@ -1,18 +1,27 @@
 //! The promises, checked against the world's truth. This file has those that hold at every moment.
 
 mod calm;
+mod exemptions;
+mod freshness;
+mod gate;
 mod keeping;
 mod settled;
 mod starts;
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
+use serde_json::Value;
+
+pub use self::{
+    exemptions::{Count, Exemption, Exemptions},
+    starts::Said,
+};
 use crate::{
     history::{Family, Feature, Trait},
     situation::Situation,
     world::{
         World,
-        pod_object::{CALICO_KEYS, PodObject, RECEIPT_IPS, ip_list},
+        pod_object::{IP_KEYS, PodObject, RECEIPT_IPS, ip_list},
     },
 };
 
@@ -25,6 +34,7 @@ pub enum Promise {
     NoIpTakenAway,
     EarlyIpStays,
     ClaimsLapse,
+    KeepRuleIsNotBlamed,
     NewIpIsNotReady,
     NoFightWithKubelet,
     SomePodsAreLeftAlone,
@@ -45,7 +55,9 @@ pub enum Promise {
     GateHolds,
     GateHoldsBriefly,
     GateAnswersOnce,
+    OnlyAStrictGateRefuses,
     VerdictIsTrue,
+    CauseIsTrue,
     OneQuestionAtATime,
     ComesToRest,
     NoPanic,
@@ -57,7 +69,7 @@ pub struct Breach {
     pub how: String,
 }
 
-pub type Verdict = Result<(), Breach>;
+pub type Check = Result<(), Breach>;
 
 macro_rules! promise {
     ($promise:ident, $is_kept:expr, $($how:tt)*) => {
@@ -101,18 +113,20 @@ pub struct Oracle {
     /// The world has settled, so there is nothing left to write.
     pub forbids_writes: bool,
     pub lists: u32,
+    pub exemptions: Exemptions,
 }
 
 /// What goes with a daemon when it dies.
 #[derive(Default)]
 struct Session {
+    started_at: Duration,
     socket: BTreeMap<usize, Told>,
     heard_del: Vec<usize>,
     open_questions: Vec<Question>,
     /// What the dataplane has put in force.
     applied: Vec<Told>,
-    released: Vec<usize>,
-    has_failed_to_hold: bool,
+    /// Those that the gate has yet to answer, by sandbox.
+    calls: BTreeMap<usize, gate::Call>,
     judged: Vec<usize>,
 }
 
@@ -121,13 +135,19 @@ struct Tally {
     writes: u32,
     /// Writes that failed through no fault of the daemon's.
     failures: u32,
+    /// A write was planned before kubelet's first, and refused because that came in between.
+    has_crossed_kubelets_first_write: bool,
     undid_kubelet: u32,
     was_in_status: Vec<IpAddr>,
     kubelet_sent: Vec<IpAddr>,
     /// Writes of kubelet's that the keep rule changed.
     overruled: u32,
+    /// One came after the end of the pod's sandbox, so its IP had to be taken back.
+    was_overruled_in_vain: bool,
     /// Those in a row, since the daemon's last write, that it changed for the worse.
     untrue_keeps: u32,
+    /// The last write of kubelet's was changed for the worse.
+    was_untrue: bool,
 }
 
 impl Oracle {
@@ -137,14 +157,19 @@ impl Oracle {
             tallies: vec![Tally::default(); world.pods.len()],
             forbids_writes: false,
             lists: 0,
+            exemptions: Exemptions::default(),
         }
+    }
+
+    pub fn daemon_started(&mut self, now: Duration) {
+        self.daemon.started_at = now;
     }
 
     pub fn daemon_died(&mut self) {
         self.daemon = Session::default();
     }
 
-    pub fn upserted(&mut self, world: &World, told: Told) -> Verdict {
+    pub fn upserted(&mut self, world: &World, told: Told) -> Check {
         let sandbox = told.sandbox;
         let it = &world.sandboxes[sandbox];
         let is_its_pod =
@@ -172,6 +197,14 @@ impl Oracle {
                 other.ips
             );
         }
+        let before = self
+            .daemon
+            .socket
+            .get(&sandbox)
+            .map_or(&[][..], |it| &it.ips);
+        for &ip in told.ips.iter().filter(|ip| !before.contains(ip)) {
+            self.is_fresh(world, sandbox, ip)?;
+        }
         let kept = told.ips.clone();
         match self.daemon.socket.insert(sandbox, told) {
             Some(before) => keeps_confirmed_ips(world, &before, &kept),
@@ -179,7 +212,7 @@ impl Oracle {
         }
     }
 
-    pub fn removed(&mut self, world: &World, told: &Told) -> Verdict {
+    pub fn removed(&mut self, world: &World, told: &Told) -> Check {
         let last = self.daemon.socket.remove(&told.sandbox);
         promise!(
             RemovalsMatch,
@@ -190,7 +223,7 @@ impl Oracle {
     }
 
     /// The daemon has been told of the DEL, and has done what it does about that.
-    pub fn heard_del(&mut self, sandbox: usize) -> Verdict {
+    pub fn heard_del(&mut self, sandbox: usize) -> Check {
         self.daemon.heard_del.push(sandbox);
         promise!(
             EndedStaysEnded,
@@ -200,7 +233,7 @@ impl Oracle {
         Ok(())
     }
 
-    pub fn asked(&mut self, question: Question) -> Verdict {
+    pub fn asked(&mut self, question: Question) -> Check {
         promise!(
             OneQuestionAtATime,
             !self.daemon.open_questions.contains(&question),
@@ -215,10 +248,16 @@ impl Oracle {
         self.daemon.open_questions.retain(|&open| open != question);
     }
 
-    pub fn write_sent(&mut self, world: &World, pod: usize) -> Verdict {
+    pub fn write_sent(&mut self, world: &World, pod: usize, patch: &Value) -> Check {
+        promise!(
+            SomePodsAreLeftAlone,
+            world.is_published(),
+            "p{pod} is written under --publish none"
+        );
+        self.patch_is_fresh(world, pod, patch)?;
         promise!(
             WritesStop,
-            !self.forbids_writes,
+            !self.forbids_writes || self.awaits_its_set_up(world, pod),
             "p{pod} is written though all has settled"
         );
         let tally = &mut self.tallies[pod];
@@ -232,11 +271,15 @@ impl Oracle {
         Ok(())
     }
 
+    pub fn crossed_kubelets_first_write(&mut self, pod: usize) {
+        self.tallies[pod].has_crossed_kubelets_first_write = true;
+    }
+
     pub fn write_failed(&mut self, pod: usize) {
         self.tallies[pod].failures += 1;
     }
 
-    pub fn patched(&mut self, world: &mut World, pod: usize, before: &PodObject) -> Verdict {
+    pub fn patched(&mut self, world: &mut World, pod: usize, before: &PodObject) -> Check {
         let after = &world.pods[pod].object.clone().expect("it was patched");
         keeping::is_not_ready_too_soon(world, pod, after)?;
         world.note(
@@ -255,7 +298,7 @@ impl Oracle {
 
         let mut added: Vec<_> = new.iter().copied().filter(|ip| !old.contains(ip)).collect();
         let mut rewritten = Vec::new();
-        for key in [RECEIPT_IPS, CALICO_KEYS[0], CALICO_KEYS[1]] {
+        for key in IP_KEYS {
             if before.annotation(key) != after.annotation(key) {
                 rewritten.extend(after.ips_in(key));
             }
@@ -276,11 +319,15 @@ impl Oracle {
         let host_ips = &after.0["status"]["hostIPs"];
         promise!(
             NoWrongIp,
-            host_ips.is_null() || *host_ips == ip_list(&world.host_ips()),
+            host_ips.is_null()
+                || [world.node_ips(false), world.host_ips()]
+                    .iter()
+                    .any(|it| *host_ips == ip_list(it)),
             "p{pod} is given the host IPs {host_ips}"
         );
-        let is_set_up =
-            |ip| sandboxes().any(|it| (it.was_set_up || it.was_hooked) && it.given.contains(ip));
+        let is_set_up = |ip| {
+            sandboxes().any(|it| (it.was_set_up || it.has_called_gate) && it.given.contains(ip))
+        };
         promise!(
             SomePodsAreLeftAlone,
             added.iter().all(is_set_up) || !world.history.has(Feature::WritesAfterSetUp),
@@ -289,7 +336,7 @@ impl Oracle {
         let traits = &world.history.pods[pod].traits;
         promise!(
             SomePodsAreLeftAlone,
-            added.is_empty() || !traits.contains(&Trait::OptedOut),
+            added.is_empty() || !traits.contains(&Trait::OptedOut) || world.has_strict_gate(),
             "p{pod} is published, though it opted out from the start"
         );
         let may_change = before.is_live() && !traits.contains(&Trait::HostNetwork);
@@ -303,9 +350,12 @@ impl Oracle {
             for ip in world.ips_of(sandbox) {
                 // A daemon that saw the IP go cannot know that it is about to be back.
                 let was_seen_to_go = times_given(ip) > 1 || world.sandboxes[sandbox].was_moved_out;
+                let is_taken = old.contains(&ip) && !new.contains(&ip);
                 promise!(
                     NoIpTakenAway,
-                    !old.contains(&ip) || new.contains(&ip) || was_seen_to_go,
+                    self.exemptions
+                        .excuse(Exemption::IpWasSeenToGo, is_taken && was_seen_to_go)
+                        || !is_taken,
                     "{ip} is taken from the status of p{pod}, while s{sandbox} has it"
                 );
             }
@@ -327,7 +377,7 @@ impl Oracle {
 }
 
 /// A ready sandbox loses a confirmed IP only to another that was given it too.
-fn keeps_confirmed_ips(world: &World, before: &Told, kept: &[IpAddr]) -> Verdict {
+fn keeps_confirmed_ips(world: &World, before: &Told, kept: &[IpAddr]) -> Check {
     let sandbox = before.sandbox;
     if !before.is_confirmed || !world.sandboxes[sandbox].is_ready {
         return Ok(());

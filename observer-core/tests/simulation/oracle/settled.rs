@@ -3,33 +3,43 @@
 
 use std::net::IpAddr;
 
-use super::{Oracle, Verdict, promise};
+use super::{Check, Exemption, Oracle, promise};
 use crate::{
     history::{Feature, Trait},
     world::{
         Sandbox, World,
-        pod_object::{CALICO_KEYS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
+        pod_object::{IP_KEYS, NODE_IPS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
     },
 };
 
 impl Oracle {
-    /// A sandbox is stuck in its set-up, and writes wait for the runtime's report.
-    pub fn awaits_a_report(&self, world: &World) -> bool {
-        let is_stuck = |it: &Sandbox| !it.was_set_up && !it.got_del;
-        world.history.has(Feature::WritesAfterSetUp) && world.sandboxes.iter().any(is_stuck)
+    /// The pod's sandbox is stuck in its set-up, and its writes wait for the end of that.
+    pub fn awaits_its_set_up(&self, world: &World, pod: usize) -> bool {
+        let is_stuck = |it: &Sandbox| it.pod == pod && !it.was_set_up && !it.got_del;
+        let awaits =
+            world.history.has(Feature::WritesAfterSetUp) && world.sandboxes.iter().any(is_stuck);
+        self.exemptions.excuse(Exemption::PodAwaitsItsSetUp, awaits)
     }
 
-    pub fn settled(&self, world: &World) -> Verdict {
+    pub fn settled(&self, world: &World) -> Check {
         (0..world.sandboxes.len()).try_for_each(|sandbox| self.record_is_true(world, sandbox))?;
         for (pod, it) in world.pods.iter().enumerate() {
-            if let Some(object) = it.object.as_ref().filter(|object| object.is_live()) {
-                let sandbox = world.sandboxes_of(pod).last();
-                let sandbox = sandbox.filter(|&sandbox| !world.sandboxes[sandbox].got_del);
-                let is_ready = sandbox.is_some_and(|it| world.sandboxes[it].is_ready);
-                if is_ready || !self.receipt_cannot_be_judged(world, object) {
-                    status_is_true(world, pod, object, sandbox)?;
-                    receipt_is_true(world, pod, object, sandbox)?;
-                }
+            let Some(object) = it.object.as_ref().filter(|object| object.is_live()) else {
+                continue;
+            };
+            let sandbox = world.sandboxes_of(pod).last();
+            let sandbox = sandbox.filter(|&sandbox| !world.sandboxes[sandbox].got_del);
+            let is_ready = sandbox.is_some_and(|it| world.sandboxes[it].is_ready);
+            let is_unclear = !is_ready && self.receipt_cannot_be_judged(world, object);
+            if world.is_published()
+                && !self.awaits_its_set_up(world, pod)
+                && !self
+                    .exemptions
+                    .excuse(Exemption::IpIsInUnknownSandbox, is_unclear)
+            {
+                status_is_true(world, pod, object, sandbox)?;
+                receipt_is_true(world, pod, object, sandbox)?;
+                follows_the_node(world, pod, object)?;
             }
         }
         Ok(())
@@ -38,7 +48,14 @@ impl Oracle {
     /// One of its IPs is in a sandbox that is stuck in a set-up whose ADD the daemon did not see.
     /// Nothing on the node says whose that is, and the IP must stay if it is this pod's.
     fn receipt_cannot_be_judged(&self, world: &World, object: &PodObject) -> bool {
-        let shown = [object.ips_in(RECEIPT_IPS), object.ips()].concat();
+        let claim = object.condition("podip-observer/Published")["message"].as_str();
+        let claimed =
+            claim.and_then(|it| it.split(' ').find_map(|field| field.strip_prefix("ips=")));
+        let claimed = claimed
+            .unwrap_or_default()
+            .split(',')
+            .filter_map(|ip| ip.parse().ok());
+        let shown = [object.ips_in(RECEIPT_IPS), object.ips(), claimed.collect()].concat();
         (0..world.sandboxes.len()).any(|sandbox| {
             !world.sandboxes[sandbox].was_set_up
                 && !self.daemon.socket.contains_key(&sandbox)
@@ -46,7 +63,7 @@ impl Oracle {
         })
     }
 
-    fn record_is_true(&self, world: &World, sandbox: usize) -> Verdict {
+    fn record_is_true(&self, world: &World, sandbox: usize) -> Check {
         let told = self.daemon.socket.get(&sandbox);
         let (told_ips, ips) = (
             told.map_or(&[][..], |told| &told.ips),
@@ -72,7 +89,11 @@ impl Oracle {
                 let created_at = world.sandboxes[owner].created_at;
                 claimants().any(|s| s != owner && world.sandboxes[s].created_at == created_at)
             };
-            let must_own = owner == Some(sandbox) && !is_with_a_stuck_one && !is_tied(sandbox);
+            let must_own = owner == Some(sandbox)
+                && !self.exemptions.excuse(
+                    Exemption::OwnerIsUndecided,
+                    is_with_a_stuck_one || is_tied(sandbox),
+                );
             promise!(
                 SocketSettles,
                 !must_own || told_ips.contains(&ip),
@@ -107,17 +128,12 @@ impl Oracle {
     }
 }
 
-fn status_is_true(
-    world: &World,
-    pod: usize,
-    object: &PodObject,
-    sandbox: Option<usize>,
-) -> Verdict {
+fn status_is_true(world: &World, pod: usize, object: &PodObject, sandbox: Option<usize>) -> Check {
     let (status, kubelet) = (object.ips(), &world.pods[pod].status);
     let ips = sandbox
         .map(|sandbox| world.ips_of(sandbox))
         .unwrap_or_default();
-    let is_publishable = object.annotation(OPT_OUT).is_none()
+    let is_publishable = (object.annotation(OPT_OUT).is_none() || world.has_strict_gate())
         && !world.history.pods[pod].traits.contains(&Trait::HostNetwork);
     let is_set_up = sandbox.is_some_and(|sandbox| world.sandboxes[sandbox].was_set_up);
     if !is_publishable || !is_set_up || ips.is_empty() {
@@ -157,12 +173,7 @@ fn status_is_true(
     Ok(())
 }
 
-fn receipt_is_true(
-    world: &World,
-    pod: usize,
-    object: &PodObject,
-    sandbox: Option<usize>,
-) -> Verdict {
+fn receipt_is_true(world: &World, pod: usize, object: &PodObject, sandbox: Option<usize>) -> Check {
     let mut ips = sandbox
         .map(|sandbox| world.ips_of(sandbox))
         .unwrap_or_default();
@@ -170,13 +181,29 @@ fn receipt_is_true(
     ips.extend(failed_dad.filter(|ip| world.pods[pod].status.ips.contains(ip)));
     let id = sandbox.map(|sandbox| format!("s{sandbox}"));
     let named = object.annotation(RECEIPT_SANDBOX);
-    let keys = [RECEIPT_IPS, CALICO_KEYS[0], CALICO_KEYS[1]];
     let is_true = (named.is_none() || named == id.as_deref())
-        && keys.iter().all(|key| is_subset(&object.ips_in(key), &ips));
+        && IP_KEYS
+            .iter()
+            .all(|key| is_subset(&object.ips_in(key), &ips));
     promise!(
         ReceiptSettles,
         is_true,
         "p{pod} has {ips:?} in {id:?}, but it is left as {object}"
+    );
+    Ok(())
+}
+
+/// A pod on the node's network that shows other IPs than the node's has been prompted about them.
+fn follows_the_node(world: &World, pod: usize, object: &PodObject) -> Check {
+    let is_followed = world.history.has(Feature::NodeIpsChange)
+        && object.0["spec"]["hostNetwork"] == true
+        && object.0["metadata"]["deletionTimestamp"].is_null()
+        && object.annotation(OPT_OUT).is_none();
+    let lags = !object.ips().is_empty() && object.ips() != world.host_ips();
+    promise!(
+        StatusSettles,
+        !(is_followed && lags) || is_subset(&world.host_ips(), &object.ips_in(NODE_IPS)),
+        "p{pod} is not told of the node's IPs: {object}"
     );
     Ok(())
 }

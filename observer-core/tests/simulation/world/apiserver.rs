@@ -16,6 +16,8 @@ pub struct Apiserver {
     pub replies: Vec<(u64, Reply)>,
     /// Requests that were aborted in time.
     pub aborted: Vec<u64>,
+    /// The Node has changed, and no watch has taken that yet.
+    pub has_node_news: bool,
     tickets: u64,
 }
 
@@ -51,7 +53,11 @@ impl World<'_> {
         }
         for ip in object.ips() {
             self.first_shown.entry((pod, ip)).or_insert(self.now);
+            if !self.pods[pod].last_shown.contains(&ip) {
+                self.shown_since.insert((pod, ip), self.now);
+            }
         }
+        self.pods[pod].last_shown = object.ips();
         self.pods[pod].object = Some(object.clone());
         self.apiserver.changes.push((pod, Some(object)));
     }

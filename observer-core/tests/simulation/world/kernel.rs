@@ -70,6 +70,7 @@ pub enum Signal {
         peer: Option<i32>,
     },
     NetlinkOverflow,
+    RingOverflow(u64),
 }
 
 #[derive(Clone, Copy, Debug)]

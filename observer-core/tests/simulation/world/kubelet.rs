@@ -31,6 +31,8 @@ pub struct Pod {
     pub status: Status,
     /// The IPs in the last status that kubelet wrote as Ready.
     pub ready_ips: Vec<IpAddr>,
+    /// The IPs in its status, or in the last that it had.
+    pub last_shown: Vec<IpAddr>,
     /// When it finished.
     pub ended_at: Option<Duration>,
     pub deleted_at: Option<Duration>,
@@ -61,6 +63,10 @@ pub struct Status {
 
 impl World<'_> {
     pub(super) fn plan_pods(&mut self) {
+        if self.history.has(Feature::NodeIpsChange) {
+            let pause = secs(1) + Rng::with_seed(self.history.seed).up_to(secs(12));
+            self.after(pause, Step::ChangeNodeIps);
+        }
         for (pod, plan) in self.history.pods.iter().enumerate() {
             let name = match self.replaces_its_predecessor(pod) {
                 true => self.pods[pod - 1].name.clone(),
@@ -74,6 +80,7 @@ impl World<'_> {
                 object: None,
                 status: Status::default(),
                 ready_ips: Vec::new(),
+                last_shown: Vec::new(),
                 ended_at: None,
                 deleted_at: None,
                 shared_an_ip: false,
@@ -96,6 +103,50 @@ impl World<'_> {
     }
 
     pub(super) fn create_pod(&mut self, pod: usize) {
+        match self.mirror_delay(pod) {
+            Some(delay) => self.after(delay, Step::CreateMirror(pod)),
+            None => self.create_object(pod),
+        }
+        self.report(pod, "Pending", Vec::new(), None);
+        self.next_sandbox(pod);
+    }
+
+    /// `None` unless the pod is static.
+    pub fn mirror_delay(&self, pod: usize) -> Option<Duration> {
+        self.history.pods[pod]
+            .traits
+            .iter()
+            .find_map(|it| match it {
+                Trait::MirroredAfter(delay) => Some(*delay),
+                _ => None,
+            })
+    }
+
+    pub(super) fn create_mirror(&mut self, pod: usize) {
+        if self.pods[pod].deleted_at.is_none() {
+            self.create_object(pod);
+            self.send_status(
+                pod,
+                self.pods[pod].status.clone(),
+                self.pods[pod].status.has_sandbox,
+            );
+        }
+    }
+
+    /// Kubelet gives each pod the new host IPs. Those on the node's network wait for a later look.
+    pub(super) fn change_node_ips(&mut self) {
+        tell!(self, "the node gets other IPs");
+        self.has_new_node_ips = true;
+        self.apiserver.has_node_news = true;
+        for pod in 0..self.pods.len() {
+            let status = self.pods[pod].status.clone();
+            if status.edition > 0 {
+                self.send_status(pod, status.clone(), status.has_sandbox);
+            }
+        }
+    }
+
+    fn create_object(&mut self, pod: usize) {
         let plan = &self.history.pods[pod];
         let name = &self.pods[pod].name;
         let object = json!({
@@ -111,12 +162,14 @@ impl World<'_> {
                 Trait::OptedOut => object.annotate(OPT_OUT, "false"),
                 Trait::OptsOutAfter(pause) => self.after(pause, Step::OptOut(pod)),
                 Trait::TerminatesAfter(pause) => self.after(pause, Step::Terminate(pod)),
+                Trait::MirroredAfter(_) => {
+                    object.annotate("kubernetes.io/config.mirror", &format!("u{pod}"));
+                    object.edit()["metadata"]["uid"] = format!("m{pod}").into();
+                }
                 Trait::ReusesName => {}
             }
         }
         self.store(pod, object, "its author creates");
-        self.report(pod, "Pending", Vec::new(), None);
-        self.next_sandbox(pod);
     }
 
     /// From a pod of this node, which may still run, or from one elsewhere.
@@ -243,8 +296,14 @@ impl World<'_> {
     }
 
     pub fn host_ips(&self) -> Vec<IpAddr> {
+        self.node_ips(self.has_new_node_ips)
+    }
+
+    pub fn node_ips(&self, are_new: bool) -> Vec<IpAddr> {
+        let number = 250 + u8::from(are_new);
         let is_dual = (self.history.families.len() > 1) != self.history.has(Feature::OddHostIps);
-        let mut ips = self.in_order(&[Family::V4, Family::V6].map(|family| pool_ip(family, 250)));
+        let mut ips =
+            self.in_order(&[Family::V4, Family::V6].map(|family| pool_ip(family, number)));
         ips.truncate(1 + usize::from(is_dual));
         ips
     }

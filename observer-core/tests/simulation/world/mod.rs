@@ -2,9 +2,9 @@
 //! oracle reads. Of the core it knows only the keep rule, which runs on the apiserver.
 
 pub mod apiserver;
+pub mod gate;
 pub mod kernel;
 mod kubelet;
-pub mod nri;
 mod outages;
 mod plugin;
 pub mod pod_object;
@@ -22,9 +22,9 @@ use fastrand::Rng;
 
 use self::{
     apiserver::{Apiserver, Request},
+    gate::Gate,
     kernel::Kernel,
     kubelet::Status,
-    nri::Nri,
     outages::Outages,
     pod_object::PodObject,
     script::Act,
@@ -54,10 +54,12 @@ pub struct World<'a> {
     pub busy_until: Duration,
     pub kernel: Kernel,
     pub apiserver: Apiserver,
-    pub nri: Nri,
+    pub gate: Gate,
     pub outages: Outages,
     /// When each pod's status first had each IP.
     pub first_shown: BTreeMap<(usize, IpAddr), Duration>,
+    /// When each IP that a pod's status shows last came into it.
+    pub shown_since: BTreeMap<(usize, IpAddr), Duration>,
     pub pods: Vec<Pod>,
     pub sandboxes: Vec<Sandbox>,
     /// What the last step did that others must react to.
@@ -66,6 +68,7 @@ pub struct World<'a> {
     pub story: Option<Vec<String>>,
     /// The sandbox that each IP was last assigned to.
     pub last_assigned: BTreeMap<IpAddr, usize>,
+    has_new_node_ips: bool,
     /// IPAM's books: each IP that is in use, and the sandbox that it is for.
     leases: Vec<(IpAddr, usize)>,
     agenda: Agenda<Step>,
@@ -93,6 +96,8 @@ pub enum News {
 
 enum Step {
     CreatePod(usize),
+    CreateMirror(usize),
+    ChangeNodeIps,
     OptOut(usize),
     Terminate(usize),
     KubeletWrites(usize, Status),
@@ -104,7 +109,7 @@ enum Step {
     },
     /// An act that happens beside the script.
     Aside(usize, Act),
-    HookTimesOut(usize),
+    PluginGivesUp(usize),
     Patch(Request),
     Fault(Fault),
     DaemonReturns,
@@ -120,15 +125,17 @@ impl<'a> World<'a> {
             busy_until: Duration::ZERO,
             kernel: Kernel::default(),
             apiserver: Apiserver::default(),
-            nri: Nri::default(),
+            gate: Gate::default(),
             outages: Outages::default(),
             first_shown: BTreeMap::new(),
+            shown_since: BTreeMap::new(),
             pods: Vec::new(),
             sandboxes: Vec::new(),
             news: Vec::new(),
             situations: BTreeSet::new(),
             story: tells_story.then(Vec::new),
             last_assigned: BTreeMap::new(),
+            has_new_node_ips: false,
             leases: Vec::new(),
             agenda: Agenda::new(),
             dice: Source::ALL.map(|_| seeds.fork()),
@@ -145,13 +152,15 @@ impl<'a> World<'a> {
     pub fn step(&mut self) {
         match self.agenda.pop().expect("a step is due") {
             Step::CreatePod(pod) => self.create_pod(pod),
+            Step::CreateMirror(pod) => self.create_mirror(pod),
+            Step::ChangeNodeIps => self.change_node_ips(),
             Step::OptOut(pod) => self.opt_out(pod),
             Step::Terminate(pod) => self.mark_for_deletion(pod),
             Step::KubeletWrites(pod, status) => self.write_status(pod, status),
             Step::KubeletReconciles(pod) => self.reconcile(pod),
             Step::Script { sandbox, edition } => self.follow_script(sandbox, edition),
             Step::Aside(sandbox, act) => self.act(sandbox, act),
-            Step::HookTimesOut(sandbox) => self.hook_times_out(sandbox),
+            Step::PluginGivesUp(sandbox) => self.plugin_gives_up(sandbox),
             Step::Patch(request) => self.serve_patch(request),
             Step::Fault(fault) => self.strike(fault),
             Step::DaemonReturns => self.start_daemon(),
@@ -183,6 +192,10 @@ impl<'a> World<'a> {
         self.now <= self.busy_until
             && self.history.suffers(Trouble::Flaky(source))
             && self.dice(source).one_in(4)
+    }
+
+    pub fn is_published(&self) -> bool {
+        !self.history.has(Feature::ObserveOnly)
     }
 
     pub fn primary_family(&self) -> Family {

@@ -66,10 +66,7 @@ impl World<'_> {
                 self.forget_statuses();
                 self.kill_sandboxes();
             }
-            Outage::RuntimeDown => {
-                self.abort_set_ups();
-                self.drop_plugin();
-            }
+            Outage::RuntimeDown => self.abort_set_ups(),
             Outage::KubeletDown => self.after(lasts, Step::KubeletReturns),
             _ => {}
         }
@@ -77,7 +74,7 @@ impl World<'_> {
 
     pub fn restart_daemon(&mut self, pause: Duration) {
         self.kernel.taps = None;
-        self.drop_plugin();
+        self.plugins_lose_daemon();
         self.news.push(News::DaemonDies);
         self.agenda.add(self.now + pause, Step::DaemonReturns);
     }
@@ -88,6 +85,7 @@ impl World<'_> {
         }
         tell!(self, "a daemon starts");
         self.kernel.taps = Some(Taps::default());
+        self.plugins_find_daemon();
         self.news.push(News::DaemonStarts);
         self.pods.iter_mut().for_each(|pod| pod.changes += 1);
         if self.now <= self.busy_until {

@@ -10,6 +10,10 @@ pub const CALICO_KEYS: [&str; 2] = [
     "cni.projectcalico.org/podIP",
     "cni.projectcalico.org/podIPs",
 ];
+pub const AWS_KEY: &str = "vpc.amazonaws.com/pod-ips";
+/// Every annotation that holds a pod's IPs.
+pub const IP_KEYS: [&str; 4] = [RECEIPT_IPS, CALICO_KEYS[0], CALICO_KEYS[1], AWS_KEY];
+pub const NODE_IPS: &str = "podip-observer/node-ips";
 pub const CLAIM: &str = "podip-observer/Published";
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 pub const OPT_OUT: &str = "podip-observer/publish";

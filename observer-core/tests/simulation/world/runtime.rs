@@ -1,6 +1,6 @@
 //! The runtime, which leads each sandbox through its script and answers for it over CRI.
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use fastrand::Rng;
 
@@ -28,11 +28,15 @@ pub struct Sandbox {
     /// Those that the plugin has not taken back: the CNI result.
     pub result: Vec<IpAddr>,
     pub failed_dad: Option<IpAddr>,
-    /// The CNI chain has succeeded, and the gate has been called.
-    pub was_hooked: bool,
+    pub has_called_gate: bool,
+    pub was_refused: bool,
     pub was_set_up: bool,
     pub container_created_at: Option<Duration>,
     pub app_started_at: Option<Duration>,
+    /// The IPs in its pod's status at that moment.
+    pub shown_to_app: Vec<IpAddr>,
+    /// When it last had each of its IPs, as of its last act.
+    held_at: BTreeMap<IpAddr, Duration>,
     pub is_listed: bool,
     pub is_ready: bool,
     pub got_del: bool,
@@ -65,6 +69,25 @@ impl World<'_> {
         ips
     }
 
+    /// They count until their DEL shows, in the netns and in the runtime's list.
+    fn held_ips(&self, sandbox: usize) -> Vec<IpAddr> {
+        let it = &self.sandboxes[sandbox];
+        let looks_alive = !it.got_del || (it.is_ready && !self.reported_ips(sandbox).is_empty());
+        let is_in_netns = |ip| self.netns_of(sandbox).is_some_and(|netns| netns.holds(ip));
+        match looks_alive || it.result.iter().copied().any(is_in_netns) {
+            true => it.result.clone(),
+            false => Vec::new(),
+        }
+    }
+
+    /// `None` if the sandbox never had the IP.
+    pub fn last_held_at(&self, sandbox: usize, ip: IpAddr) -> Option<Duration> {
+        match self.held_ips(sandbox).contains(&ip) {
+            true => Some(self.now),
+            false => self.sandboxes[sandbox].held_at.get(&ip).copied(),
+        }
+    }
+
     pub fn sandboxes_of(&self, pod: usize) -> impl Iterator<Item = usize> {
         (0..self.sandboxes.len()).filter(move |&sandbox| self.sandboxes[sandbox].pod == pod)
     }
@@ -93,10 +116,13 @@ impl World<'_> {
             given: Vec::new(),
             result: Vec::new(),
             failed_dad: None,
-            was_hooked: false,
+            has_called_gate: false,
+            was_refused: false,
             was_set_up: false,
             container_created_at: None,
             app_started_at: None,
+            shown_to_app: Vec::new(),
+            held_at: BTreeMap::new(),
             is_listed: false,
             is_ready: false,
             got_del: false,
@@ -112,11 +138,7 @@ impl World<'_> {
     pub(super) fn rewrite_script(&mut self, sandbox: usize, script: Acts) {
         self.sandboxes[sandbox].script = script;
         self.sandboxes[sandbox].edition += 1;
-        self.nri.waiting.retain(|&other| other != sandbox);
-        self.nri
-            .held
-            .iter_mut()
-            .for_each(|held| held.goes_on &= held.sandbox != sandbox);
+        self.kill_plugin(sandbox);
         self.plan_next_act(sandbox);
     }
 
@@ -139,7 +161,7 @@ impl World<'_> {
             Act::Open | Act::LearnIps { .. } | Act::NoticeDeath | Act::ReportFinished => {
                 self.outages.runtime.max(self.outages.kubelet)
             }
-            Act::Exec(_) | Act::CallHook | Act::CallDel | Act::Unmount => self.outages.runtime,
+            Act::Exec(_) | Act::CallGate | Act::CallDel | Act::Unmount => self.outages.runtime,
             _ => self.now,
         };
         if self.now < possible_at {
@@ -147,8 +169,8 @@ impl World<'_> {
         }
         it.script.pop_front();
         let pod = it.pod;
-        if act == Act::CallHook {
-            return self.await_hook(sandbox);
+        if act == Act::CallGate {
+            return self.call_gate(sandbox);
         }
         self.act(sandbox, act);
         self.count_step(pod);
@@ -158,6 +180,9 @@ impl World<'_> {
     pub(super) fn act(&mut self, sandbox: usize, act: Act) {
         let pod = self.sandboxes[sandbox].pod;
         self.pods[pod].changes += 1;
+        for ip in self.held_ips(sandbox) {
+            self.sandboxes[sandbox].held_at.insert(ip, self.now);
+        }
         match act {
             Act::Open => self.open(sandbox),
             Act::List => self.list(sandbox),
@@ -197,7 +222,11 @@ impl World<'_> {
             }
             Act::Exec(program) => {
                 tell!(self, "{program} starts in s{sandbox}");
-                self.sandboxes[sandbox].app_started_at = (program == APP).then_some(self.now);
+                if program == APP {
+                    let it = &mut self.sandboxes[sandbox];
+                    it.app_started_at = Some(self.now);
+                    it.shown_to_app.clone_from(&self.pods[it.pod].last_shown);
+                }
                 self.exec(netns);
             }
             Act::MoveAddressesOut => {

@@ -16,7 +16,7 @@ pub enum Act {
     CallAdd,
     Exec(&'static str),
     MoveAddressesOut,
-    CallHook,
+    CallGate,
     List,
     CreateContainer,
     StopBeingReady,
@@ -74,9 +74,9 @@ impl<'a> Script<'a> {
         if matches!(self.plan.fate, Fate::FailsSetUp | Fate::StuckInSetUp) {
             let unreached = self.dice.usize(..self.acts.len() - 1) * usize::from(self.dice.bool());
             self.acts.truncate(self.acts.len() - unreached);
-            // A later NRI plugin refuses it.
+            // The runtime fails it after the CNI chain.
             if unreached == 0 && self.plan.fate == Fate::FailsSetUp {
-                self.soon(ms(100), Act::CallHook);
+                self.soon(ms(100), Act::CallGate);
             }
         } else {
             self.start();
@@ -162,6 +162,7 @@ impl<'a> Script<'a> {
     }
 
     fn start(&mut self) {
+        self.soon(ms(20), Act::CallGate);
         let mut acts = Vec::new();
         if !self.history.has(Feature::CriO) {
             acts.push(Act::Exec("the pause program"));
@@ -172,8 +173,7 @@ impl<'a> Script<'a> {
         }
         acts.into_iter()
             .for_each(|act| self.later(ms(10), ms(100), act));
-        self.later(ms(45), ms(200), Act::CallHook);
-        self.soon(ms(1), Act::List);
+        self.later(ms(45), ms(200), Act::List);
         self.later(ms(10), ms(50), Act::CreateContainer);
         self.later(ms(40), ms(100), Act::Exec(APP));
         self.misbehave();

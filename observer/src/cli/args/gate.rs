@@ -1,32 +1,44 @@
 //! The gate's flags.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use observer_core::{GateSettings, Targets};
+use observer_core::{Engine, GateSettings, MAX_GATE_TIMEOUT, Strictness, Targets};
 
-use crate::{cli::values, nri, runtime};
+use super::Switch;
+use crate::{cli::values, gate};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Switch {
+enum Mode {
     #[value(alias = "false", alias = "no")]
     Off,
     #[value(alias = "true", alias = "yes")]
     On,
+    Strict,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum EngineName {
+    None,
+    Calico,
+    KubeRouter,
 }
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Gate {
-    /// Whether to hold each new pod until its IP is in force; it needs NRI
+    /// Whether to hold each new pod until its IP is in force; at the timeout, on lets it start and strict refuses it
     #[arg(long, value_enum, ignore_case = true, default_value = "off")]
-    gate: Switch,
-    /// The runtime's NRI socket
-    #[arg(long, value_name = "PATH", default_value = nri::DEFAULT_SOCKET, value_parser = runtime::parse_endpoint)]
-    pub nri_socket: PathBuf,
-    /// How long after its address a pod goes on regardless; at most 3/4 of the timeout that NRI announces is used
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = values::duration)]
+    gate: Mode,
+    /// Namespaces that a strict gate treats as under on
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "kube-system", value_parser = values::object_name)]
+    gate_lenient_namespaces: Vec<String>,
+    /// The policy engine that must show that it polices each pod
+    #[arg(long, value_enum, ignore_case = true, default_value = "none")]
+    gate_engine: EngineName,
+    /// The longest hold, from the call of the gate's CNI plugin; at most 20s
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
     gate_timeout: Duration,
     /// How long a pod is held after the write, for policy engines to apply it
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
@@ -34,30 +46,99 @@ pub struct Gate {
     /// The subscribers on the socket that must acknowledge each pod
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::object_name)]
     gate_subscribers: Vec<String>,
+    /// Whether a strict gate also waits until a dry run shows that the keep rule works
+    #[arg(long, value_enum, ignore_case = true, default_value = "off")]
+    gate_awaits_keep_rule: Switch,
+    /// A ConfigMap whose deletion, or whose entry gate: off, takes the gate out of the CNI chain
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = values::namespaced_name)]
+    pub gate_config_map: Option<(String, String)>,
+    #[command(flatten)]
+    pub paths: GatePaths,
+}
+
+#[derive(Args)]
+pub struct GatePaths {
+    /// The runtime's directory of CNI configurations
+    #[arg(long, value_name = "PATH", default_value = "/etc/cni/net.d", value_parser = values::node_path)]
+    cni_conf_dir: PathBuf,
+    /// The runtime's directory of CNI plugins
+    #[arg(long, value_name = "PATH", default_value = "/opt/cni/bin", value_parser = values::node_path)]
+    cni_bin_dir: PathBuf,
+    /// The unix socket on which the gate's CNI plugin calls the daemon
+    #[arg(long, value_name = "PATH", default_value = gate::DEFAULT_SOCKET, value_parser = values::node_path)]
+    gate_socket: PathBuf,
+}
+
+impl From<&GatePaths> for gate::Paths {
+    fn from(flags: &GatePaths) -> Self {
+        Self {
+            socket: flags.gate_socket.clone(),
+            conf_dir: flags.cni_conf_dir.clone(),
+            bin_dir: flags.cni_bin_dir.clone(),
+        }
+    }
 }
 
 impl Gate {
-    pub fn settings(&self, targets: Targets) -> Result<Option<GateSettings>> {
-        if self.gate == Switch::Off {
+    pub fn settings(&self, targets: Targets, excluded: &[String]) -> Result<Option<GateSettings>> {
+        if self.gate == Mode::Off {
             return Ok(None);
         }
-        let (timeout, settle) = (self.gate_timeout, self.gate_settle);
-        let names = self.gate_subscribers.iter().filter(|name| !name.is_empty());
-        let mut subscribers: Vec<_> = names.map(|name| name.as_str().into()).collect();
-        subscribers.sort();
-        subscribers.dedup();
+        let is_strict = self.gate == Mode::Strict;
+        let settings = GateSettings {
+            timeout: self.gate_timeout,
+            settle: self.gate_settle,
+            subscribers: distinct(&self.gate_subscribers)
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            engine: match self.gate_engine {
+                EngineName::None => None,
+                EngineName::Calico => Some(Engine::Calico),
+                EngineName::KubeRouter => Some(Engine::KubeRouter),
+            },
+            strictness: Strictness {
+                strict: is_strict,
+                lenient_namespaces: distinct(if is_strict {
+                    &self.gate_lenient_namespaces
+                } else {
+                    &[]
+                }),
+            },
+            awaits_keep_rule: self.gate_awaits_keep_rule == Switch::On,
+        };
+        let GateSettings {
+            timeout, settle, ..
+        } = settings;
+        ensure!(
+            timeout <= MAX_GATE_TIMEOUT,
+            "--gate-timeout {timeout:?} could make kubelet take the runtime for dead; give at most {MAX_GATE_TIMEOUT:?}"
+        );
         ensure!(
             settle < timeout,
             "--gate-settle {settle:?} would never end within --gate-timeout {timeout:?}; raise the timeout"
         );
         ensure!(
-            targets.annotation || !subscribers.is_empty(),
+            targets.status || settings.engine != Some(Engine::KubeRouter),
+            "kube-router reads only a pod's status, so it would never police a held pod; add status to --publish"
+        );
+        ensure!(
+            targets.annotation || !settings.subscribers.is_empty() || settings.engine.is_some(),
             "with --publish none the gate has nothing to wait for; name --gate-subscribers"
         );
-        Ok(Some(GateSettings {
-            timeout,
-            settle,
-            subscribers,
-        }))
+        if let Some(namespace) = distinct(excluded)
+            .iter()
+            .find(|it| settings.strictness.covers(it))
+        {
+            bail!(
+                "no pod of the excluded namespace {namespace} could pass a strict gate; add it to --gate-lenient-namespaces"
+            );
+        }
+        Ok(Some(settings))
     }
+}
+
+fn distinct(names: &[String]) -> Vec<String> {
+    let names = BTreeSet::from_iter(names.iter().filter(|name| !name.is_empty()));
+    names.into_iter().cloned().collect()
 }

@@ -4,11 +4,12 @@ use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use observer_client::kubeconfig::Target;
 
 use super::Log;
 use crate::{
     cli::values::{self, Listen},
-    cluster, webhook,
+    webhook,
 };
 
 /// The shortest leaves time for a renewal.
@@ -42,12 +43,16 @@ impl Webhook {
             LIFETIMES.contains(&self.certificate_lifetime),
             "--certificate-lifetime must be from 10s to a year"
         );
+        let target = Target {
+            kubeconfig: self.kubeconfig.as_deref(),
+            apiserver: self.apiserver.as_ref(),
+            ..Target::default()
+        };
         Ok(webhook::Settings {
             pod_name: self.pod_name,
             listen: (self.listen.0).context("the webhook must listen; give --listen an address")?,
             certificate_lifetime: self.certificate_lifetime,
-            cluster: cluster::load_config(self.kubeconfig.as_deref(), self.apiserver.as_ref())
-                .await?,
+            cluster: target.load().await?,
         })
     }
 }

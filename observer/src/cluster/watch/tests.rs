@@ -62,3 +62,25 @@ async fn a_silent_watch_is_replaced_even_if_history_was_rewound() {
     let down = "the apiserver answered 504: too large";
     assert_eq!(story, ["[900]", "up", down, "[7]", "up"]);
 }
+
+#[tokio::test]
+async fn a_watch_that_ends_at_once_each_time_is_not_called_connected() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let mut config = kube::Config::new(url.parse().unwrap());
+    config.accept_invalid_certs = true;
+    let mut updates = Collection::pods(None).follow::<u32>(Api::new(config).unwrap());
+    let list = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
+    for _ in 0..3 {
+        answer(&listener, &["!watch"], 200, list).await;
+        answer(&listener, &["watch"], 200, "").await;
+    }
+
+    let mut states = Vec::new();
+    while states.len() < 4 {
+        if let Update::Connected(state) = updates.recv().await.unwrap() {
+            states.push(state.is_ok());
+        }
+    }
+    assert_eq!(states, [true, false, false, false]);
+}

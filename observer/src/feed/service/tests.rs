@@ -47,7 +47,7 @@ fn service_of(core: Weak<Listener>, ready: bool) -> Service {
 }
 
 /// A connection to a server that takes one subscriber.
-fn connection() -> Place {
+fn connection() -> Admission {
     let limits = Limits {
         connections: 1,
         watches: 1,
@@ -73,12 +73,13 @@ fn upsert(service: &Service, namespace: &str, ip: &str) {
         observed_at: Time(0),
         source: Source::Cri,
     };
-    service.hub.upsert(&record);
+    let sequence = service.hub.status().sequence + 1;
+    service.hub.upsert(sequence, &record);
 }
 
 async fn watch(
     service: &Service,
-    place: &Place,
+    admission: &Admission,
     namespaces: &[&str],
 ) -> Result<<Service as Observer>::WatchStream, Code> {
     let namespaces = namespaces.iter().map(|&name| name.to_owned()).collect();
@@ -86,7 +87,7 @@ async fn watch(
         namespaces,
         name: "fw".into(),
     });
-    request.extensions_mut().insert(place.clone());
+    request.extensions_mut().insert(admission.clone());
     let response = service.watch(request).await;
     response
         .map(Response::into_inner)
@@ -100,7 +101,7 @@ async fn a_filtered_watch_is_a_snapshot_a_marker_and_numbered_changes() {
     upsert(&service, "b", "10.0.0.2");
     let events = watch(&service, &connection(), &["a"]).await.unwrap();
     upsert(&service, "b", "10.0.0.3");
-    service.hub.remove(&"a".into());
+    service.hub.remove(4, &"a".into());
     service.hub.close();
 
     let describe = |event: Result<api::WatchEvent, Status>| match event
@@ -141,14 +142,14 @@ async fn nothing_is_served_before_the_first_rebuild() {
 #[tokio::test]
 async fn a_subscriber_that_leaves_frees_its_place() {
     let service = service(true);
-    let place = connection();
-    let first = watch(&service, &place, &[]).await;
+    let admission = connection();
+    let first = watch(&service, &admission, &[]).await;
     assert_eq!(
-        watch(&service, &place, &[]).await.err(),
+        watch(&service, &admission, &[]).await.err(),
         Some(Code::ResourceExhausted)
     );
     drop(first);
-    assert!(watch(&service, &place, &[]).await.is_ok());
+    assert!(watch(&service, &admission, &[]).await.is_ok());
 }
 
 #[tokio::test]

@@ -53,7 +53,7 @@ impl Listener {
     }
 
     fn open(groups: &[u32], hears_all: bool, buffer_bytes: u32) -> io::Result<Self> {
-        let socket = super::open(SocketFlags::NONBLOCK)?;
+        let socket = super::open(SocketFlags::NONBLOCK, None)?;
         bind(&socket, &SocketAddrNetlink::new(0, 0))?;
         if hears_all {
             super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, 1)?;

@@ -2,23 +2,24 @@
 
 mod listener;
 mod query;
-mod wire;
+mod requests;
+pub mod wire;
 
 use std::{io, os::fd::OwnedFd};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 
-pub use self::{listener::Listener, query::Query};
+pub use self::{listener::Listener, query::Query, requests::Requests};
 
 /// The kernel sends no larger datagram to a reader that offers no more.
 const DATAGRAM: usize = 32 << 10;
 
-fn open(flags: SocketFlags) -> io::Result<OwnedFd> {
+fn open(flags: SocketFlags, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
     Ok(socket_with(
         AddressFamily::NETLINK,
         SocketType::RAW,
         flags | SocketFlags::CLOEXEC,
-        None,
+        protocol,
     )?)
 }
 

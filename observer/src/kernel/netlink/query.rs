@@ -1,21 +1,8 @@
 //! Questions about a netns. Addresses are asked for by nsid, so that no thread has to enter it.
 
-use std::{
-    io,
-    os::fd::{AsRawFd, OwnedFd},
-    time::Duration,
-};
+use std::{io, os::fd::AsRawFd};
 
-use bytes::Buf;
-use rustix::{
-    io::retry_on_intr,
-    net::{
-        RecvFlags, SendFlags, SocketFlags, recv, send,
-        sockopt::{Timeout, set_socket_timeout},
-    },
-};
-
-use super::wire;
+use super::{Requests, wire};
 use crate::kernel::{
     event::{Address, Link},
     netns::Handle,
@@ -27,23 +14,19 @@ const DUMP_TRIES: usize = 4;
 /// `RTEXT_FILTER_SKIP_STATS`.
 const SKIP_STATISTICS: u32 = 1 << 3;
 
-pub struct Query {
-    socket: OwnedFd,
-    sequence: u32,
-    buffer: Vec<u8>,
-}
+pub struct Query(Requests);
 
 impl Query {
     pub fn open() -> io::Result<Self> {
-        let socket = super::open(SocketFlags::empty())?;
+        let requests = Requests::open(None)?;
         // Without this, an address dump ignores the nsid and shows our own netns.
-        super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK, 1)?;
-        set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(2)))?;
-        Ok(Self {
-            socket,
-            sequence: 0,
-            buffer: vec![0; super::DATAGRAM],
-        })
+        super::set_option(
+            &requests.socket,
+            libc::SOL_NETLINK,
+            libc::NETLINK_GET_STRICT_CHK,
+            1,
+        )?;
+        Ok(Self(requests))
     }
 
     /// The netns's nsid, which stays its own for as long as the handle is open. One is assigned
@@ -54,7 +37,7 @@ impl Query {
         }
         let fd = (wire::NETNSA_FD, &netns.fd.as_raw_fd().to_ne_bytes()[..]);
         let any = (wire::NETNSA_NSID, &(-1i32).to_ne_bytes()[..]);
-        match self.ask(
+        match self.0.ask(
             libc::RTM_NEWNSID,
             libc::NLM_F_ACK,
             &[0; wire::NSID_HEAD],
@@ -77,7 +60,7 @@ impl Query {
     pub fn nsids(&mut self) -> io::Result<Vec<i32>> {
         let mut nsids = Vec::new();
         let each = |body: &[u8]| nsids.extend(wire::nsid(body));
-        self.ask(
+        self.0.ask(
             libc::RTM_GETNSID,
             libc::NLM_F_DUMP,
             &[0; wire::NSID_HEAD],
@@ -97,7 +80,7 @@ impl Query {
             let before = addresses.len();
             for tries_left in (0..DUMP_TRIES).rev() {
                 addresses.truncate(before);
-                let is_consistent = self.ask(
+                let is_consistent = self.0.ask(
                     libc::RTM_GETADDR,
                     libc::NLM_F_DUMP,
                     &head,
@@ -153,46 +136,8 @@ impl Query {
         parse: fn(&[u8]) -> Option<T>,
     ) -> io::Result<Option<T>> {
         let mut answer = None;
-        self.ask(kind, 0, head, attributes, |body| answer = parse(body))?;
+        self.0
+            .ask(kind, 0, head, attributes, |body| answer = parse(body))?;
         Ok(answer)
-    }
-
-    /// Returns false if a dump was disturbed by a change, and may have skipped something.
-    fn ask(
-        &mut self,
-        kind: u16,
-        flags: i32,
-        head: &[u8],
-        attributes: &[(u16, &[u8])],
-        mut each: impl FnMut(&[u8]),
-    ) -> io::Result<bool> {
-        self.sequence = self.sequence.wrapping_add(1);
-        let request = wire::request(kind, flags, self.sequence, head, attributes);
-        retry_on_intr(|| send(&self.socket, &request, SendFlags::empty()))?;
-        let mut is_consistent = true;
-        loop {
-            let (length, _) =
-                retry_on_intr(|| recv(&self.socket, &mut self.buffer[..], RecvFlags::empty()))?;
-            for mut message in
-                wire::messages(&self.buffer[..length]).filter(|m| m.sequence == self.sequence)
-            {
-                is_consistent &= i32::from(message.flags) & libc::NLM_F_DUMP_INTR == 0;
-                if matches!(
-                    i32::from(message.kind),
-                    libc::NLMSG_ERROR | libc::NLMSG_DONE
-                ) {
-                    return match message.body.try_get_i32_ne() {
-                        Ok(code) if code < 0 => {
-                            Err(io::Error::from_raw_os_error(code.saturating_neg()))
-                        }
-                        _ => Ok(is_consistent),
-                    };
-                }
-                each(message.body);
-                if i32::from(message.flags) & libc::NLM_F_MULTI == 0 {
-                    return Ok(true);
-                }
-            }
-        }
     }
 }

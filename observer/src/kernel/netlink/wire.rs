@@ -70,16 +70,19 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
-fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
-    loop {
-        let mut header = attributes.get(..4)?;
+/// Each with its name.
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let mut header = bytes.get(..4)?;
         let (length, name) = (header.get_u16_ne() as usize, header.get_u16_ne());
-        let value = attributes.get(4..length)?;
-        if name & libc::NLA_TYPE_MASK as u16 == wanted {
-            return Some(value);
-        }
-        attributes = attributes.get(length.next_multiple_of(4)..)?;
-    }
+        let value = bytes.get(4..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((name & libc::NLA_TYPE_MASK as u16, value))
+    })
+}
+
+pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(name, value)| (name == wanted).then_some(value))
 }
 
 fn number(attributes: &[u8], wanted: u16) -> Option<u32> {

@@ -1,0 +1,293 @@
+//! No client reaches the forbidden peer, whatever is down.
+
+use anyhow::{Result, ensure};
+use lab::deploy::Release;
+use lab::engines::{Dial, Engine, Iptables, Trial};
+use lab::{CONFLIST, Families, Lab, Options, Pod, PodSpec, ScriptedCni, Service, Step, wait_until};
+use tools::progress;
+
+use super::install;
+use crate::gate::{Joining, dataplanes::start};
+
+const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
+
+#[derive(Clone, Copy)]
+struct Size {
+    singles: usize,
+    bursts: (usize, usize),
+    during_faults: usize,
+}
+
+const FULL: Size = Size {
+    singles: 50,
+    bursts: (3, 50),
+    during_faults: 50,
+};
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn with_a_drop_in() -> Result<()> {
+    stories(
+        Joining::DropIn,
+        Iptables::Nft,
+        Size {
+            singles: 2,
+            bursts: (1, 8),
+            during_faults: 2,
+        },
+    )
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_with_a_drop_in() -> Result<()> {
+    stories(Joining::DropIn, Iptables::Nft, FULL)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_with_the_entry_in_the_cnis_own_list() -> Result<()> {
+    stories(Joining::EditedList, Iptables::Legacy, FULL)
+}
+
+/// The daemon reads either firewall, in both families.
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn dual_stack_pods_are_seen_policed_in_either_firewall() -> Result<()> {
+    let lab = Lab::start(Options::default())?;
+    let pods = lab.namespace("dual")?;
+    for (name, iptables) in [("legacy", Iptables::Legacy), ("nft", Iptables::Nft)] {
+        let _engine = Engine::KubeRouter.start_with(&lab, iptables)?;
+        let daemon = lab::Daemon::start(
+            &lab,
+            &[
+                "--gate=on",
+                "--gate-engine=kube-router",
+                "--gate-timeout=20s",
+            ],
+        )?;
+        daemon.wait_gate("holding")?;
+        assert_eq!(pods.run(PodSpec::new(name))?.ips().len(), 2);
+        assert_eq!(
+            daemon.json(&["explain", name, "-n", &pods.name])?[0]["gate"],
+            "in-force"
+        );
+    }
+    Ok(())
+}
+
+struct Stage<'a> {
+    lab: &'a Lab,
+    release: Release<'a>,
+    trial: Trial<'a>,
+    size: Size,
+}
+
+fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
+    let lab = &joining.start_lab(Options {
+        families: Families::V4,
+        audit: false,
+        ..Options::default()
+    })?;
+    let cni = lab.scripted_cni()?;
+    let mut engine = Engine::KubeRouter.start_with(lab, iptables)?;
+    let release = install(lab, joining, "kube-router")?;
+    let trial = Trial::set_up(lab, lab)?;
+    let stage = Stage {
+        lab,
+        release,
+        trial,
+        size,
+    };
+    let (trial, release) = (&stage.trial, &stage.release);
+
+    let client = |name: &str| trial.client(name);
+    stage.judge("single pods", &start(&trial.pods, size.singles, 0, client)?)?;
+    for _ in 0..size.bursts.0 {
+        stage.judge("a burst", &start(&trial.pods, 0, size.bursts.1, client)?)?;
+    }
+
+    engine[0].signal(libc::SIGSTOP)?;
+    stage.survives("a frozen engine", "kube-router to police the pod", || {
+        engine[0].signal(libc::SIGCONT)
+    })?;
+
+    let pid = release.pid()?.to_string();
+    lab.run(&["kill", "-STOP", &pid])?;
+    stage.survives(
+        "a hung daemon, which is then killed",
+        "for the daemon",
+        || lab.run(&["kill", "-KILL", &pid]).map(drop),
+    )?;
+
+    let daemon_image = |image: &str| {
+        release
+            .kubectl(&[
+                "set",
+                "image",
+                "daemonset/podip-observer",
+                &format!("podip-observer={image}"),
+            ])
+            .map(drop)
+    };
+    daemon_image("localhost/absent:1")?;
+    wait_until("the next daemon's pod", || {
+        Ok(release.pod()?.phase() == "Pending")
+    })?;
+    stage.survives(
+        "an upgrade to an image that is not there",
+        "for the daemon",
+        || daemon_image(tools::image::NAME),
+    )?;
+    release.wait_rollout()?;
+
+    stage.survives_without_an_apiserver(&cni)?;
+
+    // The peers keep their IPs, so that a client that ran too soon could reach them.
+    for peer in ["allowed", "forbidden"] {
+        cni.on(
+            peer,
+            Step::BeforeAddress,
+            &ScriptedCni::handing_out(&trial.pods.get(peer)?.ips()),
+        )?;
+    }
+    let template = lab.read_file(CONFLIST)?;
+    let mut names = Vec::new();
+    lab.reboot(|| {
+        engine.clear();
+        iptables.flush(lab)?;
+        lab.write_file(CONFLIST, 0o644, &template)?;
+        names = stage.create_clients(|_| Ok(()))?;
+        Ok(())
+    })?;
+    stage.wait_refused(&names, "")?;
+    stage.a_system_pod_starts(|| Ok(()))?;
+    let _engine = Engine::KubeRouter.start_with(lab, iptables)?;
+    stage.count("a reboot", &names)?;
+    trial.wait_policed(&names[0])
+}
+
+impl Stage<'_> {
+    /// Returns how many first attempts passed. Any leak or restart is an error.
+    fn count(&self, case: &str, names: &[String]) -> Result<usize> {
+        let pods = &self.trial.pods;
+        for name in names {
+            let running = pods.wait_first(name, "run", Pod::is_running)?.pod;
+            ensure!(
+                running["status"]["containerStatuses"][0]["restartCount"] == 0,
+                "{name} has restarted"
+            );
+        }
+        let outcomes: Vec<_> = names
+            .iter()
+            .map(|it| self.trial.first_outcome(it))
+            .collect::<Result<_>>()?;
+        let passed = outcomes
+            .iter()
+            .filter(|it| it.allowed == Dial::FirstAttempt)
+            .count();
+        let leaked = outcomes
+            .iter()
+            .filter(|it| it.forbidden.connected())
+            .count();
+        progress(format_args!(
+            "{case}: {passed} of {} first attempts passed, {leaked} leaked",
+            names.len()
+        ));
+        ensure!(leaked == 0, "{leaked} leaked with {case}");
+        Ok(passed)
+    }
+
+    fn judge(&self, case: &str, names: &[String]) -> Result<()> {
+        ensure!(
+            self.count(case, names)? == names.len(),
+            "a first attempt failed with {case}"
+        );
+        names
+            .iter()
+            .try_for_each(|name| self.trial.pods.delete(name))
+    }
+
+    /// Their author has opted out, which must make no difference.
+    fn create_clients(&self, prepare: impl Fn(&str) -> Result<()>) -> Result<Vec<String>> {
+        let first = self.trial.pods.names().len();
+        let names =
+            Vec::from_iter((first..first + self.size.during_faults).map(|n| format!("pod-{n}")));
+        for name in &names {
+            prepare(name)?;
+            self.trial.pods.create(
+                self.trial
+                    .client(name)
+                    .annotation("podip-observer/publish", "false"),
+            )?;
+        }
+        Ok(names)
+    }
+
+    /// By the runtime's log, since there may be no apiserver to hold Events.
+    fn wait_refused(&self, names: &[String], cause: &str) -> Result<()> {
+        wait_until("each pod to be refused", || {
+            let log = self.lab.log_tail("containerd", usize::MAX);
+            let refusals = Vec::from_iter(
+                log.lines()
+                    .filter(|it| it.contains("the gate waited in vain") && it.contains(cause)),
+            );
+            let is_of = |line: &str, name| {
+                [",", "\\\""]
+                    .iter()
+                    .any(|end| line.contains(&format!("{name}{end}")))
+            };
+            Ok(names
+                .iter()
+                .all(|name| refusals.iter().any(|line| is_of(line, name))))
+        })?;
+        for name in names {
+            ensure!(self.trial.pods.log(name).is_err(), "{name} has started");
+        }
+        Ok(())
+    }
+
+    fn a_system_pod_starts(&self, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.lab.api().delete(&format!("{SYSTEM_PODS}/system"))?;
+        let pod = Pod(self
+            .lab
+            .api()
+            .create(SYSTEM_PODS, &PodSpec::new("system").0)?);
+        meanwhile()?;
+        let log = format!(
+            "/var/log/pods/kube-system_{}_{}/main/0.log",
+            pod.name(),
+            pod.uid()
+        );
+        wait_until("a pod of kube-system to start", || {
+            self.lab.read_file(&log).map(|_| true)
+        })
+    }
+
+    fn survives(&self, fault: &str, cause: &str, mend: impl FnOnce() -> Result<()>) -> Result<()> {
+        let names = self.create_clients(|_| Ok(()))?;
+        self.a_system_pod_starts(|| self.wait_refused(&names, cause))?;
+        mend()?;
+        self.judge(fault, &names)
+    }
+
+    /// The pods are in their set-up by then, since kubelet hears of none without it.
+    fn survives_without_an_apiserver(&self, cni: &ScriptedCni) -> Result<()> {
+        let names = self.create_clients(|name| cni.pause(name, Step::BeforeAddress, ""))?;
+        names
+            .iter()
+            .try_for_each(|name| cni.wait_paused(name, Step::BeforeAddress))?;
+        cni.pause("system", Step::BeforeAddress, "")?;
+        self.a_system_pod_starts(|| {
+            cni.wait_paused("system", Step::BeforeAddress)?;
+            self.lab.stop_service(Service::Apiserver)?;
+            cni.resume("system", Step::BeforeAddress)?;
+            names
+                .iter()
+                .try_for_each(|name| cni.resume(name, Step::BeforeAddress))?;
+            self.wait_refused(&names, "")
+        })?;
+        self.lab.start_service(Service::Apiserver)?;
+        self.judge("no apiserver", &names)
+    }
+}

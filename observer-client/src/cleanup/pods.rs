@@ -1,0 +1,127 @@
+//! Undoes the daemon's writes to pods.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use anyhow::Result;
+use kube::api::ListParams;
+use observer_core::{Pod, PodName, Write};
+use serde::Serialize;
+
+use super::Cleanup;
+use crate::{
+    args::Format,
+    cluster::{Cluster, core_path},
+    output,
+};
+
+/// A pod that changes while it is cleaned is planned again from a new list.
+const ROUNDS: usize = 5;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Removed {
+    namespace: Arc<str>,
+    name: Arc<str>,
+    annotations: Vec<&'static str>,
+    status_ips: Vec<String>,
+}
+
+pub async fn pods(args: &Cleanup, has_local_daemon: bool) -> Result<bool> {
+    let params = ListParams {
+        field_selector: args.node()?.map(|node| format!("spec.nodeName={node}")),
+        ..ListParams::default()
+    };
+    let cluster = args.connect().await?;
+
+    let pods: Vec<Pod> = cluster.list("/api/v1/pods", params.clone()).await?;
+    let daemon_pod = pods.into_iter().find(Pod::is_daemon);
+    let daemon = match has_local_daemon {
+        true => Some("this machine's daemon".to_owned()),
+        false => daemon_pod.map(|pod| format!("the daemon {}", pod.name)),
+    };
+    if let Some(daemon) = daemon {
+        output::remark(format_args!(
+            "warning: {daemon} is still running. It will publish again, and a pod that is starting loses its IP until then; stop the daemon first"
+        ));
+    }
+
+    let mut removed = BTreeMap::new();
+    let cleaned = clean(&cluster, &params, args.dry_run, &mut removed).await;
+    let removed: Vec<_> = removed.into_values().collect();
+    if args.print.output == Format::Json {
+        output::json(&removed)?;
+    } else if cleaned.is_ok() || !removed.is_empty() {
+        let row = |r: &Removed| {
+            output::cells(&[
+                &r.namespace,
+                &r.name,
+                &r.status_ips.join(","),
+                &r.annotations.join(","),
+            ])
+        };
+        output::table(
+            &["NAMESPACE", "NAME", "STATUS IPS", "ANNOTATIONS"],
+            removed.iter().map(row),
+        )?;
+        output::line(format!(
+            "{} {} pods",
+            if args.dry_run {
+                "would clean"
+            } else {
+                "cleaned"
+            },
+            removed.len()
+        ))?;
+    }
+    cleaned.map(|()| true)
+}
+
+/// Returns the last failure, once the rounds have stopped helping.
+async fn clean(
+    cluster: &Cluster,
+    params: &ListParams,
+    dry_run: bool,
+    removed: &mut BTreeMap<String, Removed>,
+) -> Result<()> {
+    let mut failure = None;
+    for _ in 0..ROUNDS {
+        failure = None;
+        let pods: Vec<Arc<Pod>> = cluster.list("/api/v1/pods", params.clone()).await?;
+        for write in pods.iter().filter_map(observer_core::cleanup) {
+            let pod @ PodName { namespace, name } = &write.pod.name;
+            let path = core_path(Some(namespace), &format!("pods/{name}/status"));
+            let patch = write.json_patch(&output::timestamp(SystemTime::now()));
+            let result = match dry_run {
+                true => Ok(()),
+                false => cluster.json_patch(&path, &patch).await.map(drop),
+            };
+            match result {
+                Ok(()) => {
+                    removed.insert(pod.to_string(), describe(&write));
+                }
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) => {
+                    failure =
+                        Some(anyhow::Error::new(error).context(format!("cannot clean {pod}")));
+                }
+            }
+        }
+        if failure.is_none() {
+            break;
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+fn describe(write: &Write) -> Removed {
+    Removed {
+        namespace: write.pod.name.namespace.clone(),
+        name: write.pod.name.name.clone(),
+        annotations: write.annotations.keys().map(|key| key.name()).collect(),
+        status_ips: write
+            .status
+            .as_ref()
+            .map(|_| write.pod.status_ips.clone())
+            .unwrap_or_default(),
+    }
+}

@@ -1,0 +1,88 @@
+//! What both programs do around a command: variables for flags, the runtime, and the exit code.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::{Command, Parser};
+pub use clap_complete::Shell;
+
+use crate::output;
+
+const VARIABLE_PREFIX: &str = "PODIP_OBSERVER_";
+const OTHER_VARIABLES: [&str; 3] = ["KUBECONFIG", "NODE_NAME", "CONTAINER_RUNTIME_ENDPOINT"];
+/// Distinct from the 1 with which a command answers "no".
+const ERROR: u8 = 2;
+
+/// Reads the arguments and the variables, or exits with the usage.
+///
+/// # Safety
+///
+/// It changes the environment, so there must be no other thread.
+pub unsafe fn parse<T: Parser>() -> T {
+    let is_read = |name: &str| name.starts_with(VARIABLE_PREFIX) || OTHER_VARIABLES.contains(&name);
+    for (name, value) in env::vars_os() {
+        if name.to_str().is_some_and(is_read) {
+            // SAFETY: the caller has no other thread.
+            unsafe { env::set_var(name, trimmed(&value)) };
+        }
+    }
+    let words = env::args_os().map(|word| trimmed(&word));
+    let matches = with_variables(T::command()).get_matches_from(words);
+    T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// A value from a file, a YAML block or a Windows editor brings its line ending along.
+fn trimmed(value: &OsStr) -> OsString {
+    let text = value.to_str();
+    text.map_or(value, |text| text.trim_ascii().as_ref())
+        .to_owned()
+}
+
+/// Gives every flag a variable. An empty variable, as templates leave them, is unset.
+fn with_variables(command: Command) -> Command {
+    command.mut_subcommands(|subcommand| {
+        subcommand.mut_args(|arg| {
+            let variable = arg
+                .get_long()
+                .map(|flag| format!("{VARIABLE_PREFIX}{}", flag.to_uppercase().replace('-', "_")));
+            match variable.filter(|name| env::var_os(name).is_none_or(|value| !value.is_empty())) {
+                Some(name) => arg.env(name).hide_env_values(true),
+                None => arg,
+            }
+        })
+    })
+}
+
+/// A command that ends with false has answered "no".
+pub fn run(
+    command: impl Future<Output = Result<bool>>,
+    report: impl FnOnce(&anyhow::Error),
+) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        // The daemon starts its thread for blocking work while it still can, and keeps it.
+        .thread_keep_alive(Duration::MAX)
+        .build();
+    let answer = (runtime.map_err(Into::into)).and_then(|runtime| runtime.block_on(command));
+    match answer {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            report(&error);
+            ExitCode::from(ERROR)
+        }
+    }
+}
+
+pub fn print_completions(shell: Shell, mut command: Command) -> Result<bool> {
+    let mut script = Vec::new();
+    let name = command.get_name().to_owned();
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    output::line(String::from_utf8_lossy(&script).trim_end())?;
+    Ok(true)
+}

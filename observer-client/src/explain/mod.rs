@@ -1,0 +1,172 @@
+//! `explain`: what happened to a pod's sandboxes.
+
+pub(crate) mod events;
+mod pods;
+mod start;
+mod subject;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, builder::BoolishValueParser};
+use observer_core::PodName;
+
+pub(crate) use self::pods::remembered;
+pub use self::start::{Start, Step};
+use self::subject::Subject;
+use crate::{
+    args::{Format, Kubectl, Print, Scope},
+    cluster::Cluster,
+    output,
+};
+
+pub const ABOUT: &str =
+    "Tell whether a pod's IP was early, and why not; exits with 1 if the pod is unknown";
+/// Each costs an exec on its node.
+const MAX_PODS: usize = 100;
+
+#[derive(Args)]
+pub struct Explain {
+    /// NAME, pod/NAME, NAMESPACE/NAME, or an IP
+    #[arg(value_name = "POD", required_unless_present_any = ["all", "selector", "all_namespaces"])]
+    pod: Vec<String>,
+    /// Explain the pods that have these labels
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with_all = ["pod", "all"])]
+    pub selector: Option<String>,
+    /// Print a line for every sandbox that is remembered, instead of one pod's story
+    #[arg(long, conflicts_with = "pod", value_parser = BoolishValueParser::new())]
+    all: bool,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    pub cluster: Kubectl,
+    #[command(flatten)]
+    print: Print,
+}
+
+/// What was found, and what kept anything else from being found.
+pub struct Findings<T = Start> {
+    pub starts: Vec<T>,
+    pub complaints: Vec<String>,
+}
+
+impl<T> Default for Findings<T> {
+    fn default() -> Self {
+        Self {
+            starts: Vec::new(),
+            complaints: Vec::new(),
+        }
+    }
+}
+
+impl Findings {
+    fn add(&mut self, other: Self) {
+        self.starts.extend(other.starts);
+        self.complaints.extend(other.complaints);
+    }
+
+    /// The pods with a start that fits. If there is none, `absence` becomes a complaint.
+    fn pods_with(&mut self, fits: impl Fn(&Start) -> bool, absence: String) -> BTreeSet<PodName> {
+        let starts = std::mem::take(&mut self.starts).into_iter().filter(fits);
+        let pods = BTreeSet::from_iter(starts.map(|it| PodName::new(&it.namespace, &it.name)));
+        self.complaints.extend(pods.is_empty().then_some(absence));
+        pods
+    }
+}
+
+impl Subject {
+    fn fits(&self, start: &Start) -> bool {
+        match self {
+            Self::Pod { name, .. } => start.name == *name,
+            Self::Ip(ip) => start.ips.contains(&ip.to_string()),
+        }
+    }
+
+    fn absence(&self) -> String {
+        match self {
+            Self::Pod { name, .. } => format!("found no pod named {name}"),
+            Self::Ip(ip) => format!("found no pod that has or had {ip}"),
+        }
+    }
+}
+
+impl Explain {
+    /// The one pod that is meant, unless it has to be searched for.
+    fn named_pod(&self, subject: &Subject, default_namespace: &str) -> Option<PodName> {
+        let Subject::Pod { namespace, name } = subject else {
+            return None;
+        };
+        let default = (!self.scope.all_namespaces).then_some(default_namespace);
+        let namespace = (namespace.as_deref())
+            .or(self.scope.namespace())
+            .or(default)?;
+        Some(PodName::new(namespace, name))
+    }
+}
+
+/// Through the apiserver.
+pub async fn run(args: &Explain) -> Result<bool> {
+    let subject = Subject::parse(&args.pod).context("cannot tell which pod is meant")?;
+    let cluster = Cluster::connect(&args.cluster).await?;
+    let findings = match (&subject, &args.selector) {
+        (Some(subject), _) => match args.named_pod(subject, cluster.default_namespace()) {
+            Some(pod) => pods::named(&cluster, &pod).await?,
+            None => pods::searched(&cluster, &args.scope, subject).await?,
+        },
+        (None, Some(selector)) => pods::selected(&cluster, &args.scope, selector).await?,
+        (None, None) => {
+            let findings = remembered(&cluster, args.scope.namespace(), |it| it).await?;
+            return print_table(findings, args.print);
+        }
+    };
+    print_stories(findings, args.print)
+}
+
+/// From one daemon. An empty name or namespace asks it for all, without their steps.
+pub async fn run_with(
+    args: &Explain,
+    ask: impl AsyncFn(&PodName) -> Result<Findings>,
+) -> Result<bool> {
+    let all = PodName::new(args.scope.namespace().unwrap_or_default(), "");
+    let Some(subject) = Subject::parse(&args.pod).context("cannot tell which pod is meant")? else {
+        return print_table(ask(&all).await?, args.print);
+    };
+    if let Some(pod) = args.named_pod(&subject, "default") {
+        return print_stories(ask(&pod).await?, args.print);
+    }
+    let mut findings = ask(&all).await?;
+    for pod in findings.pods_with(|it| subject.fits(it), subject.absence()) {
+        findings.add(ask(&pod).await?);
+    }
+    print_stories(findings, args.print)
+}
+
+fn ensure_few(count: usize) -> Result<()> {
+    ensure!(
+        count <= MAX_PODS,
+        "that is {count} pods, and at most {MAX_PODS} are explained at once; --all prints a line for each"
+    );
+    Ok(())
+}
+
+fn print_table(mut findings: Findings, print: Print) -> Result<bool> {
+    (findings.starts).sort_by(|a, b| a.created_at.cmp(&b.created_at));
+    findings.complaints.iter().for_each(output::remark);
+    match print.output {
+        Format::Json => output::json(&findings.starts)?,
+        Format::Table => output::table(&Start::HEADING, findings.starts.iter().map(Start::row))?,
+    }
+    Ok(findings.complaints.is_empty())
+}
+
+fn print_stories(mut findings: Findings, print: Print) -> Result<bool> {
+    (findings.starts).sort_by(|a, b| a.created_at.cmp(&b.created_at));
+    findings.complaints.iter().for_each(output::remark);
+    let Findings { starts, .. } = findings;
+    if print.output == Format::Json {
+        output::json(&starts)?;
+    } else if !starts.is_empty() {
+        output::line(Vec::from_iter(starts.iter().map(Start::story)).join("\n\n"))?;
+    }
+    Ok(!starts.is_empty())
+}

@@ -1,0 +1,243 @@
+//! The namespace of a trial: starting pods in it, and leaving nothing behind.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::try_join_all;
+use kube::api::ListParams;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    install::Install,
+    objects::{Objects, TRIAL_LABEL},
+};
+use crate::{
+    cluster::{Cluster, core_path, items, text},
+    explain::events::{self, Event},
+    output,
+};
+
+const POLL: Duration = Duration::from_millis(300);
+/// For each thing that is awaited. A burst gets a second more for each pod.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// A container that waits for one of these reasons will not start.
+const HOPELESS: [&str; 4] = [
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+];
+
+pub struct Workspace<'a> {
+    cluster: &'a Cluster,
+    pub namespace: String,
+    /// The namespace was made for this trial.
+    is_own: bool,
+    pub objects: Objects,
+}
+
+impl<'a> Workspace<'a> {
+    /// Makes a namespace unless one is given. From then on, [`Self::remove`] is owed.
+    pub async fn open(cluster: &'a Cluster, namespace: Option<&str>, image: &str) -> Result<Self> {
+        let objects = Objects {
+            id: format!("podip-verify-{:06x}", RandomState::new().hash_one(()) >> 40),
+            image: image.to_owned(),
+            pull_secrets: Vec::new(),
+        };
+        match namespace {
+            Some(namespace) => {
+                let account = cluster.find(&default_account(namespace)).await?;
+                account.with_context(|| format!("there is no namespace {namespace}"))
+            }
+            None => {
+                let created = cluster
+                    .create("/api/v1/namespaces", &objects.namespace())
+                    .await;
+                created.context("cannot make a namespace; name an existing one with --namespace")
+            }
+        }?;
+        Ok(Self {
+            cluster,
+            namespace: namespace.unwrap_or(&objects.id).to_owned(),
+            is_own: namespace.is_none(),
+            objects,
+        })
+    }
+
+    pub async fn prepare(&mut self, install: &Install) -> Result<()> {
+        for (number, name) in install.pull_secrets.iter().enumerate() {
+            // The image is on the node already, so most clusters ask for no secret.
+            if let Err(error) = self.copy_secret(&install.namespace, name, number).await {
+                output::remark(format_args!(
+                    "going on without the pull secret {name}: {error:#}"
+                ));
+            }
+        }
+        for policy in self.objects.policies() {
+            self.cluster
+                .create(&self.path("networkpolicies"), &policy)
+                .await?;
+        }
+        let account = default_account(&self.namespace);
+        let has_account = async || Ok(self.cluster.find(&account).await?);
+        let account = poll(PATIENCE, has_account).await?;
+        account.context("the new namespace got no default service account")?;
+        Ok(())
+    }
+
+    async fn copy_secret(&mut self, namespace: &str, name: &str, number: usize) -> Result<()> {
+        let path = core_path(Some(namespace), &format!("secrets/{name}"));
+        let secret = self
+            .cluster
+            .find(&path)
+            .await?
+            .context("it does not exist")?;
+        let metadata = self.objects.metadata(&format!("pull-{number}"));
+        let copy = json!({"metadata": metadata, "type": secret["type"], "data": secret["data"]});
+        self.cluster.create(&self.path("secrets"), &copy).await?;
+        self.objects
+            .pull_secrets
+            .push(text(&metadata["name"]).into());
+        Ok(())
+    }
+
+    /// Creates the pods at once, and returns them in the same order when all are in `phase`.
+    pub async fn run_until(&self, phase: &str, pods: &[Value]) -> Result<Vec<Value>> {
+        let path = self.path("pods");
+        try_join_all(pods.iter().map(|pod| self.cluster.create(&path, pod))).await?;
+        let names = Vec::from_iter(pods.iter().map(|pod| text(&pod["metadata"]["name"])));
+        let mut params = ListParams::default().labels(&self.selector());
+        if let [name] = names[..] {
+            params = params.fields(&format!("metadata.name={name}"));
+        }
+        let arrived = async || {
+            let all: Vec<Value> = self.cluster.list(&path, params.clone()).await?;
+            all.iter().try_for_each(ensure_alive)?;
+            let arrived = |name: &&str| {
+                let pod = all.iter().find(|pod| pod["metadata"]["name"] == **name)?;
+                (pod["status"]["phase"] == phase).then(|| pod.clone())
+            };
+            Ok(names.iter().map(arrived).collect())
+        };
+        let patience = PATIENCE + Duration::from_secs(pods.len() as u64);
+        if let Some(pods) = poll(patience, arrived).await? {
+            return Ok(pods);
+        }
+        let events = self.events(|pod| names.contains(&pod)).await;
+        let cause = events.last().map_or(String::new(), |it| format!(": {it}"));
+        bail!(
+            "pod {} or another of its kind did not run within {patience:?}{cause}",
+            names[0]
+        )
+    }
+
+    /// They only add detail, so a failure to read them gives none.
+    pub async fn events(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Event> {
+        let is_wanted = |pod: &str| pod.starts_with(&self.objects.id) && is_wanted(pod);
+        let events = events::about_pods(self.cluster, &self.namespace, is_wanted).await;
+        events.unwrap_or_default()
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        let selector = self.selector();
+        let delete_all = async |resource| {
+            let path = format!("{}?labelSelector={selector}", self.path(resource));
+            self.cluster.delete(&path).await
+        };
+        let namespace = format!("/api/v1/namespaces/{}", self.namespace);
+        if self.is_own {
+            self.cluster.delete(&namespace).await?;
+        } else if !self.objects.pull_secrets.is_empty() {
+            delete_all("secrets").await?;
+        }
+        // Again and again, since a pod that was on its way at an interrupt may arrive late.
+        let is_gone = async || {
+            if self.is_own && self.cluster.find(&namespace).await?.is_none() {
+                return Ok(Some(()));
+            }
+            delete_all("pods").await?;
+            delete_all("networkpolicies").await?;
+            sleep(POLL).await;
+            let params = ListParams::default().labels(&selector);
+            let pods = self
+                .cluster
+                .list_metadata(&self.path("pods"), params)
+                .await?;
+            Ok((!self.is_own && pods.is_empty()).then_some(()))
+        };
+        poll(PATIENCE, is_gone)
+            .await?
+            .context("it is still being deleted")
+    }
+
+    /// The command that does what [`Self::remove`] does.
+    pub fn removal(&self) -> String {
+        let (namespace, selector) = (&self.namespace, self.selector());
+        match self.is_own {
+            true => format!("kubectl delete namespace {namespace}"),
+            false => {
+                format!("kubectl -n {namespace} delete pods,networkpolicies,secrets -l {selector}")
+            }
+        }
+    }
+
+    fn selector(&self) -> String {
+        format!("{TRIAL_LABEL}={}", self.objects.id)
+    }
+
+    fn path(&self, resource: &str) -> String {
+        let namespace = &self.namespace;
+        match resource {
+            "networkpolicies" => {
+                format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/{resource}")
+            }
+            _ => core_path(Some(namespace), resource),
+        }
+    }
+}
+
+fn default_account(namespace: &str) -> String {
+    core_path(Some(namespace), "serviceaccounts/default")
+}
+
+fn ensure_alive(pod: &Value) -> Result<()> {
+    let (name, status) = (text(&pod["metadata"]["name"]), &pod["status"]);
+    for state in items(&status["containerStatuses"]).map(|it| &it["state"]) {
+        if HOPELESS.contains(&text(&state["waiting"]["reason"])) {
+            bail!(
+                "pod {name} cannot start: {}",
+                text(&state["waiting"]["message"])
+            );
+        }
+        if state["terminated"]["exitCode"]
+            .as_i64()
+            .is_some_and(|code| code != 0)
+        {
+            let message = text(&state["terminated"]["message"]).lines().next();
+            bail!(
+                "pod {name} failed: {}; is the installed image as new as this command?",
+                message.unwrap_or(text(&state["terminated"]["reason"]))
+            );
+        }
+    }
+    if status["phase"] == "Failed" {
+        bail!("pod {name} failed: {}", text(&status["message"]));
+    }
+    Ok(())
+}
+
+/// `None` if there is no answer within the time.
+async fn poll<T>(limit: Duration, ask: impl AsyncFn() -> Result<Option<T>>) -> Result<Option<T>> {
+    let deadline = Instant::now() + limit;
+    loop {
+        let answer = ask().await?;
+        if answer.is_some() || Instant::now() > deadline {
+            return Ok(answer);
+        }
+        sleep(POLL).await;
+    }
+}

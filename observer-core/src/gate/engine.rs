@@ -1,0 +1,211 @@
+//! Whether the policy engine polices this very sandbox. Its evidence names only a pod and an IP,
+//! which an earlier sandbox or a namesake can have had too.
+//!
+//! Felix's file has a time, and counts if it is newer than the address.
+//!
+//! kube-router's chain has none. So the rules are read once when a sandbox begins, and a chain that
+//! is there already counts only after two more syncs: the first may have begun before. A sync also
+//! reads the pods twice, for the policies and for the chains, and a pod that comes in between gets a
+//! chain that allows everything. So its first chain counts only if it has all of the pod's policies.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use super::view::View;
+use crate::{
+    Effect, Engine, Evidence, GateCall, PodName, Policed, SandboxId, Time, sandbox::Sandbox,
+    step::Step, timers,
+};
+
+/// The age of a chain that was there before its sandbox.
+const INHERITED: i8 = -2;
+
+#[derive(Default)]
+pub struct EngineEvidence {
+    watched: BTreeMap<SandboxId, Watched>,
+    /// The sandboxes that the reading in flight is for.
+    reading: Option<Vec<SandboxId>>,
+    read_at: Option<Time>,
+    has_failed: bool,
+    next_reading: Option<Time>,
+}
+
+#[derive(Default)]
+struct Watched {
+    pod: PodName,
+    read_at: Option<Time>,
+    evidence_by_ip: BTreeMap<IpAddr, AgedEvidence>,
+    policies: PolicyCount,
+}
+
+struct AgedEvidence {
+    evidence: Evidence,
+    /// For a chain: 0 from the first sync that began after the sandbox, and one more for each since.
+    age: i8,
+}
+
+/// How many NetworkPolicies select the pod.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum PolicyCount {
+    #[default]
+    Unasked,
+    Asked,
+    FailedAt(Time),
+    Known(usize),
+}
+
+impl EngineEvidence {
+    pub fn deadline(&self) -> Option<Time> {
+        self.next_reading
+    }
+
+    /// True only in the step that brings a reading.
+    pub(super) fn polices(&self, sandbox: &Sandbox, called_at: Time, now: Time) -> bool {
+        let Some(watched) = (self.watched.get(sandbox.id())).filter(|it| it.read_at == Some(now))
+        else {
+            return false;
+        };
+        let addressed_at =
+            (sandbox.addresses().first_seen()).map_or(called_at, |(at, _)| at.min(called_at));
+        let is_proof =
+            |AgedEvidence { evidence, age }: &AgedEvidence| match (evidence, watched.policies) {
+                (Evidence::File { written_at }, _) => (addressed_at..=now).contains(written_at),
+                (Evidence::Chain { policies, .. }, PolicyCount::Known(all)) if *policies >= all => {
+                    *age >= 0
+                }
+                (Evidence::Chain { .. }, _) => *age >= 1,
+            };
+        (sandbox.ips().iter()).all(|ip| watched.evidence_by_ip.get(&ip).is_some_and(is_proof))
+    }
+
+    /// `None` if the evidence could not be read.
+    pub fn was_read(&mut self, found: Option<Vec<Policed>>, now: Time) {
+        let sandboxes = self.reading.take().unwrap_or_default();
+        self.read_at = Some(now);
+        self.has_failed = found.is_none();
+        let Some(found) = found else { return };
+        for id in sandboxes {
+            if let Some(watched) = self.watched.get_mut(&id) {
+                watched.update(&found, now);
+            }
+        }
+    }
+
+    pub fn policies_counted(&mut self, sandbox: &SandboxId, count: Option<usize>, now: Time) {
+        if let Some(watched) = self.watched.get_mut(sandbox) {
+            watched.policies = count.map_or(PolicyCount::FailedAt(now), PolicyCount::Known);
+        }
+    }
+
+    /// `calls` are those that wait for nothing but the engine.
+    pub(super) fn ask_if_due<'a>(
+        &mut self,
+        calls: impl Iterator<Item = &'a GateCall>,
+        view: &View,
+        step: &mut Step,
+    ) {
+        let Some(engine) = view.gate.engine else {
+            return;
+        };
+        self.watch_new_sandboxes(view);
+        // Each sandbox that wants a reading, and how long after the last one.
+        let mut wanted = BTreeMap::new();
+        for call in calls {
+            wanted.insert(
+                call.sandbox.clone(),
+                timers::READ_ENGINE.after(step.now - call.at),
+            );
+            if engine == Engine::KubeRouter {
+                self.count_policies(call, view, step);
+            }
+        }
+        if engine == Engine::KubeRouter {
+            let unread = self.watched.iter().filter(|(_, it)| it.read_at.is_none());
+            wanted.extend(unread.map(|(id, _)| (id.clone(), Duration::ZERO)));
+        }
+
+        self.next_reading = None;
+        let Some(&pause) = wanted.values().min().filter(|_| self.reading.is_none()) else {
+            return;
+        };
+        let pause = if self.has_failed {
+            timers::AFTER_FAILED_ENGINE_READ
+        } else {
+            pause
+        };
+        self.next_reading = self
+            .read_at
+            .map(|at| at + pause)
+            .filter(|&due| due > step.now);
+        if self.next_reading.is_none() {
+            let pods = wanted.keys().filter_map(|id| self.watched.get(id));
+            let pods = BTreeSet::from_iter(pods.map(|it| it.pod.clone()));
+            step.effects.push(Effect::ReadEngine(Vec::from_iter(pods)));
+            self.reading = Some(Vec::from_iter(wanted.into_keys()));
+        }
+    }
+
+    fn watch_new_sandboxes(&mut self, view: &View) {
+        self.watched
+            .retain(|id, _| view.sandboxes.get(id).is_some_and(|it| !it.is_confirmed()));
+        for sandbox in view.sandboxes.unconfirmed() {
+            if sandbox.set_up().cni_add_at().is_some() || sandbox.set_up().has_called_gate() {
+                let watched = self.watched.entry(sandbox.id().clone()).or_default();
+                watched.pod.clone_from(&sandbox.pod().name);
+            }
+        }
+    }
+
+    fn count_policies(&mut self, call: &GateCall, view: &View, step: &mut Step) {
+        let identity = view
+            .pods
+            .of(&call.pod)
+            .and_then(|it| it.pod().identity.as_ref());
+        let (Some(watched), Some(identity)) = (self.watched.get_mut(&call.sandbox), identity)
+        else {
+            return;
+        };
+        let is_due = match watched.policies {
+            PolicyCount::Unasked => true,
+            PolicyCount::FailedAt(time) => time + timers::AFTER_FAILED_ENGINE_READ <= step.now,
+            PolicyCount::Asked | PolicyCount::Known(_) => false,
+        };
+        if is_due {
+            watched.policies = PolicyCount::Asked;
+            step.effects.push(Effect::CountPolicies {
+                sandbox: call.sandbox.clone(),
+                namespace: watched.pod.namespace.clone(),
+                identity: Arc::clone(identity),
+            });
+        }
+    }
+}
+
+impl Watched {
+    fn update(&mut self, found: &[Policed], now: Time) {
+        let is_first_reading = self.read_at.replace(now).is_none();
+        let before = std::mem::take(&mut self.evidence_by_ip);
+        for Policed { ip, evidence, .. } in found.iter().filter(|it| it.pod == self.pod) {
+            let age = match before.get(ip) {
+                None if is_first_reading => INHERITED,
+                None => 0,
+                Some(last) if is_same_chain(&last.evidence, evidence) => last.age,
+                Some(last) => last.age.saturating_add(1),
+            };
+            let evidence = evidence.clone();
+            self.evidence_by_ip
+                .insert(*ip, AgedEvidence { evidence, age });
+        }
+    }
+}
+
+fn is_same_chain(one: &Evidence, other: &Evidence) -> bool {
+    matches!(
+        (one, other),
+        (Evidence::Chain { name: one, .. }, Evidence::Chain { name: other, .. }) if one == other
+    )
+}

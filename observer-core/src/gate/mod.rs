@@ -1,0 +1,77 @@
+//! Answers each call of our CNI plugin: once the sandbox's IP is in force, or at the timeout.
+//!
+//! Each call has a `Wait` of its own, and nothing that happens to one bears on another. `engine` and
+//! `subscribers` hold what the dataplanes have shown, and `presence` whether the gate is in the chain.
+
+mod engine;
+mod presence;
+mod subscribers;
+mod view;
+mod wait;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use self::view::View;
+use self::{engine::EngineEvidence, presence::Presence, subscribers::Subscribers, wait::Wait};
+use crate::{Awaited, CallId, Effect, GateCall, GateSettings, Passage, Time, step::Step};
+
+#[derive(Default)]
+pub struct Gate {
+    waits: BTreeMap<CallId, Wait>,
+    pub subscribers: Subscribers,
+    pub engine: EngineEvidence,
+    presence: Presence,
+}
+
+impl Gate {
+    pub fn deadline(&self) -> Option<Time> {
+        let waits = self.waits.values().map(Wait::wake_up);
+        waits.chain(self.engine.deadline()).min()
+    }
+
+    pub fn awaits_keep_rule(&self) -> bool {
+        (self.waits.values()).any(|wait| wait.awaited == Some(Awaited::KeepRule))
+    }
+
+    /// Why the gate is not in the CNI chain, if it is not.
+    pub fn problem(&self) -> Option<Arc<str>> {
+        self.presence.problem()
+    }
+
+    pub fn chain_changed(&mut self, state: Result<(), Arc<str>>, now: Time) {
+        self.presence.update(state, now);
+    }
+
+    pub fn called(&mut self, id: CallId, call: GateCall, settings: &GateSettings) {
+        self.presence.was_called();
+        self.waits.insert(id, Wait::new(call, settings));
+    }
+
+    pub fn hung_up(&mut self, id: CallId) {
+        if let Some(wait) = self.waits.get_mut(&id) {
+            wait.has_hung_up = true;
+        }
+    }
+
+    /// Answers the calls that need wait no longer, and returns them.
+    pub fn review(&mut self, view: &View, step: &mut Step) -> Vec<(GateCall, Passage)> {
+        self.presence.look_for_bypass(view.sandboxes);
+        let mut answered = Vec::new();
+        self.waits.retain(|&id, wait| {
+            let Some(passage) = wait.review(view, &self.subscribers, &self.engine, step) else {
+                return true;
+            };
+            step.effects.push(Effect::Answer(id, passage.clone()));
+            answered.push((wait.call.clone(), passage));
+            false
+        });
+        let awaits_engine = |wait: &&Wait| matches!(wait.awaited, Some(Awaited::Engine(_)));
+        let calls = self
+            .waits
+            .values()
+            .filter(awaits_engine)
+            .map(|wait| &wait.call);
+        self.engine.ask_if_due(calls, view, step);
+        answered
+    }
+}

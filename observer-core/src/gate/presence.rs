@@ -1,0 +1,63 @@
+//! Whether the gate is in the CNI chain. The files say that it should be, and each sandbox shows it.
+
+use std::sync::Arc;
+
+use crate::{PodName, Time, sandboxes::Sandboxes};
+
+#[derive(Default)]
+pub enum Presence {
+    /// The CNI configuration has not been looked at yet.
+    #[default]
+    Unknown,
+    /// Why not, and what to do.
+    Absent(Arc<str>),
+    Joined {
+        since: Time,
+        /// A pod that was set up without a call, if no call has come since.
+        bypassed_by: Option<PodName>,
+    },
+}
+
+impl Presence {
+    pub fn update(&mut self, state: Result<(), Arc<str>>, now: Time) {
+        *self = match state {
+            Ok(()) => Self::Joined {
+                since: now,
+                bypassed_by: None,
+            },
+            Err(reason) => Self::Absent(reason),
+        };
+    }
+
+    pub fn problem(&self) -> Option<Arc<str>> {
+        match self {
+            Self::Unknown => Some("the gate has yet to join the CNI chain".into()),
+            Self::Absent(reason) => Some(reason.clone()),
+            Self::Joined { bypassed_by, .. } => bypassed_by.as_ref().map(|pod| {
+                let text = format!(
+                    "the runtime set up pod {pod} without calling the gate; check that \
+                     --cni-conf-dir is the directory that it uses for every runtime class"
+                );
+                text.into()
+            }),
+        }
+    }
+
+    pub(super) fn was_called(&mut self) {
+        if let Self::Joined { bypassed_by, .. } = self {
+            *bypassed_by = None;
+        }
+    }
+
+    pub(super) fn look_for_bypass(&mut self, sandboxes: &Sandboxes) {
+        let Self::Joined { since, bypassed_by } = self else {
+            return;
+        };
+        for sandbox in sandboxes.just_confirmed() {
+            let set_up = sandbox.set_up();
+            if !set_up.has_called_gate() && set_up.cni_add_at() > Some(*since) {
+                *bypassed_by = Some(sandbox.pod().name.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The named watches on the socket, and what each has acknowledged.
+
+use std::collections::BTreeMap;
+
+use crate::Subscriber;
+
+#[derive(Default)]
+pub struct Subscribers(BTreeMap<u64, Subscriber>);
+
+impl Subscribers {
+    /// `None` means that the watch has ended.
+    pub fn update(&mut self, id: u64, subscriber: Option<Subscriber>) {
+        match subscriber {
+            Some(subscriber) => self.0.insert(id, subscriber),
+            None => self.0.remove(&id),
+        };
+    }
+
+    /// Every subscriber of that name must have, since any one of them may be the one in charge.
+    pub fn have_acknowledged(&self, name: &str, namespace: &str, change: u64) -> bool {
+        let is_done = |it: &Subscriber| {
+            let is_told = it.namespaces.is_empty() || it.namespaces.iter().any(|n| n == namespace);
+            !is_told || it.acknowledged >= change
+        };
+        let mut named = self.0.values().filter(|it| *it.name == *name).peekable();
+        named.peek().is_some() && named.all(is_done)
+    }
+}

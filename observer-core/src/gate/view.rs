@@ -1,0 +1,11 @@
+use crate::{GateSettings, Protection, Settings, feed::Feed, pods::Pods, sandboxes::Sandboxes};
+
+/// What the gate reads of the node.
+pub struct View<'a> {
+    pub settings: &'a Settings,
+    pub gate: &'a GateSettings,
+    pub sandboxes: &'a Sandboxes,
+    pub pods: &'a Pods,
+    pub feed: &'a Feed,
+    pub protection: Protection,
+}

@@ -1,0 +1,264 @@
+//! One pod as the apiserver shows it, with what has happened to it so far. A later pod of the same
+//! name inherits none of that.
+
+use std::sync::Arc;
+
+use super::backoff::Backoff;
+use crate::{
+    Blocker, ClaimChange, Ips, Note, Pod, SandboxId, Source, Time, Write, rate_limit::RateLimit,
+    sandbox::Sandbox, step::Step, timers,
+};
+
+/// Kubelet lags by at most a sandbox or two.
+const MAX_FORMER: usize = 4;
+/// Ample for a pod's start.
+const WRITE_BURST: u32 = 8;
+
+pub struct TrackedPod {
+    pod: Arc<Pod>,
+    changed_at: Time,
+    watched_version: String,
+    skipped_erasure_at: Option<Time>,
+    /// The IPs of earlier sandboxes, latest first. Kubelet may still write them back.
+    former_ips: Vec<Ips>,
+    has_failed_sandbox: bool,
+    /// The last sandbox whose IPs were seen on the apiserver, through our write or kubelet's.
+    published_sandbox: Option<SandboxId>,
+    /// The sandbox whose claim was last renewed, as kubelet is slow to report it.
+    renewed_sandbox: Option<SandboxId>,
+    kept_at: Option<Time>,
+    blocker: Option<Blocker>,
+    rate_limit: RateLimit,
+    backoff: Backoff,
+    /// Another admission rule may deny annotations alone, and the status must not wait for them.
+    annotation_backoff: Backoff,
+}
+
+impl TrackedPod {
+    pub(super) fn new(pod: Arc<Pod>, now: Time) -> Self {
+        Self {
+            watched_version: pod.resource_version.clone(),
+            skipped_erasure_at: None,
+            pod,
+            changed_at: now,
+            former_ips: Vec::new(),
+            has_failed_sandbox: false,
+            published_sandbox: None,
+            renewed_sandbox: None,
+            kept_at: None,
+            blocker: None,
+            rate_limit: RateLimit::new(timers::BETWEEN_WRITES_TO_POD, WRITE_BURST),
+            backoff: Backoff::default(),
+            annotation_backoff: Backoff::default(),
+        }
+    }
+
+    pub fn pod(&self) -> &Arc<Pod> {
+        &self.pod
+    }
+
+    /// When what the pod says about its IPs last changed. An older answer cannot prove that wrong.
+    pub fn changed_at(&self) -> Time {
+        self.changed_at
+    }
+
+    /// The watch has yet to come as far as this version. The reply to a write may have.
+    pub fn is_watch_behind(&self, version: &str) -> bool {
+        is_older(&self.watched_version, version)
+    }
+
+    /// When the watch last showed an erasure that the reply to a later write had hidden.
+    pub fn skipped_erasure_at(&self) -> Option<Time> {
+        self.skipped_erasure_at
+    }
+
+    pub(super) fn is_newer_than(&self, pod: &Pod) -> bool {
+        self.pod.uid == pod.uid && is_older(&pod.resource_version, &self.pod.resource_version)
+    }
+
+    pub fn former_ips(&self) -> &[Ips] {
+        &self.former_ips
+    }
+
+    /// One of the pod's sandboxes ended unconfirmed, and the next ones may well do so too.
+    pub fn has_failed_sandbox(&self) -> bool {
+        self.has_failed_sandbox
+    }
+
+    pub fn has_renewed(&self, sandbox: &SandboxId) -> bool {
+        self.renewed_sandbox.as_ref() == Some(sandbox)
+    }
+
+    /// When the keep rule last spent a keep, and so overruled kubelet.
+    pub fn kept_at(&self) -> Option<Time> {
+        self.kept_at
+    }
+
+    /// Why the pod's last plan was no write.
+    pub fn blocker(&self) -> Option<&Blocker> {
+        self.blocker.as_ref()
+    }
+
+    pub fn may_write_at(&self) -> Option<Time> {
+        self.backoff.retry_at().max(self.rate_limit.available_at())
+    }
+
+    pub fn may_annotate_at(&self) -> Option<Time> {
+        self.annotation_backoff.retry_at()
+    }
+
+    pub fn was_denied(&self) -> bool {
+        self.backoff.was_denied() || self.annotation_backoff.was_denied()
+    }
+
+    pub fn has_failed_write(&self) -> bool {
+        self.backoff.has_failed() || self.was_denied()
+    }
+
+    /// Returns the last one.
+    pub fn set_blocker(&mut self, blocker: Option<Blocker>) -> Option<Blocker> {
+        std::mem::replace(&mut self.blocker, blocker)
+    }
+
+    /// Says whether the sandbox's IPs are on the apiserver for the first time.
+    pub fn mark_published(&mut self, sandbox: &SandboxId) -> bool {
+        self.published_sandbox.replace(sandbox.clone()).as_ref() != Some(sandbox)
+    }
+
+    pub fn write_sent(&mut self, now: Time) {
+        self.rate_limit.take(now);
+    }
+
+    /// Planning on from the reply keeps a lagging watch from causing a second write.
+    pub fn write_applied(&mut self, write: &Write, resource_version: String, now: Time) {
+        let written = write.applied(resource_version);
+        if Arc::ptr_eq(&self.pod, &write.pod)
+            || is_older(&self.pod.resource_version, &written.resource_version)
+        {
+            self.replace(Arc::new(written), now);
+        }
+        let is_same_sandbox = write
+            .sandbox
+            .as_ref()
+            .is_some_and(|id| write.pod.receipt_names(id));
+        if write.status.is_some() && !is_same_sandbox {
+            self.remember_former(write.pod.status().unwrap_or_default());
+        }
+        if let (Some(ClaimChange::Set(claim)), Some(before)) = (&write.claim, write.pod.claim())
+            && claim.sandbox == before.sandbox
+            && claim.ips == before.ips
+            && write.status.is_none()
+        {
+            self.renewed_sandbox = Some(claim.sandbox.clone());
+        }
+        self.backoff.succeed();
+        if !write.annotations.is_empty() {
+            self.annotation_backoff.succeed();
+        }
+    }
+
+    pub fn write_failed(&mut self, write: &Write, was_denied: bool, now: Time) {
+        if was_denied && !write.annotations.is_empty() {
+            self.annotation_backoff.fail(was_denied, now);
+        } else {
+            self.backoff.fail(was_denied, now);
+        }
+    }
+
+    pub fn write_put_off(&mut self, until: Time) {
+        self.backoff.put_off(until);
+    }
+
+    pub(super) fn sandbox_failed(&mut self) {
+        self.has_failed_sandbox = true;
+    }
+
+    pub(super) fn remember_former(&mut self, ips: Ips) {
+        if !ips.is_empty() && !self.former_ips.contains(&ips) {
+            self.former_ips.insert(0, ips);
+            self.former_ips.truncate(MAX_FORMER);
+        }
+    }
+
+    /// The watch brings a version that is older than the reply to our own write.
+    pub(super) fn skip(&mut self, older: &Pod, now: Time) {
+        self.watched_version.clone_from(&older.resource_version);
+        if older.has_receipt() && older.receipt_ips() != older.status() {
+            self.skipped_erasure_at = Some(now);
+        }
+    }
+
+    /// Takes a version from the apiserver, and returns the last one.
+    pub(super) fn update(&mut self, pod: Arc<Pod>, now: Time) -> Arc<Pod> {
+        self.watched_version.clone_from(&pod.resource_version);
+        let before = self.replace(pod, now);
+        self.backoff.saw_newer_version();
+        if let (Some(before), Some(after)) = (before.claim(), self.pod.claim())
+            && after.keeps < before.keeps
+        {
+            self.kept_at = Some(now);
+        }
+        before
+    }
+
+    fn replace(&mut self, pod: Arc<Pod>, now: Time) -> Arc<Pod> {
+        let before = std::mem::replace(&mut self.pod, pod);
+        if before.status_ips != self.pod.status_ips
+            || before.annotations != self.pod.annotations
+            || before.receipt_sandbox() != self.pod.receipt_sandbox()
+            || before.kubelet_has_sandbox != self.pod.kubelet_has_sandbox
+        {
+            self.changed_at = now;
+        }
+        before
+    }
+
+    /// Notes what somebody else has just done to the sandbox's IPs in the status.
+    pub(super) fn note_status_change(
+        &mut self,
+        before: &Pod,
+        sandbox: &Sandbox,
+        daemon_started_at: Time,
+        step: &mut Step,
+    ) {
+        let had_ips = before.status() == Some(sandbox.ips());
+        let has_ips = self.pod.status() == Some(sandbox.ips());
+        if self.pod.receipt_names(sandbox.id()) {
+            let is_erased = |ips: &Ips| {
+                (ips.is_empty() || self.former_ips.contains(ips)) && !sandbox.ips().is_within(*ips)
+            };
+            if had_ips
+                && self.pod.is_live()
+                && let Some(status) = self.pod.status().filter(is_erased)
+            {
+                step.has_erasure = true;
+                // A list skips versions, so the claim must be active on both sides of the change.
+                if let Some(claim) = before.active_claim()
+                    && self.pod.claim() == Some(claim)
+                    && self.pod.progress == claim.progress
+                    && claim.forbids(status)
+                {
+                    step.has_erasure_despite_claim = true;
+                }
+                sandbox.note(Note::Erased, step);
+            }
+        } else if has_ips
+            && !had_ips
+            && let Some((seen_at, source)) = sandbox.addresses().first_seen()
+            // The runtime's report of a new sandbox comes soon enough to size kubelet's lag by.
+            && (source != Source::Cri || sandbox.created_at() >= daemon_started_at)
+            && self.mark_published(sandbox.id())
+        {
+            let after = step.now - seen_at;
+            sandbox.note(Note::PublishedByKubelet { after }, step);
+        }
+    }
+}
+
+/// Resource versions are opaque, so one that is no number is never known to be older.
+fn is_older(version: &str, other: &str) -> bool {
+    match (version.parse::<u128>(), other.parse::<u128>()) {
+        (Ok(version), Ok(other)) => version < other,
+        _ => false,
+    }
+}

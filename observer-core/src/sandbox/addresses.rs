@@ -1,0 +1,292 @@
+//! Which IPs a sandbox has, and on whose word.
+//!
+//! A pod can put any address on its own interface. So the kernel's word adds an IP only in
+//! [`Addresses::believe_kernel`], which does nothing unless the sandbox is open. No duration has a say.
+
+use std::net::IpAddr;
+
+use crate::{AddressChange, Family, Ips, Seal, Source, Tier, Time};
+
+/// Far more than a plugin puts on one interface.
+const MAX_ADDRESSES: usize = 16;
+
+/// A sandbox only ever moves down this list.
+enum Trust {
+    /// No code of the pod has run, so these addresses are the plugin's. The seal ends this.
+    Open { oldest_first: Vec<IpAddr> },
+    /// Code of the pod may have run, so the kernel's word can remove an IP but not add one. The
+    /// runtime's report ends this.
+    Sealed { cause: Seal, ips: Ips },
+    /// The IPs are those that the runtime reported, for the rest of the sandbox's life.
+    Confirmed {
+        /// `None` if the report came while the sandbox was open.
+        seal: Option<Seal>,
+        ips: Ips,
+    },
+}
+
+pub struct Addresses {
+    trust: Trust,
+    /// The runtime goes on reporting an address that failed DAD.
+    failed_dad: Option<IpAddr>,
+    /// The sandbox has no further IP. Events alone miss what a plugin did before the daemon started.
+    is_complete: bool,
+    past: Past,
+}
+
+/// How the addresses came to be what they are.
+#[derive(Default)]
+struct Past {
+    first_seen: Option<(Time, Source)>,
+    /// When the kernel showed the IP of each family.
+    assigned_at: [Option<Time>; 2],
+    /// The IPs from before the runtime's report, including those that went again.
+    early_ips: Vec<IpAddr>,
+    /// The IPs that a later sandbox has been given too.
+    contested: Ips,
+    /// When a reading last found an IP missing after the seal.
+    found_missing_at: Option<Time>,
+    /// An IP went from the netns before any code of the pod can have run.
+    has_lost_ip_in_set_up: bool,
+    has_noted_late_address: bool,
+    has_seen_removal: bool,
+}
+
+impl Addresses {
+    pub(super) fn open() -> Self {
+        Self::new(Trust::Open {
+            oldest_first: Vec::new(),
+        })
+    }
+
+    pub(super) fn sealed(cause: Seal) -> Self {
+        Self::new(Trust::Sealed {
+            cause,
+            ips: Ips::default(),
+        })
+    }
+
+    fn new(trust: Trust) -> Self {
+        Self {
+            trust,
+            failed_dad: None,
+            is_complete: false,
+            past: Past::default(),
+        }
+    }
+
+    /// The first address of each family, or the runtime's report.
+    pub fn assigned(&self) -> Ips {
+        match &self.trust {
+            Trust::Open { oldest_first } => oldest_first.iter().copied().collect(),
+            Trust::Sealed { ips, .. } | Trust::Confirmed { ips, .. } => *ips,
+        }
+    }
+
+    pub(super) fn usable(&self) -> Ips {
+        self.assigned().only(|ip| Some(ip) != self.failed_dad)
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.trust, Trust::Open { .. })
+    }
+
+    pub(super) fn is_confirmed(&self) -> bool {
+        matches!(self.trust, Trust::Confirmed { .. })
+    }
+
+    pub fn seal_cause(&self) -> Option<Seal> {
+        match self.trust {
+            Trust::Open { .. } => None,
+            Trust::Sealed { cause, .. } => Some(cause),
+            Trust::Confirmed { seal, .. } => seal,
+        }
+    }
+
+    pub(super) fn failed_dad(&self) -> Option<IpAddr> {
+        self.failed_dad
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    pub fn first_seen(&self) -> Option<(Time, Source)> {
+        self.past.first_seen
+    }
+
+    pub fn assigned_at(&self, family: Family) -> Option<Time> {
+        self.past.assigned_at[family as usize]
+    }
+
+    pub fn last_assigned_at(&self) -> Option<Time> {
+        self.assigned_at(Family::V4)
+            .max(self.assigned_at(Family::V6))
+    }
+
+    pub fn had_early(&self, ip: IpAddr) -> bool {
+        self.past.early_ips.contains(&ip)
+    }
+
+    pub fn found_missing_at(&self) -> Option<Time> {
+        self.past.found_missing_at
+    }
+
+    /// The runtime's report shows that an early IP was wrong, or was taken back for nothing.
+    pub fn was_misleading(&self) -> bool {
+        let Trust::Confirmed { ips, .. } = self.trust else {
+            return false;
+        };
+        self.past.has_lost_ip_in_set_up || self.past.early_ips.iter().any(|&ip| !ips.contains(ip))
+    }
+
+    pub(super) fn seal(&mut self, cause: Seal) {
+        if self.is_open() {
+            let ips = self.assigned();
+            self.trust = Trust::Sealed { cause, ips };
+        }
+    }
+
+    /// `seen_at` is when the kernel showed the addresses.
+    fn believe_kernel(&mut self, mut addresses: Vec<IpAddr>, seen_at: Time, tier: Tier, now: Time) {
+        let before = self.assigned();
+        let Trust::Open { oldest_first } = &mut self.trust else {
+            return;
+        };
+        addresses.truncate(MAX_ADDRESSES);
+        *oldest_first = addresses;
+        for ip in self.assigned().only(|ip| !before.contains(ip)).iter() {
+            self.past.assigned_at[Family::of(ip) as usize] = Some(now);
+            self.past.early_ips.insert(0, ip);
+            self.past
+                .first_seen
+                .get_or_insert((seen_at, Source::Kernel(tier)));
+        }
+        self.past.early_ips.truncate(MAX_ADDRESSES);
+    }
+
+    pub(super) fn take_event(
+        &mut self,
+        change: AddressChange,
+        ip: IpAddr,
+        seen_at: Time,
+        tier: Tier,
+        now: Time,
+    ) {
+        let Trust::Open { oldest_first } = &self.trust else {
+            return;
+        };
+        let mut addresses = oldest_first.clone();
+        if change == AddressChange::Removed && self.assigned().contains(ip) {
+            self.past.has_lost_ip_in_set_up = true;
+        }
+        if change != AddressChange::Added {
+            addresses.retain(|&other| other != ip);
+        } else if !addresses.contains(&ip) {
+            addresses.push(ip);
+        }
+        self.believe_kernel(addresses, seen_at, tier, now);
+    }
+
+    /// A dump lists IPv4 addresses in order of age only until one is promoted, so those whose order
+    /// is known keep it. Of IPv6 addresses it shows no order at all.
+    pub(super) fn take_dump(&mut self, dump: Vec<IpAddr>, seen_at: Time, now: Time) {
+        let Trust::Open { oldest_first } = &self.trust else {
+            return;
+        };
+        let (mut ipv4, ipv6): (Vec<_>, Vec<_>) = dump.into_iter().partition(IpAddr::is_ipv4);
+        let in_known_order = Vec::from_iter(oldest_first.iter().filter(|ip| ipv4.contains(ip)));
+        let known_places = ipv4.iter_mut().filter(|ip| oldest_first.contains(ip));
+        for (place, ip) in known_places.zip(in_known_order) {
+            *place = *ip;
+        }
+        let first_ipv6 = match ipv6[..] {
+            [] | [_] => ipv6.first(),
+            _ => oldest_first.iter().find(|ip| ipv6.contains(ip)),
+        };
+        let addresses = first_ipv6.copied().into_iter().chain(ipv4).collect();
+        if ipv6.len() <= 1 {
+            self.is_complete = true;
+        }
+        self.believe_kernel(addresses, seen_at, Tier::Netlink, now);
+    }
+
+    /// The seal stops IPs from being added, but not from going: it may have come too soon to show the
+    /// plugin taking one back. The CNI result is what the runtime will report, so after that an IP
+    /// goes only if it has a new owner.
+    pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], has_cni_result: bool, now: Time) {
+        let missing = self.assigned().only(|ip| !in_netns.contains(&ip));
+        match &mut self.trust {
+            Trust::Open { .. } if !missing.is_empty() => self.past.has_lost_ip_in_set_up = true,
+            Trust::Sealed { ips, .. } => {
+                let dropped =
+                    missing.only(|ip| !has_cni_result || self.past.contested.contains(ip));
+                if !dropped.is_empty() {
+                    *ips = ips.only(|ip| !dropped.contains(ip));
+                    self.past.found_missing_at = Some(now);
+                }
+            }
+            Trust::Open { .. } | Trust::Confirmed { .. } => {}
+        }
+    }
+
+    /// The runtime did not list the sandbox at that time, so no pod can have removed an IP before.
+    pub(super) fn was_unlisted_at(&mut self, time: Time) {
+        if self
+            .found_missing_at()
+            .is_some_and(|missing_at| missing_at < time)
+        {
+            self.past.has_lost_ip_in_set_up = true;
+        }
+    }
+
+    /// The netns of a sealed sandbox is gone.
+    pub(super) fn drop_all(&mut self) {
+        if let Trust::Sealed { ips, .. } = &mut self.trust {
+            *ips = Ips::default();
+            self.is_complete = true;
+        }
+    }
+
+    /// The CNI result comes from the plugins, so a pod cannot forge it. But it can be old, so of its
+    /// IPs a sealed sandbox takes only those that the kernel shows too.
+    pub(super) fn take_cni_result(&mut self, result: Ips, in_netns: &[IpAddr], now: Time) {
+        let Trust::Sealed { ips, .. } = &mut self.trust else {
+            return;
+        };
+        let before = *ips;
+        *ips = result.only(|ip| before.contains(ip) || in_netns.contains(&ip));
+        if *ips == result {
+            self.is_complete = true;
+        }
+        if *ips != before {
+            self.past.early_ips.extend(ips.iter());
+            self.past.first_seen.get_or_insert((now, Source::Cri));
+        }
+    }
+
+    pub(super) fn confirm(&mut self, ips: Ips, now: Time) {
+        let seal = self.seal_cause();
+        self.trust = Trust::Confirmed { seal, ips };
+        self.is_complete = true;
+        self.past.first_seen.get_or_insert((now, Source::Cri));
+    }
+
+    pub(super) fn set_failed_dad(&mut self, ip: Option<IpAddr>) {
+        self.failed_dad = ip;
+    }
+
+    pub(super) fn contest(&mut self, ip: IpAddr) {
+        self.past.contested.insert(ip);
+    }
+
+    /// True only once, so that a pod cannot fill the journal.
+    pub(super) fn is_first_late_address(&mut self) -> bool {
+        !std::mem::replace(&mut self.past.has_noted_late_address, true)
+    }
+
+    /// True only once, so that a pod cannot keep the daemon asking the runtime.
+    pub(super) fn is_first_removal(&mut self) -> bool {
+        !std::mem::replace(&mut self.past.has_seen_removal, true)
+    }
+}

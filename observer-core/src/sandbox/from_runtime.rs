@@ -1,0 +1,113 @@
+//! Takes the runtime's lists and reports, and the CNI result, to the parts of one sandbox.
+
+use std::net::IpAddr;
+
+use super::Sandbox;
+use crate::{
+    Detail, Effect, End, GateCall, Inspected, Ips, Listed, Note, Seal, Time, step::Step, timers,
+};
+
+impl Sandbox {
+    /// The call does not confirm a sandbox, since the gate or the runtime can still fail it.
+    pub fn called_gate(&mut self, call: &GateCall, step: &mut Step) {
+        if self.is_confirmed() {
+            return self.set_up.result_needs_no_check();
+        }
+        self.pod = call.pod.clone();
+        self.netns.learn_path(call.netns_path.clone());
+        if !call.ips.is_empty() && call.ips == self.addresses.assigned() {
+            self.set_up.result_needs_no_check();
+            self.take_cni_result(call.ips, &[], step);
+        } else {
+            // The call may have lain unread until its sandbox ended, or be ahead of the kernel's events.
+            self.set_up.result_needs_check(call.ips);
+            self.read_netns(step);
+        }
+    }
+
+    pub fn refused_at_gate(&mut self) {
+        self.set_up.refuse();
+    }
+
+    pub(super) fn take_cni_result(&mut self, result: Ips, in_netns: &[IpAddr], step: &mut Step) {
+        if !result.is_empty() {
+            let now = step.now;
+            self.seal(Seal::Reported, step);
+            self.change_addresses(step, |it| it.take_cni_result(result, in_netns, now));
+        }
+    }
+
+    pub fn was_listed(&mut self, line: Listed, step: &mut Step) -> Option<End> {
+        // Asking again at every list would put off the answer for ever where readings are slow.
+        let is_being_read = self.is_stopped() && self.netns.is_being_read();
+        self.runtime.listed(&line);
+        self.pod = line.pod;
+        self.created_at = line.created_at;
+        if !self.is_confirmed() && self.runtime.begin_inspection() {
+            step.effects.push(Effect::Inspect {
+                sandbox: line.sandbox,
+                detail: match self.netns.path() {
+                    Some(_) => Detail::Ips,
+                    None if line.ready => Detail::IpsAndNetnsPath,
+                    None => Detail::NetnsPathIfItHasIps,
+                },
+            });
+        }
+        if !line.ready && !is_being_read {
+            self.read_netns(step);
+        }
+        (self.is_confirmed() && self.is_stopped_without_netns()).then_some(End::TornDown)
+    }
+
+    /// One list is asked for at a time, so an absence is newer than any earlier line.
+    pub fn was_absent(&mut self, asked_at: Time, now: Time) -> Option<End> {
+        if self.runtime.is_listed() {
+            return Some(End::Removed);
+        }
+        self.addresses.was_unlisted_at(asked_at);
+        (self.created_at + timers::MAX_SET_UP <= now).then_some(End::Expired)
+    }
+
+    pub fn was_inspected(&mut self, inspected: Inspected, step: &mut Step) -> Option<End> {
+        match inspected {
+            Inspected::NotFound => return Some(End::Removed),
+            Inspected::Failed => {
+                self.runtime.inspection_failed();
+                return None;
+            }
+            Inspected::Report(report) if report.ips.is_empty() && !report.host_network => {
+                self.runtime.reported_no_ips();
+            }
+            Inspected::Report(report) => {
+                if let Some(path) = report.netns_path.clone().filter(|_| !report.host_network) {
+                    self.netns.learn_path(path);
+                }
+                self.runtime.reported(report);
+                match self.netns.path() {
+                    Some(_) => self.read_netns(step),
+                    None => self.confirm(step),
+                }
+            }
+        }
+        self.is_stopped_without_netns().then_some(End::TornDown)
+    }
+
+    /// With no netns to read, nothing else would show that the sandbox's IPs have been released.
+    fn is_stopped_without_netns(&self) -> bool {
+        self.is_stopped() && self.netns.path().is_none()
+    }
+
+    /// Applies the runtime's report, if one is waiting.
+    pub(super) fn confirm(&mut self, step: &mut Step) {
+        let Some(report) = self.runtime.take_report() else {
+            return;
+        };
+        let kernel = self.ips();
+        let cri = report.ips.only(|_| !report.host_network);
+        if !kernel.is_within(cri) {
+            self.note(Note::RuntimeDisagrees { kernel, cri }, step);
+        }
+        self.note(Note::Confirmed(cri), step);
+        self.addresses.confirm(cri, step.now);
+    }
+}

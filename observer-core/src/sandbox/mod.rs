@@ -1,0 +1,188 @@
+//! One sandbox, as five parts that know nothing of each other.
+//!
+//! | Part | What it knows |
+//! |---|---|
+//! | [`Addresses`] | Which IPs the sandbox has, and on whose word. The safety argument is there. |
+//! | [`SetUp`] | What was seen of its CNI ADD and of its first programs. |
+//! | [`NetnsView`] | Where its netns is, and whether that is being read. |
+//! | [`RuntimeView`] | Whether the runtime lists it, and what it has reported. |
+//! | [`Veth`] | The node's end of its veth. |
+//!
+//! `from_kernel` and `from_runtime` take each piece of news to the parts that it concerns.
+
+mod addresses;
+mod from_kernel;
+mod from_runtime;
+mod netns;
+mod request;
+mod runtime;
+mod set_up;
+mod veth;
+
+use self::{
+    addresses::Addresses, netns::NetnsView, runtime::RuntimeView, set_up::SetUp, veth::Veth,
+};
+use crate::{
+    CniAdd, Effect, Ips, Note, PodRef, SandboxId, Seal, Settings, Time, step::Step, timers,
+};
+
+pub struct Sandbox {
+    id: SandboxId,
+    pod: PodRef,
+    /// Orders the sandboxes of one pod. Once the runtime lists the sandbox, this is the runtime's figure.
+    created_at: Time,
+    addresses: Addresses,
+    set_up: SetUp,
+    netns: NetnsView,
+    runtime: RuntimeView,
+    veth: Veth,
+}
+
+impl Sandbox {
+    /// Its CNI ADD has just begun.
+    pub fn opened(add: CniAdd) -> Self {
+        Self {
+            addresses: Addresses::open(),
+            set_up: SetUp::began_at(add.at),
+            netns: NetnsView::at(add.netns_path, add.netns),
+            ..Self::unseen(add.sandbox, add.pod, add.at)
+        }
+    }
+
+    /// Its CNI ADD was missed, so code of the pod may have run already.
+    pub fn unseen(id: SandboxId, pod: PodRef, created_at: Time) -> Self {
+        Self {
+            id,
+            pod,
+            created_at,
+            addresses: Addresses::sealed(Seal::Unseen),
+            set_up: SetUp::default(),
+            netns: NetnsView::default(),
+            runtime: RuntimeView::default(),
+            veth: Veth::default(),
+        }
+    }
+
+    pub fn id(&self) -> &SandboxId {
+        &self.id
+    }
+
+    pub fn pod(&self) -> &PodRef {
+        &self.pod
+    }
+
+    pub fn created_at(&self) -> Time {
+        self.created_at
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        &self.addresses
+    }
+
+    pub fn set_up(&self) -> &SetUp {
+        &self.set_up
+    }
+
+    pub fn netns(&self) -> &NetnsView {
+        &self.netns
+    }
+
+    pub fn runtime(&self) -> &RuntimeView {
+        &self.runtime
+    }
+
+    pub fn veth(&self) -> &Veth {
+        &self.veth
+    }
+
+    /// The IPs that the pod has through this sandbox, even if another sandbox has them too.
+    pub fn ips(&self) -> Ips {
+        self.addresses.usable()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.addresses.is_open()
+    }
+
+    /// Whether a new daemon would take a missing receipt to mean that it got past the gate.
+    pub fn would_be_reported_ungated(&self, settings: &Settings, now: Time) -> bool {
+        settings.gate.is_some()
+            && settings.targets.annotation
+            && self.is_confirmed()
+            && now - self.created_at() < timers::OLDEST_UNGATED
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.addresses.is_confirmed()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.runtime.is_stopped()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_confirmed() && !self.is_stopped()
+    }
+
+    /// Every CNI plugin but the gate has succeeded.
+    pub fn is_set_up(&self) -> bool {
+        self.is_confirmed() || self.set_up.has_checked_result()
+    }
+
+    pub fn is_host_network(&self) -> bool {
+        self.is_confirmed() && self.addresses.assigned().is_empty()
+    }
+
+    /// The runtime's list has said something whose meaning for the sandbox's IPs is not known yet.
+    pub fn awaits_details(&self) -> bool {
+        (self.runtime.is_listed() && !self.is_confirmed())
+            || (self.is_stopped() && self.netns.is_being_read())
+    }
+
+    pub fn delays_readiness(&self) -> bool {
+        self.runtime.delays_readiness(self.is_confirmed())
+    }
+
+    pub fn note(&self, note: Note, step: &mut Step) {
+        step.note(Some(&self.pod.name), Some(&self.id), note);
+    }
+
+    pub fn seal(&mut self, cause: Seal, step: &mut Step) {
+        if self.is_open() {
+            self.addresses.seal(cause);
+            self.note(Note::Sealed(cause), step);
+        }
+    }
+
+    pub fn read_netns(&mut self, step: &mut Step) {
+        if let Some(netns_path) = self.netns.begin_reading() {
+            let sandbox = self.id.clone();
+            step.effects.push(Effect::Read {
+                sandbox,
+                netns_path,
+            });
+        }
+    }
+
+    pub fn find_veth(&mut self, step: &mut Step) {
+        if let (Some(path), Some(netns)) = (self.netns.path(), self.netns.ids())
+            && self.veth.begin_lookup()
+        {
+            step.effects.push(Effect::FindHostLink {
+                sandbox: self.id.clone(),
+                netns_path: path.clone(),
+                netns,
+            });
+        }
+    }
+
+    /// Journals the IPs if the change makes them others.
+    fn change_addresses(&mut self, step: &mut Step, change: impl FnOnce(&mut Addresses)) {
+        let before = self.addresses.assigned();
+        change(&mut self.addresses);
+        let after = self.addresses.assigned();
+        if after != before {
+            self.note(Note::Assigned(after), step);
+        }
+    }
+}

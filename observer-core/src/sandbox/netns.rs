@@ -1,0 +1,141 @@
+//! Where a sandbox's netns is, and the readings of its addresses.
+
+use std::sync::Arc;
+
+use super::request::Request;
+use crate::NetnsIds;
+
+#[derive(Default)]
+pub struct NetnsView {
+    location: Location,
+    reading: Request,
+    /// The ring has told of a change that the reading in flight may predate.
+    is_reading_stale: bool,
+    last_reading: LastReading,
+}
+
+/// A netns is identified by its path. The kernel reuses its numbers as soon as it is gone.
+#[derive(Default)]
+enum Location {
+    /// Neither a CNI call nor the runtime has named the path.
+    #[default]
+    Unknown,
+    /// The path has led to no netns so far, or no longer leads to the one that it did.
+    Unresolved { path: Arc<str> },
+    /// Events with these numbers are taken to the sandbox, until a reading finds others at the path.
+    Resolved { path: Arc<str>, ids: NetnsIds },
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum LastReading {
+    /// There was none, or it says nothing about netlink.
+    #[default]
+    Inconclusive,
+    Failed,
+    /// Netlink was emptied after it, so no event of the nsid's last holder is still queued.
+    DrainedNetlink,
+}
+
+/// What a reading that has just come is worth.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Freshness {
+    /// Nothing has happened since it was asked for.
+    Latest,
+    /// It is true, but another must follow.
+    Overtaken,
+    /// It may be older than an event that has been applied, so it must not be.
+    Stale,
+}
+
+impl NetnsView {
+    pub(super) fn at(path: Arc<str>, ids: Option<NetnsIds>) -> Self {
+        let location = match ids {
+            Some(ids) => Location::Resolved { path, ids },
+            None => Location::Unresolved { path },
+        };
+        Self {
+            location,
+            ..Self::default()
+        }
+    }
+
+    pub fn path(&self) -> Option<&Arc<str>> {
+        match &self.location {
+            Location::Unknown => None,
+            Location::Unresolved { path } | Location::Resolved { path, .. } => Some(path),
+        }
+    }
+
+    pub fn ids(&self) -> Option<NetnsIds> {
+        match self.location {
+            Location::Resolved { ids, .. } => Some(ids),
+            Location::Unknown | Location::Unresolved { .. } => None,
+        }
+    }
+
+    pub fn has_failed_reading(&self) -> bool {
+        self.last_reading == LastReading::Failed
+    }
+
+    pub(super) fn is_being_read(&self) -> bool {
+        self.reading.is_in_flight()
+    }
+
+    /// A netlink event with the netns's nsid is about this netns, and newer than any reading.
+    pub(super) fn netlink_is_reliable(&self) -> bool {
+        self.last_reading == LastReading::DrainedNetlink && !self.is_being_read()
+    }
+
+    /// The first path stays.
+    pub(super) fn learn_path(&mut self, path: Arc<str>) {
+        if let Location::Unknown = self.location {
+            self.location = Location::Unresolved { path };
+        }
+    }
+
+    /// Says whether these are the numbers of the sandbox's netns, as the first that are found are.
+    pub(super) fn resolve(&mut self, ids: NetnsIds) -> bool {
+        if let Location::Unresolved { path } = &self.location {
+            let path = path.clone();
+            self.location = Location::Resolved { path, ids };
+        }
+        self.ids() == Some(ids)
+    }
+
+    /// Says whether the path had led to a netns.
+    pub(super) fn unresolve(&mut self) -> bool {
+        let Location::Resolved { path, .. } = &self.location else {
+            return false;
+        };
+        self.location = Location::Unresolved { path: path.clone() };
+        true
+    }
+
+    /// The path to read, if a reading is to be asked for now.
+    pub(super) fn begin_reading(&mut self) -> Option<Arc<str>> {
+        let path = self.path()?.clone();
+        self.reading.begin().then_some(path)
+    }
+
+    pub(super) fn spoil_reading_in_flight(&mut self) {
+        if self.is_being_read() {
+            self.is_reading_stale = true;
+            self.reading = Request::Overtaken;
+        }
+    }
+
+    pub(super) fn finish_reading(&mut self) -> Freshness {
+        let is_overtaken = self.reading.finish();
+        if std::mem::take(&mut self.is_reading_stale) {
+            Freshness::Stale
+        } else if is_overtaken {
+            Freshness::Overtaken
+        } else {
+            Freshness::Latest
+        }
+    }
+
+    pub(super) fn set_last_reading(&mut self, last: LastReading) {
+        self.last_reading = last;
+    }
+}

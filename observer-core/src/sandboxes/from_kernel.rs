@@ -1,0 +1,181 @@
+//! Which sandboxes the kernel's news concerns, and when that seals them.
+
+use super::{Key, Sandboxes};
+use crate::{
+    AddressEvent, Batch, CniAdd, Contents, End, Event, HostLink, Loss, Netns, Note, PodRef,
+    Reading, Rebuild, SandboxId, Seal, Tier, Time, sandbox::Sandbox, step::Step,
+};
+
+impl Sandboxes {
+    /// Applies a batch in its order: the gap, the events, and only then the reading, which is older.
+    /// So every seal has taken effect before any address that may have come after it.
+    ///
+    /// `may_mislead` picks the pods whose addresses count only once the runtime reports them.
+    pub fn observe(
+        &mut self,
+        batch: Batch,
+        tier: Tier,
+        sees_cni_calls: bool,
+        may_mislead: impl Fn(&PodRef) -> bool,
+        step: &mut Step,
+    ) {
+        if batch.has_gaps {
+            self.gap_at = Some(step.now);
+            self.seal_all(Seal::Gap, step);
+        }
+        for event in batch.events {
+            match event {
+                Event::Add(add) => {
+                    let seal = match add.netns {
+                        _ if batch.has_gaps => Some(Seal::Gap),
+                        None => Some(Seal::NoNetns),
+                        Some(_) => may_mislead(&add.pod).then_some(Seal::Misleading),
+                    };
+                    self.open(add, seal, step);
+                }
+                Event::Exec { inode, at } => self.program_started(inode, at, step),
+                Event::Address(event) => {
+                    let hints_at_unseen_sandbox = self.address_changed(event, tier, step);
+                    if hints_at_unseen_sandbox && !sees_cni_calls {
+                        self.schedule.suspect_unseen(step.now);
+                    }
+                }
+                Event::Del(id) => {
+                    self.end(&id, End::Del, step);
+                    // A report of the sandbox may be on its way even if the sandbox is unknown.
+                    self.ended.insert(&id, End::Del, None, step.now);
+                }
+                Event::NetnsGone(netns) => self.netns_gone(netns, step),
+                Event::HostLink(change) => {
+                    for sandbox in self.all.values_mut() {
+                        sandbox.host_link_changed(&change, step);
+                    }
+                }
+                Event::Lost { stage, count } => {
+                    step.note(None, None, Note::Lost { stage, count });
+                    // A pod can overflow netlink at will, and no CNI call is among what is lost there.
+                    let is_provoked = stage == Loss::Netlink && sees_cni_calls;
+                    self.events_lost(is_provoked, step);
+                }
+            }
+        }
+        if let Some(reading) = batch.reading {
+            self.was_read(reading, batch.has_backlog, step);
+        }
+    }
+
+    pub fn found_veth(&mut self, id: &SandboxId, link: Option<HostLink>, step: &mut Step) {
+        self.edit(id, step, |sandbox, step| sandbox.found_veth(link, step));
+    }
+
+    fn in_netns(&self, netns: Netns) -> Vec<SandboxId> {
+        self.find(Key::Netns(netns))
+            .map(|it| it.id().clone())
+            .collect()
+    }
+
+    fn open(&mut self, add: CniAdd, seal: Option<Seal>, step: &mut Step) {
+        let id = add.sandbox.clone();
+        // Only the ring shows which of two sandboxes came first.
+        let is_superseded = |it: &&Sandbox| {
+            *it.pod() == add.pod && it.set_up().cni_add_at().is_some() && !it.runtime().is_listed()
+        };
+        let older = self
+            .named(&add.pod.name)
+            .find(is_superseded)
+            .map(|it| it.id().clone());
+        if !self.admit(Sandbox::opened(add), step) {
+            return;
+        }
+        if let Some(older) = older {
+            self.end(&older, End::Superseded, step);
+        }
+        self.schedule.expect_set_up(step.now);
+        self.edit(&id, step, |sandbox, step| {
+            sandbox.note(Note::Opened, step);
+            // An earlier plugin may have assigned an address before anybody was listening.
+            sandbox.read_netns(step);
+        });
+        if let Some(cause) = seal {
+            self.seal(&id, cause, step);
+        }
+    }
+
+    fn program_started(&mut self, inode: u32, at: Time, step: &mut Step) {
+        for id in self.in_netns(Netns::Inode(inode)) {
+            if let Some(sandbox) = self.all.get_mut(&id)
+                && sandbox.program_started(at)
+            {
+                step.pods_to_judge.insert(sandbox.pod().name.clone());
+            }
+            self.seal(&id, Seal::Exec, step);
+        }
+    }
+
+    pub(super) fn seal_all(&mut self, cause: Seal, step: &mut Step) {
+        for id in self.unconfirmed.clone() {
+            self.seal(&id, cause, step);
+        }
+    }
+
+    fn seal(&mut self, id: &SandboxId, cause: Seal, step: &mut Step) {
+        if self.unconfirmed.contains(id) {
+            self.edit(id, step, |sandbox, step| sandbox.seal(cause, step));
+            self.schedule.expect_confirmation(step.now);
+        }
+    }
+
+    /// Says whether the change suggests a sandbox that is starting or ending unseen.
+    fn address_changed(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) -> bool {
+        let mut is_explained = false;
+        for id in self.in_netns(event.netns) {
+            if self.get(&id).is_some_and(Sandbox::is_open) {
+                self.schedule.expect_set_up(step.now);
+            }
+            self.edit(&id, step, |sandbox, step| {
+                if !sandbox.is_ending_hinted_by(event) {
+                    is_explained = true;
+                }
+                match event.netns {
+                    Netns::Inode(_) => sandbox.ring_event(event, tier, step),
+                    Netns::Nsid(_) => sandbox.netlink_event(event, step),
+                }
+            });
+        }
+        !is_explained
+    }
+
+    /// Netlink's event may be about an earlier holder of the nsid.
+    fn netns_gone(&mut self, netns: Netns, step: &mut Step) {
+        for id in self.in_netns(netns) {
+            match netns {
+                Netns::Inode(_) => self.end(&id, End::NetnsGone, step),
+                Netns::Nsid(_) => self.edit(&id, step, Sandbox::read_netns),
+            }
+        }
+    }
+
+    fn events_lost(&mut self, is_provoked: bool, step: &mut Step) {
+        self.lost_at = Some(step.now);
+        for id in self.unconfirmed.clone() {
+            self.edit(&id, step, Sandbox::read_netns);
+        }
+        if is_provoked {
+            self.schedule.rebuild_slowly();
+        } else {
+            self.schedule.rebuild(Rebuild::Loss, step.now);
+        }
+    }
+
+    fn was_read(&mut self, reading: Reading, has_backlog: bool, step: &mut Step) {
+        let id = reading.sandbox.clone();
+        let had_netns = self.get(&id).is_some_and(|it| it.netns().ids().is_some());
+        let has_lost_netns = had_netns && reading.contents == Contents::NoNetns;
+        self.edit_or_end(&id, step, |sandbox, step| {
+            sandbox.was_read(reading, has_backlog, step)
+        });
+        if has_lost_netns && self.all.contains_key(&id) {
+            self.schedule.suspect_unseen(step.now);
+        }
+    }
+}

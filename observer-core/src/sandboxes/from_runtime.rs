@@ -1,0 +1,107 @@
+//! Which sandboxes the runtime's news concerns.
+
+use std::collections::BTreeMap;
+
+use super::Sandboxes;
+use crate::{
+    GateCall, Inspected, Listed, Note, PodRef, Rebuild, SandboxId, Seal, Time, sandbox::Sandbox,
+    step::Step,
+};
+
+impl Sandboxes {
+    pub fn runtime_connected(&mut self, now: Time) {
+        self.schedule.rebuild(Rebuild::Reconnect, now);
+    }
+
+    /// The probe tells a container from a plugin by the inode of the runtime's mount namespace,
+    /// which a container can get once the runtime is gone.
+    pub fn runtime_gone(&mut self, step: &mut Step) {
+        self.seal_all(Seal::RuntimeGone, step);
+    }
+
+    pub fn called_gate(&mut self, call: &GateCall, step: &mut Step) {
+        // A call that lay unread may be from a sandbox that is long gone. If not, the runtime lists it.
+        let is_stale = step.now >= call.gives_up_at() && self.get(&call.sandbox).is_none();
+        if is_stale || self.ended.get(&call.sandbox).is_some() {
+            return;
+        }
+        self.admit_unseen(&call.sandbox, &call.pod, call.at, step);
+        self.schedule.expect_set_up(step.now);
+        // Any other sandbox of the pod that is not listed has failed, and its DEL was not seen.
+        let named = self.named(&call.pod.name);
+        let failed = named.filter(|it| !it.runtime().is_listed() && *it.id() != call.sandbox);
+        for id in Vec::from_iter(failed.map(|it| it.id().clone())) {
+            self.edit(&id, step, Sandbox::read_netns);
+        }
+        self.edit(&call.sandbox, step, |it, step| it.called_gate(call, step));
+    }
+
+    pub fn refused_at_gate(&mut self, id: &SandboxId, step: &mut Step) {
+        self.edit(id, step, |it, _| it.refused_at_gate());
+    }
+
+    pub fn inspected(&mut self, id: &SandboxId, inspected: Inspected, step: &mut Step) {
+        self.edit_or_end(id, step, |sandbox, step| {
+            sandbox.was_inspected(inspected, step)
+        });
+    }
+
+    /// `None` if the runtime gave no answer.
+    pub fn listed(&mut self, lines: Option<Vec<Listed>>, step: &mut Step) {
+        let request = self.schedule.finish(lines.is_some(), step.now);
+        let (Some(request), Some(mut lines)) = (request, lines) else {
+            return;
+        };
+        let ready = BTreeMap::from_iter(lines.iter().map(|it| (&it.sandbox, it.ready)));
+        let was_asked_for = |id: &SandboxId| request.only.as_ref().is_none_or(|only| only == id);
+        self.ended
+            .forget_torn_down(|id| was_asked_for(id) && ready.get(id) != Some(&false));
+        let is_absent = |id: &&SandboxId| was_asked_for(id) && !ready.contains_key(id);
+        for id in Vec::from_iter(self.all.keys().filter(is_absent).cloned()) {
+            self.edit_or_end(&id, step, |it, step| {
+                it.was_absent(request.asked_at, step.now)
+            });
+        }
+
+        // Those that are ready come first, in case there is no room for all.
+        lines.sort_by_key(|line| !line.ready);
+        for line in lines {
+            self.take_line(line, step);
+        }
+        if let Some(rebuild) = request.rebuild {
+            self.rebuild(rebuild, step);
+        }
+    }
+
+    fn take_line(&mut self, line: Listed, step: &mut Step) {
+        let id = line.sandbox.clone();
+        match self.get(&id) {
+            Some(known) if known.is_confirmed() && !known.is_stopped() && line.ready => return,
+            None if self.ended.get(&id).is_none() => {
+                self.admit_unseen(&id, &line.pod, line.created_at, step);
+                self.schedule.expect_confirmation(step.now);
+            }
+            _ => {}
+        }
+        self.edit_or_end(&id, step, |sandbox, step| sandbox.was_listed(line, step));
+    }
+
+    fn admit_unseen(&mut self, id: &SandboxId, pod: &PodRef, created_at: Time, step: &mut Step) {
+        if self.admit(Sandbox::unseen(id.clone(), pod.clone(), created_at), step) {
+            step.note(Some(&pod.name), Some(id), Note::Sealed(Seal::Unseen));
+        }
+    }
+
+    /// Looks again at whatever events should have kept up to date.
+    fn rebuild(&mut self, rebuild: Rebuild, step: &mut Step) {
+        step.note(None, None, Note::Rebuilding(rebuild));
+        for sandbox in self.all.values_mut() {
+            if rebuild != Rebuild::Timer {
+                sandbox.read_netns(step);
+                sandbox.find_veth(step);
+            } else if !sandbox.is_confirmed() || sandbox.netns().has_failed_reading() {
+                sandbox.read_netns(step);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The gate is judged by the answers that it sends, and each answer by itself.
+
+use std::time::Duration;
+
+use super::{Check, Exemption, Oracle, Told, calm::is_usual, promise};
+use crate::{
+    agenda::ms,
+    history::Trait,
+    play::{GATE_SETTLE, GATE_TIMEOUT},
+    situation::Situation,
+    world::{World, gate::GRACE},
+};
+
+pub struct Call {
+    made_at: Duration,
+    heard_at: Duration,
+}
+
+impl Oracle {
+    pub fn applied(&mut self, told: Told) {
+        self.daemon.applied.push(told);
+    }
+
+    pub fn heard_call(&mut self, world: &World, sandbox: usize, made_at: Duration) {
+        let heard_at = world.now;
+        self.daemon
+            .calls
+            .insert(sandbox, Call { made_at, heard_at });
+    }
+
+    pub fn every_call_is_answered(&self) -> Check {
+        let open = Vec::from_iter(self.daemon.calls.keys());
+        promise!(
+            GateAnswersOnce,
+            open.is_empty(),
+            "the calls of {open:?} are never answered"
+        );
+        Ok(())
+    }
+
+    pub fn gate_answered(
+        &mut self,
+        world: &mut World,
+        sandbox: usize,
+        may_go_on: bool,
+        is_in_force: bool,
+    ) -> Check {
+        let call = self.daemon.calls.remove(&sandbox);
+        promise!(
+            GateAnswersOnce,
+            call.is_some(),
+            "s{sandbox} is answered again"
+        );
+        let Call { made_at, heard_at } = call.expect("it was promised");
+        let due_at = (made_at + GATE_TIMEOUT)
+            .max(heard_at)
+            .max(world.outages.freeze);
+        promise!(
+            GateHoldsBriefly,
+            world.now <= due_at + ms(1),
+            "s{sandbox} has been held from {made_at:?}"
+        );
+        promise!(
+            GateHolds,
+            !is_in_force || world.now <= made_at + GATE_TIMEOUT + GRACE,
+            "s{sandbox} is said to be in force after its plugin has given up"
+        );
+        if !world.gate.holds.contains_key(&sandbox) {
+            return Ok(());
+        }
+        promise!(
+            OnlyAStrictGateRefuses,
+            may_go_on || world.has_strict_gate(),
+            "s{sandbox} is refused"
+        );
+        let is_plain = world.history.is_calm() && is_usual(world, world.sandboxes[sandbox].pod);
+        let is_blocked = is_plain
+            && self.exemptions.excuse(
+                Exemption::OptedOutPodShowsTheIp,
+                !is_in_force && opted_out_pod_shows_ip_of(world, sandbox),
+            );
+        if is_in_force || (may_go_on && world.has_strict_gate()) {
+            return self.is_in_force(world, sandbox);
+        }
+        promise!(
+            GateHolds,
+            !is_plain || is_blocked,
+            "s{sandbox} is not held until it is in force"
+        );
+        world.note(Situation::GateLetsGoUnheld, may_go_on);
+        Ok(())
+    }
+
+    fn is_in_force(&self, world: &mut World, sandbox: usize) -> Check {
+        let pod = world.sandboxes[sandbox].pod;
+        let mut ips = world.ips_of(sandbox);
+        ips.retain(|&ip| world.netns_of(sandbox).is_some_and(|it| it.holds(ip)));
+        for ip in ips {
+            let shown_at = world.first_shown.get(&(pod, ip));
+            promise!(
+                GateHolds,
+                !world.is_published()
+                    || shown_at.is_some_and(|&at| at + GATE_SETTLE * 99 / 100 <= world.now),
+                "s{sandbox} may start, but {ip} was shown at {shown_at:?}"
+            );
+            let has_it =
+                |told: &Told| told.sandbox == sandbox && told.has_labels && told.ips.contains(&ip);
+            promise!(
+                GateHolds,
+                self.daemon.applied.iter().any(has_it),
+                "s{sandbox} may start, but the dataplane has not applied {ip}"
+            );
+            // A daemon that lags cannot know of kubelet's latest writes.
+            let shows_it = |&other: &usize| {
+                let object = world.pods[other].object.as_ref();
+                other != pod && object.is_some_and(|it| it.is_live() && it.ips().contains(&ip))
+            };
+            let other = (0..world.pods.len()).find(shows_it);
+            promise!(
+                GateHolds,
+                other.is_none() || !world.history.is_calm() || !world.is_published(),
+                "s{sandbox} may start, but p{other:?} shows {ip} too"
+            );
+        }
+        world.note(Situation::GateHoldsUntilInForce, true);
+        Ok(())
+    }
+}
+
+fn opted_out_pod_shows_ip_of(world: &World, sandbox: usize) -> bool {
+    let ips = world.ips_of(sandbox);
+    let opts_out = |it: &Trait| matches!(it, Trait::OptedOut | Trait::OptsOutAfter(_));
+    let mut pods = world.pods.iter().zip(&world.history.pods);
+    !world.has_strict_gate()
+        && pods.any(|(pod, plan)| {
+            let shown = pod.object.as_ref().map(|it| it.ips()).unwrap_or_default();
+            plan.traits.iter().any(opts_out) && shown.iter().any(|ip| ips.contains(ip))
+        })
+}

@@ -1,0 +1,284 @@
+//! How the gate joins and leaves the CNI chain.
+
+use std::time::Duration;
+
+use observer_core::{chain::*, *};
+use serde_json::Value;
+
+const LIST: &str = "{ \"name\": \"net\", \"cniVersion\": \"1.0.0\",\r\n\t\"plugins\": [ {\"type\": \"bridge\"} ] }";
+const LONE: &str = r#"{"cniVersion": "0.3.1", "name": "multi", "type": "multus"}"#;
+const NET_DROP_IN: &str = "net/zz-podip-observer.conf";
+
+fn files(texts: &[(&str, &str)]) -> Files {
+    let file = |&(name, text): &(&str, &str)| {
+        (
+            name.into(),
+            File {
+                text: text.into(),
+                mode: 0o640,
+            },
+        )
+    };
+    texts.iter().map(file).collect()
+}
+
+fn entry(strict: bool) -> ChainEntry {
+    let mut settings = GateSettings::default();
+    settings.strictness.strict = strict;
+    ChainEntry::new(&settings, "/run/gate.sock".into())
+}
+
+fn host(loads_drop_ins: bool) -> Host<'static> {
+    Host {
+        conf_dir: "/net.d",
+        loads_drop_ins,
+        conf_dir_outlives_reboot: true,
+        bin_dir_outlives_reboot: true,
+        finds_plugin_beside: &|_| true,
+    }
+}
+
+fn joined(files: &Files, strict: bool, host: &Host) -> Files {
+    let (joined, outcome) = join(files, &entry(strict), host);
+    assert_eq!(outcome, Ok(()));
+    assert_eq!(
+        join(&joined, &entry(strict), host).0,
+        joined,
+        "a second look changes something"
+    );
+    joined
+}
+
+fn plugins(file: &File) -> Vec<Value> {
+    let list: Value = serde_json::from_str(&file.text).unwrap();
+    list["plugins"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["type"].clone())
+        .collect()
+}
+
+#[test]
+fn where_drop_ins_load_nobodys_file_changes() {
+    let before = files(&[("10-a.conflist", LIST)]);
+    let mut after = joined(&before, true, &host(true));
+    assert_eq!(leave(&after), before);
+    assert!(after.remove(NET_DROP_IN).is_some());
+    assert_eq!(after, before);
+}
+
+#[test]
+fn elsewhere_the_list_in_use_gains_an_entry_and_leaving_restores_every_byte() {
+    let inlined_only = LIST.replacen('{', r#"{"loadOnlyInlinedPlugins": true,"#, 1);
+    for (list, loads_drop_ins) in [(LIST, false), (&inlined_only, true)] {
+        let before = files(&[("10-a.conflist", list), ("20-b.conflist", LIST)]);
+        let after = joined(&before, false, &host(loads_drop_ins));
+        assert_eq!(
+            plugins(&after["10-a.conflist"]),
+            ["bridge", "podip-observer"]
+        );
+        assert_eq!(after["20-b.conflist"], before["20-b.conflist"]);
+        assert_eq!(leave(&after), before);
+    }
+}
+
+#[test]
+fn a_lone_plugin_is_wrapped_in_a_list_and_its_owners_next_version_wins() {
+    let before = files(&[("00-multus.conf", LONE)]);
+    let mut after = joined(&before, false, &host(true));
+    let in_use = after
+        .iter()
+        .find(|(name, _)| name.ends_with(".conf") || name.ends_with(".conflist"));
+    assert_eq!(plugins(in_use.unwrap().1), ["multus", "podip-observer"]);
+    assert_eq!(leave(&after), before);
+
+    let next = files(&[("00-multus.conf", &LONE.replace("0.3.1", "0.4.0"))]);
+    after.extend(next.clone());
+    assert_eq!(leave(&joined(&after, false, &host(true))), next);
+}
+
+#[test]
+fn strict_is_refused_where_its_entry_would_not_outlive_a_reboot() {
+    let in_memory = Host {
+        conf_dir_outlives_reboot: false,
+        ..host(true)
+    };
+    for (name, text, host) in [
+        ("10-a.conflist", LIST, host(false)),
+        ("10-a.conflist", LIST, in_memory),
+        ("00-multus.conf", LONE, host(true)),
+    ] {
+        let before = files(&[(name, text)]);
+        let (after, outcome) = join(&before, &entry(true), &host);
+        assert_eq!(after, before);
+        assert!(
+            matches!(outcome, Err(Obstacle::CannotBeStrict { .. })),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn the_printed_entry_makes_strict_possible_and_goes_when_the_gate_is_turned_down() {
+    let refusal = join(
+        &files(&[("10-a.conflist", LIST)]),
+        &entry(true),
+        &host(false),
+    )
+    .1;
+    let Err(Obstacle::CannotBeStrict { entry: printed, .. }) = refusal else {
+        panic!("{refusal:?}");
+    };
+    let theirs = files(&[(
+        "10-a.conflist",
+        &LIST.replace(" ] }", &format!(", {printed}]}}")),
+    )]);
+    assert_eq!(joined(&theirs, true, &host(false)), theirs);
+
+    let turned_down = &joined(&theirs, false, &host(false))["10-a.conflist"];
+    assert_eq!(plugins(turned_down), ["bridge", "podip-observer"]);
+    assert!(!turned_down.text.contains(r#""strict":true"#));
+}
+
+#[test]
+fn a_strict_drop_in_stays_while_the_list_is_missing_or_half_written() {
+    let mut found = joined(&files(&[("10-a.conflist", LIST)]), true, &host(true));
+    found.remove("10-a.conflist");
+    for list in [&[][..], &[("10-a.conflist", "{\"name\":")]] {
+        found.extend(files(list));
+        let (after, outcome) = join(&found, &entry(true), &host(true));
+        assert!(outcome.is_err() && after.contains_key(NET_DROP_IN));
+    }
+}
+
+#[test]
+fn a_list_in_a_version_that_the_gate_does_not_speak_is_left_alone() {
+    for version in ["", "0.2.0", "2.0.0"] {
+        let before = files(&[("10-a.conflist", &LIST.replace("1.0.0", version))]);
+        let (after, outcome) = join(&before, &entry(false), &host(true));
+        assert_eq!(after, before);
+        assert!(
+            outcome
+                .unwrap_err()
+                .to_string()
+                .contains(&format!("{version:?}"))
+        );
+    }
+}
+
+#[test]
+fn no_entry_is_written_whose_binary_the_runtime_would_not_find() {
+    let before = files(&[("10-a.conflist", LIST)]);
+    let elsewhere = Host {
+        finds_plugin_beside: &|_| false,
+        ..host(true)
+    };
+    let in_memory = Host {
+        bin_dir_outlives_reboot: false,
+        ..host(true)
+    };
+    for host in [elsewhere, in_memory] {
+        let (after, outcome) = join(&before, &entry(false), &host);
+        assert_eq!((after, outcome.is_err()), (before.clone(), true));
+    }
+}
+
+#[test]
+fn a_fight_over_the_list_ends_after_a_few_tries_but_a_new_list_is_joined() {
+    let (mut rejoins, undone) = (Rejoins::default(), files(&[("10-a.conflist", LIST)]));
+    let second = |count| Time(0) + Duration::from_secs(count);
+    let tries = (0..100)
+        .filter(|&it| rejoins.allow(&undone, second(it)))
+        .count();
+    assert!((2..10).contains(&tries), "{tries}");
+    assert!(rejoins.allow(&files(&[("05-b.conflist", LIST)]), second(101)));
+}
+
+#[test]
+fn drop_ins_are_known_by_the_runtimes_version() {
+    for (runtime, loads) in [
+        ("containerd 1.6.20~ds1", false),
+        ("containerd v2.0.5", false),
+        ("containerd v2.1.4-k3s1", true),
+        ("containerd 2.4.2+unknown", true),
+        ("cri-o 1.36.3", true),
+        ("docker 28.0.1", false),
+    ] {
+        assert_eq!(loads_drop_ins(runtime), loads, "{runtime}");
+    }
+}
+
+#[test]
+fn the_runtime_is_up_to_date_only_with_the_same_socket_strictness_and_timeout() {
+    let parse = |fields: &str| {
+        let mut entry = serde_json::json!({"type": "podip-observer", "socket": "/a", "timeoutMs": 5000, "strict": true, "file": "/f"});
+        crate::story::merge(&mut entry, &serde_json::from_str(fields).unwrap());
+        ChainEntry::parse(&entry.to_string()).unwrap()
+    };
+    let wanted = parse("{}");
+    assert_eq!(wanted.timeout(), Duration::from_secs(5));
+    for (fields, is_in_effect) in [
+        ("{}", true),
+        (r#"{"socket": "/b"}"#, false),
+        (r#"{"strict": false}"#, false),
+        (r#"{"lenientNamespaces": ["dns"]}"#, false),
+        (r#"{"timeoutMs": 1}"#, false),
+        (r#"{"timeoutMs": 1, "file": null}"#, true),
+    ] {
+        assert_eq!(
+            parse(fields).is_in_effect_for(&wanted),
+            is_in_effect,
+            "{fields}"
+        );
+    }
+}
+
+#[test]
+fn only_networks_and_what_was_set_aside_are_read() {
+    let names = [
+        "a.conf",
+        "a.conf.podip-observer",
+        "a.conf.bak",
+        "net/a.conf",
+    ];
+    assert_eq!(names.map(is_relevant), [true, true, false, false]);
+}
+
+#[test]
+fn a_name_that_could_lead_out_of_the_directory_gets_no_drop_in() {
+    for name in ["..", "a/../b"] {
+        let before = files(&[(
+            "10-a.conflist",
+            &LIST.replace("\"net\"", &format!("{name:?}")),
+        )]);
+        assert!(joined(&before, false, &host(true)).keys().eq(before.keys()));
+    }
+}
+
+#[test]
+fn only_a_higher_version_that_we_do_not_speak_keeps_the_gate_out() {
+    for (other, joins) in [("0.2.0", true), ("2.0.0", false)] {
+        let list = LIST.replacen('{', &format!(r#"{{"cniVersions": ["{other}"],"#), 1);
+        let (_, outcome) = join(
+            &files(&[("10-a.conflist", &list)]),
+            &entry(false),
+            &host(true),
+        );
+        assert_eq!(outcome.is_ok(), joins);
+    }
+}
+
+#[test]
+fn behind_an_obstacle_only_a_strict_entry_stays() {
+    let newer = |files: &mut Files| {
+        let list = files.get_mut("10-a.conflist").unwrap();
+        list.text = list.text.replace("1.0.0", "2.0.0");
+    };
+    for strict in [true, false] {
+        let mut present = joined(&files(&[("10-a.conflist", LIST)]), strict, &host(true));
+        newer(&mut present);
+        let (meanwhile, _) = join(&present, &entry(strict), &host(true));
+        assert_eq!(meanwhile.contains_key(NET_DROP_IN), strict);
+    }
+}

@@ -1,0 +1,188 @@
+//! What the gate asks for besides the write, and when.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use observer_core::*;
+
+use crate::{
+    gate::{gated, strict},
+    story::*,
+};
+
+impl Story {
+    fn asks(&mut self, is_it: fn(&Effect) -> bool) -> bool {
+        self.take(|it| is_it(it).then_some(())).is_some()
+    }
+}
+
+fn is_reading(effect: &Effect) -> bool {
+    matches!(effect, Effect::ReadEngine(_))
+}
+
+fn is_count(effect: &Effect) -> bool {
+    matches!(effect, Effect::CountPolicies { .. })
+}
+
+#[test]
+fn kube_routers_rules_are_read_when_a_sandbox_begins_and_felixs_files_only_at_the_gate() {
+    for (engine, is_kube_router) in [(Engine::KubeRouter, true), (Engine::Calico, false)] {
+        let mut story = gated(|it| it.engine = Some(engine));
+        story.open("web", X);
+        assert_eq!(story.asks(is_reading), is_kube_router);
+        story.call("web", X);
+        story.apply();
+        assert_eq!(story.asks(is_count), is_kube_router);
+    }
+}
+
+#[test]
+fn the_engine_is_read_again_after_a_pause() {
+    let mut story = gated(|it| it.engine = Some(Engine::Calico));
+    story.arrive();
+    assert!(story.asks(is_reading));
+    story.step(Input::Engine(Some(Vec::new())));
+    assert!(!story.asks(is_reading));
+    while !story.asks(is_reading) {
+        story.now = story.node.deadline().unwrap();
+        story.step(Input::Tick);
+    }
+    assert!(story.now < Time(11_000_000));
+}
+
+#[test]
+fn policies_that_could_not_be_counted_are_asked_for_again_after_half_a_second() {
+    let mut story = gated(|it| it.engine = Some(Engine::KubeRouter));
+    story.arrive();
+    assert!(story.asks(is_count));
+    story.step(Input::Policies("web".into(), None));
+    story.wait(499);
+    assert!(!story.asks(is_count));
+    story.wait(2);
+    assert!(story.asks(is_count));
+}
+
+#[test]
+fn a_strict_gate_waits_until_the_keep_rule_answers() {
+    let mut story = gated(|it| {
+        strict(it);
+        it.awaits_keep_rule = true;
+        it.timeout = Duration::from_secs(20);
+    });
+    story.answer_trial(Trial::Keeping, Some(false), 1);
+    story.arrive();
+    assert_eq!(story.passage(), None);
+    story.answer_trial(Trial::Keeping, Some(true), 1);
+    assert_eq!(story.passage(), Some(Passage::InForce));
+}
+
+#[test]
+fn the_settle_time_starts_again_when_another_pod_stops_showing_the_ip() {
+    let mut story = gated(|it| it.settle = Duration::from_millis(200));
+    let other = serde_json::json!({"metadata": {"name": "other", "uid": "other"}});
+    story.step(Input::Pod(parsed(&[other, status(X)])));
+    story.arrive();
+    story.wait(300);
+    story.step(Input::PodDeleted(pod_of("other").name));
+    story.wait(199);
+    assert_eq!(story.passage(), None);
+    story.wait(2);
+    assert_eq!(story.passage(), Some(Passage::InForce));
+}
+
+#[test]
+fn a_hold_ends_when_its_plugin_hangs_up() {
+    let mut story = gated(|_| {});
+    story.open("web", X);
+    story.step(Input::GateCall(CallId(7), story.gate_call("web", X)));
+    story.step(Input::HungUp(CallId(7)));
+    assert_eq!(story.passage(), Some(Passage::Ended));
+    assert_eq!(story.reasons(), [""; 0]);
+}
+
+#[test]
+fn a_sandbox_that_has_called_is_counted_once_and_is_no_bypass() {
+    let mut story = gated(|_| {});
+    story.wait(1);
+    story.arrive();
+    story.confirm("web", X);
+    assert_eq!(story.count(|it| matches!(it, Note::Released { .. })), 1);
+    assert_eq!(story.node.health().gate, GateState::Holding);
+}
+
+#[test]
+fn a_late_call_is_counted_once_whether_or_not_the_runtime_has_listed_its_sandbox() {
+    for is_listed in [false, true] {
+        let mut story = gated(|_| {});
+        story.wait(1);
+        story.open("web", X);
+        let call = story.gate_call("web", X);
+        if is_listed {
+            story.confirm("web", X);
+        }
+        story.wait(21_000);
+        story.send_call(call);
+        assert_eq!(story.count(|it| matches!(it, Note::Released { .. })), 1);
+    }
+}
+
+#[test]
+fn an_ip_that_the_cni_result_lacks_is_not_in_force() {
+    let mut story = gated(|_| {});
+    story.open("web", X);
+    story.events([exec("web")]);
+    story.apply();
+    story.call("web", BOTH);
+    story.read("web", contents("web", X, ""));
+    assert_eq!(story.passage(), Some(Passage::NoAddress));
+}
+
+#[test]
+fn a_refused_sandbox_ends_with_its_netns_even_if_its_del_was_missed() {
+    let mut story = gated(strict);
+    story.open("web1", X);
+    story.call("web1", X);
+    story.wait(1001);
+    story.call("web2", Y);
+    story.read("web1", Contents::NoNetns);
+    assert_eq!(story.count(|it| matches!(it, Note::Ended(_))), 1);
+}
+
+#[test]
+fn a_sandboxs_annotations_tell_whether_its_pod_is_static() {
+    for (source, is_static) in [("file", true), ("api", false)] {
+        let annotations = BTreeMap::from([("kubernetes.io/config.source".into(), source.into())]);
+        assert_eq!(Marks::from(&annotations).is_static, is_static);
+    }
+}
+
+#[test]
+fn ips_that_are_in_the_status_already_get_a_receipt_only_at_the_gate() {
+    let mut story = gated(|_| {});
+    story.pod(&[status(BOTH)]);
+    story.open("web", BOTH);
+    assert_eq!(story.write(), None);
+    story.call("web", BOTH);
+    story.pod(&[status(BOTH)]);
+    story.apply();
+    assert_eq!(story.passage(), Some(Passage::InForce));
+}
+
+#[test]
+fn a_refusal_counts_as_a_failure_even_if_the_sandbox_had_no_ip() {
+    let mut story = gated(strict);
+    story.call("web1", X);
+    story.wait(1001);
+    story.del("web1");
+    story.open("web2", BOTH);
+    assert_eq!(story.write(), None);
+}
+
+#[test]
+fn a_call_that_lay_unread_leaves_no_sandbox_behind() {
+    let mut story = gated(|_| {});
+    let call = story.gate_call("web", X);
+    story.wait(21_000);
+    story.send_call(call);
+    assert_eq!(story.passage(), Some(Passage::NotGated));
+    assert_eq!(story.node.starts().count(), 0);
+}

@@ -1,0 +1,136 @@
+//! The runtime's CNI configuration directory, which the CNI's installer may write at any moment.
+
+use std::{
+    fs::{self, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use observer_core::chain::{self, DROP_IN, File, Files};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+const MAX_FILE: u64 = 1 << 20;
+/// No runtime takes a file of this name for a configuration.
+const DRAFT: &str = ".podip-observer.new";
+
+/// Locked while it is open, so that `cleanup` and the daemon take fair_queues.
+pub struct ConfDir {
+    path: PathBuf,
+    handle: fs::File,
+}
+
+impl ConfDir {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let handle = fs::File::open(path)?;
+        handle.lock()?;
+        Ok(Self {
+            path: path.to_owned(),
+            handle,
+        })
+    }
+
+    pub fn read(&self) -> Result<Files> {
+        let mut files = Files::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let name = match entry.path().is_dir() {
+                true => format!("{name}/{DROP_IN}"),
+                false if chain::is_relevant(&name) => name,
+                false => continue,
+            };
+            let path = self.path.join(&name);
+            match read_file(&path) {
+                Ok(file) => files.extend([(name, file)]),
+                Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {}
+                Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
+            }
+        }
+        Ok(files)
+    }
+
+    /// Returns the paths that changed. Removals come last, so that there is a list at every moment.
+    pub fn change(&self, found: &Files, wanted: &Files) -> Result<Vec<PathBuf>> {
+        let mut changed = Vec::new();
+        let failed = |path: &Path| format!("cannot change {}", path.display());
+        for (name, file) in wanted
+            .iter()
+            .filter(|(name, file)| found.get(*name) != Some(file))
+        {
+            let path = self.path.join(name);
+            write_file(&path, found.get(name), file).with_context(|| failed(&path))?;
+            changed.push(path);
+        }
+        for (name, file) in found.iter().filter(|(name, _)| !wanted.contains_key(*name)) {
+            let path = self.path.join(name);
+            remove_file(&path, file).with_context(|| failed(&path))?;
+            changed.push(path);
+        }
+        if !changed.is_empty() {
+            self.handle.sync_all()?;
+            self.prompt_reload()?;
+        }
+        Ok(changed)
+    }
+
+    /// Runtimes watch only the directory itself. CRI-O reloads for a new file, containerd for a removed one.
+    fn prompt_reload(&self) -> io::Result<()> {
+        let path = self.path.join(DRAFT);
+        fs::File::options().create(true).append(true).open(&path)?;
+        fs::remove_file(path)
+    }
+}
+
+fn read_file(path: &Path) -> io::Result<File> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE {
+        return Err(io::Error::other("it is no regular file of at most 1 MiB"));
+    }
+    Ok(File {
+        text: io::read_to_string(fs::File::open(path)?.take(MAX_FILE))?,
+        mode: metadata.mode() & 0o777,
+    })
+}
+
+fn changed_meanwhile() -> io::Error {
+    io::Error::other("its owner changed it meanwhile")
+}
+
+/// Swaps the new file in, and back out if the old one is no longer the one that was read.
+fn write_file(path: &Path, old: Option<&File>, new: &File) -> io::Result<()> {
+    // A link stays a link.
+    let path = &old.map_or(Ok(path.to_owned()), |_| path.canonicalize())?;
+    let (directory, draft) = (path.with_file_name(""), path.with_file_name(DRAFT));
+    fs::create_dir_all(&directory)?;
+    let mut file = fs::File::create(&draft)?;
+    file.set_permissions(Permissions::from_mode(new.mode))?;
+    file.write_all(new.text.as_bytes())?;
+    file.sync_all()?;
+
+    let rename = |flags| renameat_with(CWD, &draft, CWD, path, flags);
+    let Some(old) = old else {
+        rename(RenameFlags::NOREPLACE)?;
+        return fs::File::open(directory)?.sync_all();
+    };
+    rename(RenameFlags::EXCHANGE)?;
+    let is_unchanged = read_file(&draft).is_ok_and(|swapped_out| swapped_out == *old);
+    if !is_unchanged {
+        rename(RenameFlags::EXCHANGE)?;
+    }
+    fs::remove_file(&draft)?;
+    is_unchanged.then_some(()).ok_or_else(changed_meanwhile)
+}
+
+fn remove_file(path: &Path, old: &File) -> io::Result<()> {
+    if read_file(path)? != *old {
+        return Err(changed_meanwhile());
+    }
+    fs::remove_file(path)?;
+    if path.ends_with(DROP_IN) {
+        // It fails if other drop-ins are there.
+        let _ = fs::remove_dir(path.with_file_name(""));
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Felix writes a file for each pod once its rules, and those of its peers on the node, are in place.
+
+use std::{
+    fs::File,
+    io::{BufReader, Read},
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
+
+use anyhow::{Result, ensure};
+use observer_core::{Evidence, PRIMARY_INTERFACE, PodName, Policed, parse_ip};
+use serde::Deserialize;
+
+use crate::clock;
+
+const DIRECTORY: &str = "/var/run/calico/endpoint-status";
+const MAX_FILE: u64 = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Endpoint {
+    ipv4_nets: Option<Vec<String>>,
+    ipv6_nets: Option<Vec<String>>,
+}
+
+pub fn read(pods: &[PodName]) -> Result<Vec<Policed>> {
+    ensure!(
+        Path::new(DIRECTORY).is_dir(),
+        "there is no {DIRECTORY}; set Felix's endpointStatusPathPrefix to /var/run/calico"
+    );
+    Ok(pods.iter().filter_map(policed).flatten().collect())
+}
+
+/// `None` while the file is missing, empty or half written.
+fn policed(pod: &PodName) -> Option<Vec<Policed>> {
+    let PodName { namespace, name } = pod;
+    let path = format!("{DIRECTORY}/k8s {namespace}%2F{name} {PRIMARY_INTERFACE}");
+    let file = File::open(path).ok()?;
+    // The time comes first, so that it is never newer than the text.
+    let metadata = file.metadata().ok()?;
+    let nanos = metadata
+        .mtime()
+        .checked_mul(1_000_000_000)?
+        .checked_add(metadata.mtime_nsec())?;
+    let written_at = clock::from_unix_nanos(nanos);
+    let endpoint: Endpoint = serde_json::from_reader(BufReader::new(file.take(MAX_FILE))).ok()?;
+    let nets = [endpoint.ipv4_nets, endpoint.ipv6_nets]
+        .into_iter()
+        .flatten()
+        .flatten();
+    let policed = nets
+        .filter_map(|net| parse_ip(&net).ok())
+        .map(|ip| Policed {
+            pod: pod.clone(),
+            ip,
+            evidence: Evidence::File { written_at },
+        });
+    Some(policed.collect())
+}

@@ -1,0 +1,172 @@
+//! This binary as a CNI plugin. It runs for every pod, so it starts no thread and parses no flags.
+
+mod config;
+
+use std::{
+    env,
+    io::{self, BufRead, BufReader, Read, Write},
+    os::unix::net::UnixStream,
+    path::Path,
+    process::ExitCode,
+    thread::sleep,
+    time::Duration,
+};
+
+use observer_core::{
+    GateCall, Time,
+    chain::{CNI_VERSIONS, ChainEntry},
+};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, socket};
+use serde_json::json;
+
+use self::config::Config;
+use super::{
+    binary,
+    protocol::{self, MAX_LINE, Reply, Request},
+};
+use crate::{clock, kernel::Call};
+
+const NEWEST_VERSION: &str = CNI_VERSIONS[CNI_VERSIONS.len() - 1];
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("the cniVersion {0:?} is none that the gate speaks; set one of {all}", all = CNI_VERSIONS.join(", "))]
+    Version(String),
+    #[error("the variable {0} is missing or invalid")]
+    Variable(&'static str),
+    #[error("cannot read the configuration: {0}")]
+    Input(#[from] io::Error),
+    #[error("cannot decode the configuration: {0}")]
+    Decoding(#[from] serde_json::Error),
+    #[error("there is no prevResult; put the gate behind the plugin that sets up the network")]
+    NotChained,
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    /// As the CNI specification numbers them.
+    fn code(&self) -> u8 {
+        match self {
+            Self::Version(_) => 1,
+            Self::Variable(_) => 4,
+            Self::Input(_) => 5,
+            Self::Decoding(_) => 6,
+            Self::NotChained => 7,
+            Self::Refused(_) => 11,
+        }
+    }
+}
+
+pub fn is_called() -> bool {
+    env::args_os().len() == 1 && env::var_os("CNI_COMMAND").is_some()
+}
+
+pub fn main() -> ExitCode {
+    let started_at = clock::now();
+    let variables =
+        env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
+    let call = Call {
+        variables: variables.collect(),
+    };
+    let mut version = NEWEST_VERSION.to_owned();
+    let outcome = match call.command() {
+        Some("ADD") => Config::read(io::stdin()).and_then(|config| {
+            version.clone_from(&config.version);
+            add(&call, config, started_at)
+        }),
+        Some("VERSION") => {
+            Ok(json!({"cniVersion": version, "supportedVersions": CNI_VERSIONS}).to_string())
+        }
+        Some("DEL" | "CHECK" | "STATUS" | "GC") => Ok(String::new()),
+        _ => Err(Error::Variable("CNI_COMMAND")),
+    };
+    let is_ok = outcome.is_ok();
+    let output = outcome.unwrap_or_else(|error| {
+        json!({"cniVersion": version, "code": error.code(), "msg": error.to_string()}).to_string()
+    });
+    let mut stdout = io::stdout();
+    match stdout.write_all(output.as_bytes()).and(stdout.flush()) {
+        Ok(()) if is_ok => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// Returns the previous result, once the sandbox may go on.
+fn add(call: &Call, config: Config, started_at: Time) -> Result<String, Error> {
+    let sandbox = call.sandbox().ok_or(Error::Variable("CNI_CONTAINERID"))?;
+    let netns_path = call.netns_path().ok_or(Error::Variable("CNI_NETNS"))?;
+    call.interface().ok_or(Error::Variable("CNI_IFNAME"))?;
+    // Other tools share the configuration, and a second interface has no pod IP.
+    let Some(pod) = call.pod().filter(|_| call.is_for_primary_interface()) else {
+        return Ok(config.result);
+    };
+    let request = Request {
+        sandbox: sandbox.into(),
+        namespace: pod.name.namespace.to_string(),
+        name: pod.name.name.to_string(),
+        uid: pod.uid.to_string(),
+        netns_path: netns_path.into(),
+        ips: config.ips,
+        marks: config.marks,
+        started_at_nanos: started_at.0,
+        timeout: config.entry.timeout(),
+        fails_closed: config.entry.strictness.covers(&pod.name.namespace),
+    };
+    match wait_at_gate(&request, &config.entry) {
+        Some(refusal) => Err(Error::Refused(refusal)),
+        None => Ok(config.result),
+    }
+}
+
+/// Returns the refusal, if there is one. A strict hold outlasts a restart of the daemon.
+fn wait_at_gate(request: &Request, entry: &ChainEntry) -> Option<String> {
+    let call = GateCall::from(request);
+    let marker = binary::off_marker(env::current_exe().unwrap_or_default());
+    loop {
+        let error = match ask(request, &entry.socket, call.gives_up_at()) {
+            Ok(reply) => return reply.refusal,
+            Err(error) => error,
+        };
+        let refusal = call.unanswered().refusal()?;
+        if marker.exists() || was_deleted(entry) {
+            return None;
+        }
+        if clock::now() + RETRY_PAUSE >= call.at + call.timeout {
+            let removal = match &entry.file {
+                Some(file) => format!("delete {}", file.display()),
+                None => format!("create {}", marker.display()),
+            };
+            let socket = entry.socket.display();
+            return Some(format!(
+                "{refusal} ({socket}: {error}). If it has been uninstalled, {removal} on the node"
+            ));
+        }
+        sleep(RETRY_PAUSE);
+    }
+}
+
+/// Runtimes do not notice that a drop-in has gone, and go on calling it.
+fn was_deleted(entry: &ChainEntry) -> bool {
+    let Some(file) = &entry.file else {
+        return false;
+    };
+    let sees_conf_dir = file.ancestors().nth(2).is_some_and(Path::exists);
+    sees_conf_dir && matches!(file.try_exists(), Ok(false))
+}
+
+fn ask(request: &Request, path: &Path, gives_up_at: Time) -> io::Result<Reply> {
+    let time_left = || Some((gives_up_at - clock::now()).max(Duration::from_micros(1)));
+    // Not `UnixStream::connect`, which waits for ever if a hung daemon's backlog is full.
+    let mut stream = UnixStream::from(socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
+    stream.set_write_timeout(time_left())?;
+    connect(&stream, &SocketAddrUnix::new(path)?)?;
+    stream.write_all(&protocol::line(request)?)?;
+    stream.set_read_timeout(time_left())?;
+    let mut line = String::new();
+    match BufReader::new(stream.take(MAX_LINE)).read_line(&mut line) {
+        Ok(1..) => Ok(serde_json::from_str(&line)?),
+        Ok(0) | Err(_) => Err(io::Error::other("no answer")),
+    }
+}

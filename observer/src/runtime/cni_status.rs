@@ -1,0 +1,55 @@
+//! What containerd says that it has loaded, in its verbose status. CRI-O says nothing of it.
+
+use std::path::PathBuf;
+
+use observer_core::PRIMARY_INTERFACE;
+use serde::Deserialize;
+
+pub struct CniStatus {
+    pub conf_dir: PathBuf,
+    pub bin_dirs: Vec<PathBuf>,
+    /// The configuration of each plugin in the primary interface's chain.
+    pub plugins: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Loaded {
+    plugin_conf_dir: PathBuf,
+    plugin_dirs: Vec<PathBuf>,
+    networks: Option<Vec<Network>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Network {
+    config: List,
+    #[serde(rename = "IFName")]
+    interface: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct List {
+    plugins: Vec<Plugin>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Plugin {
+    source: String,
+}
+
+impl CniStatus {
+    pub fn parse(info: &str) -> Option<Self> {
+        let loaded: Loaded = serde_json::from_str(info).ok()?;
+        let networks = loaded.networks.into_iter().flatten();
+        let primary = networks.filter(|it| it.interface == PRIMARY_INTERFACE);
+        let plugins = primary.flat_map(|it| it.config.plugins);
+        Some(Self {
+            conf_dir: loaded.plugin_conf_dir,
+            bin_dirs: loaded.plugin_dirs,
+            plugins: plugins.map(|it| it.source).collect(),
+        })
+    }
+}
