@@ -113,9 +113,8 @@ impl Node {
     fn learn(&mut self, input: Input, step: &mut Step) {
         let before = self.facts_for_every_pod();
         self.apply(input, step);
-        if step.has_erasure {
-            self.protections
-                .erased(step.has_erasure_despite_claim, step.now);
+        if let Some(erasure) = step.erasure {
+            self.protections.erased(erasure, step.now);
         }
         if self.facts_for_every_pod() != before {
             step.changed_sandboxes

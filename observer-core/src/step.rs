@@ -20,11 +20,17 @@ pub struct Step {
     /// For the starts.
     pub pods_to_judge: BTreeSet<PodName>,
     /// For the protections: kubelet has erased an early IP.
-    pub has_erasure: bool,
-    /// For the protections: the pod's claim forbade such an erasure.
-    pub has_erasure_despite_claim: bool,
+    pub erasure: Option<Erasure>,
     /// For the sandboxes: a write waits for a list of them all.
     pub needs_list: bool,
+}
+
+/// A step that shows several erasures keeps the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Erasure {
+    /// No claim forbade it, as just after a withdrawal. It says nothing about the keep rule.
+    Allowed,
+    DespiteClaim,
 }
 
 impl Step {
@@ -37,8 +43,7 @@ impl Step {
             pods_to_plan: BTreeSet::new(),
             unblocks_plans: false,
             pods_to_judge: BTreeSet::new(),
-            has_erasure: false,
-            has_erasure_despite_claim: false,
+            erasure: None,
             needs_list: false,
         }
     }

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::backoff::Backoff;
 use crate::{
-    Blocker, ClaimChange, Ips, Note, Pod, SandboxId, Source, Time, Write, rate_limit::RateLimit,
-    sandbox::Sandbox, step::Step, timers,
+    Blocker, ClaimChange, Ips, Note, Pod, SandboxId, Source, Time, Write,
+    rate_limit::RateLimit,
+    sandbox::Sandbox,
+    step::{Erasure, Step},
+    timers,
 };
 
 /// Kubelet lags by at most a sandbox or two.
@@ -231,15 +234,17 @@ impl TrackedPod {
                 && self.pod.is_live()
                 && let Some(status) = self.pod.status().filter(is_erased)
             {
-                step.has_erasure = true;
                 // A list skips versions, so the claim must be active on both sides of the change.
-                if let Some(claim) = before.active_claim()
+                let erasure = if let Some(claim) = before.active_claim()
                     && self.pod.claim() == Some(claim)
                     && self.pod.progress == claim.progress
                     && claim.forbids(status)
                 {
-                    step.has_erasure_despite_claim = true;
-                }
+                    Erasure::DespiteClaim
+                } else {
+                    Erasure::Allowed
+                };
+                step.erasure = step.erasure.max(Some(erasure));
                 sandbox.note(Note::Erased, step);
             }
         } else if has_ips

@@ -6,7 +6,12 @@ mod schedule;
 use std::sync::Arc;
 
 use self::{keeping::Keeping, schedule::Schedule};
-use crate::{Pod, Protection, Settings, Time, Trial, pods::Pods, step::Step, timers};
+use crate::{
+    Pod, Protection, Settings, Time, Trial,
+    pods::Pods,
+    step::{Erasure, Step},
+    timers,
+};
 
 /// A schedule is absent for a protection that this daemon does not need.
 #[derive(Default)]
@@ -78,10 +83,9 @@ impl Protections {
         }
     }
 
-    /// An erasure that no claim forbade, as one just after a withdrawal, says nothing about the rule.
-    pub fn erased(&mut self, despite_claim: bool, now: Time) {
+    pub fn erased(&mut self, erasure: Erasure, now: Time) {
         if let Some(schedule) = &mut self.keeping_trials {
-            if despite_claim {
+            if erasure == Erasure::DespiteClaim {
                 self.keeping.erased(now);
             }
             schedule.hurry();
