@@ -198,3 +198,27 @@ fn a_shared_key_is_stripped_only_with_a_receipt_that_names_its_ips() {
         ""
     );
 }
+
+#[test]
+fn a_spent_keep_records_the_containers_progress_and_ends_the_free_repeats() {
+    let message = |progress, keeps| {
+        format!("sandbox=web ips={X} replaced= progress={progress} keeps={keeps}")
+    };
+    let mut request = kubelet();
+    request["oldObject"] = pod_json(&[status(X)]);
+    request["object"] = pod_json(&[condition("Renewed", &message(0, 3)), started()]);
+    let patch = Rule::KeepEarlyIp.patch(&serde_json::from_value(request).unwrap());
+    let values = Vec::from_iter(patch[2..].iter().map(|it| it["value"].as_str().unwrap()));
+    assert_eq!(values, ["Claimed", &message(2, 2)]);
+}
+
+#[test]
+fn only_a_kubelet_that_has_no_sandbox_has_its_time_taken_out() {
+    let claim = claim("web", X);
+    for (has_sandbox, is_taken_out) in [("False", true), ("True", false)] {
+        let it = json!({"type": "PodReadyToStartContainers", "status": has_sandbox, "lastTransitionTime": NOON});
+        let new = [claim.clone(), json!({"status": {"conditions": [it]}})];
+        let changes = changes(Rule::KeepEarlyIp, kubelet(), &[status(X)], &new);
+        assert_eq!(changes.contains("-lastTransitionTime"), is_taken_out);
+    }
+}

@@ -282,3 +282,26 @@ fn behind_an_obstacle_only_a_strict_entry_stays() {
         assert_eq!(meanwhile.contains_key(NET_DROP_IN), strict);
     }
 }
+
+#[test]
+fn a_lost_fight_is_tried_once_every_five_minutes_and_an_entry_that_lasts_is_no_fight() {
+    let undone = files(&[("10-a.conflist", LIST)]);
+    let tries = |seconds: &mut dyn Iterator<Item = u64>| {
+        let mut rejoins = Rejoins::default();
+        let at = |second| Time(0) + Duration::from_secs(second);
+        Vec::from_iter(seconds.filter(|&second| rejoins.allow(&undone, at(second))))
+    };
+    assert_eq!(tries(&mut (0..700)), [0, 1, 2, 3, 4, 304, 604]);
+    assert_eq!(tries(&mut (0..150).step_by(15)).len(), 10);
+}
+
+#[test]
+fn an_entry_names_its_file_and_needs_its_binary_beside_the_lists_first_plugin() {
+    let host = Host {
+        finds_plugin_beside: &|plugin| plugin == "bridge",
+        ..host(true)
+    };
+    let files = joined(&files(&[("10-a.conflist", LIST)]), false, &host);
+    let entry: Value = serde_json::from_str(&files[NET_DROP_IN].text).unwrap();
+    assert_eq!(entry["file"], "/net.d/net/zz-podip-observer.conf");
+}

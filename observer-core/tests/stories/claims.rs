@@ -141,11 +141,10 @@ fn a_renewal_waits_a_second_at_most_for_the_runtime() {
 
 #[test]
 fn a_reused_ip_is_cleared_only_where_the_daemon_may_write_the_status() {
-    let opted_out = annotation("podip-observer/publish", "false");
     for (targets, news) in [
         ("annotation", json!({})),
         ("status", host_network()),
-        ("status", opted_out),
+        ("status", opted_out()),
     ] {
         let mut story = Story::with(|it| it.targets = targets.parse().unwrap());
         story.pod(&[
@@ -248,8 +247,7 @@ fn a_pod_that_opted_out_is_written_only_if_its_annotations_are_wrong() {
     ] {
         let mut story = Story::new();
         story.confirm("web", X);
-        let opted_out = annotation("podip-observer/publish", "false");
-        story.pod(&[status(X), claim("web", X), opted_out, annotated]);
+        story.pod(&[status(X), claim("web", X), opted_out(), annotated]);
         assert_eq!(story.write().is_some(), is_written);
     }
 }
@@ -291,4 +289,73 @@ fn a_stopped_sandboxs_claim_never_gets_free_repeats() {
     assert!(story.apply_claim().starts_with("Claimed"));
     story.list();
     assert_eq!(story.write(), None);
+}
+
+fn keeping_out(ips: &str, keeps: u8) -> Value {
+    let message = format!("sandbox=old ips= replaced={ips} progress=0 keeps={keeps}");
+    json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
+}
+
+#[test]
+fn a_released_ip_is_kept_out_for_free_until_the_pod_has_it_again() {
+    let mut story = Story::new();
+    story.pod(&[keeping_out(X, 1), opted_out()]);
+    assert!(story.apply_claim().starts_with("Renewed"));
+    story.open("web", X);
+    story.wait(5);
+    assert_eq!(story.write().unwrap().claim, Some(ClaimChange::Remove));
+}
+
+#[test]
+fn a_claim_keeps_out_eight_ips_at_most() {
+    let ips = Vec::from_iter((1..=9).map(|n| format!("10.0.1.{n}")));
+    let mut story = Story::new();
+    story.pod(&[keeping_out(&ips.join(","), 3)]);
+    story.open("web", BOTH);
+    let replaced = format!("replaced={} ", ips[..8].join(","));
+    assert!(story.apply_claim().contains(&replaced));
+}
+
+#[test]
+fn sandboxes_that_had_no_ip_do_not_make_a_claim_forget_an_earlier_one() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web0", Y);
+    story.del("web0");
+    for id in ["web1", "web2", "web3", "web4"] {
+        story.open(id, "");
+        story.del(id);
+    }
+    story.confirm("web5", X);
+    assert!(story.apply_claim().contains(&format!("replaced={Y} ")));
+}
+
+#[test]
+fn mending_a_copied_receipt_does_not_make_a_strangers_ip_the_daemons_to_replace() {
+    let mut story = Story::new();
+    story.confirm("web", X);
+    story.pod(&[status(Y), receipt("copied", Y)]);
+    assert_eq!(story.apply(), format!("PodIps={X} SandboxId=web"));
+    story.list();
+    story.list();
+    assert_eq!(story.write(), None);
+}
+
+#[test]
+fn only_a_host_network_pod_that_stays_and_has_not_opted_out_follows_each_change_of_the_node() {
+    let deleting = json!({"metadata": {"deletionTimestamp": NOON}});
+    for (news, follows) in [
+        (vec![host_network()], true),
+        (vec![], false),
+        (vec![host_network(), deleting], false),
+        (vec![host_network(), opted_out()], false),
+    ] {
+        let mut story = Story::new();
+        story.pod(&[news, vec![status(X)]].concat());
+        for ip in [X, Y] {
+            story.step(Input::NodeIps(addresses(ip).into_iter().collect()));
+            story.wait(301);
+        }
+        assert_eq!(story.write().is_some(), follows);
+    }
 }

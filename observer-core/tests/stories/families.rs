@@ -79,3 +79,21 @@ fn a_second_family_is_added_at_once_unless_kubelet_may_know_better() {
         assert_eq!(story.write().is_none(), has_sandbox);
     }
 }
+
+#[test]
+fn a_status_that_kubelet_does_not_stand_behind_shows_no_order() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    neighbour(&mut story, &[status("fd00::8,10.0.0.8")]);
+    story.open("web", BOTH);
+    assert_eq!(story.write().unwrap().status.unwrap()[0], X);
+}
+
+#[test]
+fn an_erased_ip_is_put_back_without_waiting_for_the_other_family() {
+    let mut story = Story::new();
+    story.open("other", OTHERS);
+    story.open("web", X);
+    story.pod(&[receipt("web", X)]);
+    assert_eq!(story.apply(), format!("status={X}"));
+}

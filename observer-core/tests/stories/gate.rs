@@ -137,7 +137,7 @@ fn a_strict_gate_refuses_at_the_timeout_except_in_a_lenient_namespace() {
 #[test]
 fn a_strict_gate_publishes_and_holds_a_pod_that_opted_out() {
     let mut story = gated(strict);
-    story.pod(&[annotation("podip-observer/publish", "false")]);
+    story.pod(&[opted_out()]);
     story.open("web", X);
     story.call("web", X);
     assert_eq!(story.passage(), None);
@@ -337,13 +337,12 @@ fn a_pod_gets_one_event_however_often_it_is_refused() {
 
 #[test]
 fn a_new_daemon_reports_an_ungated_pod_only_if_no_other_daemon_has_or_will() {
-    let opted_out = annotation("podip-observer/publish", "false");
     let full = annotation("notes", &"x".repeat(256 << 10));
     for (pod, age_s, is_reported) in [
         (json!({}), 300, true),
         (json!({}), 2 * 3600, false),
         (receipt("web", X), 300, false),
-        (opted_out, 300, false),
+        (opted_out(), 300, false),
         (full, 300, false),
     ] {
         let mut story = gated(|_| {});
@@ -355,4 +354,30 @@ fn a_new_daemon_reports_an_ungated_pod_only_if_no_other_daemon_has_or_will() {
         assert_eq!(story.reasons().contains(&"PodNotGated"), is_reported);
         assert_eq!(story.write().is_some(), is_reported);
     }
+}
+
+#[test]
+fn neither_an_earlier_sandboxs_ip_nor_an_erased_one_is_in_force() {
+    for pod in [
+        [status(X), receipt("old", X)],
+        [json!({}), receipt("web", X)],
+    ] {
+        let mut story = gated(|_| {});
+        story.pod(&pod);
+        story.open("web", X);
+        story.call("web", X);
+        assert_eq!(story.passage(), None);
+        story.apply();
+        assert_eq!(story.passage(), Some(Passage::InForce));
+    }
+}
+
+#[test]
+fn the_gate_wakes_by_itself_when_the_settle_time_is_over() {
+    let mut story = gated(|it| it.settle = Duration::from_millis(200));
+    story.arrive();
+    assert_eq!(
+        story.sleep_until(|it| matches!(it, Effect::Answer(..))),
+        200
+    );
 }

@@ -9,12 +9,6 @@ use crate::{
     story::*,
 };
 
-impl Story {
-    fn asks(&mut self, is_it: fn(&Effect) -> bool) -> bool {
-        self.take(|it| is_it(it).then_some(())).is_some()
-    }
-}
-
 fn is_reading(effect: &Effect) -> bool {
     matches!(effect, Effect::ReadEngine(_))
 }
@@ -42,11 +36,7 @@ fn the_engine_is_read_again_after_a_pause() {
     assert!(story.asks(is_reading));
     story.step(Input::Engine(Some(Vec::new())));
     assert!(!story.asks(is_reading));
-    while !story.asks(is_reading) {
-        story.now = story.node.deadline().unwrap();
-        story.step(Input::Tick);
-    }
-    assert!(story.now < Time(11_000_000));
+    assert_eq!(story.sleep_until(is_reading), 10);
 }
 
 #[test]
@@ -63,11 +53,7 @@ fn policies_that_could_not_be_counted_are_asked_for_again_after_half_a_second() 
 
 #[test]
 fn a_strict_gate_waits_until_the_keep_rule_answers() {
-    let mut story = gated(|it| {
-        strict(it);
-        it.awaits_keep_rule = true;
-        it.timeout = Duration::from_secs(20);
-    });
+    let mut story = strict_with_keep_rule();
     story.answer_trial(Trial::Keeping, Some(false), 1);
     story.arrive();
     assert_eq!(story.passage(), None);
@@ -185,4 +171,38 @@ fn a_call_that_lay_unread_leaves_no_sandbox_behind() {
     story.send_call(call);
     assert_eq!(story.passage(), Some(Passage::NotGated));
     assert_eq!(story.node.starts().count(), 0);
+}
+
+fn strict_with_keep_rule() -> Story {
+    gated(|it| {
+        strict(it);
+        it.awaits_keep_rule = true;
+        it.timeout = Duration::from_secs(20);
+    })
+}
+
+#[test]
+fn a_strict_gate_waits_for_a_claim_that_has_keeps_left() {
+    let mut story = strict_with_keep_rule();
+    story.answer_trial(Trial::Keeping, Some(true), 1);
+    story.open("web", X);
+    story.pod(&[status(X), receipt("web", X), claim_with_keeps("web", X, 0)]);
+    story.call("web", X);
+    assert_eq!(story.passage(), None);
+    story.apply_claim();
+    assert_eq!(story.passage(), Some(Passage::InForce));
+}
+
+#[test]
+fn a_pod_that_waits_for_the_keep_rule_has_it_tried_every_second() {
+    for is_waiting in [true, false] {
+        let mut story = strict_with_keep_rule();
+        (0..25).for_each(|_| story.answer_trial(Trial::Keeping, Some(false), 0));
+        if is_waiting {
+            story.arrive();
+        }
+        story.wait(1);
+        let pause_ms = story.sleep_until(|it| matches!(it, Effect::Try(..)));
+        assert_eq!(pause_ms <= 1000, is_waiting, "{pause_ms}");
+    }
 }

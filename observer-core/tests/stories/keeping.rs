@@ -182,3 +182,81 @@ fn a_daemon_that_should_be_confined_is_ready_only_while_it_is() {
         assert_eq!(is_ready(&story), stays_ready);
     }
 }
+
+#[test]
+fn the_rule_is_not_blamed_for_a_claim_whose_keeps_had_run_out() {
+    let mut story = in_a_hook();
+    story.answer_trial(Trial::Keeping, Some(true), 5);
+    keeps_left(&mut story, 0);
+    story.pod(&[receipt("web", BOTH), claim_with_keeps("web", BOTH, 0)]);
+    assert_eq!(protection(&story), Protection::Prevented);
+}
+
+#[test]
+fn two_slow_trials_withdraw_even_a_renewed_claim_at_once_and_one_does_not() {
+    let mut story = in_a_hook();
+    story.confirm("web", BOTH);
+    keeps_left(&mut story, 1);
+    story.list();
+    story.apply_claim();
+    story.answer_trial(Trial::Keeping, Some(false), 1_000);
+    assert_eq!(story.write(), None);
+    story.answer_trial(Trial::Keeping, Some(false), 1_000);
+    let withdrawal = story.apply_claim();
+    assert!(withdrawal.starts_with("Claimed") && withdrawal.ends_with("keeps=0"));
+    story.list();
+    assert_eq!(story.write(), None);
+    assert_eq!(story.count(|note| *note == Note::Withdrawn), 1);
+}
+
+#[test]
+fn repeats_become_free_only_after_the_announcement_of_a_kubelet_that_makes_one() {
+    let mut story = in_a_hook();
+    let neighbour = json!({"metadata": {"name": "neighbour", "uid": "neighbour"}});
+    story.confirm("neighbour", Y);
+    story.pod(&[
+        neighbour,
+        status(Y),
+        receipt("neighbour", Y),
+        claim("neighbour", Y),
+        kubelet_has_sandbox(true),
+    ]);
+    keeps_left(&mut story, 1);
+    story.apply_claim();
+    story.confirm("web", BOTH);
+    story.list();
+    assert_eq!(story.write(), None);
+
+    let published = [status(BOTH), receipt("web", BOTH), claim("web", BOTH)];
+    story.pod(&[&published[..], &[kubelet_has_sandbox(true)]].concat());
+    story.list();
+    assert!(story.apply_claim().starts_with("Renewed"));
+}
+
+#[test]
+fn a_pod_that_opts_out_has_its_claim_renewed_for_as_long_as_its_sandbox_lives() {
+    let mut story = in_a_hook();
+    let claim = claim_with_keeps("web", BOTH, 1);
+    story.pod(&[status(BOTH), receipt("web", BOTH), claim, opted_out()]);
+    assert!(story.write().is_some_and(|it| it.claim.is_some()));
+    story.del("web");
+    assert!(story.asks(|it| matches!(it, Effect::Cancel(_))));
+}
+
+#[test]
+fn trials_are_made_on_the_daemons_own_pod_or_else_on_one_that_can_be_written() {
+    let label = |name| json!({"metadata": {"labels": {"app.kubernetes.io/name": name}}});
+    let daemon = vec![host_network(), label("podip-observer")];
+    for (better, worse) in [
+        (daemon.clone(), vec![label("podip-observer")]),
+        (daemon, vec![host_network(), label("other")]),
+        (
+            vec![],
+            vec![json!({"metadata": {"deletionTimestamp": NOON}})],
+        ),
+        (vec![], vec![annotation("notes", &"x".repeat(256 << 10))]),
+    ] {
+        let pods = [parsed(&better), parsed(&worse)];
+        assert_eq!(Pod::best_for_trial(pods.iter()), Some(&pods[0]));
+    }
+}

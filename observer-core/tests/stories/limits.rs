@@ -94,3 +94,41 @@ fn past_its_burst_a_node_writes_at_its_rate() {
     story.wait(2);
     assert!(story.write().is_some());
 }
+
+#[test]
+fn a_pod_has_room_for_the_receipt_beside_1000_annotations_or_255_kib() {
+    let many =
+        |count| json!({"metadata": {"annotations": labels(count, "")["metadata"]["labels"]}});
+    let large = |bytes: usize| annotation("notes", &"x".repeat(bytes - "notes".len()));
+    for (annotations, has_room) in [
+        (many(1000), true),
+        (many(1001), false),
+        (large(255 << 10), true),
+        (large((255 << 10) + 1), false),
+    ] {
+        assert_eq!(!parsed(&[annotations]).lacks_room_for_annotations, has_room);
+    }
+}
+
+#[test]
+fn a_finished_pods_claim_is_not_kept() {
+    let pod = parsed(&[claim("web", X), phase("Failed")]);
+    assert_eq!(pod.claim_condition.as_ref().unwrap().claim, None);
+}
+
+#[test]
+fn a_ready_sandbox_finds_room_among_any_number_that_are_not() {
+    let line = |n: u32| Listed {
+        sandbox: n.to_string().as_str().into(),
+        pod: pod_of(&format!("{n}x")),
+        ready: n == 8500,
+        created_at: Time(0),
+        attempt: 0,
+    };
+    let mut story = Story::unlisted(|_| {});
+    story.step(Input::Listing(Some((0..=8500).map(line).collect())));
+    assert!(
+        story
+            .asks(|it| matches!(it, Effect::Inspect { sandbox, .. } if sandbox.as_str() == "8500"))
+    );
+}

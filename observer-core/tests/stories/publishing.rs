@@ -288,3 +288,20 @@ fn a_429_pauses_other_pods_only_if_it_concerns_all() {
         assert!(story.write().is_none());
     }
 }
+
+#[test]
+fn a_write_that_keeps_failing_waits_ever_longer_until_one_succeeds() {
+    for failure in [Outcome::Conflict, Outcome::Denied] {
+        let mut story = Story::with(|it| it.targets = "annotation".parse().unwrap());
+        story.open("web", BOTH);
+        for _ in 0..2 {
+            story.pod(&[]);
+            for pause_ms in [100, 200] {
+                story.write().unwrap();
+                story.answer(failure.clone());
+                assert_eq!(story.sleep_until(is_write), pause_ms);
+            }
+            story.apply();
+        }
+    }
+}

@@ -202,3 +202,32 @@ fn an_earlier_daemons_ip_is_dropped_before_the_report_only_if_the_sandbox_is_who
         assert_eq!(story.write().is_some(), is_dropped, "{in_netns}");
     }
 }
+
+#[test]
+fn an_early_ip_misleads_if_it_went_during_the_set_up_and_is_reported_all_the_same() {
+    type Telling = fn(&mut Story);
+    let cases: [(Telling, bool); 4] = [
+        (
+            |it| it.events([address("web", AddressChange::Removed, X)]),
+            true,
+        ),
+        (|it| it.read("web", contents("web", "", "")), true),
+        (
+            |it| it.events([address("web", AddressChange::Removed, Y)]),
+            false,
+        ),
+        (
+            |it| it.events([address("web", AddressChange::Added, X)]),
+            false,
+        ),
+    ];
+    for (tell, misleads) in cases {
+        let mut story = Story::new();
+        story.events([add("web"), address("web", AddressChange::Added, X)]);
+        tell(&mut story);
+        story.events([exec("web")]);
+        story.confirm("web", X);
+        let problems = story.node.health().problems;
+        assert_eq!(problems.contains_key(&Part::EarlyAddresses), misleads);
+    }
+}

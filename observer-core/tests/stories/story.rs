@@ -152,6 +152,22 @@ pub fn host_network() -> Value {
     json!({"spec": {"hostNetwork": true}})
 }
 
+pub fn opted_out() -> Value {
+    annotation("podip-observer/publish", "false")
+}
+
+pub fn is_list(effect: &Effect) -> bool {
+    matches!(effect, Effect::List(_))
+}
+
+pub fn is_netns_reading(effect: &Effect) -> bool {
+    matches!(effect, Effect::Read { .. })
+}
+
+pub fn is_write(effect: &Effect) -> bool {
+    matches!(effect, Effect::Write(_))
+}
+
 impl Story {
     pub fn new() -> Self {
         Self::with(|_| {})
@@ -216,6 +232,20 @@ impl Story {
         Some(picked)
     }
 
+    pub fn asks(&mut self, is_it: fn(&Effect) -> bool) -> bool {
+        self.take(|it| is_it(it).then_some(())).is_some()
+    }
+
+    /// Wakes the node only when it has asked to be, and returns the milliseconds until the effect.
+    pub fn sleep_until(&mut self, is_it: fn(&Effect) -> bool) -> u128 {
+        let began_at = self.now;
+        while !self.effects.iter().any(is_it) {
+            self.now = self.now.max(self.node.deadline().expect("a deadline"));
+            self.step(Input::Tick);
+        }
+        (self.now - began_at + Duration::from_micros(500)).as_millis()
+    }
+
     pub fn events(&mut self, events: impl IntoIterator<Item = Event>) {
         self.step(Input::Kernel(Batch {
             events: events.into_iter().collect(),
@@ -267,19 +297,12 @@ impl Story {
 
     /// Waits for the next question to the runtime, and answers with `listed`.
     pub fn list(&mut self) {
-        let only = loop {
-            match self.take(|it| {
-                if let Effect::List(only) = it {
-                    Some(only.clone())
-                } else {
-                    None
-                }
-            }) {
-                Some(only) => break only,
-                None => self.now = self.now.max(self.node.deadline().unwrap()),
-            }
-            self.step(Input::Tick);
-        };
+        self.sleep_until(is_list);
+        let only = self.take(|it| match it {
+            Effect::List(only) => Some(only.clone()),
+            _ => None,
+        });
+        let only = only.unwrap();
         let line = |(n, &(id, ready)): (usize, &(&str, bool))| Listed {
             sandbox: id.into(),
             pod: pod_of(id),

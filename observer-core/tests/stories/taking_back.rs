@@ -187,3 +187,55 @@ fn an_ip_that_kubelet_goes_on_showing_is_kept_out_once_another_pod_has_it() {
         "Claimed: sandbox=none ips= replaced=10.0.0.7 progress=0 keeps=3"
     );
 }
+
+#[test]
+fn a_list_proves_nothing_about_a_pod_whose_ips_or_sandbox_have_had_news_since() {
+    for (news, needs_newer_list) in [
+        (annotation("owner", "shop"), false),
+        (annotation("vpc.amazonaws.com/pod-ips", Y), true),
+        (kubelet_has_sandbox(true), true),
+    ] {
+        let mut story = published_early();
+        story.del("web1");
+        story.sleep_until(is_list);
+        story.pod(&[
+            status(BOTH),
+            receipt("web1", BOTH),
+            claim("web1", BOTH),
+            news,
+        ]);
+        story.list();
+        assert_eq!(story.write().is_none(), needs_newer_list);
+    }
+}
+
+#[test]
+fn a_confirmed_sandboxs_end_is_not_left_to_a_kubelet_that_the_keep_rule_has_overruled() {
+    for (keeps, is_taken_back) in [(3, false), (2, true)] {
+        let mut story = published_early();
+        story.confirm("web1", BOTH);
+        story.del("web1");
+        let claim = claim_with_keeps("web1", BOTH, keeps);
+        story.pod(&[status(BOTH), receipt("web1", BOTH), claim]);
+        story.list();
+        assert_eq!(story.write().is_some(), is_taken_back);
+    }
+}
+
+#[test]
+fn beside_a_ready_sandbox_even_half_a_receipt_goes_without_a_search() {
+    for (key, value, change, retractions) in [
+        ("pod-ips", Y, "PodIps=-", 1),
+        ("sandbox-id", "old", "SandboxId=-", 0),
+    ] {
+        let mut story = Story::new();
+        story.confirm("web", X);
+        story.pod(&[
+            annotation(&format!("podip-observer/{key}"), value),
+            opted_out(),
+        ]);
+        story.list();
+        assert_eq!(story.apply(), change);
+        assert_eq!(story.count(|note| *note == Note::Retracted), retractions);
+    }
+}

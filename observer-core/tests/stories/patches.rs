@@ -1,0 +1,82 @@
+//! What a patch tests, and where it finds the conditions that earlier writes have moved.
+
+use serde_json::{Value, json};
+
+use crate::story::*;
+
+/// The paths of the operations of this kind in the write that is due.
+fn paths(story: &mut Story, kind: &str) -> Vec<String> {
+    let patch = story.write().expect("a write").json_patch(NOON);
+    let operations = patch.as_array().unwrap().iter();
+    let paths = operations.filter(|it| it["op"] == kind);
+    Vec::from_iter(paths.map(|it| it["path"].as_str().unwrap().to_owned()))
+}
+
+fn ready() -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+}
+
+#[test]
+fn a_patch_tests_the_receipt_and_the_keys_that_it_sets_unless_their_value_was_cut() {
+    for (id, is_tested) in [("x".repeat(100), true), ("x".repeat(300), false)] {
+        let mut story = Story::with(|it| it.targets = "status,aws".parse().unwrap());
+        story.pod(&[annotation("podip-observer/sandbox-id", &id)]);
+        story.open("web", BOTH);
+        let tests = paths(&mut story, "test");
+        let keys = tests
+            .iter()
+            .filter_map(|it| it.strip_prefix("/metadata/annotations/"));
+        let mut expected = vec!["podip-observer~1pod-ips", "vpc.amazonaws.com~1pod-ips"];
+        if is_tested {
+            expected.insert(1, "podip-observer~1sandbox-id");
+        }
+        assert_eq!(Vec::from_iter(keys), expected);
+    }
+}
+
+#[test]
+fn ready_is_found_behind_a_claim_that_the_watch_has_yet_to_show() {
+    let mut story = Story::new();
+    story.open("web1", BOTH);
+    story.pod(&[status(BOTH), receipt("web1", BOTH), ready()]);
+    story.apply_claim();
+    story.del("web1");
+    story.confirm("web2", OTHERS);
+    assert!(paths(&mut story, "add").contains(&"/status/conditions/1/status".into()));
+}
+
+#[test]
+fn ready_is_found_after_a_claim_has_gone_that_the_watch_still_shows() {
+    let claimed = || claim("web1", BOTH);
+    for conditions in [[claimed(), ready()], [ready(), claimed()]] {
+        let mut story = Story::new();
+        story.open("web1", BOTH);
+        story.pod(&[&[status(BOTH), receipt("web1", BOTH)], &conditions[..]].concat());
+        story.del("web1");
+        story.list();
+        assert_eq!(story.apply(), RETRACTED);
+        story.confirm("web2", OTHERS);
+        assert!(paths(&mut story, "add").contains(&"/status/conditions/0/status".into()));
+    }
+}
+
+#[test]
+fn the_list_of_conditions_is_made_anew_once_the_only_one_has_gone() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web1", BOTH);
+    story.apply();
+    story.del("web1");
+    story.list();
+    story.apply();
+    story.confirm("web2", OTHERS);
+    assert!(paths(&mut story, "add").contains(&"/status/conditions".into()));
+}
+
+#[test]
+fn a_claim_for_a_new_sandbox_with_the_same_ip_replaces_the_whole_condition() {
+    let mut story = Story::new();
+    story.confirm("web2", X);
+    story.pod(&[status(X), receipt("web1", X), claim("web1", X)]);
+    assert_eq!(paths(&mut story, "remove"), ["/status/conditions/0"]);
+}
