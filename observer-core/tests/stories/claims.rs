@@ -317,13 +317,13 @@ fn a_claim_keeps_out_eight_ips_at_most() {
 }
 
 #[test]
-fn sandboxes_that_had_no_ip_do_not_make_a_claim_forget_an_earlier_one() {
+fn sandboxes_that_all_had_one_ip_do_not_make_a_claim_forget_an_earlier_one() {
     let mut story = Story::new();
     story.pod(&[]);
     story.open("web0", Y);
     story.del("web0");
     for id in ["web1", "web2", "web3", "web4"] {
-        story.open(id, "");
+        story.open(id, X);
         story.del(id);
     }
     story.confirm("web5", X);

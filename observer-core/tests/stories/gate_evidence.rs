@@ -198,8 +198,10 @@ fn a_pod_that_waits_for_the_keep_rule_has_it_tried_every_second() {
     for is_waiting in [true, false] {
         let mut story = strict_with_keep_rule();
         (0..25).for_each(|_| story.answer_trial(Trial::Keeping, Some(false), 0));
+        story.open("web", BOTH);
+        story.apply();
         if is_waiting {
-            story.arrive();
+            story.call("web", BOTH);
         }
         story.wait(1);
         let pause_ms = story.sleep_until(|it| matches!(it, Effect::Try(..)));

@@ -260,3 +260,10 @@ fn trials_are_made_on_the_daemons_own_pod_or_else_on_one_that_can_be_written() {
         assert_eq!(Pod::best_for_trial(pods.iter()), Some(&pods[0]));
     }
 }
+
+#[test]
+fn the_first_trial_is_made_as_soon_as_there_is_a_pod() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    assert!(story.asks(|it| matches!(it, Effect::Try(Trial::Keeping, _))));
+}

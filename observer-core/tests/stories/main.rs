@@ -5,6 +5,7 @@ mod chain;
 mod claims;
 mod cleanup;
 mod cost;
+mod doubts;
 mod drain;
 mod ending;
 mod engines;

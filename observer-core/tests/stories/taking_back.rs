@@ -56,6 +56,8 @@ fn a_pod_keeps_an_ip_that_is_also_given_to_another() {
     story.list();
     assert_eq!(story.write(), None);
     assert_eq!(story.count(|note| matches!(note, Note::Shared { .. })), 1);
+    story.confirm("other", X);
+    assert_eq!(story.reasons(), ["PodIPConflict"; 2]);
 }
 
 #[test]

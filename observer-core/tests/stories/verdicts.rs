@@ -8,7 +8,7 @@ use crate::story::*;
 
 impl Story {
     /// A node whose pod `web` is known, a second after the daemon's start.
-    fn watching(change: impl FnOnce(&mut Settings)) -> Self {
+    pub fn watching(change: impl FnOnce(&mut Settings)) -> Self {
         let mut story = Self::with(change);
         story.step(Input::Apiserver(Ok(())));
         story.wait(1000);
@@ -16,7 +16,7 @@ impl Story {
         story
     }
 
-    fn execute(&mut self) {
+    pub fn execute(&mut self) {
         let (inode, at) = (netns("web").inode, self.now);
         self.events([Event::Exec { inode, at }]);
     }
@@ -50,19 +50,19 @@ impl Story {
         self.start().verdict.expect("a verdict")
     }
 
-    fn tell_version(&mut self, version: &str) {
+    pub fn tell_version(&mut self, version: &str) {
         self.wait(2000);
         self.take(|it| matches!(it, Effect::ReadVersion(_)).then_some(()))
             .expect("a question");
         self.step(Input::Version(pod_of("web").name, Some(version.into())));
     }
 
-    fn find_app(&mut self, app: App) {
+    pub fn find_app(&mut self, app: App) {
         (self.take(|it| matches!(it, Effect::FindApp { .. }).then_some(()))).expect("a question");
         self.step(Input::App(pod_of("web").name, "web".into(), Some(app)));
     }
 
-    fn start(&self) -> Start {
+    pub fn start(&self) -> Start {
         self.node
             .starts_of(&pod_of("web").name)
             .last()
