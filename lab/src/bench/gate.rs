@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use tools::progress;
 
-use super::cost::{Cost, Meter};
 use super::load::{Load, lab_options, pod_names};
 use super::ratios::{Estimate, Ratio};
 use super::report::Report;
@@ -21,8 +20,6 @@ const HELD_PODS: usize = 5;
 struct Starts {
     from_creation: f64,
     from_address: f64,
-    /// containerd's CPU time. Its work is nearly the same with the gate, so this shows the machine's speed.
-    runtime_cpu: f64,
 }
 
 pub fn measure(setting: Setting, arguments: &Arguments, report: &mut Report) -> Result<()> {
@@ -60,7 +57,7 @@ pub fn measure(setting: Setting, arguments: &Arguments, report: &mut Report) -> 
 
 type Formula = fn(off: &Starts, on: &Starts) -> f64;
 
-const FORMULAS: [(&str, Formula); 4] = [
+const FORMULAS: [(&str, Formula); 3] = [
     ("Time added from the address, in ms", |off, on| {
         on.from_address - off.from_address
     }),
@@ -69,10 +66,6 @@ const FORMULAS: [(&str, Formula); 4] = [
     }),
     ("Time added from creation, in %", |off, on| {
         100.0 * (on.from_creation / off.from_creation - 1.0)
-    }),
-    ("The same, at equal machine speed", |off, on| {
-        let at_same_speed = on.from_creation * off.runtime_cpu / on.runtime_cpu;
-        100.0 * (at_same_speed / off.from_creation - 1.0)
     }),
 ];
 
@@ -104,8 +97,7 @@ fn start_pods(lab: &Lab, load: Load, gate: &str) -> Result<Starts> {
     pods.run(PodSpec::new("warm-up"))?;
     cpu::wait_quiet()?;
     let (mut from_creation, mut from_address) = (Vec::new(), Vec::new());
-    let (created, cost) = Cost::of(lab, None, || load.start(lab, &pods))?;
-    for (name, created_at) in created {
+    for (name, created_at) in load.start(lab, &pods)? {
         let own = pods.own_view(&name)?;
         let assigned_at = clock.first_assigned(&own.ips)?;
         from_creation.push(millis(created_at, own.first_instruction));
@@ -114,7 +106,6 @@ fn start_pods(lab: &Lab, load: Load, gate: &str) -> Result<Starts> {
     Ok(Starts {
         from_creation: median(&from_creation)?,
         from_address: median(&from_address)?,
-        runtime_cpu: cost[Meter::Containerd],
     })
 }
 
