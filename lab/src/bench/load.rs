@@ -86,12 +86,16 @@ impl Load {
         })?;
         // containerd 2.4 can crash if kubelet removes a container that is deleted here.
         lab.stop_service(Service::Kubelet)?;
-        let containers = ["ctr", "--namespace=k8s.io", "containers"];
-        let listed = lab.run(&[&containers[..], &["list", "--quiet"]].concat())?;
-        let ids: Vec<_> = listed.lines().collect();
-        if !ids.is_empty() {
-            lab.run(&[&containers[..], &["delete"], &ids].concat())?;
-        }
+        // A removal that kubelet has begun can still end after the list, and then the deletion fails.
+        wait_until("their containers to be deleted", || {
+            let containers = ["ctr", "--namespace=k8s.io", "containers"];
+            let listed = lab.run(&[&containers[..], &["list", "--quiet"]].concat())?;
+            let ids: Vec<_> = listed.lines().collect();
+            if !ids.is_empty() {
+                lab.run(&[&containers[..], &["delete"], &ids].concat())?;
+            }
+            Ok(ids.is_empty())
+        })?;
         lab.restart_service(Service::Containerd)?;
         // Kubelet exits if it starts while the runtime still recovers.
         cpu::wait_quiet()?;
