@@ -13,7 +13,7 @@ fn has_test(write: &Write, path: &str) -> bool {
 
 fn claim_at(progress: u64) -> Value {
     let message = format!("sandbox=web ips={X} replaced= progress={progress} keeps=3");
-    json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
+    claim_saying(&message)
 }
 
 /// The write that takes back the IP of a sandbox that has ended.
@@ -50,11 +50,10 @@ fn a_released_ip_is_kept_out_only_if_kubelet_may_know_it() {
 
 #[test]
 fn a_pod_that_is_being_deleted_has_its_calico_key_emptied() {
-    let deleting = json!({"metadata": {"deletionTimestamp": NOON}});
     let write = retraction(
         false,
         "calico",
-        &[deleting, annotation("cni.projectcalico.org/podIP", X)],
+        &[deleting(), annotation("cni.projectcalico.org/podIP", X)],
     );
     assert_eq!(write.annotations[&Key::CalicoPodIp].as_deref(), Some(""));
 }
@@ -293,7 +292,7 @@ fn a_stopped_sandboxs_claim_never_gets_free_repeats() {
 
 fn keeping_out(ips: &str, keeps: u8) -> Value {
     let message = format!("sandbox=old ips= replaced={ips} progress=0 keeps={keeps}");
-    json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
+    claim_saying(&message)
 }
 
 #[test]
@@ -343,11 +342,10 @@ fn mending_a_copied_receipt_does_not_make_a_strangers_ip_the_daemons_to_replace(
 
 #[test]
 fn only_a_host_network_pod_that_stays_and_has_not_opted_out_follows_each_change_of_the_node() {
-    let deleting = json!({"metadata": {"deletionTimestamp": NOON}});
     for (news, follows) in [
         (vec![host_network()], true),
         (vec![], false),
-        (vec![host_network(), deleting], false),
+        (vec![host_network(), deleting()], false),
         (vec![host_network(), opted_out()], false),
     ] {
         let mut story = Story::new();

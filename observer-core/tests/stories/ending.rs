@@ -4,10 +4,6 @@ use observer_core::{AddressChange::*, *};
 
 use crate::story::*;
 
-fn is_inspection(effect: &Effect) -> bool {
-    matches!(effect, Effect::Inspect { .. })
-}
-
 #[test]
 fn a_sandbox_that_expired_or_seemed_torn_down_is_back_once_the_runtime_lists_it_as_ready() {
     let endings: [fn(&mut Story); 2] = [

@@ -17,10 +17,7 @@ fn chain(name: &str, policies: usize) -> Vec<Policed> {
 impl Story {
     /// Waits for the next question about the engine, and answers it.
     fn engine_shows(&mut self, found: Vec<Policed>) -> Option<Passage> {
-        while self
-            .take(|it| matches!(it, Effect::ReadEngine(_)).then_some(()))
-            .is_none()
-        {
+        while !self.asks(|it| matches!(it, Effect::ReadEngine(_))) {
             self.wait(1);
             assert_eq!(self.passage(), None);
         }

@@ -1,14 +1,9 @@
 //! Which family comes first, and how long a write waits for the second.
 
 use observer_core::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::story::*;
-
-fn neighbour(story: &mut Story, changes: &[Value]) {
-    let name = json!({"metadata": {"name": "neighbour", "uid": "neighbour"}});
-    story.step(Input::Pod(parsed(&[&[name], changes].concat())));
-}
 
 #[test]
 fn the_flag_outranks_kubelets_order_which_only_an_unfinished_pod_of_its_own_network_shows() {
@@ -21,7 +16,7 @@ fn the_flag_outranks_kubelets_order_which_only_an_unfinished_pod_of_its_own_netw
     ] {
         let mut story = Story::with(|it| it.primary_family = flag);
         story.pod(&[]);
-        neighbour(&mut story, &[json!({"status": six_first["status"]}), news]);
+        story.neighbour(&[json!({"status": six_first["status"]}), news]);
         story.open("web", BOTH);
         assert_eq!(story.write().unwrap().status.unwrap()[0], first);
     }
@@ -30,7 +25,7 @@ fn the_flag_outranks_kubelets_order_which_only_an_unfinished_pod_of_its_own_netw
 #[test]
 fn a_finished_pod_tells_the_nodes_family_only_if_nothing_else_does() {
     let mut story = Story::new();
-    neighbour(&mut story, &[phase("Failed")]);
+    story.neighbour(&[phase("Failed")]);
     story.pod(&[json!({"status": {"hostIP": null}})]);
     story.open("web", BOTH);
     assert_eq!(story.write().unwrap().host_ips, ["192.0.2.1"]);
@@ -84,7 +79,7 @@ fn a_second_family_is_added_at_once_unless_kubelet_may_know_better() {
 fn a_status_that_kubelet_does_not_stand_behind_shows_no_order() {
     let mut story = Story::new();
     story.pod(&[]);
-    neighbour(&mut story, &[status("fd00::8,10.0.0.8")]);
+    story.neighbour(&[status("fd00::8,10.0.0.8")]);
     story.open("web", BOTH);
     assert_eq!(story.write().unwrap().status.unwrap()[0], X);
 }

@@ -76,14 +76,13 @@ fn only_the_write_that_brings_the_ips_says_when_they_were_published() {
 
 #[test]
 fn only_a_new_ip_sets_ready_to_false() {
-    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     let not_ready = json!({"op": "add", "path": "/status/conditions/1/status", "value": "False"});
     for (ips, is_lowered) in [(OTHERS, true), (BOTH, false)] {
         let mut story = Story::new();
         story.open("web1", BOTH);
         story.confirm("web1", BOTH);
         let published = [status(BOTH), receipt("web1", BOTH), claim("web1", BOTH)];
-        story.pod(&[&published[..], &[phase("Running"), ready.clone()]].concat());
+        story.pod(&[&published[..], &[phase("Running"), ready()]].concat());
         story.del("web1");
         story.open("web2", ips);
         story.list();
@@ -212,10 +211,8 @@ fn two_slow_trials_withdraw_even_a_renewed_claim_at_once_and_one_does_not() {
 #[test]
 fn repeats_become_free_only_after_the_announcement_of_a_kubelet_that_makes_one() {
     let mut story = in_a_hook();
-    let neighbour = json!({"metadata": {"name": "neighbour", "uid": "neighbour"}});
     story.confirm("neighbour", Y);
-    story.pod(&[
-        neighbour,
+    story.neighbour(&[
         status(Y),
         receipt("neighbour", Y),
         claim("neighbour", Y),
@@ -250,10 +247,7 @@ fn trials_are_made_on_the_daemons_own_pod_or_else_on_one_that_can_be_written() {
     for (better, worse) in [
         (daemon.clone(), vec![label("podip-observer")]),
         (daemon, vec![host_network(), label("other")]),
-        (
-            vec![],
-            vec![json!({"metadata": {"deletionTimestamp": NOON}})],
-        ),
+        (vec![], vec![deleting()]),
         (vec![], vec![annotation("notes", &"x".repeat(256 << 10))]),
     ] {
         let pods = [parsed(&better), parsed(&worse)];

@@ -1,7 +1,5 @@
 //! What a patch tests, and where it finds the conditions that earlier writes have moved.
 
-use serde_json::{Value, json};
-
 use crate::story::*;
 
 /// The paths of the operations of this kind in the write that is due.
@@ -10,10 +8,6 @@ fn paths(story: &mut Story, kind: &str) -> Vec<String> {
     let operations = patch.as_array().unwrap().iter();
     let paths = operations.filter(|it| it["op"] == kind);
     Vec::from_iter(paths.map(|it| it["path"].as_str().unwrap().to_owned()))
-}
-
-fn ready() -> Value {
-    json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
 }
 
 #[test]

@@ -5,13 +5,6 @@ use observer_core::{AddressChange::*, *};
 use crate::{gate::gated, story::*};
 
 impl Story {
-    fn connect(&mut self, early_identity: bool) {
-        self.step(Input::Runtime(Some(Connection {
-            description: "runtime".into(),
-            early_identity,
-        })));
-    }
-
     /// Answers lists until they are seconds apart.
     fn calm_down(&mut self) {
         (0..25).for_each(|_| self.list());

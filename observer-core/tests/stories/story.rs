@@ -119,6 +119,10 @@ pub fn claim(sandbox: &str, ips: &str) -> Value {
 
 pub fn claim_with_keeps(sandbox: &str, ips: &str, keeps: u8) -> Value {
     let message = format!("sandbox={sandbox} ips={ips} replaced= progress=0 keeps={keeps}");
+    claim_saying(&message)
+}
+
+pub fn claim_saying(message: &str) -> Value {
     json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
 }
 
@@ -152,12 +156,24 @@ pub fn host_network() -> Value {
     json!({"spec": {"hostNetwork": true}})
 }
 
+pub fn ready() -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+}
+
+pub fn deleting() -> Value {
+    json!({"metadata": {"deletionTimestamp": NOON}})
+}
+
 pub fn opted_out() -> Value {
     annotation("podip-observer/publish", "false")
 }
 
 pub fn is_list(effect: &Effect) -> bool {
     matches!(effect, Effect::List(_))
+}
+
+pub fn is_inspection(effect: &Effect) -> bool {
+    matches!(effect, Effect::Inspect { .. })
 }
 
 pub fn is_netns_reading(effect: &Effect) -> bool {
@@ -205,15 +221,19 @@ impl Story {
             born: BTreeMap::new(),
             version: 0,
         };
-        story.step(Input::Runtime(Some(Connection {
-            description: "runtime".into(),
-            early_identity: true,
-        })));
+        story.connect(true);
         story
     }
 
     pub fn step(&mut self, input: Input) {
         self.effects.extend(self.node.step(input, self.now));
+    }
+
+    pub fn connect(&mut self, early_identity: bool) {
+        self.step(Input::Runtime(Some(Connection {
+            description: "runtime".into(),
+            early_identity,
+        })));
     }
 
     pub fn wait(&mut self, millis: u64) {
@@ -232,14 +252,14 @@ impl Story {
         Some(picked)
     }
 
-    pub fn asks(&mut self, is_it: fn(&Effect) -> bool) -> bool {
+    pub fn asks(&mut self, is_it: impl Fn(&Effect) -> bool) -> bool {
         self.take(|it| is_it(it).then_some(())).is_some()
     }
 
     /// Wakes the node only when it has asked to be, and returns the milliseconds until the effect.
-    pub fn sleep_until(&mut self, is_it: fn(&Effect) -> bool) -> u128 {
+    pub fn sleep_until(&mut self, is_it: impl Fn(&Effect) -> bool) -> u128 {
         let began_at = self.now;
-        while !self.effects.iter().any(is_it) {
+        while !self.effects.iter().any(&is_it) {
             self.now = self.now.max(self.node.deadline().expect("a deadline"));
             self.step(Input::Tick);
         }
@@ -377,6 +397,11 @@ impl Story {
         self.step(Input::Pod(parsed(&[&[version], changes].concat())));
     }
 
+    pub fn neighbour(&mut self, changes: &[Value]) {
+        let name = json!({"metadata": {"name": "neighbour", "uid": "neighbour"}});
+        self.step(Input::Pod(parsed(&[&[name], changes].concat())));
+    }
+
     pub fn write(&mut self) -> Option<Write> {
         self.take(|it| {
             if let Effect::Write(write) = it {
@@ -411,12 +436,9 @@ impl Story {
 
     /// Waits for the next trial of this kind, and answers it after so many milliseconds.
     pub fn answer_trial(&mut self, trial: Trial, has_passed: Option<bool>, millis: u64) {
-        let is_it =
-            |it: &Effect| matches!(it, Effect::Try(kind, _) if *kind == trial).then_some(());
-        while self.take(is_it).is_none() {
-            self.now = self.now.max(self.node.deadline().unwrap());
-            self.step(Input::Tick);
-        }
+        let is_it = |it: &Effect| matches!(it, Effect::Try(kind, _) if *kind == trial);
+        self.sleep_until(is_it);
+        assert!(self.asks(is_it));
         self.wait(millis);
         self.step(Input::Tried(trial, has_passed));
     }

@@ -14,9 +14,7 @@ fn published_early() -> Story {
 }
 
 pub fn answer_search(story: &mut Story, found: Vec<(i32, std::net::IpAddr)>) {
-    story
-        .take(|it| matches!(it, Effect::Search { .. }).then_some(()))
-        .expect("a search");
+    assert!(story.asks(|it| matches!(it, Effect::Search { .. })));
     story.step(Input::Found(found));
 }
 

@@ -183,12 +183,7 @@ fn a_sandbox_that_is_not_ready_keeps_its_ips_until_its_netns_goes() {
     story.read("a", Contents::NoNetns);
     story.list();
     assert_eq!(story.heard(), ["-a"]);
-    assert!(
-        !story
-            .effects
-            .iter()
-            .any(|it| matches!(it, Effect::Inspect { .. }))
-    );
+    assert!(!story.asks(is_inspection));
 }
 
 #[test]
@@ -260,9 +255,7 @@ fn a_host_link_that_changes_during_its_lookup_is_looked_up_again() {
         }),
         None,
     ] {
-        story
-            .take(|it| matches!(it, Effect::FindHostLink { .. }).then_some(()))
-            .unwrap();
+        assert!(story.asks(|it| matches!(it, Effect::FindHostLink { .. })));
         story.step(Input::HostLink("a".into(), link));
     }
     let last = story.effects.iter().rev().find_map(|it| {

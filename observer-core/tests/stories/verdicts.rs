@@ -52,13 +52,12 @@ impl Story {
 
     pub fn tell_version(&mut self, version: &str) {
         self.wait(2000);
-        self.take(|it| matches!(it, Effect::ReadVersion(_)).then_some(()))
-            .expect("a question");
+        assert!(self.asks(|it| matches!(it, Effect::ReadVersion(_))));
         self.step(Input::Version(pod_of("web").name, Some(version.into())));
     }
 
     pub fn find_app(&mut self, app: App) {
-        (self.take(|it| matches!(it, Effect::FindApp { .. }).then_some(()))).expect("a question");
+        assert!(self.asks(|it| matches!(it, Effect::FindApp { .. })));
         self.step(Input::App(pod_of("web").name, "web".into(), Some(app)));
     }
 
@@ -103,11 +102,10 @@ fn the_runtime_is_not_polled_for_an_app_that_the_probe_will_tell_of() {
     story.execute();
     story.confirm("web", X);
     story.apply();
-    let is_question = |it: &Effect| matches!(it, Effect::FindApp { .. }).then_some(());
     let mut questions = 0;
     for _ in 0..10 {
         story.wait(1000);
-        if story.take(is_question).is_some() {
+        if story.asks(|it| matches!(it, Effect::FindApp { .. })) {
             questions += 1;
             story.step(Input::App(pod_of("web").name, "web".into(), None));
         }
@@ -189,10 +187,7 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
             story.wait(5000);
         }),
         (Cause::NoEarlyIdentity, usual, |story| {
-            story.step(Input::Runtime(Some(Connection {
-                description: "runtime".into(),
-                early_identity: false,
-            })));
+            story.connect(false);
             story.born.insert("web".into(), story.now);
             story.wait(5000);
         }),
