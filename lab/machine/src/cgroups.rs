@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::State;
 use crate::sys::mount;
+use crate::wait::wait_until;
 
 const ROOT: &str = "/sys/fs/cgroup";
 /// What kubelet and runc use under cgroup v2.
@@ -59,16 +60,22 @@ impl Cgroups {
             }
         }
         tools::write(&state.path("cgroups.json"), serde_json::to_vec(&cgroups)?)?;
-        for Cgroup { path, .. } in &cgroups {
+        let cgroups = Self(cgroups);
+        cgroups.make()?;
+        Ok(cgroups)
+    }
+
+    pub fn make(&self) -> Result<()> {
+        for Cgroup { path, .. } in &self.0 {
             fs::create_dir(path).with_context(|| format!("cannot create {}", path.display()))?;
             // A new v1 cpuset is empty and admits no process.
-            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| !v2) {
+            for file in ["cpuset.cpus", "cpuset.mems"].iter().filter(|_| !is_v2()) {
                 if let Ok(inherited) = fs::read(path.with_file_name(file)) {
                     fs::write(path.join(file), inherited)?;
                 }
             }
         }
-        Ok(Self(cgroups))
+        Ok(())
     }
 
     pub fn of(state: &State) -> Result<Self> {
@@ -113,11 +120,12 @@ impl Cgroups {
         Ok(())
     }
 
-    /// Fails while a process is left in them.
+    /// Waits until no process is left in them.
     pub fn remove(&self) -> Result<()> {
-        self.0
-            .iter()
-            .try_for_each(|cgroup| remove_tree(&cgroup.path))
+        wait_until("the lab's cgroups to empty", || {
+            (self.0.iter()).try_for_each(|cgroup| remove_tree(&cgroup.path))?;
+            Ok(true)
+        })
     }
 }
 

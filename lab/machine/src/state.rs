@@ -36,6 +36,10 @@ impl State {
         Self::named(&format!("{}{SECOND}", self.name))
     }
 
+    pub fn of_first_node(&self) -> Self {
+        Self::named(self.name.trim_end_matches(SECOND))
+    }
+
     pub fn identity(&self) -> Identity {
         if self.name.ends_with(SECOND) {
             SECOND_NODE

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::thread::ThreadNameSpaceType;
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 use tools::{Architecture, build};
 
 use crate::cgroups::{self, Cgroups};
@@ -17,6 +17,10 @@ use crate::state::State;
 use crate::sys;
 use crate::wait::wait_until;
 
+/// What the owner can write to the supervisor's pipe.
+const DETACH: u8 = b'd';
+const CUT_POWER: u8 = b'p';
+
 /// The owner's end of a supervisor. Dropping it removes the lab.
 pub struct Supervisor(Option<Child>);
 
@@ -24,13 +28,15 @@ impl Supervisor {
     /// Returns once the lab's mounts and network are set up.
     pub fn start(state: &State, options: &Options) -> Result<Self> {
         let supervisor = Self::spawn(state, options)?;
-        let ready = || state.path("ready").exists();
-        let failure = || fs::read_to_string(state.log("init")).unwrap_or_default();
-        wait_until("the lab's namespaces", || {
-            Ok(ready() || !failure().is_empty())
-        })?;
-        ensure!(ready(), "the lab did not start: {}", failure());
+        await_namespaces(state)?;
         Ok(supervisor)
+    }
+
+    /// Kills every process of the lab, and returns once it has new namespaces over its old files.
+    pub fn cut_power(&self, state: &State) -> Result<()> {
+        fs::remove_file(state.path("ready"))?;
+        self.order(CUT_POWER)?;
+        await_namespaces(state)
     }
 
     fn spawn(state: &State, options: &Options) -> Result<Self> {
@@ -74,11 +80,27 @@ impl Supervisor {
 
     /// Leaves the lab running until [`take_down`].
     pub fn detach(mut self) -> Result<()> {
-        let pipe = self.0.take().and_then(|child| child.stdin);
+        self.order(DETACH)?;
+        self.0 = None;
+        Ok(())
+    }
+
+    fn order(&self, order: u8) -> Result<()> {
+        let pipe = self.0.as_ref().and_then(|child| child.stdin.as_ref());
         Ok(pipe
             .context("the supervisor has no pipe")?
-            .write_all(b"d")?)
+            .write_all(&[order])?)
     }
+}
+
+fn await_namespaces(state: &State) -> Result<()> {
+    let ready = || state.path("ready").exists() && state.process("init").is_some();
+    let failure = || fs::read_to_string(state.log("init")).unwrap_or_default();
+    wait_until("the lab's namespaces", || {
+        Ok(ready() || !failure().is_empty())
+    })?;
+    ensure!(ready(), "the lab did not start: {}", failure());
+    Ok(())
 }
 
 impl Drop for Supervisor {
@@ -113,25 +135,46 @@ pub fn supervise(state: &State) -> Result<()> {
     // SAFETY: this is the first thing that the process does.
     unsafe { sys::leave_caller() };
     let signals = sys::termination_signals()?;
+    let (signalled, mut owner) = (signals.get_read().as_fd(), io::stdin());
 
     // The owner reads a failure from the log, so the lab stays until the pipe closes.
-    let init = start_init(state).inspect_err(|error| eprintln!("{error:#}"));
-    let (signalled, mut owner) = (signals.get_read().as_fd(), io::stdin());
-    if sys::first_readable(&[signalled, owner.as_fd()], None)? == Some(1)
-        && owner.read(&mut [0]).is_ok_and(|detached| detached == 1)
+    let logged = |init: Result<Child>| init.inspect_err(|error| eprintln!("{error:#}")).ok();
+    let mut init = logged(Cgroups::create(state).and_then(|_| start_init(state)));
+    let mut order = [0];
+    while sys::first_readable(&[signalled, owner.as_fd()], None)? == Some(1)
+        && owner.read_exact(&mut order).is_ok()
     {
-        sys::first_readable(&[signalled], None)?;
+        if order == [DETACH] {
+            sys::first_readable(&[signalled], None)?;
+            break;
+        }
+        end(init)?;
+        init = logged(restart_init(state));
     }
-    if let Ok(mut init) = init {
-        // With its PID 1 a namespace loses all processes, and with them go its mounts and links.
-        init.kill()?;
-        init.wait()?;
-    }
+    end(init)?;
     remove(state)
 }
 
+/// With its PID 1 a namespace loses all processes, and with them go its mounts and links.
+fn end(init: Option<Child>) -> Result<()> {
+    if let Some(mut init) = init {
+        init.kill()?;
+        init.wait()?;
+    }
+    Ok(())
+}
+
+fn restart_init(state: &State) -> Result<Child> {
+    let cgroups = Cgroups::of(state)?;
+    cgroups.remove()?;
+    cgroups.make()?;
+    // Only a process whose children would be in its own PID namespace can create another.
+    let own = sys::pidfd(std::process::id() as i32)?;
+    move_into_thread_name_spaces(own.as_fd(), ThreadNameSpaceType::PROCESS_ID)?;
+    start_init(state)
+}
+
 fn start_init(state: &State) -> Result<Child> {
-    Cgroups::create(state)?;
     sys::unshare(ThreadNameSpaceType::PROCESS_ID).context("cannot create a PID namespace")?;
     let mut init = state.helper("init");
     init.arg(&state.name).stdin(Stdio::null());
@@ -143,9 +186,7 @@ fn start_init(state: &State) -> Result<Child> {
 
 fn remove(state: &State) -> Result<()> {
     if let Ok(cgroups) = Cgroups::of(state) {
-        wait_until("the lab's cgroups to empty", || {
-            cgroups.remove().map(|()| true)
-        })?;
+        cgroups.remove()?;
     }
     match fs::remove_dir_all(&state.dir) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),

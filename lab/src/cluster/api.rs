@@ -78,7 +78,7 @@ impl Api {
 
     /// For a program that runs on the node.
     pub fn on_node(pki: &Path) -> Result<Self> {
-        Self::new(Netns::of(machine::sys::pidfd(1)?), pki)
+        Self::new(Netns::OWN_NODE, pki)
     }
 
     /// A client that has `token` and no other credential.

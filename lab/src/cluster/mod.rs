@@ -19,6 +19,7 @@ mod node;
 mod pki;
 mod pod;
 mod process;
+mod reboot;
 mod recorder;
 mod rules;
 mod scripted_cni;
@@ -28,14 +29,13 @@ mod slow_registry;
 mod software;
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Result, anyhow, ensure};
 use machine::state::State;
 use machine::supervisor::Supervisor;
-use machine::wait::unpoisoned;
 use serde_json::Value;
 use tools::{Architecture, build, requirements};
 
@@ -46,7 +46,7 @@ pub use clock::{millis, parse_time};
 pub use daemon::{DAEMON_ROLE, Daemon, DaemonSpec, metric};
 pub use feed::{Feed, Record};
 pub use machine::options::*;
-pub use machine::wait::{patience, wait_for, wait_until, wait_within};
+pub use machine::wait::{patience, unpoisoned, wait_for, wait_until, wait_within};
 pub use namespace::{Namespace, OwnView};
 pub use netns::Netns;
 pub use node::{CONFLIST, ConflistGuard, STATIC_PODS};
@@ -141,7 +141,7 @@ impl Lab {
     }
 
     fn connect(state: State, software: Software, supervisor: Option<Supervisor>) -> Result<Self> {
-        let netns = Netns::of(state.init()?);
+        let netns = Netns::of(&state);
         let api = Api::new(netns.clone(), &state.path("pki"))?;
         Ok(Self {
             options: state.options()?,
@@ -158,17 +158,24 @@ impl Lab {
         if let Some(hardware) = hardware {
             self.launch_guest(hardware)?;
         }
-        self.start_service(Service::Etcd)?;
-        self.launch(Service::Apiserver, &[])?;
+        self.start_control_plane()?;
         if hardware.is_some() {
             self.await_guest()?;
         }
         self.start_runtime()?;
-        self.await_service(Service::Apiserver)?;
-        self.launch(Service::ControllerManager, &[])?;
-        self.launch(Service::Scheduler, &[])?;
         self.join_cluster()?;
         self.await_namespace("default")
+    }
+
+    fn start_control_plane(&self) -> Result<()> {
+        [
+            Service::Etcd,
+            Service::Apiserver,
+            Service::ControllerManager,
+            Service::Scheduler,
+        ]
+        .into_iter()
+        .try_for_each(|service| self.start_service(service))
     }
 
     fn start_runtime(&self) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Reaching into a lab's network from outside.
 
 use std::net::TcpStream;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use machine::state::State;
+use machine::sys;
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 use ureq::Agent;
 use ureq::tls::TlsConfig;
@@ -15,22 +16,28 @@ use ureq::unversioned::transport::{ConnectionDetails, Connector, RustlsConnector
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A handle on a lab's network namespace.
+/// A handle on a node's network namespace, which follows it through a reboot.
 #[derive(Clone, Debug)]
-pub struct Netns(Arc<OwnedFd>);
+pub struct Netns(Option<State>);
 
 impl Netns {
-    /// That of the process behind a pidfd.
-    pub(super) fn of(process: OwnedFd) -> Self {
-        Self(process.into())
+    /// For a program that runs on the node.
+    pub(super) const OWN_NODE: Self = Self(None);
+
+    pub(super) fn of(node: &State) -> Self {
+        Self(Some(node.clone()))
     }
 
     /// Runs `job` on a thread inside the namespace. Sockets that it opens, and threads that it
     /// starts, stay there.
     pub fn run<T: Send>(&self, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let init = match &self.0 {
+            Some(node) => node.init()?,
+            None => sys::pidfd(1)?,
+        };
         thread::scope(|scope| {
             let inside = scope.spawn(|| {
-                move_into_thread_name_spaces(self.0.as_fd(), ThreadNameSpaceType::NETWORK)
+                move_into_thread_name_spaces(init.as_fd(), ThreadNameSpaceType::NETWORK)
                     .context("the lab is gone")?;
                 job()
             });

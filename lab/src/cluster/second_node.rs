@@ -5,10 +5,11 @@ use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
 use machine::init::ip;
+use machine::state::State;
 use machine::supervisor::Supervisor;
 use serde_json::json;
 
-use super::{APISERVER_IP, Lab, NODE_IPV4, PodSpec};
+use super::{APISERVER_IP, Lab, NODE_IPV4, Netns, PodSpec};
 
 /// The folders of credentials, which hold for the whole cluster.
 const SHARED_FOLDERS: [&str; 2] = ["pki", "daemon"];
@@ -33,15 +34,8 @@ impl Lab {
             fs::create_dir_all(self.path(folder))?;
             symlink(self.path(folder), state.path(folder))?;
         }
-        let far_end = state.init_pid()?;
         let second = Self::connect(state, self.software.clone(), Some(supervisor))?;
-
-        let cable = format!("link add cable0 type veth peer name cable0 netns {far_end}");
-        self.netns.run(|| ip(&cable))?;
-        self.route_to(&second)?;
-        second.route_to(self)?;
-        let to_apiserver = format!("route add {APISERVER_IP} via {NODE_IPV4}");
-        second.netns.run(|| ip(&to_apiserver))?;
+        second.plug_in_cable()?;
 
         let joined = second.start_runtime().and_then(|()| second.join_cluster());
         joined.with_context(|| {
@@ -51,17 +45,34 @@ impl Lab {
         Ok(second)
     }
 
-    fn route_to(&self, other: &Self) -> Result<()> {
-        let other = other.identity();
-        self.netns.run(|| {
-            ip("link set cable0 master node0 up")?;
-            for (address, pods) in other.ips.iter().zip(other.pod_cidrs) {
-                ip(&format!("route add {address} dev node0"))?;
-                ip(&format!("route add {pods} via {address}"))?;
-            }
-            Ok(())
-        })
+    /// Links the two nodes, also after one of them has lost its network.
+    pub(super) fn plug_in_cable(&self) -> Result<()> {
+        let first = self.state.of_first_node();
+        let second = first.of_second_node();
+        for node in [&first, &second] {
+            // A dead netns keeps its end for as long as a socket of it is open.
+            let _ = Netns::of(node).run(|| ip("link delete cable0"));
+        }
+        let far_end = second.init_pid()?;
+        let cable = format!("link add cable0 type veth peer name cable0 netns {far_end}");
+        Netns::of(&first).run(|| ip(&cable))?;
+        route(&first, &second)?;
+        route(&second, &first)?;
+        Netns::of(&second).run(|| ip(&format!("route replace {APISERVER_IP} via {NODE_IPV4}")))
     }
+}
+
+fn route(from: &State, to: &State) -> Result<()> {
+    let other = to.identity();
+    Netns::of(from).run(|| {
+        ip("link set cable0 master node0 up")?;
+        ip("neighbour flush dev node0")?;
+        for (address, pods) in other.ips.iter().zip(other.pod_cidrs) {
+            ip(&format!("route replace {address} dev node0"))?;
+            ip(&format!("route replace {pods} via {address}"))?;
+        }
+        Ok(())
+    })
 }
 
 impl PodSpec {

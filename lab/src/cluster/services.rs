@@ -104,30 +104,6 @@ impl Lab {
         self.start_service(Service::Kubelet)
     }
 
-    /// As much of a reboot as namespaces allow: every container dies, and the runtime and kubelet
-    /// start anew. `while_down` does the rest.
-    pub fn reboot(&self, while_down: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.stop_service(Service::Kubelet)?;
-        let tasks = ["ctr", "--namespace=k8s.io", "tasks"];
-        wait_until("every container to end", || {
-            let listed = self.run(&[&tasks[..], &["list", "--quiet"]].concat())?;
-            for id in listed.lines() {
-                self.run(&[&tasks[..], &["kill", "--all", "--signal=KILL", id]].concat())?;
-            }
-            Ok(listed.is_empty())
-        })?;
-        self.stop_service(Service::Containerd)?;
-        self.run(&[
-            "rm",
-            "-rf",
-            "/run/podip-observer",
-            "/run/podip-observer-gate",
-        ])?;
-        while_down()?;
-        self.start_service(Service::Containerd)?;
-        self.start_service(Service::Kubelet)
-    }
-
     /// Restarts kubelet with another `--node-ip`, after giving the node those addresses.
     pub fn set_node_ips(&self, ips: &[&str]) -> Result<()> {
         let present = self.run(&["ip", "-oneline", "address"])?;
@@ -145,7 +121,7 @@ impl Lab {
         self.path(format!("services/{}.pid", service.name()))
     }
 
-    pub(super) fn launch(&self, service: Service, env: &[(String, String)]) -> Result<()> {
+    fn launch(&self, service: Service, env: &[(String, String)]) -> Result<()> {
         ensure!(
             !self.pid_file(service).exists(),
             "{} is running already",
@@ -164,7 +140,7 @@ impl Lab {
         tools::write(&self.pid_file(service), pid)
     }
 
-    pub(super) fn await_service(&self, service: Service) -> Result<()> {
+    fn await_service(&self, service: Service) -> Result<()> {
         let pid = self.service_pid(service)?;
         let answers = || match service {
             Service::Etcd => self.netns().connect("127.0.0.1:2379").is_ok(),

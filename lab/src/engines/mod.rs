@@ -121,11 +121,6 @@ pub enum Iptables {
 }
 
 impl Iptables {
-    /// Removes every rule of the filter table, as a reboot does.
-    pub fn flush(self, lab: &Lab) -> Result<()> {
-        self.run(lab, "iptables --flush && iptables --delete-chain")
-    }
-
     /// Runs a script on the node, in which `iptables` and its tools are of this kind.
     pub fn run(self, lab: &Lab, script: &str) -> Result<()> {
         let mut shell = lab.command("/bin/sh");

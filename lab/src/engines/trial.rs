@@ -131,6 +131,14 @@ impl<'a> Trial<'a> {
         })
     }
 
+    /// From then on, a dial to it that fails is the engine's doing.
+    pub fn wait_forbidden_peer_listens(&self) -> Result<()> {
+        wait_until("the forbidden peer to listen", || {
+            let output = (self.pods).exec("forbidden", &["sh", "-c", &self.dial_forbidden()])?;
+            Ok(Dial::parse("forbidden", &output)?.connected())
+        })
+    }
+
     /// A script that dials the forbidden peer once; see [`Dial::script`].
     pub fn dial_forbidden(&self) -> String {
         Dial::script("forbidden", &self.forbidden_ip, PORT)

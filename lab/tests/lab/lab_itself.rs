@@ -5,7 +5,10 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::Result;
-use lab::{AddressClock, Daemon, Lab, Pod, PodSpec, Service, deploy, millis, wait_until};
+use lab::engines::Iptables;
+use lab::{
+    AddressClock, Daemon, Lab, Options, Pod, PodSpec, Service, deploy, millis, wait_for, wait_until,
+};
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
@@ -52,6 +55,42 @@ fn pods_and_their_recorder_survive_restarts() -> Result<()> {
 
     pods.run(PodSpec::new("new"))?;
     assert_eq!(pods.sandbox_id("old")?, sandbox);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_reboot_leaves_a_node_nothing_but_its_disk() -> Result<()> {
+    let lab = Lab::start(Options {
+        nodes: 2,
+        ..Options::default()
+    })?;
+    let pods = lab.namespace("reboots")?;
+    for node in lab.nodes() {
+        let name = node.identity().name;
+        pods.run(PodSpec::new(name).on(node))?;
+        let before = pods.own_view(name)?;
+        let mut process = node.spawn("sleep", |it| it.arg("1000"))?;
+        node.run(&["touch", "/run/trace", "/etc/trace", "/var/trace"])?;
+        Iptables::Nft.run(node, "iptables --new-chain OURS")?;
+
+        node.reboot(|| {
+            assert!(!process.is_running());
+            assert!(!node.run(&["ip", "link"])?.contains("cni0"));
+            assert!(node.read_file("/run/trace").is_err());
+            node.run(&["ls", "/etc/trace", "/var/trace"])?;
+            Iptables::Nft.run(node, "! iptables --list-rules OURS")
+        })?;
+
+        let own = wait_for("the pod to start again", || {
+            Ok(Some(pods.own_view(name)?).filter(|own| *own != before))
+        })?;
+        pods.wait_latest(name, "show its new IPs", |pod| pod.ips() == own.ips)?;
+        for other in lab.nodes() {
+            let port = format!("{}:10250", other.identity().ips[0]);
+            node.netns().connect(&port)?;
+        }
+    }
     Ok(())
 }
 

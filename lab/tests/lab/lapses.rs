@@ -4,9 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use lab::deploy::Release;
-use lab::{
-    CLAIM, Lab, Namespace, Options, Pod, PodSpec, ScriptedCni, Service, Step, millis, wait_until,
-};
+use lab::{CLAIM, Lab, Namespace, Options, Pod, PodSpec, ScriptedCni, Step, millis, wait_until};
 use serde_json::json;
 
 use crate::erasures::ips_over_time;
@@ -22,11 +20,19 @@ tests! {
 const FAIL: &str = r#"echo '{"code": 999, "msg": "failed on purpose"}'; exit 1"#;
 
 fn released_ips_go(install: Install) -> Result<()> {
-    let lab = &install.start_lab(Options::default())?;
+    let lab = &install.start_lab(Options {
+        nodes: 2,
+        ..Options::default()
+    })?;
+    // The pods get a node of their own, so that the keep rule stays in force while that reboots.
+    let node = lab.second_node()?;
+    lab.kubectl(&["cordon", node.identity().name])?;
     let release = install.on(lab)?;
-    let cni = lab.scripted_cni()?;
+    lab.kubectl(&["cordon", lab.identity().name])?;
+    lab.kubectl(&["uncordon", node.identity().name])?;
+    let cni = node.scripted_cni()?;
     let pods = &lab.namespace("lapses")?;
-    let registry = lab.slow_registry()?;
+    let registry = node.slow_registry()?;
     pods.create(PodSpec::new("pulling").image(&registry.image))?;
     only_the_new_owner_shows_a_reused_ip(lab, &cni, pods)?;
     let is_renewed = |pod: &Pod| pod.condition(CLAIM)["reason"] == "Renewed";
@@ -42,11 +48,7 @@ fn released_ips_go(install: Install) -> Result<()> {
 
     // Through all that time the other pod has had its IP, and kept it.
     assert_eq!(ips_over_time(pods, "pulling").len(), 1);
-    // A reboot, but for the webhook, which would be on another node.
-    lab.stop_service(Service::Kubelet)?;
-    cni.on("pulling", Step::BeforeAddress, FAIL)?;
-    pods.kill_sandbox("pulling")?;
-    lab.start_service(Service::Kubelet)?;
+    node.reboot(|| cni.on("pulling", Step::BeforeAddress, FAIL))?;
     goes_within_45_s(pods, "pulling", SystemTime::now())
 }
 

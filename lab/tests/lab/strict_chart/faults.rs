@@ -90,7 +90,7 @@ fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
         ..Options::default()
     })?;
     let cni = lab.scripted_cni()?;
-    let mut engine = Engine::KubeRouter.start_with(lab, iptables)?;
+    let engine = Engine::KubeRouter.start_with(lab, iptables)?;
     let release = install(lab, joining, "kube-router")?;
     let trial = Trial::set_up(lab, lab)?;
     let stage = Stage {
@@ -143,28 +143,7 @@ fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
 
     stage.survives_without_an_apiserver(&cni)?;
 
-    // The peers keep their IPs, so that a client that ran too soon could reach them.
-    for peer in ["allowed", "forbidden"] {
-        cni.on(
-            peer,
-            Step::BeforeAddress,
-            &ScriptedCni::handing_out(&trial.pods.get(peer)?.ips()),
-        )?;
-    }
-    let template = lab.read_file(CONFLIST)?;
-    let mut names = Vec::new();
-    lab.reboot(|| {
-        engine.clear();
-        iptables.flush(lab)?;
-        lab.write_file(CONFLIST, 0o644, &template)?;
-        names = stage.create_clients(|_| Ok(()))?;
-        Ok(())
-    })?;
-    stage.wait_refused(&names, "")?;
-    stage.a_system_pod_starts(|| Ok(()))?;
-    let _engine = Engine::KubeRouter.start_with(lab, iptables)?;
-    stage.count("a reboot", &names)?;
-    trial.wait_policed(&names[0])
+    stage.survives_a_power_cut(&cni, iptables)
 }
 
 impl Stage<'_> {
@@ -215,11 +194,10 @@ impl Stage<'_> {
             Vec::from_iter((first..first + self.size.during_faults).map(|n| format!("pod-{n}")));
         for name in &names {
             prepare(name)?;
-            self.trial.pods.create(
-                self.trial
-                    .client(name)
-                    .annotation("podip-observer/publish", "false"),
-            )?;
+            let client = self.trial.client(name);
+            (self.trial.pods).create(client.annotation("podip-observer/publish", "false"))?;
+            // The next names follow from those that have been seen.
+            self.trial.pods.wait_first(name, "appear", |_| true)?;
         }
         Ok(names)
     }
@@ -289,5 +267,33 @@ impl Stage<'_> {
         })?;
         self.lab.start_service(Service::Apiserver)?;
         self.judge("no apiserver", &names)
+    }
+
+    /// The peers come through the gate again too, so only a client that starts after them can
+    /// reach one at its first attempt.
+    fn survives_a_power_cut(&self, cni: &ScriptedCni, iptables: Iptables) -> Result<()> {
+        let (lab, trial) = (self.lab, &self.trial);
+        let template = lab.read_file(CONFLIST)?;
+        let (mut racing, mut after_peers) = (Vec::new(), Vec::new());
+        lab.reboot(|| {
+            // They keep their IPs, so that a client that ran too soon could reach them.
+            for peer in ["allowed", "forbidden"] {
+                let hand_out = ScriptedCni::handing_out(&trial.pods.get(peer)?.ips());
+                cni.on(peer, Step::BeforeAddress, &hand_out)?;
+            }
+            lab.write_file(CONFLIST, 0o644, &template)?;
+            racing = self.create_clients(|_| Ok(()))?;
+            after_peers = self.create_clients(|name| cni.pause(name, Step::BeforeAddress, ""))?;
+            Ok(())
+        })?;
+        self.wait_refused(&racing, "")?;
+        self.a_system_pod_starts(|| Ok(()))?;
+
+        let _engine = Engine::KubeRouter.start_with(lab, iptables)?;
+        self.count("a reboot, racing the peers", &racing)?;
+        trial.wait_policed(&racing[0])?;
+        trial.wait_forbidden_peer_listens()?;
+        (after_peers.iter()).try_for_each(|name| cni.resume(name, Step::BeforeAddress))?;
+        self.judge("a reboot, after the peers", &after_peers)
     }
 }

@@ -97,7 +97,7 @@ fn turning_it_off_rolling_back_and_a_shutdown(lab: &Lab) -> Result<()> {
     wait_until("the daemon to end", || {
         Ok(lab.run(&["kill", "-0", &pid]).is_err())
     })?;
-    lab.reboot(|| Ok(()))?;
+    lab.reboot(|| lab.stop_service(Service::Apiserver))?;
     assert!(is_in_chain(lab)?);
     lab.start_service(Service::Apiserver)?;
     pods.run(PodSpec::new("rebooted"))?;
