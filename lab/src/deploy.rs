@@ -44,6 +44,7 @@ pub fn install<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
 pub fn install_unready<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
     let release = Release::prepare(lab, Installer::Helm)?;
     run(&mut helm_on(lab, "install", values)?)?;
+    lab.await_policies()?;
     Ok(release)
 }
 
@@ -54,6 +55,7 @@ pub fn install_last_release(lab: &Lab) -> Result<Release<'_>> {
     let chart = build::last_release_source()?.join("deploy/chart");
     let install = ["install", NAME, "--namespace", NAMESPACE];
     run(lab.command(helm()?).args(install).arg(chart))?;
+    lab.await_policies()?;
     release.wait_rollout()?;
     Ok(release)
 }
@@ -73,6 +75,7 @@ pub fn apply_rendered<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
 fn apply_file<'a>(lab: &'a Lab, manifest: &Path) -> Result<Release<'a>> {
     let release = Release::prepare(lab, Installer::Kubectl(manifest.to_owned()))?;
     run(kubectl_on_manifest(lab, "apply", manifest).arg("--warnings-as-errors"))?;
+    lab.await_policies()?;
     release.wait_rollout()?;
     Ok(release)
 }
@@ -130,7 +133,8 @@ impl<'a> Release<'a> {
 
     /// Runs `helm upgrade` with `values` over the current ones. It does not wait for the rollout.
     pub fn upgrade(&self, values: &Value) -> Result<()> {
-        run(helm_on(self.lab, "upgrade", values)?.arg("--reset-then-reuse-values")).map(drop)
+        run(helm_on(self.lab, "upgrade", values)?.arg("--reset-then-reuse-values"))?;
+        self.lab.await_policies()
     }
 
     pub fn wait_rollout(&self) -> Result<()> {
@@ -249,7 +253,7 @@ impl<'a> Release<'a> {
             .lab
             .command(build::daemon()?)
             .args(["cleanup", "--all-nodes"]))?;
-        Ok(())
+        self.lab.await_policies()
     }
 
     /// For a test that has removed it by itself.

@@ -5,6 +5,7 @@
 //! `tests/lab/lab_itself.rs` shows the API at work.
 
 mod address_clock;
+mod admission;
 mod api;
 mod audit;
 pub mod cli;

@@ -111,9 +111,10 @@ impl<'a> Rules<'a> {
         answered.map(|()| rules)
     }
 
-    fn kubectl(&self, verb: &str) -> Result<String> {
+    fn kubectl(&self, verb: &str) -> Result<()> {
         let file = format!("--filename={}", self.manifest.display());
-        self.lab.kubectl(&[verb, &file])
+        self.lab.kubectl(&[verb, &file])?;
+        self.lab.await_policies()
     }
 }
 

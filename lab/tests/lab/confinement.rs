@@ -18,6 +18,7 @@ fn another_namespace_or_release_name_is_confined_and_protected_and_says_when_not
     let kubectl = |arguments: &[&str]| lab.kubectl(&[&["--namespace=net"], arguments].concat());
     let http = |route| lab.netns().http_get(&format!("{NODE_IPV4}:9784"), route);
     let is_confined_and_protected = || {
+        lab.await_policies()?;
         kubectl(&["rollout", "status", DAEMONSET, "--timeout=120s"])?;
         wait_until("erasures to be prevented", || {
             Ok(metric(
@@ -101,9 +102,10 @@ fn the_cure_for_a_rule_that_relabels_nodes_lets_the_taint_go() -> Result<()> {
         &format!("/apis/{group}/mutatingadmissionpolicybindings"),
         &binding,
     )?;
-    lab.kubectl(&["taint", "node", "lab", &format!("{KEY}:NoSchedule")])?;
-
     let release = deploy::install(lab, &json!({"startupTaint": KEY}))?;
+
+    // Only now, since a daemon can be at work before the chart's policies are in force.
+    lab.kubectl(&["taint", "node", "lab", &format!("{KEY}:NoSchedule")])?;
     wait_until("the cure to be named", || {
         let status = release.exec(&["status"])?;
         Ok(status.contains("exempt the daemon's service account from that rule"))
