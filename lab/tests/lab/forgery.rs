@@ -4,15 +4,27 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lab::{PodSpec, Record, Service, wait_until};
+use lab::{DaemonSpec, Lab, PodSpec, Record, Service, wait_until};
 use serde_json::json;
 
+use crate::installs::tests;
 use crate::scene::{Scene, with_net_admin};
+use crate::seal;
 
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn forged_cni_calls_and_namespaces_of_a_pods_own_change_nothing() -> Result<()> {
-    let scene = Scene::new("forged", &[])?;
+tests! {
+    forged_cni_calls_and_namespaces_of_a_pods_own_change_nothing: forge_cni_calls(Lab::shared()?, "auto"),
+    a_pod_cannot_take_an_ip_while_the_daemon_is_not_looking: swap_unwatched(Lab::shared()?, "auto"),
+}
+
+/// Every kind of forgery once, for a tier that only a guest has.
+pub fn none_works_in_tier(lab: &Lab, tier: &str) -> Result<()> {
+    forge_cni_calls(lab, tier)?;
+    swap_unwatched(lab, tier)?;
+    seal::holds_in_tier(lab, tier)
+}
+
+fn forge_cni_calls(lab: &Lab, tier: &str) -> Result<()> {
+    let scene = Scene::on(lab, "forged", DaemonSpec::new(&["--probes", tier]))?;
     let web = scene.start(PodSpec::new("web"))?;
     let (sandbox, ip, namespace) = (web.sandbox(), &web.ips()[0], &scene.name);
     let script = format!(
@@ -52,10 +64,8 @@ fn forged_cni_calls_and_namespaces_of_a_pods_own_change_nothing() -> Result<()> 
     scene.wait_published("web", &web.ips()).map(drop)
 }
 
-#[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn a_pod_cannot_take_an_ip_while_the_daemon_is_not_looking() -> Result<()> {
-    let scene = Scene::new("stalled", &[])?;
+fn swap_unwatched(lab: &Lab, tier: &str) -> Result<()> {
+    let scene = Scene::on(lab, "stalled", DaemonSpec::new(&["--probes", tier]))?;
     let web = scene.start(PodSpec::new("web"))?;
     let swap = format!(
         "ip address flush dev eth0; ip address add {}/22 dev eth0; echo swapped; sleep 1000",

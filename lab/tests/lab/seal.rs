@@ -41,13 +41,26 @@ fn a_forged_address_is_never_published() -> Result<()> {
     )
 }
 
-/// A real pod seldom starts before the runtime has reported it. Here the runtime cannot report.
+pub fn holds_in_tier(lab: &Lab, tier: &str) -> Result<()> {
+    let each_once = [SetUp::Renamed, SetUp::OnlyIpv4, SetUp::OnlyIpv6].map(|it| (it, 1));
+    Node {
+        lab,
+        tiers: &[tier],
+    }
+    .withstands(&each_once, QUIET)?;
+    forge_while_the_runtime_is_silent(lab, tier)
+}
+
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn an_address_after_the_seal_is_ignored_however_long_the_runtime_stays_silent() -> Result<()> {
-    let lab = Lab::shared()?;
+    forge_while_the_runtime_is_silent(Lab::shared()?, "auto")
+}
+
+/// A real pod seldom starts before the runtime has reported it. Here the runtime cannot report.
+fn forge_while_the_runtime_is_silent(lab: &Lab, tier: &str) -> Result<()> {
     let cni = lab.scripted_cni_from(lab.conflist_for(&Families::V6.pod_cidrs()))?;
-    let scene = Scene::new("sealed", &[])?;
+    let scene = Scene::on(lab, "sealed", DaemonSpec::new(&["--probes", tier]))?;
     cni.pause("web", Step::AfterAddress, "")?;
     scene.create(PodSpec::new("web"))?;
     let ips = scene.wait_record("web", |_| true)?.ips();

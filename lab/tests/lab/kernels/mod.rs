@@ -13,6 +13,8 @@ use lab::{Families, Guest, Kernel, Lab, Options, Process};
 use serde_json::Value;
 use tools::{Architecture, progress};
 
+use crate::forgery;
+
 const BPF_TIERS: [&str; 2] = ["fentry", "kprobe"];
 
 #[test]
@@ -88,7 +90,7 @@ fn check(kernel: Kernel, architecture: Architecture) -> Result<()> {
     assert!(release.contains(architecture.machine()), "{release}");
     type Check = fn(&Lab) -> Result<()>;
     // The first two count events, so they go before any pod makes some.
-    let checks: [(&str, Check); 4] = [
+    let checks: [(&str, Check); 5] = [
         (
             "ring overflow",
             overflow::every_event_is_delivered_or_counted,
@@ -99,6 +101,7 @@ fn check(kernel: Kernel, architecture: Architecture) -> Result<()> {
         ),
         ("conformance", conformance::every_tier_tells_the_same_story),
         ("netns churn", churn::reused_inodes_confuse_nothing),
+        ("forgery", |lab| forgery::none_works_in_tier(lab, "fentry")),
     ];
     for (name, check) in checks {
         let start = Instant::now();
