@@ -31,7 +31,7 @@ mod software;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{env, fs};
 
 use anyhow::{Result, anyhow, ensure};
@@ -60,6 +60,7 @@ pub use services::Service;
 pub use slow_registry::SlowRegistry;
 
 use crate::guest::Hardware;
+use audit::AuditLog;
 use software::Software;
 
 pub struct Lab {
@@ -68,6 +69,7 @@ pub struct Lab {
     software: Software,
     netns: Netns,
     api: Api,
+    audit: Mutex<AuditLog>,
     second: Option<Box<Lab>>,
     /// Absent in a lab that another process started.
     supervisor: Option<Supervisor>,
@@ -146,6 +148,7 @@ impl Lab {
         let api = Api::new(netns.clone(), &state.path("pki"))?;
         Ok(Self {
             options: state.options()?,
+            audit: AuditLog::from_now_on(&state.log("audit")).into(),
             state,
             software,
             netns,

@@ -220,7 +220,7 @@ fn outlast_kubelet(lab: &Lab, pods: &Namespace, name: &str) -> Result<()> {
     wait_until(
         &format!("kubelet to write to {name} again and again"),
         || {
-            // Reading the audit log is slow.
+            // Copying every write is slow.
             thread::sleep(std::time::Duration::from_secs(1));
             Ok(attempts()? >= before + REPEATS)
         },
