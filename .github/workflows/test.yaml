@@ -4,7 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
-  # Advisories appear without any commit.
+  # Advisories and new kernels appear without any commit.
   schedule:
     - cron: "17 4 * * 1"
 
@@ -12,7 +12,7 @@ permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -44,7 +44,7 @@ jobs:
       image: rust:1.95-bookworm
       # The lab makes namespaces and cgroups, and the daemon loads probes.
       options: --privileged --pid=host --cgroupns=host
-    timeout-minutes: 120
+    timeout-minutes: 360
     steps:
       - uses: actions/checkout@v4
         with:
@@ -54,4 +54,4 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$PWD"
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'schedule' && '--kernels' || '' }}

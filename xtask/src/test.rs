@@ -20,6 +20,10 @@ const SMOKE: [&str; 6] = [
     "controllers::",
 ];
 
+const UNIT_TESTS: &str = "test --locked --quiet --no-fail-fast";
+/// The packages that a plain `cargo test` leaves out, but for the probes, which have no tests.
+pub const TOOLING: &str = "-p=lab -p=machine -p=tools -p=xtask";
+
 #[derive(Args)]
 pub struct Arguments {
     /// Run only the lab tests whose name contains this
@@ -34,7 +38,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["filter", "kernels", "smoke"])]
     no_lab: bool,
     /// How many lab tests run side by side
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     lanes: u8,
 }
 
@@ -61,7 +65,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     requirements::check(&needs)?;
 
-    let lab = || lab_tests::run(|name| arguments.wants(name), arguments.lanes);
+    let lanes = arguments.lanes.into();
+    let lab = || lab_tests::run(build::daemon()?, |name| arguments.wants(name), lanes);
     let mut steps: Vec<Step> = Vec::new();
     if arguments.filter.is_none() && !arguments.smoke {
         steps.extend::<[Step; _]>([
@@ -73,8 +78,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             ("lints of CI", &upkeep::lint_ci),
             ("the dependencies", &|| upkeep::check_dependencies(false)),
             ("the probe object", &probes::check),
-            ("unit tests", &|| {
-                cargo_run("test --locked --workspace --quiet --no-fail-fast")
+            ("unit tests and the simulation", &|| cargo_run(UNIT_TESTS)),
+            ("unit tests of the tooling", &|| {
+                cargo_run(&format!("{UNIT_TESTS} {TOOLING}"))
             }),
             ("the Go module", &go::check),
             ("the chart and manifests", &deploy::check),

@@ -21,13 +21,21 @@ use crate::wait::wait_until;
 const DETACH: u8 = b'd';
 const CUT_POWER: u8 = b'p';
 
+/// Who holds the other end of the supervisor's pipe, and so decides when the lab goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    ThisProcess,
+    /// The process at the other end of this one's standard input.
+    Caller,
+}
+
 /// The owner's end of a supervisor. Dropping it removes the lab.
 pub struct Supervisor(Option<Child>);
 
 impl Supervisor {
     /// Returns once the lab's mounts and network are set up.
-    pub fn start(state: &State, options: &Options) -> Result<Self> {
-        let supervisor = Self::spawn(state, options)?;
+    pub fn start(state: &State, options: &Options, owner: Owner) -> Result<Self> {
+        let supervisor = Self::spawn(state, options, owner)?;
         await_namespaces(state)?;
         Ok(supervisor)
     }
@@ -39,7 +47,7 @@ impl Supervisor {
         await_namespaces(state)
     }
 
-    fn spawn(state: &State, options: &Options) -> Result<Self> {
+    fn spawn(state: &State, options: &Options, owner: Owner) -> Result<Self> {
         let helper = helper(Architecture::HOST)?;
         // Until its supervisor is noted, a new lab looks like an abandoned one.
         let _lock = tools::lock("/run/lock/podip-lab".as_ref())?;
@@ -70,12 +78,15 @@ impl Supervisor {
         let child = command
             .args(["supervise", name])
             .current_dir("/")
-            .stdin(Stdio::piped())
+            .stdin(match owner {
+                Owner::ThisProcess => Stdio::piped(),
+                Owner::Caller => Stdio::inherit(),
+            })
             .stdout(Stdio::null())
             .stderr(File::create(state.log("init"))?)
             .spawn()?;
         state.note_process("supervisor", child.id() as i32)?;
-        Ok(Self(Some(child)))
+        Ok(Self((owner == Owner::ThisProcess).then_some(child)))
     }
 
     /// Leaves the lab running until [`take_down`].
@@ -88,7 +99,7 @@ impl Supervisor {
     fn order(&self, order: u8) -> Result<()> {
         let pipe = self.0.as_ref().and_then(|child| child.stdin.as_ref());
         Ok(pipe
-            .context("the supervisor has no pipe")?
+            .context("another process owns the lab")?
             .write_all(&[order])?)
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use machine::state::State;
-use machine::supervisor::{Supervisor, take_down};
+use machine::supervisor::{Owner, Supervisor, take_down};
 use tools::{Architecture, requirements};
 
 use super::{Containerd, Families, Guest, Kernel, Kubernetes, Lab, Options};
@@ -83,7 +83,7 @@ pub fn run(Arguments { name, action }: Arguments) -> Result<()> {
                 guest,
                 ..Options::default()
             };
-            let mut lab = Lab::start_named(&name, options)?;
+            let mut lab = Lab::start_named(&name, options, Owner::ThisProcess)?;
             println!(
                 "lab {name:?} is up; its logs are in {}",
                 lab.path("logs").display()

@@ -14,6 +14,7 @@ mod daemon;
 mod feed;
 mod from_source;
 mod guest_node;
+mod lane;
 mod namespace;
 mod netns;
 mod node;
@@ -36,7 +37,7 @@ use std::{env, fs};
 
 use anyhow::{Result, anyhow, ensure};
 use machine::state::State;
-use machine::supervisor::Supervisor;
+use machine::supervisor::{Owner, Supervisor};
 use serde_json::Value;
 use tools::{Architecture, build, requirements};
 
@@ -46,6 +47,7 @@ pub use audit::PodWrite;
 pub use clock::{millis, parse_time};
 pub use daemon::{DAEMON_ROLE, Daemon, DaemonSpec, metric};
 pub use feed::{Feed, Record};
+pub use lane::Lane;
 pub use machine::options::*;
 pub use machine::wait::{patience, unpoisoned, wait_for, wait_until, wait_within};
 pub use namespace::{Namespace, OwnView};
@@ -85,22 +87,18 @@ enum Place {
 impl Lab {
     /// Starts a lab and waits until it can run pods.
     pub fn start(options: Options) -> Result<Self> {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        let name = format!(
-            "{}-{}",
-            std::process::id(),
-            COUNT.fetch_add(1, Ordering::Relaxed)
-        );
-        Self::start_named(&name, options)
+        Self::start_named(&new_name(), options, Owner::ThisProcess)
     }
 
-    /// The lab that all tests in a process share, with the default options. Leave it as you found
-    /// it. With `LAB_NAME` set, it is the running lab of that name.
+    /// The lab that tests share, with the default options. Leave it as you found it. It is the
+    /// running lab that `LAB_NAME` names, else that of the test's [`Lane`], else this process's.
     pub fn shared() -> Result<&'static Self> {
         static SHARED: OnceLock<Result<Lab>> = OnceLock::new();
-        let lab = SHARED.get_or_init(|| match env::var("LAB_NAME") {
-            Ok(name) => Self::attach(&name),
-            Err(_) => Self::start(Options::default()),
+        let lab = SHARED.get_or_init(|| match (env::var("LAB_NAME"), env::var(lane::VARIABLE)) {
+            (Ok(name), _) => Self::attach(&name),
+            (_, Ok(name)) if State::named(&name).exists() => Self::attach(&name),
+            (_, Ok(name)) => Self::start_named(&name, Options::default(), Owner::Caller),
+            _ => Self::start(Options::default()),
         });
         lab.as_ref()
             .map_err(|error| anyhow!("no shared lab: {error:#}"))
@@ -120,7 +118,7 @@ impl Lab {
         Ok(lab)
     }
 
-    fn start_named(name: &str, options: Options) -> Result<Self> {
+    fn start_named(name: &str, options: Options, owner: Owner) -> Result<Self> {
         requirements::check(&requirements::LAB)?;
         ensure!(
             options.nodes == 1 || (options.nodes == 2 && options.guest.is_none()),
@@ -129,7 +127,7 @@ impl Lab {
         let software = Software::fetch(&options)?;
         let hardware = options.guest.as_ref().map(Hardware::fetch).transpose()?;
         let state = State::named(name);
-        let supervisor = Supervisor::start(&state, &options)?;
+        let supervisor = Supervisor::start(&state, &options, owner)?;
         pki::create(&state.path("pki"))?;
         let mut lab = Self::connect(state, software, Some(supervisor))?;
         lab.boot(hardware.as_ref()).map_err(|error| {
@@ -259,6 +257,12 @@ impl Drop for Lab {
             eprintln!("--- the guest's console\n{}", self.log_tail("guest", 60));
         }
     }
+}
+
+fn new_name() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    format!("{}-{count}", std::process::id())
 }
 
 /// Applies a JSON Merge Patch: objects merge, null removes, anything else replaces.

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use anyhow::{Context, Result};
 use machine::init::ip;
 use machine::state::State;
-use machine::supervisor::Supervisor;
+use machine::supervisor::{Owner, Supervisor};
 use serde_json::json;
 
 use super::{APISERVER_IP, Lab, NODE_IPV4, Netns, PodSpec};
@@ -29,7 +29,7 @@ impl Lab {
 
     pub(super) fn start_second_node(&self) -> Result<Self> {
         let state = self.state.of_second_node();
-        let supervisor = Supervisor::start(&state, &self.options)?;
+        let supervisor = Supervisor::start(&state, &self.options, Owner::ThisProcess)?;
         for folder in SHARED_FOLDERS {
             fs::create_dir_all(self.path(folder))?;
             symlink(self.path(folder), state.path(folder))?;

@@ -1,0 +1,113 @@
+//! Runs the tests on real components. Most of them wait for kubelet, so several run side by side.
+
+mod durations;
+mod harness;
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Instant;
+use std::{env, thread};
+
+use anyhow::{Result, anyhow, ensure};
+use lab::{Lane, unpoisoned};
+
+use durations::Durations;
+use harness::Harness;
+
+/// These need the machine's full speed, so they run last and with no other test beside them.
+const ALONE: [&str; 3] = ["kernels::", "explain::verdicts_agree", "gate::dataplanes"];
+const SLOWEST_SHOWN: usize = 10;
+
+struct Outcome<'a> {
+    test: &'a str,
+    seconds: u64,
+    has_passed: bool,
+}
+
+struct Run<'a> {
+    harness: Harness,
+    durations: Mutex<Durations>,
+    outcomes: Mutex<Vec<Outcome<'a>>>,
+}
+
+pub fn run(daemon: PathBuf, is_wanted: impl Fn(&str) -> bool, lanes: usize) -> Result<()> {
+    let (harness, durations) = (Harness::build(daemon)?, Durations::load());
+    let names = harness.list()?;
+    let mut tests = Vec::from_iter(names.iter().map(String::as_str).filter(|it| is_wanted(it)));
+    ensure!(
+        !tests.is_empty(),
+        "no lab test has that in its name (those of the full matrix need --kernels)"
+    );
+    durations.sort_longest_first(&mut tests);
+    let (alone, others): (Vec<&str>, Vec<&str>) =
+        (tests.iter()).partition(|test| ALONE.iter().any(|it| test.starts_with(it)));
+
+    let run = Run {
+        harness,
+        durations: durations.into(),
+        outcomes: Mutex::default(),
+    };
+    // A lab serves one test at a time.
+    let is_one_lab = env::var_os("LAB_NAME").is_some();
+    run.side_by_side(others, if is_one_lab { 1 } else { lanes })?;
+    run.side_by_side(alone, 1)?;
+    report(&mut unpoisoned(&run.outcomes))
+}
+
+impl<'a> Run<'a> {
+    /// Each test goes to whichever lane is free.
+    fn side_by_side(&self, tests: Vec<&'a str>, lanes: usize) -> Result<()> {
+        let queue = Mutex::new(tests.into_iter());
+        let next = || unpoisoned(&queue).next();
+        let work = || {
+            let mut lane = Lane::open()?;
+            while let Some(test) = next() {
+                // A test that fails may leave the lane's lab in any state.
+                if !self.test(test, &lane)? {
+                    lane = Lane::open()?;
+                }
+            }
+            Ok(())
+        };
+        thread::scope(|scope| {
+            let lanes = Vec::from_iter((0..lanes).map(|_| scope.spawn(work)));
+            (lanes.into_iter())
+                .try_for_each(|lane| lane.join().map_err(|_| anyhow!("a lane panicked"))?)
+        })
+    }
+
+    /// Returns whether it passed.
+    fn test(&self, test: &'a str, lane: &Lane) -> Result<bool> {
+        let start = Instant::now();
+        let failure = self.harness.run(test, lane)?;
+        let (seconds, has_passed) = (start.elapsed().as_secs(), failure.is_none());
+        match failure {
+            Some(output) => println!("FAILED {seconds:5} s  {test}\n{output}"),
+            None => {
+                println!("ok     {seconds:5} s  {test}");
+                unpoisoned(&self.durations).note(test, seconds)?;
+            }
+        }
+        unpoisoned(&self.outcomes).push(Outcome {
+            test,
+            seconds,
+            has_passed,
+        });
+        Ok(has_passed)
+    }
+}
+
+fn report(outcomes: &mut [Outcome]) -> Result<()> {
+    outcomes.sort_by_key(|it| Reverse(it.seconds));
+    println!("\nThe slowest lab tests:");
+    for Outcome { test, seconds, .. } in outcomes.iter().take(SLOWEST_SHOWN) {
+        println!("{seconds:12} s  {test}");
+    }
+    let failures = outcomes.iter().filter(|it| !it.has_passed);
+    let failed = Vec::from_iter(failures.map(|it| it.test));
+    let passed = outcomes.len() - failed.len();
+    println!("{passed} passed, {} failed", failed.len());
+    ensure!(failed.is_empty(), "these failed:\n{}", failed.join("\n"));
+    Ok(())
+}
