@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use lab::{bench, churn, demo, engines, load};
+use lab::{bench, churn, conformance, demo, engines, load};
 use tools::Architecture;
 
 /// Builds, tests and demonstrates podip-observer. Each task fetches what it needs.
@@ -26,6 +26,8 @@ enum Task {
     },
     /// Check formatting, lints, unit tests and the tests on real components
     Test(test::Arguments),
+    /// Run Kubernetes' own tests about pods beside the chart
+    Conformance(conformance::Arguments),
     /// Measure the daemon beside kubelet and the floor
     Bench(bench::Arguments),
     /// Count the first connections that pass under a stock network-policy engine
@@ -82,6 +84,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo { policy: true } => demo::run_under_policy(),
         Task::Engines(arguments) => engines::measure::run(&arguments),
         Task::Test(arguments) => test::run(&arguments),
+        Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Probes { check: true } => probes::check(),
         Task::Probes { check: false } => probes::update(),
         Task::Deny { advisories } => upkeep::check_dependencies(advisories),

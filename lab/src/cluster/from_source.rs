@@ -34,6 +34,28 @@ pub fn kubernetes(version: &str, programs: &[&str], architecture: Architecture) 
     })
 }
 
+/// Returns the folder that holds `e2e.test`, its runner `ginkgo`, and `agnhost` for its pods.
+pub fn e2e_suite(version: &str) -> Result<PathBuf> {
+    const AGNHOST: &str = "k8s.io/kubernetes/test/images/agnhost";
+    const GINKGO: &str = "github.com/onsi/ginkgo/v2/ginkgo";
+    tools::cached("kubernetes-e2e", version, |dir| {
+        progress(format_args!(
+            "building the e2e suite of Kubernetes {version}, which takes minutes"
+        ));
+        let go = Go::find()?;
+        tools::write(&dir.join("go.mod"), module(&go, dir, version)?)?;
+        let flags = ["-mod=mod", "-ldflags=-s", "-o", "./"];
+        let suite = ["-c", "-vet=off", "k8s.io/kubernetes/test/e2e"];
+        run(go.command(dir).arg("test").args(flags).args(suite))?;
+        run(go
+            .command(dir)
+            .arg("build")
+            .args(flags)
+            .args([AGNHOST, GINKGO]))
+        .map(drop)
+    })
+}
+
 /// Returns the folders that hold containerd, its shim and `ctr`.
 pub fn containerd(version: &str) -> Result<Vec<PathBuf>> {
     let mut folders = Vec::new();

@@ -12,7 +12,7 @@ pub mod cli;
 mod clock;
 mod daemon;
 mod feed;
-mod from_source;
+pub(crate) mod from_source;
 mod guest_node;
 mod lane;
 mod namespace;
@@ -28,7 +28,7 @@ mod scripted_cni;
 mod second_node;
 mod services;
 mod slow_registry;
-mod software;
+pub(crate) mod software;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -17,6 +17,8 @@ use crate::guest::busybox;
 /// As PID 1 a process ignores SIGTERM unless it installs a handler.
 pub const IDLE: &str = "trap 'exit 0' TERM INT; sleep 2147483647 & wait";
 
+/// The version of Kubernetes that is built from source.
+pub const SOURCE_VERSION: &str = "1.37.2";
 /// Its etcd, kubectl and plugins also serve a version that is built from source.
 const NEWEST_PACKAGE: &str = "1.34.3";
 const SERVERS: [&str; 4] = [
@@ -40,7 +42,7 @@ impl Software {
         let (version, is_packaged) = match options.kubernetes {
             Kubernetes::V1_33 => ("1.33.4", true),
             Kubernetes::V1_34 => (NEWEST_PACKAGE, true),
-            Kubernetes::V1_37 => ("1.37.2", false),
+            Kubernetes::V1_37 => (SOURCE_VERSION, false),
         };
         let packages = kubernetes(if is_packaged { version } else { NEWEST_PACKAGE })?;
         let mut kubernetes = vec![packages.join("bin")];
@@ -111,8 +113,8 @@ fn path(first: Vec<PathBuf>) -> Result<OsString> {
     )?)
 }
 
-fn write_images(dir: &Path, architecture: Architecture) -> Result<()> {
-    let mut layer = Archive::default();
+/// Adds `/bin` with busybox and its applets, and `/tmp`.
+pub fn add_busybox(layer: &mut Archive, architecture: Architecture) -> Result<()> {
     layer.directory("bin", 0o755)?;
     layer.directory("tmp", 0o1777)?;
     layer.file("bin/busybox", 0o755, &fs::read(busybox(architecture)?)?)?;
@@ -120,6 +122,12 @@ fn write_images(dir: &Path, architecture: Architecture) -> Result<()> {
     for applet in applets.lines().filter(|applet| *applet != "busybox") {
         layer.symlink(&format!("bin/{applet}"), "busybox")?;
     }
+    Ok(())
+}
+
+fn write_images(dir: &Path, architecture: Architecture) -> Result<()> {
+    let mut layer = Archive::default();
+    add_busybox(&mut layer, architecture)?;
     let layers = [(architecture, layer.finish()?)];
     for (file, name, key) in [
         ("pause.tar", PAUSE_IMAGE, "Entrypoint"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tar::{EntryType, Header};
+use tar::{EntryType, Header, HeaderMode};
 
 use crate::{Architecture, write};
 
@@ -32,6 +32,13 @@ impl Archive {
     pub fn symlink(&mut self, path: &str, target: &str) -> Result<()> {
         let mut header = header(EntryType::Symlink, 0o777, 0);
         Ok(self.0.append_link(&mut header, path, target)?)
+    }
+
+    /// Adds everything below `root`.
+    pub fn tree(&mut self, root: &Path) -> Result<()> {
+        self.0.mode(HeaderMode::Deterministic);
+        self.0.follow_symlinks(false);
+        Ok(self.0.append_dir_all("", root)?)
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
