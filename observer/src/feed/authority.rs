@@ -166,9 +166,73 @@ mod tests {
         assert_eq!(mended(0, b"\x41\x82\xa0\xe4", 99), b"\x41\x82\xa0\xe4");
     }
 
+    /// With a prefix of so many bits, behind the bits of `pattern`. See RFC 7541, section 5.1.
+    fn hpack_integer(pattern: u8, bits: u32, value: usize) -> Vec<u8> {
+        let limit = 2usize.pow(bits) - 1;
+        match value.checked_sub(limit) {
+            None => vec![pattern | value as u8],
+            Some(rest @ ..128) => vec![pattern | limit as u8, rest as u8],
+            Some(rest) => vec![
+                pattern | limit as u8,
+                128 + (rest % 128) as u8,
+                (rest / 128) as u8,
+            ],
+        }
+    }
+
+    fn hpack_string(is_huffman: bool, text: &str) -> Vec<u8> {
+        [
+            hpack_integer(u8::from(is_huffman) << 7, 7, text.len()),
+            text.into(),
+        ]
+        .concat()
+    }
+
+    /// The start of a field that has a value, in each of the three ways to index it.
+    fn literal(
+        name: impl Strategy<Value = (usize, &'static str)>,
+    ) -> impl Strategy<Value = Vec<u8>> {
+        let form = prop_oneof![Just((0x40, 6)), Just((0x00, 4)), Just((0x10, 4))];
+        (form, name).prop_map(|((pattern, bits), (index, name))| match index {
+            0 => [vec![pattern], hpack_string(false, name)].concat(),
+            _ => hpack_integer(pattern, bits, index),
+        })
+    }
+
+    fn other_fields() -> impl Strategy<Value = Vec<u8>> {
+        let name = prop_oneof![
+            Just((0, ":path")),
+            Just((0, ":authority2")),
+            (2..300usize, Just(""))
+        ];
+        let with_value =
+            (literal(name), any::<bool>(), 0..300usize).prop_map(|(name, is_huffman, length)| {
+                [name, hpack_string(is_huffman, &"/".repeat(length))].concat()
+            });
+        let indexed = (1..300usize).prop_map(|index| hpack_integer(0x80, 7, index));
+        let table_size = (0..5000usize).prop_map(|size| hpack_integer(0x20, 5, size));
+        vec(prop_oneof![with_value, indexed, table_size], 0..4).prop_map(|fields| fields.concat())
+    }
+
     proptest! {
         #[test]
-        fn fuzz_header_blocks(flags: u8, payload in vec(prop_oneof![any::<u8>(), 0..8u8], 0..200), piece in 1..64usize) {
+        fn fuzz_just_a_plain_authority_is_mended(
+            (before, after) in (other_fields(), other_fields()),
+            name in literal(prop_oneof![Just((0, ":authority")), Just((1, ""))]),
+            (path, is_huffman) in ("[aZ0/%]{0,140}", any::<bool>()),
+            (is_padded, has_priority) in any::<(bool, bool)>(),
+            piece in 1..64usize,
+        ) {
+            let flags = u8::from(is_padded) << 3 | u8::from(has_priority) << 5;
+            let padding = vec![0; usize::from(is_padded)];
+            let lead = [vec![1; padding.len()], vec![0x41; 5 * usize::from(has_priority)]].concat();
+            let block = |value: &str| [&lead[..], &before, &name, &hpack_string(is_huffman, value), &after, &padding].concat();
+            let host = if is_huffman { path.clone() } else { path.replace(['/', '%'], "-") };
+            prop_assert_eq!(mended(flags, &block(&path), piece), block(&host));
+        }
+
+        #[test]
+        fn fuzz_any_block_keeps_its_length_and_gains_only_dashes(flags: u8, payload in vec(prop_oneof![any::<u8>(), 0..8u8], 0..200), piece in 1..64usize) {
             let output = mended(flags, &payload, piece);
             prop_assert_eq!(output.len(), payload.len());
             prop_assert!(output.iter().zip(&payload).all(|(new, old)| new == old || *new == b'-'));

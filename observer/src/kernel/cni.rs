@@ -120,11 +120,26 @@ mod tests {
             }
         }
 
+        /// A name is a list here, since it can be missing or given several times.
         #[test]
-        fn fuzz_keeps_no_more_than_it_was_given(text in "(CNI_ARGS=|K8S_POD_NAME=|K8S_POD_NAMESPACE=|;|=|\0|.){0,24}\0") {
-            let call = Call::parse(text.as_bytes()).unwrap();
-            prop_assert_eq!(call.variables.iter().map(|v| v.len() + 1).sum::<usize>(), text.len());
-            prop_assert!(call.pod().is_none_or(|pod| text.contains(&*pod.name.name)));
+        fn fuzz_a_pod_is_named_only_by_arguments_that_agree(
+            names in proptest::collection::vec("(a|b|a=b)?", 0..3),
+            decoys in proptest::collection::vec("(K8S_POD_NAMES=|XK8S_POD_NAME=|X=K8S_POD_NAME=|K8S_POD_NAME)?[a-z]{0,3}", 0..4),
+            turn: proptest::sample::Index,
+        ) {
+            let mut arguments = Vec::from_iter(names.iter().map(|name| format!("K8S_POD_NAME={name}")));
+            arguments.extend(decoys);
+            arguments.push("K8S_POD_NAMESPACE=shop".into());
+            let turn = turn.index(arguments.len());
+            arguments.rotate_left(turn);
+            let call = call(&["CNI_ARGS2=K8S_POD_NAME=c", &format!("CNI_ARGS={}", arguments.join(";"))]);
+            let expected = match &names[..] {
+                [name] => Some(name),
+                [name, again] if name == again => Some(name),
+                _ => None,
+            };
+            let expected = expected.filter(|name| !name.is_empty()).map(|name| PodName::new("shop", name));
+            prop_assert_eq!(call.pod().map(|pod| pod.name), expected);
         }
     }
 }

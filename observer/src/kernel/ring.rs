@@ -113,7 +113,7 @@ fn decode_address(bytes: &[u8]) -> Option<Address> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -148,16 +148,23 @@ mod tests {
             prop_assert_eq!(decode(bytemuck::bytes_of(&event)), Some(Event { at: Time(5), what }));
         }
 
+        /// The body is an IPv4 address if it has the size of one, and also a list of variables.
         #[test]
-        fn fuzz_only_events_of_the_right_size_are_believed(kind in 0..10u32, body in prop_oneof![vec(any::<u8>(), 0..48), vec(prop_oneof![Just(4), Just(6), any::<u8>()], 40), vec(0..3u8, 4000..4200)], cut in prop_oneof![Just(0), 0..20usize]) {
-            let bytes = [bytemuck::bytes_of(&header(kind)), &body].concat();
-            let bytes = &bytes[..bytes.len().saturating_sub(cut)];
-            match decode(bytes).map(|event| event.what) {
-                Some(What::Address(..)) => prop_assert_eq!(bytes.len(), size_of::<AddressEvent>()),
-                Some(What::Cni(_)) => prop_assert!(bytes.len() <= size_of::<Header>() + MAX_VARIABLES),
-                Some(_) => prop_assert!(bytes.len() >= size_of::<Header>()),
-                None => {}
-            }
+        fn fuzz_just_the_events_of_the_right_size_are_believed(
+            kind in 0..11u32,
+            size in prop_oneof![0..20usize, 54..59usize, 4110..4115usize],
+        ) {
+            let mut bytes = bytemuck::bytes_of(&header(kind)).to_vec();
+            bytes.resize(size.saturating_sub(1), 4);
+            bytes.push(0);
+            let body = bytes.len().checked_sub(16);
+            let is_believed = match kind {
+                1 | 2 | 8 | 9 => body.is_some(),
+                3..=6 => body == Some(40),
+                7 => matches!(body, Some(1..=4096)),
+                _ => false,
+            };
+            prop_assert_eq!(decode(&bytes).is_some(), is_believed);
         }
     }
 }

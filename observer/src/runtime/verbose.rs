@@ -44,7 +44,8 @@ pub fn netns_path(info: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, sample::Index};
+    use proptest::{collection::vec, option, prelude::*, sample::Index};
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -65,13 +66,46 @@ mod tests {
         );
     }
 
+    /// The pod's author chooses `forged`, and the runtime the rest.
+    fn info(namespaces: &[Value], forged: &str) -> String {
+        let spec = |namespaces| json!({"linux": {"namespaces": namespaces}});
+        let forgery = json!([{"type": "network", "path": forged}]);
+        let mut real = spec(json!(namespaces));
+        real["annotations"] = json!({"linux": forgery.to_string(), forged: forged});
+        json!({"config": {"runtimeSpec": spec(forgery)}, "runtimeSpec": real}).to_string()
+    }
+
+    /// With the path that it stands for. Linux takes paths of up to 4 KiB.
+    fn network_namespace() -> impl Strategy<Value = (Value, Option<String>)> {
+        let with_path = |path: &str| json!({"type": "network", "path": path});
+        let long = |length: usize| "/".repeat(length);
+        let usable =
+            prop_oneof![9 => r#"/[a-z/"\\é ]{0,20}"#, 1 => (4090..=4096usize).prop_map(long)];
+        let unusable = prop_oneof!["([a-z.][a-z/]{0,8})?", (4097..4100usize).prop_map(long)];
+        prop_oneof![
+            4 => usable.prop_map(move |path| (with_path(&path), Some(path))),
+            2 => unusable.prop_map(move |path| (with_path(&path), None)),
+            1 => Just((json!({"type": "network"}), None)),
+        ]
+    }
+
     proptest! {
         #[test]
-        fn damaged_input_gives_an_absolute_path_or_none(place: Index, cut in 0..20usize, junk in r#"[\[\]{}",:\\a/0 ]{0,8}"#) {
-            let mut info = INFO.to_owned();
-            let start = place.index(info.len());
-            info.replace_range(start..info.len().min(start + cut), &junk);
-            prop_assert!(netns_path(&info).is_none_or(|path| path.starts_with('/') && path.len() < info.len()));
+        fn fuzz_only_a_whole_spec_gives_a_path_and_only_that_of_its_netns(
+            others in vec(("pid|ipc|net|networks", option::of("/[a-z]{1,8}")), 0..4),
+            network in option::weighted(0.9, network_namespace()),
+            forged in r#"/[\[\]{}",:\\a/]{0,12}"#,
+            place: Index,
+            cut: Index,
+        ) {
+            let others = others.iter().map(|(kind, path)| json!({"type": kind, "path": path}));
+            let mut namespaces = Vec::from_iter(others);
+            let (network, path) = network.unzip();
+            let place = place.index(namespaces.len() + 1);
+            namespaces.splice(place..place, network);
+            let info = info(&namespaces, &forged);
+            prop_assert_eq!(netns_path(&info), path.flatten());
+            prop_assert_eq!(netns_path(&info[..info.floor_char_boundary(cut.index(info.len()))]), None);
         }
     }
 }

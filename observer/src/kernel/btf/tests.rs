@@ -119,23 +119,54 @@ proptest! {
         }
         let btf = Btf::parse(file(&words)).unwrap();
         prop_assert_eq!(btf.starts.len(), types.len());
-        btf.member("net", "ns.inum");
-        prop_assert!(btf.prototype("exit").is_none_or(|text| text.matches(',').count() < 4));
+        let has = |kind, wanted| types.iter().any(|it| (if it.2 { 4 } else { it.0 }, *it.1.get(&names)) == (kind, name(wanted)));
+        prop_assert!(btf.member("net", "ns.inum").is_none() || has(4, "net"));
+        prop_assert!(btf.prototype("exit").is_none() || has(12, "exit"));
+    }
+
+    /// Each layer is an anonymous struct or union at some offset, behind a typedef or qualifier.
+    #[test]
+    fn fuzz_a_members_offset_is_the_sum_of_those_around_it(
+        layers in vec((4..=5u32, 0..1000u32, prop_oneof![8..=11u32, Just(18)]), 0..8),
+        (offset, size) in (0..1000u32, 1..=8u32),
+    ) {
+        let mut words = vec![name("u32"), 1 << 24, size, 8 * size];
+        let (mut member, mut total) = ([name("inum"), 1, 8 * offset], offset);
+        for (&(kind, offset, qualifier), id) in layers.iter().zip((2..).step_by(2)) {
+            words.extend([0, kind << 24 | 2, 0, name("flag"), 1, 0]);
+            words.extend(member);
+            words.extend([0, qualifier << 24, id]);
+            (member, total) = ([0, id + 1, 8 * offset], total + offset);
+        }
+        words.extend([name("net"), 4 << 24 | 1, 0]);
+        words.extend(member);
+        let btf = Btf::parse(file(&words)).unwrap();
+        prop_assert_eq!(btf.member("net", "inum"), Some(Member { offset: total, size }));
     }
 
     /// Small values make cycles among the types likely.
     #[test]
-    fn fuzz_corrupt_input_ends_in_bounded_time_and_memory(damage in vec((any::<Index>(), prop_oneof![0..10u8, any::<u8>()]), 1..6)) {
+    fn fuzz_damage_changes_no_answer_that_does_not_rest_on_it(
+        start: Index,
+        damage in vec((0..24usize, prop_oneof![0..10u8, any::<u8>()]), 1..6),
+    ) {
         let mut bytes = sample();
+        let start = start.index(bytes.len() - 24);
         for (place, value) in damage {
-            *place.get_mut(&mut bytes) = value;
+            bytes[start + place] = value;
         }
-        let size = bytes.len();
-        if let Some(btf) = Btf::parse(bytes) {
-            prop_assert!(btf.starts.len() <= size / 12);
-            btf.member("net", "ns.inum");
-            btf.member("net", "name");
-            prop_assert!(btf.prototype("exit").is_none_or(|text| text.len() < 400 * MAX_STEPS));
+        // The last three types are the function's, and no struct refers to them.
+        let strings_at = bytes.len() - STRINGS.len();
+        let spares_structs = (strings_at - 13 * 4..=strings_at - 24).contains(&start);
+        // The function rests on nothing in `ns_common`, the second type, but its kind and length.
+        let spares_function = (24 + 6 * 4..=24 + 13 * 4 - 24).contains(&start);
+        let btf = Btf::parse(bytes);
+        prop_assert!(btf.is_some() || !spares_function);
+        if let Some(btf) = btf {
+            let (member, prototype) = (btf.member("net", "ns.inum"), btf.prototype("exit"));
+            let inum = Member { offset: 20, size: 4 };
+            prop_assert!(member == Some(inum) || !spares_structs);
+            prop_assert!(prototype.as_deref() == Some("(*net, int) -> void") || !spares_function);
         }
     }
 }

@@ -129,10 +129,35 @@ pub fn link(body: &[u8]) -> Option<Link> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use proptest::{collection::vec, prelude::*, sample::Index};
 
     use super::*;
+
+    /// As the kernel writes them.
+    pub fn encode_attributes(attributes: &[(u16, Vec<u8>)]) -> Vec<u8> {
+        let encode = |(name, value): &(u16, Vec<u8>)| {
+            let head = [value.len() as u16 + 4, *name].map(u16::to_ne_bytes);
+            [
+                head.as_flattened(),
+                value,
+                &[0; 3][..value.len().wrapping_neg() % 4],
+            ]
+            .concat()
+        };
+        attributes.iter().flat_map(encode).collect()
+    }
+
+    /// Mixes them with some that a later kernel might add.
+    fn among_unknown(known: Vec<(u16, Vec<u8>)>, unknown: &[(Index, Vec<u8>)]) -> Vec<u8> {
+        let mut all = known;
+        for (place, value) in unknown {
+            all.push((100 + value.len() as u16, value.clone()));
+            let turn = place.index(all.len());
+            all.rotate_left(turn);
+        }
+        encode_attributes(&all)
+    }
 
     fn point_to_point_address() -> Vec<u8> {
         let head = [
@@ -182,6 +207,44 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn fuzz_an_address_is_read_as_it_was_sent(
+            (ip, has_peer, prefix_length, flags, scope, index) in any::<(IpAddr, bool, u8, u8, u8, u32)>(),
+            interface in proptest::option::of("[a-z0-9]{1,15}"),
+            unknown in vec((any::<Index>(), vec(any::<u8>(), 0..9)), 0..4),
+        ) {
+            let (family, octets) = match ip {
+                IpAddr::V4(ip) => (2, ip.octets().to_vec()),
+                IpAddr::V6(ip) => (10, ip.octets().to_vec()),
+            };
+            let mut known = match has_peer {
+                true => vec![(1, vec![9; octets.len()]), (2, octets)],
+                false => vec![(1, octets)],
+            };
+            known.extend(interface.iter().map(|name| (3, format!("{name}\0").into_bytes())));
+            let body = [&[family, prefix_length, flags, scope][..], &index.to_ne_bytes(), &among_unknown(known, &unknown)].concat();
+            let sent = Address { ip, prefix_length, interface, interface_index: Some(index), flags: flags.into(), scope };
+            prop_assert_eq!(address(&body), Some(sent));
+        }
+
+        #[test]
+        fn fuzz_a_link_is_read_as_it_was_sent(
+            (index, parent, peer_nsid, flags_nesting) in any::<(u32, u32, Option<i32>, bool)>(),
+            name in "[a-z0-9]{1,15}",
+            (kind, is_pair) in prop_oneof![("veth|netkit", Just(true)), ("macvlan|vethx", Just(false))],
+            unknown in vec((any::<Index>(), vec(any::<u8>(), 0..9)), 0..4),
+        ) {
+            let info = encode_attributes(&[(1, format!("{kind}\0").into_bytes())]);
+            let mut known = vec![
+                (3, format!("{name}\0").into_bytes()),
+                (5, parent.to_ne_bytes().into()),
+                (18 | u16::from(flags_nesting) << 15, info),
+            ];
+            known.extend(peer_nsid.map(|nsid| (37, nsid.to_ne_bytes().into())));
+            let body = [&[0; 4][..], &index.to_ne_bytes(), &[0xff; 8], &among_unknown(known, &unknown)].concat();
+            prop_assert_eq!(link(&body), Some(Link { index, name, peer_index: is_pair.then_some(parent), peer_nsid }));
+        }
+
         /// Attributes of the kinds that are read, with values of any size, after a head of any size.
         #[test]
         fn fuzz_nothing_is_read_that_was_not_sent(
@@ -204,18 +267,21 @@ mod tests {
             prop_assert!(nsid(body).is_none_or(|nsid| nsid >= 0 && was_sent(&nsid.to_ne_bytes())));
         }
 
+        /// The last message claims to be shorter than its header, or longer than what is left.
         #[test]
-        fn fuzz_corrupt_datagrams_are_read_within_their_bounds(damage in vec((any::<Index>(), prop_oneof![0..20u8, any::<u8>()]), 1..8)) {
-            let mut datagram = point_to_point_address().repeat(3);
-            for (place, value) in damage {
-                *place.get_mut(&mut datagram) = value;
+        fn fuzz_a_datagram_gives_its_messages_up_to_one_of_an_impossible_length(
+            sent in vec((any::<(u16, u16, u32)>(), vec(any::<u8>(), 0..12)), 0..4),
+            impossible in prop_oneof![0..16u32, 33..40u32, 33..=u32::MAX],
+        ) {
+            let mut datagram = Vec::new();
+            for ((kind, flags, sequence), body) in &sent {
+                let length = 16 + body.len() as u32;
+                datagram.extend([&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &sequence.to_ne_bytes(), &[7; 4], body].concat());
+                datagram.resize(datagram.len().div_ceil(4) * 4, 0);
             }
-            let mut read = 0;
-            for message in messages(&datagram) {
-                let _ = (address(message.body), link(message.body), nsid(message.body));
-                read += HEADER + message.body.len();
-            }
-            prop_assert!(read <= datagram.len());
+            datagram.extend([&impossible.to_ne_bytes()[..], &[0; 28]].concat());
+            let read = messages(&datagram).take(9).map(|it| ((it.kind, it.flags, it.sequence), it.body.to_vec()));
+            prop_assert_eq!(Vec::from_iter(read), sent);
         }
     }
 }

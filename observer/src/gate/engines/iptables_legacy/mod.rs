@@ -1,5 +1,8 @@
 //! The jumps in the filter table of the kernel's older iptables, which can only be read whole.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::HashMap, fs, io, os::fd::AsRawFd};
 
 use bytes::Buf;
@@ -170,23 +173,5 @@ fn comment(mut matches: &[u8]) -> Option<String> {
             return Some(c_string(text));
         }
         matches = rest;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{collection::vec, prelude::*};
-
-    use super::*;
-
-    proptest! {
-        /// Mostly zeros and plausible offsets, so that several entries are read.
-        #[test]
-        fn fuzz_any_table_ends_and_has_no_more_jumps_than_entries(
-            table in vec(prop_oneof![12 => Just(0), 2 => Just(112), 2 => Just(176), 1 => any::<u8>()], 0..600),
-        ) {
-            let count: usize = jumps(&table, Family::V4).values().map(Vec::len).sum();
-            prop_assert!(count <= table.len() / 112);
-        }
     }
 }

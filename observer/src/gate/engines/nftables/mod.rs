@@ -1,5 +1,8 @@
 //! The jumps in one chain of the filter table, as iptables-nft writes them.
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
 
 use bytes::Buf;
@@ -107,56 +110,4 @@ fn jump(rule: &[u8], family: Family) -> Option<Jump> {
         }
     }
     None
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{collection::vec, prelude::*, sample::Index};
-
-    use super::*;
-    use crate::kernel::netlink::wire::request;
-
-    fn nested(attributes: &[(u16, &[u8])]) -> Vec<u8> {
-        request(0, 0, 0, &[], attributes)[16..].to_vec()
-    }
-
-    /// `-s 10.0.0.7 -j POD`, or with another offset `-d`.
-    fn rule(offset: u32) -> Vec<u8> {
-        let expression =
-            |name: &[u8], data: &[(u16, &[u8])]| nested(&[(1, name), (2, &nested(data))]);
-        let expressions = [
-            expression(
-                b"payload\0",
-                &[(2, &1u32.to_be_bytes()), (3, &offset.to_be_bytes())],
-            ),
-            expression(
-                b"cmp\0",
-                &[(2, &[0; 4]), (3, &nested(&[(1, &[10, 0, 0, 7])]))],
-            ),
-            expression(
-                b"immediate\0",
-                &[(2, &nested(&[(2, &nested(&[(2, b"POD\0")]))]))],
-            ),
-        ];
-        let list = Vec::from_iter(expressions.iter().map(|it| (1, &it[..])));
-        nested(&[(4, &nested(&list)), (7, b"\0\x04web\0")])
-    }
-
-    #[test]
-    fn only_a_match_on_the_source_gives_one() {
-        let [from, to] = [12, 16].map(|offset| jump(&rule(offset), Family::V4).unwrap());
-        assert_eq!((from.source, to.source), (Some([10, 0, 0, 7].into()), None));
-        assert_eq!((&*from.comment, &*from.target), ("web", "POD"));
-    }
-
-    proptest! {
-        #[test]
-        fn fuzz_a_damaged_rule_gives_no_more_than_it_holds(damage in vec((any::<Index>(), any::<u8>()), 1..6)) {
-            let mut rule = rule(12);
-            for (place, value) in damage {
-                *place.get_mut(&mut rule) = value;
-            }
-            prop_assert!(jump(&rule, Family::V4).is_none_or(|it| it.target.chars().count() < rule.len()));
-        }
-    }
 }
