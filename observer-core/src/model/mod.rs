@@ -38,7 +38,7 @@ pub use self::{
     },
     named::Named,
     outcome::Outcome,
-    pod::{ClaimCondition, Identity, Key, Phase, Pod},
+    pod::{ClaimCondition, ContainerList, Identity, Key, Phase, Pod},
     pod_list::PodList,
     record::{PodName, PodRef, Record, SandboxId, Source, State},
     runtime::{Connection, Detail, Inspected, Listed, Rebuild, Report},

@@ -68,6 +68,15 @@ pub enum Phase {
     Finished,
 }
 
+/// A list of containers in the status, displayed as its field.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum ContainerList {
+    #[strum(to_string = "initContainerStatuses")]
+    Init,
+    #[strum(to_string = "containerStatuses")]
+    Main,
+}
+
 /// What network policy selects a pod by.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -111,6 +120,8 @@ pub struct Pod {
     pub kubelet_has_sandbox: bool,
     /// See [`Claim::progress`].
     pub progress: u64,
+    /// The list whose first entry is the container that starts first.
+    pub first_container_list: Option<ContainerList>,
     pub condition_count: usize,
     /// The index of the `Ready` condition, while that is true.
     pub ready_condition: Option<usize>,
@@ -329,6 +340,7 @@ impl From<Wire> for Pod {
             runtime_class: spec.runtime_class_name,
             kubelet_has_sandbox,
             progress: status.progress(),
+            first_container_list: status.first_container_list(),
             condition_count: status.conditions.len(),
             ready_condition: status.true_condition("Ready"),
             claim_condition,

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::Claim;
+use super::{Claim, ContainerList};
 
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 /// With any other reason to wait, kubelet has tried to start the container, and so has a sandbox.
@@ -89,6 +89,18 @@ impl Status {
             2 * starts + u64::from(reason.is_some_and(|reason| !UNTRIED.contains(&reason)))
         };
         self.containers().map(of_container).sum()
+    }
+
+    /// `None` until kubelet has written the status.
+    pub fn first_container_list(&self) -> Option<ContainerList> {
+        match (
+            &self.init_container_statuses[..],
+            &self.container_statuses[..],
+        ) {
+            ([], []) => None,
+            ([], _) => Some(ContainerList::Main),
+            _ => Some(ContainerList::Init),
+        }
     }
 
     pub fn has_containers_of(&self, other: &Self) -> bool {

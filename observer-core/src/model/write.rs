@@ -209,6 +209,9 @@ impl Write {
         if pod.progress > 0 || (stored.is_none() && self.status.is_none()) {
             let version = json!(pod.resource_version);
             patch.push(test("/metadata/resourceVersion", version));
+        } else if let Some(list) = pod.first_container_list {
+            // A start would close the claim at once. The version would conflict with harmless writes too.
+            patch.push(test(&format!("/status/{list}/0/containerID"), Value::Null));
         }
         // A renewal leaves the time of the publication as it is.
         let is_same = |stored: &Claim| stored.sandbox == claim.sandbox && stored.ips == claim.ips;

@@ -1,5 +1,7 @@
 //! What a patch tests, and where it finds the conditions that earlier writes have moved.
 
+use serde_json::json;
+
 use crate::story::*;
 
 /// The paths of the operations of this kind in the write that is due.
@@ -73,4 +75,27 @@ fn a_claim_for_a_new_sandbox_with_the_same_ip_replaces_the_whole_condition() {
     story.confirm("web2", X);
     story.pod(&[status(X), receipt("web1", X), claim("web1", X)]);
     assert_eq!(paths(&mut story, "remove"), ["/status/conditions/0"]);
+}
+
+#[test]
+fn a_claim_tests_that_the_first_container_has_not_started_meanwhile() {
+    let waits = json!([{"state": {"waiting": {"reason": "PodInitializing"}}}]);
+    for (status, tested) in [
+        (json!({}), vec![]),
+        (
+            json!({"containerStatuses": waits}),
+            vec!["/status/containerStatuses/0/containerID"],
+        ),
+        (
+            json!({"initContainerStatuses": waits, "containerStatuses": waits}),
+            vec!["/status/initContainerStatuses/0/containerID"],
+        ),
+    ] {
+        let mut story = Story::new();
+        story.pod(&[json!({"status": status})]);
+        story.open("web", BOTH);
+        let mut tests = paths(&mut story, "test");
+        tests.retain(|it| it.contains("Statuses") || it.contains("resourceVersion"));
+        assert_eq!(tests, tested);
+    }
 }
