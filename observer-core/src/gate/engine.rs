@@ -7,6 +7,7 @@
 //! is there already counts only after two more syncs: the first may have begun before. A sync also
 //! reads the pods twice, for the policies and for the chains, and a pod that comes in between gets a
 //! chain that allows everything. So its first chain counts only if it has all of the pod's policies.
+//! The same goes for the next chains if kubelet erases the IP, since the pod then comes in again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,12 +18,14 @@ use std::{
 
 use super::view::View;
 use crate::{
-    Effect, Engine, Evidence, GateCall, PodName, Policed, SandboxId, Time, sandbox::Sandbox,
+    Effect, Engine, Evidence, GateCall, Ips, PodName, Policed, SandboxId, Time, sandbox::Sandbox,
     step::Step, timers,
 };
 
 /// The age of a chain that was there before its sandbox.
 const INHERITED: i8 = -2;
+/// The next chain that is read may be from before the IP is back, and the one after it may have begun before.
+const DOUBTFUL_CHAINS_AFTER_ERASURE: i8 = 2;
 
 #[derive(Default)]
 pub struct EngineEvidence {
@@ -46,6 +49,8 @@ struct AgedEvidence {
     evidence: Evidence,
     /// For a chain: 0 from the first sync that began after the sandbox, and one more for each since.
     age: i8,
+    /// Up to this age, a chain may lack policies.
+    doubtful_until: i8,
 }
 
 /// How many NetworkPolicies select the pod.
@@ -71,14 +76,13 @@ impl EngineEvidence {
         };
         let addressed_at =
             (sandbox.addresses().first_seen()).map_or(called_at, |(at, _)| at.min(called_at));
-        let is_proof =
-            |AgedEvidence { evidence, age }: &AgedEvidence| match (evidence, watched.policies) {
-                (Evidence::File { written_at }, _) => (addressed_at..=now).contains(written_at),
-                (Evidence::Chain { policies, .. }, PolicyCount::Known(all)) if *policies >= all => {
-                    *age >= 0
-                }
-                (Evidence::Chain { .. }, _) => *age >= 1,
-            };
+        let is_proof = |it: &AgedEvidence| match (&it.evidence, watched.policies) {
+            (Evidence::File { written_at }, _) => (addressed_at..=now).contains(written_at),
+            (Evidence::Chain { policies, .. }, PolicyCount::Known(all)) if *policies >= all => {
+                it.age >= 0
+            }
+            (Evidence::Chain { .. }, _) => it.age > it.doubtful_until,
+        };
         (sandbox.ips().iter()).all(|ip| watched.evidence_by_ip.get(&ip).is_some_and(is_proof))
     }
 
@@ -156,6 +160,9 @@ impl EngineEvidence {
             if sandbox.set_up().cni_add_at().is_some() || sandbox.set_up().has_called_gate() {
                 let watched = self.watched.entry(sandbox.id().clone()).or_default();
                 watched.pod.clone_from(&sandbox.pod().name);
+                if let Some(tracked) = view.pods.of(sandbox.pod()) {
+                    watched.doubt_erased_ips(tracked.pod().status().unwrap_or_default());
+                }
             }
         }
     }
@@ -197,8 +204,23 @@ impl Watched {
                 Some(last) => last.age.saturating_add(1),
             };
             let evidence = evidence.clone();
-            self.evidence_by_ip
-                .insert(*ip, AgedEvidence { evidence, age });
+            let doubtful_until = before.get(ip).map_or(0, |last| last.doubtful_until);
+            self.evidence_by_ip.insert(
+                *ip,
+                AgedEvidence {
+                    evidence,
+                    age,
+                    doubtful_until,
+                },
+            );
+        }
+    }
+
+    fn doubt_erased_ips(&mut self, status: Ips) {
+        for (&ip, it) in &mut self.evidence_by_ip {
+            if !status.contains(ip) {
+                it.doubtful_until = it.age.saturating_add(DOUBTFUL_CHAINS_AFTER_ERASURE);
+            }
         }
     }
 }

@@ -96,3 +96,14 @@ fn a_namesakes_chain_for_the_same_ip_counts_only_after_two_more_syncs() {
     assert_eq!(story.engine_shows(chain("B", 2)), None);
     assert_eq!(story.engine_shows(chain("C", 2)), Some(Passage::InForce));
 }
+
+#[test]
+fn after_an_erasure_two_more_chains_may_lack_a_policy() {
+    let mut story = under_kube_router(Vec::new(), Some(2));
+    assert_eq!(story.engine_shows(chain("A", 1)), None);
+    story.pod(&[]);
+    story.apply();
+    assert_eq!(story.engine_shows(chain("B", 1)), None);
+    assert_eq!(story.engine_shows(chain("C", 1)), None);
+    assert_eq!(story.engine_shows(chain("D", 1)), Some(Passage::InForce));
+}
