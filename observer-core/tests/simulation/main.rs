@@ -32,6 +32,14 @@ struct Summary {
     exemptions: BTreeMap<Exemption, Count>,
 }
 
+impl Summary {
+    fn print_exemptions(&self) {
+        for (exemption, Count { checks, skipped }) in &self.exemptions {
+            println!("{exemption:?}: {skipped} of {checks}");
+        }
+    }
+}
+
 static DEFAULT_RUN: LazyLock<Summary> = LazyLock::new(|| play_all(DEFAULT_SEEDS));
 
 #[test]
@@ -47,6 +55,7 @@ fn every_history_keeps_the_promises() {
             &play_all(first..first + count.unwrap_or(1))
         }
     };
+    summary.print_exemptions();
     let mut counts = String::new();
     for (&promise, seeds) in &summary.breaches {
         println!("{}", story(seeds[0], promise));
@@ -66,13 +75,14 @@ fn the_histories_reach_what_has_gone_wrong_on_real_nodes() {
 }
 
 #[test]
-fn no_exemption_skips_more_than_three_in_a_hundred_checks() {
+fn no_exemption_skips_more_than_its_share_of_checks() {
     assert!(!DEFAULT_RUN.exemptions.is_empty());
+    DEFAULT_RUN.print_exemptions();
     for (exemption, Count { checks, skipped }) in &DEFAULT_RUN.exemptions {
-        println!("{exemption:?}: {skipped} of {checks}");
-    }
-    for (exemption, Count { checks, skipped }) in &DEFAULT_RUN.exemptions {
-        assert!(skipped * 100 <= checks * 3, "{exemption:?} skips too many");
+        assert!(
+            skipped * 100 <= checks * exemption.most_percent(),
+            "{exemption:?} skips too many"
+        );
     }
 }
 

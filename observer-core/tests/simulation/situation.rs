@@ -20,6 +20,10 @@ pub enum Situation {
     GateRefuses,
     HoldsOverlap,
     HoldOutlastsDaemon,
+    KubeRouterVouches,
+    FelixVouches,
+    NamesakeLeavesEvidence,
+    ChainLacksPolicy,
     PodIsLate,
     ClaimLapses,
     RepeatIsFree,
@@ -29,7 +33,7 @@ pub enum Situation {
 }
 
 impl Situation {
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 27] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -47,6 +51,10 @@ impl Situation {
         Self::GateRefuses,
         Self::HoldsOverlap,
         Self::HoldOutlastsDaemon,
+        Self::KubeRouterVouches,
+        Self::FelixVouches,
+        Self::NamesakeLeavesEvidence,
+        Self::ChainLacksPolicy,
         Self::PodIsLate,
         Self::ClaimLapses,
         Self::RepeatIsFree,

@@ -46,14 +46,15 @@ impl Daemon {
         match step {
             Step::List if world.now < world.outages.apiserver => self.list_pods_soon(world),
             Step::List => {
+                oracle.watch_began(world.now);
                 self.client.watches = Some(world.outages.apiserver);
                 let pods = world
                     .pods
                     .iter()
                     .filter_map(|pod| pod.object.as_ref().map(parse));
                 let pods = Input::Pods(pods.collect());
-                self.watch_tells(world, pods);
-                self.watch_tells(world, Input::Apiserver(Ok(())));
+                self.watch_tells(world, oracle, pods);
+                self.watch_tells(world, oracle, Input::Apiserver(Ok(())));
                 world.apiserver.has_node_news = true;
                 let calico = world.history.has(Feature::CalicoKeys);
                 let found_at = world.now + world.lag(Source::Watch);
@@ -80,7 +81,8 @@ impl Daemon {
         let has_expired = !world.apiserver.changes.is_empty() && world.fails(Source::Watch);
         let is_broken = |start: &mut Duration| has_expired || *start != world.outages.apiserver;
         if self.client.watches.take_if(is_broken).is_some() {
-            self.watch_tells(world, Input::Apiserver(Err("down".into())));
+            oracle.watch_broke();
+            self.watch_tells(world, oracle, Input::Apiserver(Err("down".into())));
             self.list_pods_soon(world);
         }
         let follows_node = world.history.has(Feature::NodeIpsChange) && world.is_published();
@@ -90,6 +92,7 @@ impl Daemon {
         {
             self.watch_tells(
                 world,
+                oracle,
                 Input::NodeIps(world.host_ips().into_iter().collect()),
             );
         }
@@ -99,7 +102,7 @@ impl Daemon {
                     Some(object) => Input::Pod(parse(&object)),
                     None => Input::PodDeleted(name_of(world, pod)),
                 };
-                self.watch_tells(world, input);
+                self.watch_tells(world, oracle, input);
             }
         }
         for (ticket, reply) in std::mem::take(&mut world.apiserver.replies) {
@@ -122,9 +125,10 @@ impl Daemon {
         );
     }
 
-    fn watch_tells(&mut self, world: &mut World, input: Input) {
+    fn watch_tells(&mut self, world: &mut World, oracle: &mut Oracle, input: Input) {
         let at = (world.now + world.lag(Source::Watch)).max(self.client.delivers_at);
         self.client.delivers_at = at;
+        oracle.watch_takes(world.now, at - world.now);
         self.agenda.add(at, Deliver(input, None));
     }
 
@@ -149,6 +153,7 @@ impl Daemon {
         if mishap == Some(0) {
             takes += world.dice(Source::Writes).up_to(secs(20));
         }
+        oracle.write_takes(world.now, pod, takes);
         let ticket = world.send_patch(&write.pod.name.name, write.json_patch(NOON), takes);
         self.client.in_flight.push(InFlight {
             ticket,
@@ -222,14 +227,15 @@ impl Daemon {
             outcome,
             Outcome::Written { .. } | Outcome::Conflict | Outcome::Gone
         ) {
-            oracle.write_failed(pod);
+            oracle.write_failed(world.now, pod);
         }
         let answer = Deliver(
             Input::Written(name_of(world, pod), outcome),
             Some(question(world, pod)),
         );
-        self.agenda
-            .add(world.now + world.lag(Source::Writes), answer);
+        let takes = world.lag(Source::Writes);
+        oracle.write_takes(world.now, pod, takes);
+        self.agenda.add(world.now + takes, answer);
     }
 }
 

@@ -29,7 +29,7 @@ pub fn settings(world: &World) -> Option<GateSettings> {
         timeout: GATE_TIMEOUT,
         settle: GATE_SETTLE,
         subscribers: vec![DATAPLANE.into()],
-        engine: None,
+        engine: super::engine::named(world),
         strictness: Strictness {
             strict: world.has_strict_gate(),
             lenient_namespaces: Vec::new(),

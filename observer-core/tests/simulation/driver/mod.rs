@@ -1,6 +1,7 @@
 //! Plays the adapters around the core: the only place where its types meet the world's.
 
 mod cluster;
+mod engine;
 mod gate;
 mod kernel;
 mod runtime;
@@ -8,8 +9,8 @@ mod runtime;
 use std::time::Duration;
 
 use observer_core::{
-    Effect, Entry, Event, Family, Input, Named, Node, Note, Passage, PodName, PodRef, Protection,
-    Record, SandboxId, Settings, State, Tier, Time,
+    Awaited, Effect, Entry, Event, Family, Input, Named, Node, Note, Passage, PodName, PodRef,
+    Protection, Record, SandboxId, Settings, State, Tier, Time,
 };
 
 use crate::{
@@ -40,6 +41,7 @@ enum Step {
     Runtime(runtime::Step),
     Cluster(cluster::Step),
     Gate(gate::Apply),
+    ReadEngine(Vec<PodName>),
 }
 
 impl Daemon {
@@ -127,6 +129,7 @@ impl Daemon {
             Step::Runtime(step) => self.runtime_step(world, step),
             Step::Cluster(step) => self.cluster_step(world, oracle, step),
             Step::Gate(apply) => self.apply(world, oracle, apply),
+            Step::ReadEngine(pods) => self.read_engine(world, oracle, &pods),
         }
         Ok(())
     }
@@ -190,9 +193,10 @@ impl Daemon {
                 world.answer_plugin(sandbox, may_go_on);
                 return Ok(());
             }
-            Effect::ReadEngine(_) | Effect::CountPolicies { .. } => {
-                unreachable!("no engine is named")
-            }
+            Effect::ReadEngine(pods) => self.read_engine_soon(world, oracle, pods),
+            Effect::CountPolicies {
+                sandbox, identity, ..
+            } => self.count_policies(world, oracle, sandbox, &identity),
             Effect::Warn(_) => return Ok(()),
             Effect::FindApp {
                 pod,
@@ -234,6 +238,10 @@ impl Daemon {
 
 fn report(world: &mut World, oracle: &mut Oracle, entry: Entry) -> Check {
     use observer_core::Verdict::{Early, Late, Unknown};
+    if let (Note::Waiting(awaited), Some(sandbox)) = (&entry.note, &entry.sandbox) {
+        let is_for_engine = matches!(awaited, Awaited::Engine(_));
+        oracle.gate_waits(world.now, index_of(sandbox), is_for_engine);
+    }
     let (Note::Judged(verdict), Some(sandbox)) = (entry.note, entry.sandbox) else {
         return Ok(());
     };

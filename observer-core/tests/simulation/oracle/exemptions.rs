@@ -14,10 +14,39 @@ pub enum Exemption {
     IpWasSeenToGo,
     /// Kubelet's status of an earlier sandbox with one of the IPs looks like a report on this one.
     KubeletIsAmbiguous,
+    /// Kubelet is late with an earlier sandbox's IP, which a delayed daemon never published and so cannot keep out.
+    KubeletReportsMissedSandbox,
     /// The daemon took a short job's IP back before it could rule out an erasure, so it gives no verdict.
     JobEndedBeforeItsVerdict,
     /// A pod that has opted out still shows the IP, and the daemon may not write to it. The gate times out.
     OptedOutPodShowsTheIp,
+    /// A sandbox got its predecessor's IP, and kubelet dropped that before a delayed daemon had claimed it anew.
+    ClaimIsForEarlierSandbox,
+    /// The claim ran out during a set-up that began before the daemon, which cannot tell whose netns that is.
+    NewDaemonMissedTheAdd,
+    /// The claim ran out while a fault kept the daemon from hearing of the pod or writing to it.
+    FaultPreventedRenewal,
+    /// The engine dropped its rule while the reading that showed it was on its way to the daemon.
+    RuleWentAfterReading,
+    /// The IP changed hands during a sync, so the chain has its last owner's policies. The gate only counts them.
+    IpChangedHandsDuringSync,
+    /// The engine lags, and made the rule for a deleted pod of the same name and IP after the sandbox began.
+    EngineStillSeesNamesake,
+    /// An earlier sandbox left a rule for the name and the IP, so the gate waits for syncs that may not come.
+    SandboxInheritsRule,
+    /// The daemon was away or could not read when the sandbox began, so it takes its rule for an inherited one.
+    RulePrecedesFirstReading,
+}
+
+impl Exemption {
+    /// The share of its checks that it may skip.
+    pub fn most_percent(self) -> u64 {
+        match self {
+            // A weakness of the gate, which this world's IPAM provokes by reusing each IP at once.
+            Self::SandboxInheritsRule => 8,
+            _ => 3,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,6 +66,15 @@ impl Exemptions {
         count.checks += 1;
         count.skipped += u64::from(applies);
         applies
+    }
+
+    /// Counts one check for each, and a skip for the first that applies.
+    pub fn excuse_first(&self, exemptions: impl IntoIterator<Item = (Exemption, bool)>) -> bool {
+        exemptions
+            .into_iter()
+            .fold(false, |is_excused, (exemption, applies)| {
+                self.excuse(exemption, applies && !is_excused) || is_excused
+            })
     }
 
     pub fn add_to(self, totals: &mut BTreeMap<Exemption, Count>) {

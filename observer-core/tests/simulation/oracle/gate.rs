@@ -73,6 +73,7 @@ impl Oracle {
             may_go_on || world.has_strict_gate(),
             "s{sandbox} is refused"
         );
+        self.engine_was_noticed(world, sandbox, made_at)?;
         let is_plain = world.history.is_calm() && is_usual(world, world.sandboxes[sandbox].pod);
         let is_blocked = is_plain
             && self.exemptions.excuse(
@@ -96,6 +97,7 @@ impl Oracle {
         let mut ips = world.ips_of(sandbox);
         ips.retain(|&ip| world.netns_of(sandbox).is_some_and(|it| it.holds(ip)));
         for ip in ips {
+            self.engine_polices(world, sandbox, ip)?;
             let shown_at = world.first_shown.get(&(pod, ip));
             promise!(
                 GateHolds,

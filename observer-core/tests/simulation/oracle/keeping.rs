@@ -33,35 +33,38 @@ impl Oracle {
         let after = world.pods[pod].object.clone().expect("it was written");
         is_not_ready_too_soon(world, pod, &after)?;
         let has = Vec::from_iter(world.sandboxes_of(pod).flat_map(|it| world.ips_of(it)));
-        let awaits_a_report = self.awaits_its_set_up(world, pod);
-        let tally = &mut self.tallies[pod];
-        let (shown, was_overruled) = (after.ips(), after.ips() != sent);
-        tally.was_overruled_in_vain |= was_overruled && has.is_empty();
-        tally.overruled += u32::from(was_overruled);
-
-        // An earlier sandbox with just one of the IPs looks like a report that the other is wrong.
         let failed_dad = Vec::from_iter(
             world
                 .sandboxes_of(pod)
                 .flat_map(|it| world.sandboxes[it].failed_dad),
         );
+        let (shown, was_overruled) = (after.ips(), after.ips() != sent);
+        // An earlier sandbox with just one of the IPs looks like a report that the other is wrong.
         let is_own = |ip| has.contains(ip) || failed_dad.contains(ip) || before.ips().contains(ip);
-        let is_ambiguous = !sent.is_empty() && sent.iter().all(is_own);
-        let is_promised =
-            world.history.is_calm() && world.history.has(Feature::KeepRule) && !awaits_a_report;
-        for ip in before.ips() {
-            let is_early = tally.was_in_status.contains(&ip) && !tally.kubelet_sent.contains(&ip);
-            if !(is_promised && is_early && has.contains(&ip)) {
-                continue;
-            }
-            let is_kept = shown.contains(&ip);
-            promise!(
-                EarlyIpStays,
-                self.exemptions
-                    .excuse(Exemption::KubeletIsAmbiguous, !is_kept && is_ambiguous)
-                    || is_kept,
-                "kubelet takes {ip} from p{pod}, which has it"
-            );
+        // So does one with this one's temporary address, unless the daemon saw whose it was before.
+        let youngest = world
+            .sandboxes_of(pod)
+            .last()
+            .map(|it| &world.sandboxes[it]);
+        let was_own =
+            |ip| !world.history.is_calm() && youngest.is_some_and(|it| it.given.contains(ip));
+        let is_ambiguous = !sent.is_empty() && sent.iter().all(|ip| is_own(ip) || was_own(ip));
+        let tally = &self.tallies[pod];
+        let is_news = |ip| {
+            !is_own(ip) && !tally.was_in_status.contains(ip) && !tally.kubelet_sent.contains(ip)
+        };
+        let is_unforeseen = !world.history.is_calm() && sent.iter().any(is_news);
+        let excuses = [
+            (Exemption::KubeletIsAmbiguous, is_ambiguous),
+            (Exemption::KubeletReportsMissedSandbox, is_unforeseen),
+        ];
+        self.early_ips_stay(world, pod, before, &shown, excuses)?;
+
+        let tally = &mut self.tallies[pod];
+        tally.was_overruled_in_vain |= was_overruled && has.is_empty();
+        tally.overruled += u32::from(was_overruled);
+        if was_overruled && after != *before {
+            tally.renewal.keep_was_spent();
         }
         tally.kubelet_sent.extend(sent);
 
@@ -102,6 +105,41 @@ impl Oracle {
         ];
         for (situation, has_arisen) in arisen {
             world.note(situation, has_arisen);
+        }
+        Ok(())
+    }
+
+    fn early_ips_stay(
+        &self,
+        world: &World,
+        pod: usize,
+        before: &PodObject,
+        shown: &[IpAddr],
+        excuses_for_write: [(Exemption, bool); 2],
+    ) -> Check {
+        if !world.history.has(Feature::KeepRule) || self.awaits_its_set_up(world, pod) {
+            return Ok(());
+        }
+        let tally = &self.tallies[pod];
+        let is_early =
+            |ip: &IpAddr| tally.was_in_status.contains(ip) && !tally.kubelet_sent.contains(ip);
+        for ip in before.ips().into_iter().filter(is_early) {
+            let holders = world
+                .sandboxes_of(pod)
+                .filter(|&it| world.ips_of(it).contains(&ip));
+            let Some(sandbox) = holders.last() else {
+                continue;
+            };
+            let is_kept = shown.contains(&ip);
+            let excuses = excuses_for_write
+                .into_iter()
+                .chain(self.excuses_for_lapse(world, sandbox, before))
+                .map(|(exemption, applies)| (exemption, applies && !is_kept));
+            promise!(
+                EarlyIpStays,
+                self.exemptions.excuse_first(excuses) || is_kept,
+                "kubelet takes {ip} from p{pod}, which has it"
+            );
         }
         Ok(())
     }

@@ -1,10 +1,12 @@
 //! The promises, checked against the world's truth. This file has those that hold at every moment.
 
 mod calm;
+mod engine;
 mod exemptions;
 mod freshness;
 mod gate;
 mod keeping;
+mod renewal;
 mod settled;
 mod starts;
 
@@ -56,6 +58,8 @@ pub enum Promise {
     GateHoldsBriefly,
     GateAnswersOnce,
     OnlyAStrictGateRefuses,
+    InForceMeansPoliced,
+    PolicedMeansReleased,
     VerdictIsTrue,
     CauseIsTrue,
     OneQuestionAtATime,
@@ -103,6 +107,8 @@ pub enum Question {
     List,
     Inspect(usize),
     App(usize),
+    Engine,
+    Policies(usize),
     /// By the first pod that had the name.
     Write(usize),
 }
@@ -127,6 +133,10 @@ struct Session {
     applied: Vec<Told>,
     /// Those that the gate has yet to answer, by sandbox.
     calls: BTreeMap<usize, gate::Call>,
+    readings: engine::Readings,
+    /// Until when its watch has been behind.
+    watch_lags_until: Duration,
+    is_watching: bool,
     judged: Vec<usize>,
 }
 
@@ -148,6 +158,7 @@ struct Tally {
     untrue_keeps: u32,
     /// The last write of kubelet's was changed for the worse.
     was_untrue: bool,
+    renewal: renewal::Renewal,
 }
 
 impl Oracle {
@@ -275,7 +286,8 @@ impl Oracle {
         self.tallies[pod].has_crossed_kubelets_first_write = true;
     }
 
-    pub fn write_failed(&mut self, pod: usize) {
+    pub fn write_failed(&mut self, now: Duration, pod: usize) {
+        self.tallies[pod].renewal.write_failed(now);
         self.tallies[pod].failures += 1;
     }
 
@@ -287,6 +299,7 @@ impl Oracle {
             before.is_ready() && !after.is_ready(),
         );
         self.tallies[pod].untrue_keeps = 0;
+        self.tallies[pod].renewal.daemon_wrote(before, after);
         let (old, new) = (before.ips(), after.ips());
         let sandboxes = || world.sandboxes_of(pod).map(|s| &world.sandboxes[s]);
         let times_given = |ip| {

@@ -60,6 +60,7 @@ impl World<'_> {
         self.pods[pod].last_shown = object.ips();
         self.pods[pod].object = Some(object.clone());
         self.apiserver.changes.push((pod, Some(object)));
+        self.notify_engine(pod);
     }
 
     /// The patch arrives whatever becomes of its sender. Returns the ticket of its reply.

@@ -10,8 +10,8 @@ use super::{
     apiserver::keep_early_ip,
     plugin::pool_ip,
     pod_object::{
-        CALICO_KEYS, CLAIM, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX, SANDBOX_CONDITION,
-        ip_list,
+        CALICO_KEYS, CLAIM, OPT_OUT, POLICY_LABEL, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX,
+        SANDBOX_CONDITION, ip_list,
     },
     tell,
 };
@@ -154,6 +154,9 @@ impl World<'_> {
             "status": {"phase": "Pending"},
         });
         let mut object = PodObject(object.into());
+        if self.history.engine.is_some() {
+            object.edit()["metadata"]["labels"][POLICY_LABEL] = pod.to_string().into();
+        }
         for &it in &plan.traits {
             match it {
                 Trait::HasOtherAnnotations => object.annotate("team", "web"),
@@ -224,6 +227,7 @@ impl World<'_> {
         self.pods[pod].deleted_at = Some(self.now);
         self.pods[pod].ended_at.get_or_insert(self.now);
         self.apiserver.changes.push((pod, None));
+        self.notify_engine(pod);
         if self.replaces_its_predecessor(pod + 1) {
             let pause = Rng::with_seed(self.history.pods[pod + 1].seed).up_to(secs(1));
             self.after(pause, Step::CreatePod(pod + 1));

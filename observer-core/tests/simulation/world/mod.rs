@@ -2,6 +2,7 @@
 //! oracle reads. Of the core it knows only the keep rule, which runs on the apiserver.
 
 pub mod apiserver;
+pub mod engine;
 pub mod gate;
 pub mod kernel;
 mod kubelet;
@@ -22,6 +23,7 @@ use fastrand::Rng;
 
 use self::{
     apiserver::{Apiserver, Request},
+    engine::Engine,
     gate::Gate,
     kernel::Kernel,
     kubelet::Status,
@@ -55,6 +57,7 @@ pub struct World<'a> {
     pub kernel: Kernel,
     pub apiserver: Apiserver,
     pub gate: Gate,
+    pub engine: Engine,
     pub outages: Outages,
     /// When each pod's status first had each IP.
     pub first_shown: BTreeMap<(usize, IpAddr), Duration>,
@@ -73,7 +76,7 @@ pub struct World<'a> {
     leases: Vec<(IpAddr, usize)>,
     agenda: Agenda<Step>,
     /// One for each source, so that leaving something out of a history changes little else.
-    dice: [Rng; Source::ALL.len()],
+    dice: [Rng; Source::COUNT],
 }
 
 pub enum News {
@@ -111,6 +114,8 @@ enum Step {
     Aside(usize, Act),
     PluginGivesUp(usize),
     Patch(Request),
+    /// Of the engine in this one of its lives.
+    Engine(u32, engine::Step),
     Fault(Fault),
     DaemonReturns,
     KubeletReturns,
@@ -126,6 +131,7 @@ impl<'a> World<'a> {
             kernel: Kernel::default(),
             apiserver: Apiserver::default(),
             gate: Gate::default(),
+            engine: Engine::default(),
             outages: Outages::default(),
             first_shown: BTreeMap::new(),
             shown_since: BTreeMap::new(),
@@ -138,7 +144,7 @@ impl<'a> World<'a> {
             has_new_node_ips: false,
             leases: Vec::new(),
             agenda: Agenda::new(),
-            dice: Source::ALL.map(|_| seeds.fork()),
+            dice: std::array::from_fn(|_| seeds.fork()),
         };
         world.plan_first_start();
         world.plan_pods();
@@ -162,6 +168,7 @@ impl<'a> World<'a> {
             Step::Aside(sandbox, act) => self.act(sandbox, act),
             Step::PluginGivesUp(sandbox) => self.plugin_gives_up(sandbox),
             Step::Patch(request) => self.serve_patch(request),
+            Step::Engine(life, step) => self.engine_step(life, step),
             Step::Fault(fault) => self.strike(fault),
             Step::DaemonReturns => self.start_daemon(),
             Step::KubeletReturns => self.restart_kubelet(),

@@ -24,6 +24,7 @@ pub struct Outages {
     pub apiserver: Duration,
     pub ring: Duration,
     pub netlink: Duration,
+    pub engine: Duration,
 }
 
 impl World<'_> {
@@ -56,6 +57,7 @@ impl World<'_> {
             Outage::ApiserverDown => &mut self.outages.apiserver,
             Outage::RingFull => &mut self.outages.ring,
             Outage::NetlinkFull => &mut self.outages.netlink,
+            Outage::EngineFrozen | Outage::EngineDown => &mut self.outages.engine,
         };
         *end = (self.now + lasts).max(*end);
         self.busy_until = self.busy_until.max(*end);
@@ -68,6 +70,7 @@ impl World<'_> {
             }
             Outage::RuntimeDown => self.abort_set_ups(),
             Outage::KubeletDown => self.after(lasts, Step::KubeletReturns),
+            Outage::EngineDown => self.kill_engine(),
             _ => {}
         }
     }

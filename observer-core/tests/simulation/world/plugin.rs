@@ -126,6 +126,7 @@ impl World<'_> {
         self.leases.push((ip, sandbox));
         self.last_assigned.insert(ip, sandbox);
         self.sandboxes[sandbox].given.push(ip);
+        self.sandboxes[sandbox].addressed_at = self.now;
         self.sandboxes[sandbox].result.push(ip);
         self.change_address(netns, Change::Added, ip);
     }

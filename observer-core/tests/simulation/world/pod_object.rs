@@ -17,6 +17,8 @@ pub const NODE_IPS: &str = "podip-observer/node-ips";
 pub const CLAIM: &str = "podip-observer/Published";
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
 pub const OPT_OUT: &str = "podip-observer/publish";
+/// NetworkPolicies select by it. Its value is the number of the pod.
+pub const POLICY_LABEL: &str = "app";
 
 #[derive(Clone, PartialEq)]
 pub struct PodObject(pub Rc<Value>);

@@ -25,6 +25,8 @@ pub struct Sandbox {
     pub netns: Option<usize>,
     /// Each assignment that the plugin has made to it.
     pub given: Vec<IpAddr>,
+    /// When the last of those was made.
+    pub addressed_at: Duration,
     /// Those that the plugin has not taken back: the CNI result.
     pub result: Vec<IpAddr>,
     pub failed_dad: Option<IpAddr>,
@@ -114,6 +116,7 @@ impl World<'_> {
             created_at: self.now,
             netns: None,
             given: Vec::new(),
+            addressed_at: self.now,
             result: Vec::new(),
             failed_dad: None,
             has_called_gate: false,

@@ -1,11 +1,9 @@
 //! The outline of one history. All that is unusual in it is an item of a list, so that it shrinks
 //! by leaving items out. The details are drawn from its seeds while it plays.
 
+mod draw;
+
 use std::{fmt, time::Duration};
-
-use fastrand::Rng;
-
-use crate::agenda::{Dice, secs};
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -14,6 +12,8 @@ pub struct History {
     /// In the order in which the plugin assigns them.
     pub families: &'static [Family],
     pub features: Vec<Feature>,
+    /// The one that the gate waits for.
+    pub engine: Option<EngineKind>,
     pub troubles: Vec<Trouble>,
     pub pods: Vec<PodPlan>,
 }
@@ -30,6 +30,12 @@ pub enum Tier {
 pub enum Family {
     V4,
     V6,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EngineKind {
+    KubeRouter,
+    Felix,
 }
 
 /// How a healthy node may differ from another.
@@ -79,10 +85,15 @@ pub enum Source {
     Writes,
     Kubelet,
     Subscriber,
+    EngineWatch,
+    EngineSync,
+    /// The daemon's questions about the engine's rules and a pod's policies.
+    Evidence,
 }
 
 impl Source {
-    pub const ALL: [Self; 8] = [
+    pub const COUNT: usize = Self::Evidence as usize + 1;
+    pub const OF_EVERY_NODE: [Self; 8] = [
         Self::KernelThread,
         Self::Ring,
         Self::Netlink,
@@ -180,58 +191,13 @@ pub enum Outage {
     ApiserverDown,
     RingFull,
     NetlinkFull,
+    EngineFrozen,
+    EngineDown,
     /// The daemon goes down, and every running sandbox dies.
     Reboot,
 }
 
 impl History {
-    pub fn draw(seed: u64) -> Self {
-        use {Family::*, Feature::*, Tier::*};
-        let dice = &mut Rng::with_seed(seed);
-        let is_calm = dice.one_in(5);
-        let features = [
-            (CriO, 3),
-            (ReportsReleasedIps, 2),
-            (Macvlan, 5),
-            (KeepRule, 2),
-            (AnnouncesSandboxes, 2),
-            (CalicoKeys, 3),
-            (AutoTargets, 3),
-            (AwsKey, 6),
-            (ObserveOnly, 20),
-            (NodeIpsChange, 8),
-            (WritesAfterSetUp, 10),
-            (Ipv6IsPrimary, 3),
-            (OddHostIps, 6),
-            (Gate, 3),
-            (StrictGate, 2),
-        ];
-        let mut troubles = Vec::new();
-        if !is_calm {
-            let late = Trouble::DaemonStartsAfter(dice.between(secs(1), secs(15)));
-            troubles = some_of(dice, [(Trouble::TightWriteLimit, 8), (late, 8)]);
-            troubles.extend(some_of(dice, Source::ALL.map(|s| (Trouble::Slow(s), 3))));
-            troubles.extend(some_of(dice, Source::ALL.map(|s| (Trouble::Flaky(s), 7))));
-        }
-        Self {
-            seed,
-            tier: dice.pick(&[
-                Probes,
-                Probes,
-                ProbesWithNetlinkForIpv6,
-                NetlinkWithExecProbe,
-                NetlinkWithExecProbe,
-                NoBpf,
-            ]),
-            families: dice.pick(&[&[V4][..], &[V6], &[V4, V6], &[V6, V4]]),
-            features: some_of(dice, features),
-            troubles,
-            pods: (0..dice.u32(1..=4))
-                .map(|_| PodPlan::draw(dice, is_calm))
-                .collect(),
-        }
-    }
-
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
     }
@@ -266,6 +232,12 @@ impl History {
         }
         self.cut(&mut simpler, |history| &mut history.troubles);
         self.cut(&mut simpler, |history| &mut history.features);
+        if self.engine.is_some() {
+            simpler.push(Self {
+                engine: None,
+                ..self.clone()
+            });
+        }
         if self.families.len() > 1 {
             simpler.extend(self.families.chunks(1).map(|families| Self {
                 families,
@@ -284,128 +256,10 @@ impl History {
     }
 }
 
-impl PodPlan {
-    fn draw(dice: &mut Rng, is_calm: bool) -> Self {
-        use {Fate::*, Trait::*};
-        let traits = [
-            (HasOtherAnnotations, 2),
-            (ReusesName, 2),
-            (HostNetwork, 20),
-            (MirroredAfter(dice.up_to(secs(5))), 15),
-            (CopiedReceipt, 12),
-            (OptedOut, 30),
-            (OptsOutAfter(dice.between(secs(0), secs(4))), 12),
-            (TerminatesAfter(dice.up_to(secs(8))), 20),
-        ];
-        let mut fates: Vec<_> = (0..dice.pick(&[0, 0, 0, 0, 1, 1, 2]))
-            .map(|_| dice.pick(&[FailsSetUp, Dies]))
-            .collect();
-        fates.push(match dice.bool() {
-            true => Stays,
-            false => dice.pick(&[
-                FailsSetUp,
-                StuckInSetUp,
-                Dies,
-                Drains,
-                JobFinishes,
-                JobFinishes,
-                JobFinishes,
-                PodDeleted,
-                PodForceDeleted,
-            ]),
-        });
-        let faults = if is_calm { 0 } else { dice.pick(&[0, 0, 1, 2]) };
-        Self {
-            seed: dice.u64(..),
-            created_after: secs(1) + dice.up_to(secs(12)),
-            traits: some_of(dice, traits),
-            faults: (0..faults)
-                .map(|_| Fault::draw(dice, 14 * fates.len() as u32))
-                .collect(),
-            sandboxes: (fates.iter())
-                .map(|&fate| SandboxPlan::draw(dice, fate, is_calm))
-                .collect(),
-        }
-    }
-}
-
-impl Fault {
-    fn draw(dice: &mut Rng, steps: u32) -> Self {
-        use Outage::*;
-        let outage = match dice.u32(..5) {
-            0 => DaemonDown,
-            1 => dice.pick(&[DaemonDown, Reboot, Reboot]),
-            _ => dice.pick(&[
-                DaemonFrozen,
-                RuntimeDown,
-                KubeletDown,
-                ApiserverDown,
-                RingFull,
-                NetlinkFull,
-            ]),
-        };
-        let (delay, lasts) = match outage {
-            DaemonDown | Reboot if dice.one_in(3) => (dice.up_to(secs(30)), secs(120)),
-            Reboot => (
-                dice.between(secs(1), secs(10)),
-                dice.between(secs(2), secs(20)),
-            ),
-            _ => (dice.up_to(secs(3)), dice.up_to(secs(20))),
-        };
-        Self {
-            outage,
-            after_step: dice.u32(..steps),
-            delay,
-            lasts,
-        }
-    }
-}
-
 impl SandboxPlan {
-    fn draw(dice: &mut Rng, fate: Fate, is_calm: bool) -> Self {
-        use Quirk::*;
-        let quirks = [
-            (Erratic, if is_calm { 8 } else { 2 }),
-            (ChainOfPlugins, 3),
-            (AssignsThenRenames, 8),
-            (TemporaryAddress, 8),
-            (FlushedMidChain, 14),
-            (LosesOneFamily, 14),
-            (FailsDad, 10),
-            (GetsLostLease, 10),
-            (VethRenamed, 10),
-            (VethDeleted, 20),
-            (MovesAddressesOut, 16),
-            (HelperExecsTooSoon, 14),
-            (InitContainer, 8),
-            (LongHook, 8),
-            (EndlessHook, 4),
-            (AddsAddresses, 3),
-            (RemovesAddresses, 6),
-            (NestsNamespaces, 10),
-        ];
-        let rarity = if dice.one_in(if is_calm { 2 } else { 6 }) {
-            6
-        } else {
-            1
-        };
-        Self {
-            seed: dice.u64(..),
-            quirks: some_of(dice, quirks.map(|(quirk, count)| (quirk, count * rarity))),
-            fate,
-        }
-    }
-
     pub fn has(&self, quirk: Quirk) -> bool {
         self.quirks.contains(&quirk)
     }
-}
-
-/// Takes each item once in so many times.
-fn some_of<T>(dice: &mut Rng, odds: impl IntoIterator<Item = (T, u32)>) -> Vec<T> {
-    (odds.into_iter())
-        .filter_map(|(item, count)| dice.one_in(count).then_some(item))
-        .collect()
 }
 
 impl fmt::Display for History {
@@ -413,6 +267,9 @@ impl fmt::Display for History {
         let (tier, families) = (self.tier, self.families);
         let (features, troubles) = (&self.features, &self.troubles);
         writeln!(f, "node: {tier:?} {families:?} {features:?} {troubles:?}")?;
+        if let Some(engine) = self.engine {
+            writeln!(f, "engine: {engine:?}")?;
+        }
         for (index, pod) in self.pods.iter().enumerate() {
             writeln!(f, "pod p{index}: {:?}", pod.traits)?;
             for sandbox in &pod.sandboxes {
