@@ -20,6 +20,8 @@ pub enum Exemption {
     JobEndedBeforeItsVerdict,
     /// A pod that has opted out still shows the IP, and the daemon may not write to it. The gate times out.
     OptedOutPodShowsTheIp,
+    /// Kubelet has written the IP back to a pod whose next sandbox is stuck in its set-up. The gate times out.
+    StuckPodShowsTheIp,
     /// A sandbox got its predecessor's IP, and kubelet dropped that before a delayed daemon had claimed it anew.
     ClaimIsForEarlierSandbox,
     /// The claim ran out during a set-up that began before the daemon, which cannot tell whose netns that is.

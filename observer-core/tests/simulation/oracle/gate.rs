@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Check, Exemption, Oracle, Told, calm::is_usual, promise};
+use super::{Check, Exemption, Oracle, Told, calm::is_usual, promise, settled::is_stuck_in_set_up};
 use crate::{
     agenda::ms,
     history::Trait,
@@ -76,9 +76,21 @@ impl Oracle {
         self.engine_was_noticed(world, sandbox, made_at)?;
         let is_plain = world.history.is_calm() && is_usual(world, world.sandboxes[sandbox].pod);
         let is_blocked = is_plain
-            && self.exemptions.excuse(
-                Exemption::OptedOutPodShowsTheIp,
-                !is_in_force && opted_out_pod_shows_ip_of(world, sandbox),
+            && self.exemptions.excuse_first(
+                [
+                    (
+                        Exemption::OptedOutPodShowsTheIp,
+                        has_opted_out as fn(&World, usize) -> bool,
+                    ),
+                    (Exemption::StuckPodShowsTheIp, is_stuck_in_set_up),
+                ]
+                .map(|(exemption, applies)| {
+                    let mut pods = other_pods_showing_ip_of(world, sandbox);
+                    (
+                        exemption,
+                        !is_in_force && pods.any(|pod| applies(world, pod)),
+                    )
+                }),
             );
         if is_in_force || (may_go_on && world.has_strict_gate()) {
             return self.is_in_force(world, sandbox);
@@ -129,13 +141,16 @@ impl Oracle {
     }
 }
 
-fn opted_out_pod_shows_ip_of(world: &World, sandbox: usize) -> bool {
+fn other_pods_showing_ip_of(world: &World, sandbox: usize) -> impl Iterator<Item = usize> {
     let ips = world.ips_of(sandbox);
+    (0..world.pods.len()).filter(move |&pod| {
+        let mut shown = world.pods[pod].object.iter().flat_map(|it| it.ips());
+        pod != world.sandboxes[sandbox].pod && shown.any(|ip| ips.contains(&ip))
+    })
+}
+
+/// A strict gate does not let it.
+fn has_opted_out(world: &World, pod: usize) -> bool {
     let opts_out = |it: &Trait| matches!(it, Trait::OptedOut | Trait::OptsOutAfter(_));
-    let mut pods = world.pods.iter().zip(&world.history.pods);
-    !world.has_strict_gate()
-        && pods.any(|(pod, plan)| {
-            let shown = pod.object.as_ref().map(|it| it.ips()).unwrap_or_default();
-            plan.traits.iter().any(opts_out) && shown.iter().any(|ip| ips.contains(ip))
-        })
+    !world.has_strict_gate() && world.history.pods[pod].traits.iter().any(opts_out)
 }

@@ -12,12 +12,15 @@ use crate::{
     },
 };
 
+pub fn is_stuck_in_set_up(world: &World, pod: usize) -> bool {
+    let is_stuck = |it: &Sandbox| it.pod == pod && !it.was_set_up && !it.got_del;
+    world.sandboxes.iter().any(is_stuck)
+}
+
 impl Oracle {
     /// The pod's sandbox is stuck in its set-up, and its writes wait for the end of that.
     pub fn awaits_its_set_up(&self, world: &World, pod: usize) -> bool {
-        let is_stuck = |it: &Sandbox| it.pod == pod && !it.was_set_up && !it.got_del;
-        let awaits =
-            world.history.has(Feature::WritesAfterSetUp) && world.sandboxes.iter().any(is_stuck);
+        let awaits = world.history.has(Feature::WritesAfterSetUp) && is_stuck_in_set_up(world, pod);
         self.exemptions.excuse(Exemption::PodAwaitsItsSetUp, awaits)
     }
 
