@@ -234,7 +234,7 @@ impl Namespace<'_> {
         Ok(writes)
     }
 
-    /// Deletes every pod and waits until CNI has released their addresses.
+    /// Deletes every pod and waits until they have released their addresses and ports.
     pub fn empty(&self) -> Result<()> {
         self.lab
             .api
@@ -252,8 +252,16 @@ impl Namespace<'_> {
                     return Ok(false);
                 }
             }
-            Ok(true)
+            Ok(!self
+                .names()
+                .iter()
+                .any(|name| self.runs_on_host_network(name)))
         })
+    }
+
+    fn runs_on_host_network(&self, name: &str) -> bool {
+        (self.latest(name)).is_some_and(|last| last.pod["spec"]["hostNetwork"] == true)
+            && self.sandbox_id(name).is_ok()
     }
 
     /// Kubelet waits for a postStart hook to end before it stops a pod.

@@ -102,6 +102,8 @@ fn a_missing_image_or_a_slow_init_container_does_not_hold_the_ip_back() -> Resul
 /// Runs a Job whose pods end at once, and checks that each was published, keeps its receipt, and
 /// cost one write plus one for each erasure. Returns their names.
 fn run_short_job(scene: &Scene, completions: usize, parallelism: usize) -> Result<Vec<String>> {
+    // Until the daemon has seen a dual-stack pod, it waits only briefly for a second IP.
+    scene.catch_up()?;
     let job = PodSpec::new("job")
         .script("true")
         .into_job(completions, parallelism);

@@ -180,7 +180,8 @@ fn verdicts_agree_with_each_pods_own_clock_and_with_the_metric() -> Result<()> {
 fn each_sandbox_is_explained_and_only_a_conflict_gets_an_event() -> Result<()> {
     let cni = Lab::shared()?.scripted_cni()?;
     let scene = Scene::new("sandboxes", &[])?;
-    // The set-up outlasts the write, so the IP is early at any speed.
+    // The set-up outlasts the write and nothing erases the IP, so it is early at any speed.
+    let _rules = lab::Rules::in_webhook(scene.lab)?;
     cni.pause("web", Step::AfterAddress, "")?;
     scene.create(PodSpec::new("web"))?;
     scene.wait_first("web", "show an IP", Pod::has_ip)?;
