@@ -42,7 +42,8 @@ fn a_forged_address_is_never_published() -> Result<()> {
 }
 
 pub fn holds_in_tier(lab: &Lab, tier: &str) -> Result<()> {
-    let each_once = [SetUp::Renamed, SetUp::OnlyIpv4, SetUp::OnlyIpv6].map(|it| (it, 1));
+    // Not `Renamed`, since the oldest kernels cannot rename an interface that is up.
+    let each_once = [(SetUp::OnlyIpv4, 1), (SetUp::OnlyIpv6, 1)];
     Node {
         lab,
         tiers: &[tier],
