@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tools::requirements::{self, GIT, Need};
-use tools::{build, cargo, progress, run_visibly};
+use tools::{Architecture, build, cargo, progress, run_visibly};
 
 use crate::{deploy, go, lab_tests, plugin, probes, upkeep};
 
@@ -45,13 +45,13 @@ pub struct Arguments {
 impl Arguments {
     fn wants(&self, lab_test: &str) -> bool {
         let is_named = self.filter.iter().all(|filter| lab_test.contains(filter));
-        let is_slow = lab_test.contains("full_matrix");
+        let is_slow = lab_tests::is_of_full_matrix(lab_test);
         let is_smoke = SMOKE.iter().any(|start| lab_test.starts_with(start));
         is_named && (self.kernels || !is_slow) && (!self.smoke || is_smoke)
     }
 }
 
-type Step<'a> = (&'static str, &'a dyn Fn() -> Result<()>);
+type Step<'a> = (&'static str, &'a (dyn Fn() -> Result<()> + Sync));
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut needs = vec![
@@ -66,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     requirements::check(&needs)?;
 
     let lanes = arguments.lanes.into();
-    let lab = || lab_tests::run(build::daemon()?, |name| arguments.wants(name), lanes);
+    let lab = || lab_tests::run(|name| arguments.wants(name), lanes);
     let mut steps: Vec<Step> = Vec::new();
     if arguments.filter.is_none() && !arguments.smoke {
         steps.extend::<[Step; _]>([
@@ -91,32 +91,43 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     if !arguments.no_lab {
         // Linking takes one core for minutes. The lab tests wait for this, and repeat it if it fails.
-        thread::spawn(build::daemon);
-        steps.push(("lab tests", &lab));
+        thread::spawn(|| build::daemon().and(build::lab_helper(Architecture::HOST)));
+    }
+    // They take what CPU that build leaves, so that it ends before them.
+    let mut outcomes = thread::scope(|scope| {
+        let checks = scope.spawn(|| {
+            let _ = rustix::process::nice(10);
+            Vec::from_iter(steps.into_iter().map(run_step))
+        });
+        checks.join().map_err(|_| anyhow!("a check panicked"))
+    })?;
+    if !arguments.no_lab {
+        outcomes.push(run_step(("lab tests", &lab)));
     }
 
-    let mut summary = Vec::new();
-    let mut failures = 0;
-    for (name, step) in steps {
-        progress(name);
-        let start = Instant::now();
-        let passed = step()
-            .inspect_err(|error| eprintln!("error: {error:#}"))
-            .is_ok();
-        failures += usize::from(!passed);
-        let verdict = if passed { "ok" } else { "FAILED" };
-        summary.push(format!(
-            "{verdict:6} {:5} s  {name}",
-            start.elapsed().as_secs()
-        ));
+    println!();
+    for (name, has_passed, seconds) in &outcomes {
+        let verdict = if *has_passed { "ok" } else { "FAILED" };
+        println!("{verdict:6} {seconds:5} s  {name}");
     }
-    println!("\n{}", summary.join("\n"));
+    let failures = outcomes
+        .iter()
+        .filter(|(_, has_passed, _)| !has_passed)
+        .count();
     ensure!(
         failures == 0,
         "{failures} of {} steps failed",
-        summary.len()
+        outcomes.len()
     );
     Ok(())
+}
+
+/// Returns its name, whether it passed, and how many seconds it took.
+fn run_step((name, step): Step) -> (&'static str, bool, u64) {
+    progress(name);
+    let start = Instant::now();
+    let result = step().inspect_err(|error| eprintln!("error: {error:#}"));
+    (name, result.is_ok(), start.elapsed().as_secs())
 }
 
 fn cargo_run(arguments: &str) -> Result<()> {

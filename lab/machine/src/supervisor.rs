@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -48,7 +47,7 @@ impl Supervisor {
     }
 
     fn spawn(state: &State, options: &Options, owner: Owner) -> Result<Self> {
-        let helper = helper(Architecture::HOST)?;
+        let helper = build::lab_helper(Architecture::HOST)?;
         // Until its supervisor is noted, a new lab looks like an abandoned one.
         let _lock = tools::lock("/run/lock/podip-lab".as_ref())?;
         for abandoned in State::all()?
@@ -121,11 +120,6 @@ impl Drop for Supervisor {
             let _ = child.wait();
         }
     }
-}
-
-/// Builds `lab-helper`.
-pub fn helper(architecture: Architecture) -> Result<PathBuf> {
-    build::program("machine", "lab-helper", architecture)
 }
 
 pub fn take_down(state: &State) -> Result<()> {

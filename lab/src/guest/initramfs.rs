@@ -19,10 +19,7 @@ pub fn build(
     mut files: Vec<(PathBuf, Vec<u8>)>,
 ) -> Result<Vec<u8>> {
     let mut copies = vec![
-        (
-            machine::supervisor::helper(architecture)?,
-            Boot::HELPER.into(),
-        ),
+        (tools::build::lab_helper(architecture)?, Boot::HELPER.into()),
         (busybox(architecture)?, MODPROBE.into()),
     ];
     copies.extend(boot_modules(kernel)?);

@@ -14,7 +14,7 @@ use crate::installs::{Install, Install::*, tests};
 
 tests! {
     faults_do_not_hold_kubelet_up_on_a_managed_cluster: faults_do_not_hold_kubelet_up(ManagedChart),
-    faults_do_not_hold_kubelet_up_on_a_current_cluster: faults_do_not_hold_kubelet_up(CurrentManifest),
+    full_matrix_faults_on_a_current_cluster: faults_do_not_hold_kubelet_up(CurrentManifest),
     full_matrix_faults_with_the_manifest: faults_do_not_hold_kubelet_up(ManagedManifest),
     full_matrix_renewals_on_a_current_cluster: no_review_is_lost(CurrentManifest),
     renewals_and_replacements_lose_no_review_on_a_managed_cluster: no_review_is_lost(ManagedChart),

@@ -6,23 +6,25 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use lab::Lane;
 use serde_json::Value;
-use tools::cargo;
+use tools::{Architecture, build, cargo};
 
 use crate::test::TOOLING;
 
 pub struct Harness {
     program: PathBuf,
     daemon: PathBuf,
+    helper: PathBuf,
     plugin: PathBuf,
 }
 
 impl Harness {
     /// It selects packages as the unit tests do, so that cargo compiles nothing twice.
-    pub fn build(daemon: PathBuf) -> Result<Self> {
+    pub fn build() -> Result<Self> {
         Ok(Self {
             program: built(&format!("{TOOLING} --test=lab"), "lab")?,
             plugin: built("--test=plugin", "kubectl-podip_observer")?,
-            daemon,
+            daemon: build::daemon()?,
+            helper: build::lab_helper(Architecture::HOST)?,
         })
     }
 
@@ -46,6 +48,7 @@ impl Harness {
         command
             .arg("--ignored")
             .env("LAB_DAEMON", &self.daemon)
+            .env("LAB_HELPER", &self.helper)
             .env("LAB_PLUGIN", &self.plugin)
             // Kubernetes and containerd then spend less CPU on collecting garbage.
             .env("GOGC", "400")

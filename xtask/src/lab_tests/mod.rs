@@ -4,7 +4,6 @@ mod durations;
 mod harness;
 
 use std::cmp::Reverse;
-use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
 use std::{env, thread};
@@ -17,6 +16,8 @@ use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
 const ALONE: [&str; 3] = ["kernels::", "explain::verdicts_agree", "gate::dataplanes"];
+/// The tests of the full matrix keep the processors busy, so few of them run at once.
+const FULL_MATRIX_LANES: usize = 2;
 const SLOWEST_SHOWN: usize = 10;
 
 struct Outcome<'a> {
@@ -31,8 +32,8 @@ struct Run<'a> {
     outcomes: Mutex<Vec<Outcome<'a>>>,
 }
 
-pub fn run(daemon: PathBuf, is_wanted: impl Fn(&str) -> bool, lanes: usize) -> Result<()> {
-    let (harness, durations) = (Harness::build(daemon)?, Durations::load());
+pub fn run(is_wanted: impl Fn(&str) -> bool, lanes: usize) -> Result<()> {
+    let (harness, durations) = (Harness::build()?, Durations::load());
     let names = harness.list()?;
     let mut tests = Vec::from_iter(names.iter().map(String::as_str).filter(|it| is_wanted(it)));
     ensure!(
@@ -48,11 +49,17 @@ pub fn run(daemon: PathBuf, is_wanted: impl Fn(&str) -> bool, lanes: usize) -> R
         durations: durations.into(),
         outcomes: Mutex::default(),
     };
+    let (heavy, light) = others.into_iter().partition(|it| is_of_full_matrix(it));
     // A lab serves one test at a time.
-    let is_one_lab = env::var_os("LAB_NAME").is_some();
-    run.side_by_side(others, if is_one_lab { 1 } else { lanes })?;
+    let lanes = env::var_os("LAB_NAME").map_or(lanes, |_| 1);
+    run.side_by_side(light, lanes)?;
+    run.side_by_side(heavy, lanes.min(FULL_MATRIX_LANES))?;
     run.side_by_side(alone, 1)?;
     report(&mut unpoisoned(&run.outcomes))
+}
+
+pub fn is_of_full_matrix(test: &str) -> bool {
+    test.contains("full_matrix")
 }
 
 impl<'a> Run<'a> {

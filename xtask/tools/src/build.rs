@@ -22,12 +22,19 @@ pub const LAST_RELEASE_IMAGE: &str = "localhost/podip-observer:0.2.0";
 
 /// The daemon for this machine, or the one that `LAB_DAEMON` names.
 pub fn daemon() -> Result<PathBuf> {
-    match env::var_os("LAB_DAEMON").map(PathBuf::from) {
-        Some(path) => path
-            .canonicalize()
-            .with_context(|| format!("LAB_DAEMON names {}", path.display())),
-        None => release_daemon(Architecture::HOST),
-    }
+    named_by("LAB_DAEMON").unwrap_or_else(|| release_daemon(Architecture::HOST))
+}
+
+/// `lab-helper`. For this machine, it can be the one that `LAB_HELPER` names.
+pub fn lab_helper(architecture: Architecture) -> Result<PathBuf> {
+    let named = named_by("LAB_HELPER").filter(|_| architecture == Architecture::HOST);
+    named.unwrap_or_else(|| program("machine", "lab-helper", architecture))
+}
+
+fn named_by(variable: &str) -> Option<Result<PathBuf>> {
+    let path = PathBuf::from(env::var_os(variable)?);
+    let found = path.canonicalize();
+    Some(found.with_context(|| format!("{variable} names {}", path.display())))
 }
 
 /// The daemon, built from this checkout.
@@ -36,7 +43,7 @@ pub fn release_daemon(architecture: Architecture) -> Result<PathBuf> {
 }
 
 /// The program `name` of a package in this checkout. One process builds it only once.
-pub fn program(package: &str, name: &'static str, architecture: Architecture) -> Result<PathBuf> {
+fn program(package: &str, name: &'static str, architecture: Architecture) -> Result<PathBuf> {
     static BUILT: Mutex<BTreeMap<(&str, Architecture), PathBuf>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(path) = built.get(&(name, architecture)) {
