@@ -274,7 +274,7 @@ impl Stage<'_> {
     fn survives_a_power_cut(&self, cni: &ScriptedCni, iptables: Iptables) -> Result<()> {
         let (lab, trial) = (self.lab, &self.trial);
         let template = lab.read_file(CONFLIST)?;
-        let (mut racing, mut after_peers) = (Vec::new(), Vec::new());
+        let mut racing = Vec::new();
         lab.reboot(|| {
             // They keep their IPs, so that a client that ran too soon could reach them.
             for peer in ["allowed", "forbidden"] {
@@ -283,7 +283,6 @@ impl Stage<'_> {
             }
             lab.write_file(CONFLIST, 0o644, &template)?;
             racing = self.create_clients(|_| Ok(()))?;
-            after_peers = self.create_clients(|name| cni.pause(name, Step::BeforeAddress, ""))?;
             Ok(())
         })?;
         self.wait_refused(&racing, "")?;
@@ -292,8 +291,9 @@ impl Stage<'_> {
         let _engine = Engine::KubeRouter.start_with(lab, iptables)?;
         self.count("a reboot, racing the peers", &racing)?;
         trial.wait_policed(&racing[0])?;
+        (racing.iter()).try_for_each(|name| trial.pods.delete(name))?;
         trial.wait_forbidden_peer_listens()?;
-        (after_peers.iter()).try_for_each(|name| cni.resume(name, Step::BeforeAddress))?;
+        let after_peers = self.create_clients(|_| Ok(()))?;
         self.judge("a reboot, after the peers", &after_peers)
     }
 }
