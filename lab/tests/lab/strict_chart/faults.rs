@@ -92,6 +92,7 @@ fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
     let cni = lab.scripted_cni()?;
     let engine = Engine::KubeRouter.start_with(lab, iptables)?;
     let release = install(lab, joining, "kube-router")?;
+    pin_peers(&cni)?;
     let trial = Trial::set_up(lab, lab)?;
     let stage = Stage {
         lab,
@@ -144,6 +145,16 @@ fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
     stage.survives_without_an_apiserver(&cni)?;
 
     stage.survives_a_power_cut(&cni, iptables)
+}
+
+/// The peers keep their IPs over a reboot, so that a client that ran too soon could reach them.
+/// These are far apart, since IPAM gives other pods the addresses that follow one.
+fn pin_peers(cni: &ScriptedCni) -> Result<()> {
+    for (peer, ip) in [("allowed", "10.244.1.1"), ("forbidden", "10.244.3.1")] {
+        let hand_out = ScriptedCni::handing_out(&[ip.to_owned()]);
+        cni.on(peer, Step::BeforeAddress, &hand_out)?;
+    }
+    Ok(())
 }
 
 impl Stage<'_> {
@@ -276,11 +287,7 @@ impl Stage<'_> {
         let template = lab.read_file(CONFLIST)?;
         let mut racing = Vec::new();
         lab.reboot(|| {
-            // They keep their IPs, so that a client that ran too soon could reach them.
-            for peer in ["allowed", "forbidden"] {
-                let hand_out = ScriptedCni::handing_out(&trial.pods.get(peer)?.ips());
-                cni.on(peer, Step::BeforeAddress, &hand_out)?;
-            }
+            pin_peers(cni)?;
             lab.write_file(CONFLIST, 0o644, &template)?;
             racing = self.create_clients(|_| Ok(()))?;
             Ok(())
