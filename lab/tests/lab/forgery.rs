@@ -16,7 +16,7 @@ tests! {
     a_pod_cannot_take_an_ip_while_the_daemon_is_not_looking: swap_unwatched(Lab::shared()?, "auto"),
 }
 
-/// Every kind of forgery once, for a tier that only a guest has.
+/// A few forgeries, for a tier that only a guest has.
 pub fn none_works_in_tier(lab: &Lab, tier: &str) -> Result<()> {
     forge_cni_calls(lab, tier)?;
     swap_unwatched(lab, tier)?;

@@ -207,8 +207,6 @@ impl Stage<'_> {
             prepare(name)?;
             let client = self.trial.client(name);
             (self.trial.pods).create(client.annotation("podip-observer/publish", "false"))?;
-            // The next names follow from those that have been seen.
-            self.trial.pods.wait_first(name, "appear", |_| true)?;
         }
         Ok(names)
     }

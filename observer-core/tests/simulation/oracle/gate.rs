@@ -75,23 +75,18 @@ impl Oracle {
         );
         self.engine_was_noticed(world, sandbox, made_at)?;
         let is_plain = world.history.is_calm() && is_usual(world, world.sandboxes[sandbox].pod);
+        let is_shown_by = |is_that_pod: fn(&World, usize) -> bool| {
+            let mut pods = other_pods_showing_ip_of(world, sandbox);
+            !is_in_force && pods.any(|pod| is_that_pod(world, pod))
+        };
         let is_blocked = is_plain
-            && self.exemptions.excuse_first(
-                [
-                    (
-                        Exemption::OptedOutPodShowsTheIp,
-                        has_opted_out as fn(&World, usize) -> bool,
-                    ),
-                    (Exemption::StuckPodShowsTheIp, is_stuck_in_set_up),
-                ]
-                .map(|(exemption, applies)| {
-                    let mut pods = other_pods_showing_ip_of(world, sandbox);
-                    (
-                        exemption,
-                        !is_in_force && pods.any(|pod| applies(world, pod)),
-                    )
-                }),
-            );
+            && self.exemptions.excuse_first([
+                (Exemption::OptedOutPodShowsTheIp, is_shown_by(has_opted_out)),
+                (
+                    Exemption::StuckPodShowsTheIp,
+                    is_shown_by(is_stuck_in_set_up),
+                ),
+            ]);
         if is_in_force || (may_go_on && world.has_strict_gate()) {
             return self.is_in_force(world, sandbox);
         }
