@@ -165,6 +165,7 @@ impl Node<'_> {
         let names: Vec<_> = (0..count).map(|n| format!("forger-{n}")).collect();
         let forge = format!("ip address add {forged} dev eth0");
         let mut assigned = Vec::new();
+        let mut leaving: &[String] = &[];
         for batch in names.chunks(at_once) {
             for name in batch {
                 if set_up == SetUp::Renamed {
@@ -184,7 +185,10 @@ impl Node<'_> {
                 scene.wait_first(name, "show its IP", |pod| pod.ips() == ips)?;
                 assigned.push((name, ips));
             }
+            // Else a slow node falls ever further behind with the deletions.
+            leaving.iter().try_for_each(|it| scene.wait_no_record(it))?;
             batch.iter().try_for_each(|name| scene.delete(name))?;
+            leaving = batch;
         }
         scene.empty()?;
 
