@@ -15,7 +15,18 @@ use durations::Durations;
 use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
-const ALONE: [&str; 3] = ["kernels::", "explain::verdicts_agree", "gate::dataplanes"];
+const ALONE: [&str; 9] = [
+    "explain::verdicts_agree",
+    "gate::dataplanes",
+    // These boot a guest. An emulated one that shares the processors gets many times slower.
+    "daemonset::full_matrix",
+    "dataplanes::full_matrix",
+    "engines::full_matrix",
+    "kernels::",
+    "newcomer::full_matrix",
+    "seal::full_matrix_forgery_in_each_tier",
+    "wrong_addresses::full_matrix",
+];
 /// The tests of the full matrix keep the processors busy, so few of them run at once.
 const FULL_MATRIX_LANES: usize = 2;
 const SLOWEST_SHOWN: usize = 10;
