@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use machine::options::{CRI_SOCKET, GATEWAY_IP, NODE_IPV4, PAUSE_IMAGE};
 use serde_json::json;
 
-use super::{Lab, Place, merge, pki, wait_until};
+use super::{Lab, Place, merge, pki, wait_for, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -70,8 +70,16 @@ impl Lab {
 
     /// Like `start_service`, with more variables in the service's environment.
     pub fn start_service_with(&self, service: Service, env: &[(String, String)]) -> Result<()> {
-        self.launch(service, env)?;
-        self.await_service(service)
+        // Kubelet exits while the runtime is recovering its state. A real node starts it again too.
+        wait_for("the runtime to recover its state", || {
+            let outcome = (self.launch(service, env)).and_then(|()| self.await_service(service));
+            let last_line = || self.log_tail(service.name(), 1);
+            if outcome.is_err() && last_line().contains("server is not initialized yet") {
+                fs::remove_file(self.pid_file(service))?;
+                return Ok(None);
+            }
+            Ok(Some(outcome))
+        })?
     }
 
     /// Ends a service. Containers survive.
