@@ -1,6 +1,7 @@
-use anyhow::{Context, Result};
-use lab::{DaemonSpec, Lab, PodSpec, Process, ScriptedCni, Step};
+use anyhow::{Context, Result, bail};
+use lab::{Daemon, DaemonSpec, Lab, PodSpec, Process, ScriptedCni, Step, wait_until};
 use serde_json::{Value, json};
+use tools::progress;
 
 const HIDE_BTF: &str = r#"mount -t tmpfs none /sys/kernel/btf && exec "$@""#;
 
@@ -46,7 +47,19 @@ const SETUPS: [Setup; 5] = [
     },
 ];
 
+/// A preemptible kernel skips a probe now and then. That daemon may be late, so all try again.
 pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
+    for _ in 0..3 {
+        if judge_stories(lab)? {
+            return Ok(());
+        }
+        progress("the kernel skipped a probe");
+    }
+    bail!("the kernel skipped a probe in every try")
+}
+
+/// Returns whether every daemon got all its events.
+fn judge_stories(lab: &Lab) -> Result<bool> {
     let cni = lab.scripted_cni()?;
     let pods = lab.namespace("conformance")?;
     let old = pods.run(PodSpec::new("old"))?;
@@ -61,20 +74,23 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
     cni.pause("hooked", Step::AfterAddress, "")?;
     let hooked = pods.create(PodSpec::new("hooked").held())?;
     let families = lab.options().families.pod_cidrs().len();
-    for (_, watch, _) in observers.iter().filter(|(setup, ..)| setup.source != "cri") {
-        watch.wait_line("the provisional IPs", |line| {
-            line["record"]["name"] == "hooked" && line["record"]["ips"][families - 1].is_string()
-        })?;
-    }
+    let wait_early_line = |what: &str, wanted: &dyn Fn(&Value) -> bool| {
+        let mut early = observers.iter().filter(|(setup, ..)| setup.source != "cri");
+        early.try_for_each(|(_, watch, daemon)| {
+            let has_come = || watch.lines().iter().any(|line| wanted(&line.json));
+            wait_until(what, || Ok(has_come() || missed_a_probe(daemon)?))
+        })
+    };
+    wait_early_line("the provisional IPs", &|line| {
+        line["record"]["name"] == "hooked" && line["record"]["ips"][families - 1].is_string()
+    })?;
     // The runtime cannot speak for the sandbox yet, so only the seal keeps this out of the story.
     let restore = seal_and_swap_address(&cni, "hooked")?;
     pods.run(PodSpec::new("host").host_network())?;
-    for (_, watch, _) in observers.iter().filter(|(setup, ..)| setup.source != "cri") {
-        watch.wait_line("the removed address to go", |line| {
-            let has_ipv4 = line["record"]["ips"].to_string().contains('.');
-            line["record"]["name"] == "hooked" && (line["type"] == "remove" || !has_ipv4)
-        })?;
-    }
+    wait_early_line("the removed address to go", &|line| {
+        let has_ipv4 = line["record"]["ips"].to_string().contains('.');
+        line["record"]["name"] == "hooked" && (line["type"] == "remove" || !has_ipv4)
+    })?;
     cni.in_netns("hooked", Step::AfterAddress, &restore)?;
     cni.resume("hooked", Step::AfterAddress)?;
 
@@ -120,11 +136,19 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
     pods.release("hooked")?;
     pods.empty()?;
 
+    let mut are_all_whole = true;
     for (setup, watch, daemon) in &observers {
         for name in ["old", "hooked"] {
             watch.wait_line("the removal", |line| {
                 line["type"] == "remove" && line["record"]["name"] == name
             })?;
+        }
+        if missed_a_probe(daemon)? {
+            let told = story(watch, "hooked", &ips);
+            let mut told_ips = told.iter().filter_map(|step| step[1].as_array()).flatten();
+            assert!(told_ips.all(|it| ips.iter().any(|ip| it == ip)), "{told:?}");
+            are_all_whole = false;
+            continue;
         }
         let mut expected = vec![
             json!(["provisional", ips]),
@@ -166,7 +190,11 @@ pub fn every_tier_tells_the_same_story(lab: &Lab) -> Result<()> {
             setup.args
         );
     }
-    Ok(())
+    Ok(are_all_whole)
+}
+
+fn missed_a_probe(daemon: &Daemon) -> Result<bool> {
+    Ok(daemon.metric("lost_events_total", &[("stage", "recursion")])? > 0.0)
 }
 
 /// Replaces a paused pod's IPv4 address from another mount namespace, as a container would.
