@@ -15,9 +15,10 @@ use durations::Durations;
 use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
-const ALONE: [&str; 9] = [
+const ALONE: [&str; 10] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
+    "publish::with_the_keep_rule_a_short_job",
     // These boot a guest. An emulated one that shares the processors gets many times slower.
     "daemonset::full_matrix",
     "dataplanes::full_matrix",
