@@ -10,6 +10,15 @@ use tools::{Architecture, build, cargo};
 
 use crate::test::TOOLING;
 
+/// The labs share a few processors, so Kubernetes, etcd and the runtime are told to spare them.
+const THRIFT: [(&str, &str); 3] = [
+    ("GOGC", "400"),
+    // With more, idle threads spin while they look for work.
+    ("GOMAXPROCS", "1"),
+    // A lab's power cut leaves the kernel running, so it loses no unsynced write.
+    ("ETCD_UNSAFE_NO_FSYNC", "true"),
+];
+
 pub struct Harness {
     program: PathBuf,
     daemon: PathBuf,
@@ -50,8 +59,7 @@ impl Harness {
             .env("LAB_DAEMON", &self.daemon)
             .env("LAB_HELPER", &self.helper)
             .env("LAB_PLUGIN", &self.plugin)
-            // Kubernetes and containerd then spend less CPU on collecting garbage.
-            .env("GOGC", "400")
+            .envs(THRIFT)
             .current_dir(tools::workspace().join("lab"));
         command
     }

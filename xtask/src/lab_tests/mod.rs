@@ -18,6 +18,7 @@ use harness::Harness;
 const ALONE: [&str; 10] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
+    // A starved kubelet sends more stale statuses, and the daemon then has to renew its claim.
     "publish::with_the_keep_rule_a_short_job",
     // These boot a guest. An emulated one that shares the processors gets many times slower.
     "daemonset::full_matrix",

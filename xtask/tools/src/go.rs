@@ -74,7 +74,9 @@ impl Go {
         go.current_dir(module)
             .env("GOROOT", &self.root)
             .env("GOWORK", "off")
-            .env("CGO_ENABLED", "0");
+            .env("CGO_ENABLED", "0")
+            // A lab test has it set, but a build should use every processor.
+            .env_remove("GOMAXPROCS");
         go
     }
 }
