@@ -10,7 +10,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -85,7 +85,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   policyName: podip-observer-confine
   validationActions: [Deny]
@@ -98,7 +98,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -124,7 +124,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   policyName: podip-observer-confine-events
   validationActions: [Deny]
@@ -138,7 +138,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -148,7 +148,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -168,7 +168,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -188,7 +188,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   # Just ahead of the rule for all accounts of kube-system.
   matchingPrecedence: 850
@@ -220,7 +220,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 data:
   gate: "off"
 ---
@@ -233,7 +233,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   selector:
     matchLabels:
@@ -250,7 +250,7 @@ spec:
         app.kubernetes.io/instance: podip-observer
         app.kubernetes.io/name: podip-observer
         app.kubernetes.io/part-of: podip-observer
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
     spec:
       serviceAccountName: podip-observer
       priorityClassName: system-node-critical
@@ -280,7 +280,7 @@ spec:
                 - virtual-kubelet
       containers:
         - name: podip-observer
-          image: "localhost/podip-observer:0.3.0"
+          image: "localhost/podip-observer:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -385,7 +385,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -395,7 +395,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -410,7 +410,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -430,7 +430,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -465,7 +465,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   policyName: podip-observer-confine-webhook
   validationActions: [Deny]
@@ -479,7 +479,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer-webhook
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -496,7 +496,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer-webhook
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   selector:
     app.kubernetes.io/name: podip-observer-webhook
@@ -514,7 +514,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer-webhook
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   replicas: 2
   revisionHistoryLimit: 10
@@ -532,7 +532,7 @@ spec:
         app.kubernetes.io/instance: podip-observer
         app.kubernetes.io/name: podip-observer-webhook
         app.kubernetes.io/part-of: podip-observer
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
     spec:
       serviceAccountName: podip-observer-webhook
       priorityClassName: system-cluster-critical
@@ -557,7 +557,7 @@ spec:
           operator: Exists
       containers:
         - name: webhook
-          image: "localhost/podip-observer:0.3.0"
+          image: "localhost/podip-observer:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - webhook
@@ -611,7 +611,7 @@ metadata:
     app.kubernetes.io/instance: podip-observer
     app.kubernetes.io/name: podip-observer
     app.kubernetes.io/part-of: podip-observer
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations:
     admissions.enforcer/disabled: "true"
 webhooks:

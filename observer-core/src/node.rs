@@ -130,6 +130,7 @@ impl Node {
             self.pods.families().primary(),
             self.pods.node_ips(),
             self.settings.targets,
+            self.settings.writes_after_set_up,
             self.protections.are_claims_withdrawn(),
         )
     }
@@ -159,6 +160,7 @@ impl Node {
             Input::Inspection(id, inspected) => sandboxes.inspected(&id, inspected, step),
             Input::App(pod, id, app) => self.starts.found_app(&pod, &id, app, step),
 
+            Input::WritesAfterSetUp(waits) => self.settings.writes_after_set_up = waits,
             Input::Chain(state) => self.gate.chain_changed(state, step.now),
             Input::GateCall(id, call) => {
                 if let Some(settings) = &self.settings.gate {

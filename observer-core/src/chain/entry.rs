@@ -51,14 +51,7 @@ impl ChainEntry {
 
     /// The timeouts may differ, so that a new one needs no change to the CNI's template. The shorter applies.
     pub fn works_like(&self, other: &Self) -> bool {
-        let (own, others) = (&self.strictness, &other.strictness);
-        let mut lenient = own
-            .lenient_namespaces
-            .iter()
-            .chain(&others.lenient_namespaces);
-        self.socket == other.socket
-            && own.strict == others.strict
-            && lenient.all(|namespace| own.covers(namespace) == others.covers(namespace))
+        self.socket == other.socket && self.strictness.works_like(&other.strictness)
     }
 
     /// Whether a runtime that has loaded this entry is up to date. Only an operator's may lag.

@@ -127,7 +127,7 @@ impl Wait {
     /// What `check` asks beyond the sandbox's IPs, for `explain`.
     fn conditions(&self, view: &View) -> String {
         let mut conditions = Vec::new();
-        if view.settings.targets.annotation {
+        if view.settings.targets.writes() {
             conditions.push(Awaited::Write);
             conditions.extend(self.needs_keep_rule(view).then_some(Awaited::KeepRule));
             conditions.push(Awaited::SoleOwner);
@@ -156,7 +156,7 @@ impl Wait {
         let sandbox = (sandbox.filter(|it| self.is_addressed(it))).ok_or(Awaited::Address)?;
         if view.settings.has_apiserver {
             let tracked = view.pods.of(&self.call.pod).ok_or(Awaited::Pod)?;
-            if view.settings.targets.annotation {
+            if view.settings.targets.writes() {
                 self.check_publication(sandbox, tracked, view, now)?;
             }
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use displaydoc::Display;
 use serde::{Deserialize, Serialize};
 
-use super::{Ips, PodName, PodRef, SandboxId, Time, pod::opts_out};
+use super::{Ips, Namespaces, PodName, PodRef, SandboxId, Time, pod::opts_out};
 use crate::timers;
 
 #[derive(Clone, Debug, Default)]
@@ -24,12 +24,27 @@ pub struct GateSettings {
 #[serde(default, rename_all = "camelCase")]
 pub struct Strictness {
     pub strict: bool,
-    pub lenient_namespaces: Vec<String>,
+    #[serde(skip_serializing_if = "Namespaces::is_empty")]
+    pub included_namespaces: Namespaces,
+    pub lenient_namespaces: Namespaces,
 }
 
 impl Strictness {
     pub fn covers(&self, namespace: &str) -> bool {
-        self.strict && !self.lenient_namespaces.iter().any(|it| it == namespace)
+        self.strict
+            && self.included_namespaces.includes(namespace)
+            && !self.lenient_namespaces.contains(namespace)
+    }
+
+    /// Whether both cover the same namespaces, however their lists are written.
+    pub fn works_like(&self, other: &Self) -> bool {
+        let lists = [self, other].map(|it| [&it.included_namespaces, &it.lenient_namespaces]);
+        let patterns = lists.into_iter().flatten().flat_map(Namespaces::patterns);
+        let agree = |it| {
+            self.included_namespaces.includes(it) == other.included_namespaces.includes(it)
+                && self.lenient_namespaces.contains(it) == other.lenient_namespaces.contains(it)
+        };
+        self.strict == other.strict && (!self.strict || patterns.chain(["*"]).all(agree))
     }
 }
 

@@ -4,8 +4,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
     App, Batch, CallId, Connection, Detail, Entry, Family, GateCall, GateSettings, HostLink,
-    Identity, Inspected, Installed, Ips, Listed, NetnsIds, Outcome, Part, Passage, Pod, PodList,
-    PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier, Trial, Warning, Write,
+    Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds, Outcome, Part, Passage, Pod,
+    PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier, Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,8 @@ pub struct Settings {
     /// Write nothing to a pod while CNI plugins are at work on it.
     pub writes_after_set_up: bool,
     pub primary_family: Option<Family>,
-    pub excluded_namespaces: Vec<String>,
+    pub included_namespaces: Namespaces,
+    pub excluded_namespaces: Namespaces,
     pub writes_per_second: u32,
     pub write_burst: u32,
     pub has_apiserver: bool,
@@ -28,7 +29,8 @@ pub struct Settings {
 
 impl Settings {
     pub(crate) fn excludes(&self, pod: &PodName) -> bool {
-        (self.excluded_namespaces.iter()).any(|name| *name == *pod.namespace)
+        !self.included_namespaces.includes(&pod.namespace)
+            || self.excluded_namespaces.contains(&pod.namespace)
     }
 
     /// A pod's author has no say under a strict gate, which could not let the pod start otherwise.
@@ -57,6 +59,8 @@ pub enum Input {
     /// The answer to [`Effect::FindApp`]; `None` if there is no container yet, or no answer.
     App(PodName, SandboxId, Option<App>),
 
+    /// Under `--write-after auto`: whether the CNI chain needs [`Settings::writes_after_set_up`].
+    WritesAfterSetUp(bool),
     /// The gate is in the CNI chain, or why it is not.
     Chain(Result<(), Arc<str>>),
     /// It gets one [`Effect::Answer`].

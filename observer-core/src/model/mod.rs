@@ -10,6 +10,7 @@ mod journal;
 pub(crate) mod json_patch;
 mod kernel;
 mod named;
+mod namespaces;
 mod outcome;
 mod pod;
 pub(crate) mod pod_list;
@@ -37,6 +38,7 @@ pub use self::{
         Netns, NetnsIds, Reading, Tier,
     },
     named::Named,
+    namespaces::Namespaces,
     outcome::Outcome,
     pod::{ClaimCondition, ContainerList, Identity, Key, Phase, Pod},
     pod_list::PodList,

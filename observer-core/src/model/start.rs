@@ -164,7 +164,7 @@ impl Cause {
             Self::Erased => "podip-observer status says why the keep rule does not work",
             Self::StatusTaken => "kubectl get pod --show-managed-fields shows who wrote it",
             Self::OptedOut => {
-                "remove the podip-observer/publish annotation, or the namespace from --exclude-namespaces"
+                "remove the podip-observer/publish annotation, or change --include-namespaces or --exclude-namespaces"
             }
             Self::ObserveOnly => "run with --publish auto",
         }

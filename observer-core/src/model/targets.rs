@@ -33,6 +33,11 @@ impl Targets {
         auto: false,
     };
 
+    /// False for `none`, under which the daemon only observes.
+    pub fn writes(self) -> bool {
+        self != Self::default()
+    }
+
     pub fn names(self) -> Vec<&'static str> {
         let all = [
             (self.status, "status"),

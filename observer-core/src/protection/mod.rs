@@ -28,7 +28,7 @@ impl Protections {
         Self {
             keeping_trials: (settings.targets.status)
                 .then(|| schedule(Trial::Keeping, timers::TRY_KEEPING)),
-            confinement_trials: (settings.expects_confinement && settings.targets.annotation)
+            confinement_trials: (settings.expects_confinement && settings.targets.writes())
                 .then(|| schedule(Trial::Confinement, timers::TRY_CONFINEMENT)),
             ..Self::default()
         }

@@ -107,7 +107,7 @@ impl Sandbox {
     /// Whether a new daemon would take a missing receipt to mean that it got past the gate.
     pub fn would_be_reported_ungated(&self, settings: &Settings, now: Time) -> bool {
         settings.gate.is_some()
-            && settings.targets.annotation
+            && settings.targets.writes()
             && self.is_confirmed()
             && now - self.created_at() < timers::OLDEST_UNGATED
     }

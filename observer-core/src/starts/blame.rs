@@ -57,7 +57,7 @@ fn unseen_cause(sandbox: &Sandbox, view: &View) -> Cause {
 /// `None` while the plugins are at work, and once there is nothing left to write.
 fn obstacle(sandbox: &Sandbox, view: &View) -> Option<Cause> {
     let name = &sandbox.pod().name;
-    if !view.settings.targets.annotation {
+    if !view.settings.targets.writes() {
         return Some(Cause::ObserveOnly);
     }
     if sandbox.ips().is_empty() {

@@ -221,7 +221,7 @@ impl Race {
     ) -> Option<Verdict> {
         let targets = view.settings.targets;
         // Kubelet leaves annotations alone, and a pod's deletion is the last that its watch tells.
-        let is_erasable = targets.status || !targets.annotation;
+        let is_erasable = targets.status || !targets.writes();
         let erasable = view.pods.of(&start.pod).filter(|_| is_erasable);
         // The daemon heard of the erasure after the app's start, but it may have come before.
         if was_erased || (is_erasable && self.skipped_erasure_at > Some(earliest)) {

@@ -126,7 +126,7 @@ fn a_strict_gate_refuses_at_the_timeout_except_in_a_lenient_namespace() {
         let mut story = gated(|gate| {
             with_firewall(gate);
             strict(gate);
-            gate.strictness.lenient_namespaces = vec![lenient.into()];
+            gate.strictness.lenient_namespaces = [lenient].into_iter().collect();
         });
         story.arrive();
         story.wait(1001);

@@ -217,7 +217,7 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
         }),
         (
             Cause::OptedOut,
-            |it| it.excluded_namespaces = vec!["default".into()],
+            |it| it.excluded_namespaces = ["def*"].into_iter().collect(),
             opened,
         ),
         (

@@ -246,7 +246,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     let api = Api::new(config)?;
     let follows = run.host_network == HostNetwork::Follow;
     let mut needed = Permission::to_follow("pods").to_vec();
-    needed.extend(run.publish.annotation.then_some(Permission::PATCH_STATUS));
+    needed.extend(run.publish.writes().then_some(Permission::PATCH_STATUS));
     needed.extend(
         Permission::to_follow("nodes")
             .into_iter()
@@ -322,7 +322,7 @@ async fn try_protections(run: &Run, api: &Api, node: &str, findings: &mut Findin
         let has_passed = has_passed.map_err(|error| error.to_string())?;
         has_passed.then_some(passed).ok_or(failed)
     };
-    if run.publish.annotation {
+    if run.publish.writes() {
         let passed = "a dry run that relabels a pod is denied";
         let result = attempt(Trial::Confinement, passed, Trial::UNCONFINED.into()).await;
         let otherwise = match run.expect_confinement {

@@ -115,7 +115,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         tokio::spawn(verify_access(
             daemon.clone(),
             api.clone(),
-            settings.core.targets.annotation,
+            settings.core.targets.writes(),
         ));
         if settings.core.targets.auto {
             tokio::spawn(follow_installed(daemon.clone(), api.clone()));

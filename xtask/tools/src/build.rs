@@ -17,8 +17,8 @@ use crate::{
 
 const DAEMON: &str = "podip-observer";
 /// The commit of the last release. Whatever worked with it must go on working.
-pub const LAST_RELEASE: &str = "19fda131aa86973c386cc8ecbee63dd0895e546a";
-pub const LAST_RELEASE_IMAGE: &str = "localhost/podip-observer:0.2.0";
+pub const LAST_RELEASE: &str = "1e5e169d1fb6ba2ecfb4a8397455496c5a454b27";
+pub const LAST_RELEASE_IMAGE: &str = "localhost/podip-observer:0.3.0";
 
 /// The daemon for this machine, or the one that `LAB_DAEMON` names.
 pub fn daemon() -> Result<PathBuf> {

@@ -74,7 +74,7 @@ impl Planner<'_> {
     /// The write, once it is proven to take away no IP that the pod has.
     fn cleared(&self, mut write: Write, sandbox: &Sandbox) -> Plan<Write> {
         let pod = self.pod;
-        if !self.targets.annotation {
+        if !self.targets.writes() {
             return Err(Blocker::ObserveOnly.into());
         }
         if pod.receipt_names(sandbox.id()) {

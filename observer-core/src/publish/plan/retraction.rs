@@ -7,7 +7,7 @@ impl Planner<'_> {
     /// Takes back a receipt none of whose IPs the pod is known to have.
     pub(super) fn retract(&self, has_other_ips: bool) -> Plan {
         let pod = self.pod;
-        if !self.targets.annotation {
+        if !self.targets.writes() {
             return Ok(None);
         }
         if pod.has_claimed_ips() {

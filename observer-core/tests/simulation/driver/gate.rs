@@ -32,7 +32,7 @@ pub fn settings(world: &World) -> Option<GateSettings> {
         engine: super::engine::named(world),
         strictness: Strictness {
             strict: world.has_strict_gate(),
-            lenient_namespaces: Vec::new(),
+            ..Strictness::default()
         },
         awaits_keep_rule: world.history.has(Feature::KeepRule),
     })

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
-use observer_core::{Engine, GateSettings, MAX_GATE_TIMEOUT, Strictness, Targets};
+use observer_core::{Engine, GateSettings, MAX_GATE_TIMEOUT, Namespaces, Strictness, Targets};
 
 use super::Switch;
 use crate::{cli::values, gate};
@@ -31,9 +31,9 @@ pub struct Gate {
     /// Whether to hold each new pod until its IP is in force; at the timeout, on lets it start and strict refuses it
     #[arg(long, value_enum, ignore_case = true, default_value = "off")]
     gate: Mode,
-    /// Namespaces that a strict gate treats as under on
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "kube-system", value_parser = values::object_name)]
-    gate_lenient_namespaces: Vec<String>,
+    /// Namespaces that a strict gate treats as under on; * matches any characters
+    #[arg(long, value_name = "LIST", default_value = "kube-system", value_parser = values::namespaces)]
+    gate_lenient_namespaces: Vec<Namespaces>,
     /// The policy engine that must show that it polices each pod
     #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     gate_engine: EngineName,
@@ -80,7 +80,12 @@ impl From<&GatePaths> for gate::Paths {
 }
 
 impl Gate {
-    pub fn settings(&self, targets: Targets, excluded: &[String]) -> Result<Option<GateSettings>> {
+    pub fn settings(
+        &self,
+        targets: Targets,
+        included: &Namespaces,
+        excluded: &Namespaces,
+    ) -> Result<Option<GateSettings>> {
         if self.gate == Mode::Off {
             return Ok(None);
         }
@@ -97,13 +102,13 @@ impl Gate {
                 EngineName::Calico => Some(Engine::Calico),
                 EngineName::KubeRouter => Some(Engine::KubeRouter),
             },
-            strictness: Strictness {
-                strict: is_strict,
-                lenient_namespaces: distinct(if is_strict {
-                    &self.gate_lenient_namespaces
-                } else {
-                    &[]
-                }),
+            strictness: match is_strict {
+                true => Strictness {
+                    strict: true,
+                    included_namespaces: included.clone(),
+                    lenient_namespaces: values::joined(&self.gate_lenient_namespaces),
+                },
+                false => Strictness::default(),
             },
             awaits_keep_rule: self.gate_awaits_keep_rule == Switch::On,
         };
@@ -123,13 +128,11 @@ impl Gate {
             "kube-router reads only a pod's status, so it would never police a held pod; add status to --publish"
         );
         ensure!(
-            targets.annotation || !settings.subscribers.is_empty() || settings.engine.is_some(),
+            targets.writes() || !settings.subscribers.is_empty() || settings.engine.is_some(),
             "with --publish none the gate has nothing to wait for; name --gate-subscribers"
         );
-        if let Some(namespace) = distinct(excluded)
-            .iter()
-            .find(|it| settings.strictness.covers(it))
-        {
+        let lenient = &settings.strictness.lenient_namespaces;
+        if is_strict && let Some(namespace) = excluded.patterns().find(|it| !lenient.contains(it)) {
             bail!(
                 "no pod of the excluded namespace {namespace} could pass a strict gate; add it to --gate-lenient-namespaces"
             );

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum, value_parser};
 use observer_client::kubeconfig::{ConfigError, Target};
-use observer_core::{Family, GateSettings, Targets, Tier};
+use observer_core::{Family, GateSettings, Namespaces, Targets, Tier};
 
 use super::{Gate, Log, Switch};
 use crate::{
@@ -31,9 +31,12 @@ pub struct Run {
     /// Whether hostNetwork pods follow the node's IPs; follow needs its admission rule
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub host_network: HostNetwork,
-    /// Namespaces whose pods are never written to
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::object_name)]
-    exclude_namespaces: Vec<String>,
+    /// The only namespaces whose pods are written to and held; * matches any characters [default: all]
+    #[arg(long, value_name = "LIST", value_parser = values::namespaces)]
+    include_namespaces: Vec<Namespaces>,
+    /// Namespaces whose pods are never written to or held; * matches any characters
+    #[arg(long, value_name = "LIST", value_parser = values::namespaces)]
+    exclude_namespaces: Vec<Namespaces>,
     /// Writes per second, once the burst is spent
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
     write_qps: u32,
@@ -162,7 +165,8 @@ impl Run {
                     PrimaryFamily::Ipv4 => Some(Family::V4),
                     PrimaryFamily::Ipv6 => Some(Family::V6),
                 },
-                excluded_namespaces: self.exclude_namespaces,
+                included_namespaces: values::joined(&self.include_namespaces),
+                excluded_namespaces: values::joined(&self.exclude_namespaces),
                 writes_per_second: self.write_qps,
                 write_burst: self.write_burst,
                 has_apiserver,
@@ -179,17 +183,22 @@ impl Run {
     }
 
     pub fn gate_settings(&self) -> anyhow::Result<Option<GateSettings>> {
-        self.gate.settings(self.publish, &self.exclude_namespaces)
+        let included = values::joined(&self.include_namespaces);
+        (self.gate).settings(
+            self.publish,
+            &included,
+            &values::joined(&self.exclude_namespaces),
+        )
     }
 
     /// A daemon that only observes writes nothing at all.
     pub fn sends_events(&self) -> bool {
-        self.events == Switch::On && self.publish.annotation
+        self.events == Switch::On && self.publish.writes()
     }
 
     pub fn ensure_may_follow(&self) -> anyhow::Result<()> {
         anyhow::ensure!(
-            self.publish.annotation || self.host_network == HostNetwork::Off,
+            self.publish.writes() || self.host_network == HostNetwork::Off,
             "--host-network follow writes to pods, which --publish none forbids; change one of them"
         );
         Ok(())
@@ -197,7 +206,7 @@ impl Run {
 
     /// `None` if there are no credentials and none are needed.
     pub async fn cluster_config(&self) -> anyhow::Result<Option<kube::Config>> {
-        let writes = self.publish.annotation;
+        let writes = self.publish.writes();
         match self.cluster.target().load().await {
             Err(ConfigError::None) if !writes && self.startup_taint.is_none() => Ok(None),
             Err(error @ ConfigError::None) => {
