@@ -7,6 +7,9 @@ use crate::{
     protection::Protections, sandbox::Sandbox, sandboxes::Sandboxes, step::Step,
 };
 
+pub const UNSEEN_NETNS_CURE: &str = "give the daemon hostPID and CAP_SYS_PTRACE, or with --host-root \
+    mount that directory below it, with HostToContainer propagation";
+
 pub struct Diagnosis(Health);
 
 /// What the diagnosis reads of the node.
@@ -123,8 +126,7 @@ fn missing_netns(sandboxes: &Sandboxes) -> Option<Arc<str>> {
     }
     let (directory, _) = netns.path()?.rsplit_once('/')?;
     let text = format!(
-        "the runtime's network namespaces in {directory} cannot be seen, so IPs are found late; \
-         mount that directory with HostToContainer propagation (the chart's runtime.netnsDirectory)"
+        "the runtime's network namespaces in {directory} cannot be seen, so IPs are found late; {UNSEEN_NETNS_CURE}"
     );
     Some(text.into())
 }

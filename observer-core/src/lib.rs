@@ -37,6 +37,7 @@ mod timers;
 pub use strum::VariantNames;
 
 pub use self::{
+    diagnosis::UNSEEN_NETNS_CURE,
     model::*,
     node::Node,
     publish::cleanup,

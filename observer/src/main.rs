@@ -2,6 +2,7 @@
 //! docs/architecture.md shows how the modules fit together.
 
 mod admin;
+mod chain;
 mod cli;
 mod clients;
 mod clock;
@@ -10,6 +11,7 @@ mod daemon;
 mod feed;
 mod gate;
 mod grpc;
+mod host;
 mod kernel;
 mod runtime;
 mod webhook;

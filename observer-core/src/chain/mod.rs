@@ -3,6 +3,7 @@
 
 mod entry;
 mod list;
+mod network;
 mod rejoins;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use self::list::List;
 pub use self::{
     entry::{CNI_VERSIONS, ChainEntry, PLUGIN},
+    network::{ISTIO_PLUGIN, Network},
     rejoins::Rejoins,
 };
 
@@ -32,6 +34,7 @@ pub struct File {
 /// What the gate must know of the node besides the files.
 pub struct Host<'a> {
     pub conf_dir: &'a str,
+    pub bin_dir: &'a str,
     pub loads_drop_ins: bool,
     pub conf_dir_outlives_reboot: bool,
     pub bin_dir_outlives_reboot: bool,
@@ -41,7 +44,9 @@ pub struct Host<'a> {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
-    #[error("{0} holds no CNI configuration; install the CNI, or correct --cni-conf-dir")]
+    #[error(
+        "{0} holds no CNI configuration; install the CNI, or name its directory with --cni-conf-dir"
+    )]
     NoList(String),
     #[error(
         "{file} is not a CNI configuration: {cause}; the gate joins once its owner has mended it"
@@ -53,13 +58,13 @@ pub enum Obstacle {
     )]
     Version { file: String, version: String },
     #[error(
-        "the runtime does not look for plugins in --cni-bin-dir; set that to the directory that holds {0}"
+        "the runtime does not look for plugins in {directory}; set --cni-bin-dir to the directory that holds {plugin}"
     )]
-    BinDir(String),
+    BinDir { directory: String, plugin: String },
     #[error(
-        "--cni-bin-dir is lost at a reboot, after which the gate's entry would fail every pod; move it to persistent storage"
+        "{0} is lost at a reboot, after which the gate's entry would fail every pod; move it to persistent storage"
     )]
-    VolatileBinDir,
+    VolatileBinDir(String),
     #[error(
         "the gate cannot be strict, as its entry would not outlive a reboot; make this the last plugin in the template that the CNI writes {file} from: {entry}"
     )]
@@ -75,7 +80,8 @@ pub fn is_relevant(name: &str) -> bool {
     is_network(name) || name.ends_with(SET_ASIDE)
 }
 
-fn is_network(path: &str) -> bool {
+/// A runtime uses the first of these in the order of their names.
+pub fn is_network(path: &str) -> bool {
     let extensions = [".conf", ".conflist", ".json"];
     !path.contains('/') && extensions.iter().any(|it| path.ends_with(it))
 }
@@ -166,11 +172,14 @@ fn add_entry(
         return Err(Obstacle::Version { file, version });
     }
     if !(host.finds_plugin_beside)(&list.first_plugin()) {
-        return Err(Obstacle::BinDir(list.first_plugin()));
+        return Err(Obstacle::BinDir {
+            directory: host.bin_dir.into(),
+            plugin: list.first_plugin(),
+        });
     }
     let is_strict = entry.strictness.strict;
     if !host.bin_dir_outlives_reboot && (host.conf_dir_outlives_reboot || is_strict) {
-        return Err(Obstacle::VolatileBinDir);
+        return Err(Obstacle::VolatileBinDir(host.bin_dir.into()));
     }
     let printed = entry.to_json();
     if let Some(theirs) = list.entry() {

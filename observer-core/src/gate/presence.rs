@@ -36,7 +36,7 @@ impl Presence {
             Self::Joined { bypassed_by, .. } => bypassed_by.as_ref().map(|pod| {
                 let text = format!(
                     "the runtime set up pod {pod} without calling the gate; check that \
-                     --cni-conf-dir is the directory that it uses for every runtime class"
+                     it uses one directory of CNI configurations for every runtime class"
                 );
                 text.into()
             }),

@@ -31,6 +31,7 @@ fn entry(strict: bool) -> ChainEntry {
 fn host(loads_drop_ins: bool) -> Host<'static> {
     Host {
         conf_dir: "/net.d",
+        bin_dir: "/bin",
         loads_drop_ins,
         conf_dir_outlives_reboot: true,
         bin_dir_outlives_reboot: true,

@@ -5,19 +5,22 @@ use std::{fmt::Display, path::Path, sync::Arc};
 
 use anyhow::Result;
 use observer_core::{
-    Detail, Engine, Inspected, Named, Pod, Protection, Trial, admission::Rule, chain::ChainEntry,
+    Detail, Engine, Inspected, Named, Pod, Protection, Trial, UNSEEN_NETNS_CURE, admission::Rule,
+    chain::ChainEntry,
 };
 use serde::Serialize;
 
 use super::{
-    args::{Check, Format, HostNetwork, Run, Switch},
+    args::{Check, Format, HostNetwork, Run, Switch, WriteAfter},
     output,
 };
 use crate::{
+    chain::write_after,
     cluster::{Api, Collection, Permission},
     gate,
+    host::{Host, Subject},
     kernel::{self, Source, capabilities},
-    runtime::{self, Runtime},
+    runtime::Runtime,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,12 +79,8 @@ impl Findings {
 pub async fn run(Check { print, run, .. }: Check) -> Result<bool> {
     let mut findings = Findings::default();
     findings.judge("node name", Grade::Fail, run.cluster.node_name());
-    check_kernel(&run, &mut findings);
-    if let Err(error) = check_runtime(&run, &mut findings).await {
-        findings.add("CRI socket", Grade::Fail, error);
-    }
-    if let Err(error) = check_gate(&run, &mut findings).await {
-        findings.add("gate", Grade::Fail, format!("{error:#}"));
+    if let Err(error) = check_node(&run, &mut findings).await {
+        findings.add("host root", Grade::Fail, format!("{error:#}"));
     }
     if let Err(error) = check_cluster(&run, &mut findings).await {
         findings.add("apiserver", Grade::Fail, error);
@@ -107,7 +106,22 @@ pub async fn run(Check { print, run, .. }: Check) -> Result<bool> {
     Ok(findings.iter().all(|finding| finding.status != "fail"))
 }
 
-fn check_kernel(run: &Run, findings: &mut Findings) {
+async fn check_node(run: &Run, findings: &mut Findings) -> Result<()> {
+    let host = &run.host()?;
+    let root = (host.denial.as_ref()).map_or(Ok(host.findings.describe(Subject::HostRoot)), Err);
+    findings.judge("host root", Grade::Warn, root);
+    check_kernel(run, &run.kernel.options(host.clone()), findings);
+    let runtime = check_runtime(run, host, findings).await;
+    if let Err(error) = &runtime {
+        findings.add("CRI socket", Grade::Fail, error);
+    }
+    if let Err(error) = check_chain(run, host, runtime.ok(), findings).await {
+        findings.add("gate", Grade::Fail, format!("{error:#}"));
+    }
+    Ok(())
+}
+
+fn check_kernel(run: &Run, options: &kernel::Options, findings: &mut Findings) {
     for (need, otherwise) in [
         (capabilities::NET_ADMIN, Grade::Fail),
         (capabilities::NET_BROADCAST, Grade::Warn),
@@ -121,7 +135,7 @@ fn check_kernel(run: &Run, findings: &mut Findings) {
             need.require().map(|()| format!("to {}", need.purpose)),
         );
     }
-    match kernel::describe_hooks(run.kernel.btf.as_deref()) {
+    match kernel::describe_hooks(options) {
         Err(error) => findings.add("BTF", Grade::Warn, error),
         Ok(hooks) => {
             findings.add(
@@ -141,7 +155,7 @@ fn check_kernel(run: &Run, findings: &mut Findings) {
             }
         }
     }
-    match Source::attach(&run.kernel.options()) {
+    match Source::attach(options) {
         Err(error) => findings.add("tier", Grade::Fail, error),
         Ok(source) => {
             for (tier, reason) in &source.passed_over {
@@ -164,9 +178,8 @@ fn check_kernel(run: &Run, findings: &mut Findings) {
     }
 }
 
-async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
-    let socket = runtime::locate(run.kernel.cri_socket.as_deref())?;
-    let (runtime, _) = Runtime::connect(&socket).await?;
+async fn check_runtime(run: &Run, host: &Arc<Host>, findings: &mut Findings) -> Result<Runtime> {
+    let runtime = run.kernel.node.search(host)?.connect().await?;
     let listed = runtime
         .list(None)
         .await
@@ -174,7 +187,11 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
     findings.add(
         "CRI socket",
         Grade::Ok,
-        format!("{} at {}", runtime.description, socket.display()),
+        format!(
+            "{} at {}",
+            runtime.description,
+            host.findings.describe(Subject::CriSocket)
+        ),
     );
     findings.judge(
         "CRI peer",
@@ -189,17 +206,11 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
             .await
             && let Some(path) = report.netns_path.filter(|_| !report.host_network)
         {
-            let seen = kernel::is_netns(Path::new(&*path))
-                .unwrap_or(false)
-                .then(|| format!("{path} opens"));
-            let cure = "mount its directory at the same path, with HostToContainer propagation \
-                (the chart's runtime.netnsDirectory); containerd's netns_mounts_under_state_dir moves it";
-            findings.judge(
-                "netns directory",
-                Grade::Fail,
-                seen.ok_or(format!("{path} is no netns here; {cure}")),
-            );
-            return Ok(());
+            let seen = (kernel::is_netns(host, &path).unwrap_or(false))
+                .then(|| format!("{path} opens"))
+                .ok_or(format!("{path} is no netns here; {UNSEEN_NETNS_CURE}"));
+            findings.judge("netns directory", Grade::Fail, seen);
+            return Ok(runtime);
         }
     }
     findings.add(
@@ -207,32 +218,47 @@ async fn check_runtime(run: &Run, findings: &mut Findings) -> Result<()> {
         Grade::Ok,
         "not tried: no sandbox has a netns path yet",
     );
-    Ok(())
+    Ok(runtime)
 }
 
-async fn check_gate(run: &Run, findings: &mut Findings) -> Result<()> {
-    let Some(settings) = run.gate_settings()? else {
-        return Ok(());
-    };
-    if let Some(engine) = settings.engine {
-        let readable =
-            gate::engines::read(engine, &[]).map(|_| format!("{engine}'s evidence can be read"));
+async fn check_chain(
+    run: &Run,
+    host: &Host,
+    runtime: Option<Runtime>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let gate = run.gate_settings()?;
+    if let Some(engine) = gate.as_ref().and_then(|it| it.engine) {
+        let readable = gate::engines::read(host, engine, &[]).map(|_| {
+            let directory = host.findings.describe(Subject::EngineDirectory);
+            format!(
+                "{engine}'s evidence can be read{}{directory}",
+                if directory.is_empty() { "" } else { " in " }
+            )
+        });
         findings.judge("gate engine", Grade::Fail, readable);
     }
-    let paths = gate::Paths::from(&run.gate.paths);
-    let (runtime, _) =
-        Runtime::connect(&runtime::locate(run.kernel.cri_socket.as_deref())?).await?;
-    gate::plan(
-        &paths,
-        &ChainEntry::new(&settings, paths.socket.clone()),
-        &runtime,
-    )
-    .await?;
-    findings.add(
-        "gate",
-        Grade::Ok,
-        format!("it can join the chain in {}", paths.conf_dir.display()),
-    );
+    // Without a runtime, the check has failed already.
+    let Some(runtime) = runtime else {
+        return Ok(());
+    };
+    let dirs = runtime.cni_dirs().await?;
+    if run.write_after == WriteAfter::Auto {
+        write_after::judge(host, &dirs, Some(&runtime)).await;
+    }
+    for (name, subject) in [
+        ("CNI configuration", Subject::CniConfDirectory),
+        ("CNI plugins", Subject::CniBinDirectory),
+        ("write after", Subject::WriteAfter),
+    ] {
+        findings.add(name, Grade::Ok, host.findings.describe(subject));
+    }
+    if let Some(gate) = gate {
+        let entry = ChainEntry::new(&gate, run.gate.paths.gate_socket.clone());
+        gate::plan(&entry, &runtime).await?;
+        let detail = format!("it can join the chain in {}", dirs.conf.display());
+        findings.add("gate", Grade::Ok, detail);
+    }
     Ok(())
 }
 

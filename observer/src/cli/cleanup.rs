@@ -1,35 +1,55 @@
 //! `cleanup` on a node, which also takes the gate out of this machine's CNI chain.
 
-use std::os::unix::net::UnixStream;
+use std::{os::unix::net::UnixStream, sync::Arc};
 
 use anyhow::Result;
 use observer_client::cleanup::{self, describe_gate_files};
 
 use super::{
-    args::{Cleanup, Format},
+    args::{Cleanup, Format, NodePaths},
     output,
 };
-use crate::{feed::DEFAULT_SOCKET, gate};
+use crate::{
+    feed::DEFAULT_SOCKET,
+    gate,
+    host::{CniDirs, Host},
+};
 
-pub async fn run(Cleanup { args, gate }: Cleanup) -> Result<bool> {
-    let paths = (&gate).into();
+pub async fn run(Cleanup { args, node, gate }: Cleanup) -> Result<bool> {
     if args.only_gate && args.all_nodes {
         return cleanup::gate_of_all_nodes(&args).await;
     }
+    if !args.only_gate {
+        // A command line that names no node changes nothing.
+        args.node()?;
+    }
+    let host = node.host(Some(&gate))?;
+    let found = runtimes_cni_dirs(&node, &host).await;
+    let dirs = found
+        .as_ref()
+        .map_or_else(|_| host.cni_dirs(None), Clone::clone);
     if args.only_gate {
-        let files = gate::leave_chain(&paths, args.dry_run)?;
+        if let Err(error) = found {
+            let conf = dirs.conf.display();
+            output::remark(format_args!(
+                "warning: looked only in {conf}, as the runtime cannot be asked: {error:#}"
+            ));
+        }
+        let files = gate::leave_chain(&dirs, args.dry_run)?;
         match args.print.output {
             Format::Json => output::json(&files)?,
             Format::Table => output::line(describe_gate_files(&files, args.dry_run))?,
         }
         return Ok(true);
     }
-    // A command line that names no node changes nothing.
-    args.node()?;
     // A running daemon keeps its gate.
-    if gate::was_installed(&paths) && !gate::is_served(&paths.socket) {
-        let files = gate::leave_chain(&paths, args.dry_run)?;
+    if gate::was_installed(&dirs) && !gate::is_served(&host, &gate.gate_socket) {
+        let files = gate::leave_chain(&dirs, args.dry_run)?;
         output::remark(describe_gate_files(&files, args.dry_run));
     }
     cleanup::pods(&args, UnixStream::connect(DEFAULT_SOCKET).is_ok()).await
+}
+
+async fn runtimes_cni_dirs(node: &NodePaths, host: &Arc<Host>) -> Result<CniDirs> {
+    node.search(host)?.connect().await?.cni_dirs().await
 }

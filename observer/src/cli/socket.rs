@@ -20,6 +20,7 @@ use super::{
 use crate::{
     feed::api::{self, observer_client::ObserverClient, watch_event::Event},
     grpc::{self, Channel},
+    host::findings,
 };
 
 /// For an answer, and for a daemon that is starting.
@@ -220,10 +221,17 @@ pub async fn status(OnSocket { command, socket }: OnSocket<on_node::Status>) -> 
         ("sequence", json!(status.sequence)),
     ];
     match command.print.output {
-        Format::Json => output::json(&Value::from_iter(fields))?,
+        Format::Json => {
+            let found = (status.found.iter())
+                .map(|it| (&it.name, json!({"value": it.value, "how": it.how})));
+            let found = ("found", Value::from_iter(found));
+            output::json(&Value::from_iter(fields.into_iter().chain([found])))?;
+        }
         Format::Table => {
-            let row = |(name, value): (&str, Value)| vec![name.to_owned(), plain(&value)];
-            Columns::default().print_all(&fields.map(row))?;
+            let rows = fields.map(|(name, value)| vec![name.to_owned(), plain(&value)]);
+            let found =
+                (status.found.iter()).map(|it| vec![it.name.clone(), findings::describe(it)]);
+            Columns::default().print_all(&Vec::from_iter(rows.into_iter().chain(found)))?;
         }
     }
     Ok(())

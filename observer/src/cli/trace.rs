@@ -3,9 +3,10 @@
 use std::{
     collections::VecDeque,
     env,
+    future::pending,
     io::{self, IsTerminal},
-    os::{fd::AsFd, unix::net::UnixStream},
-    path::{Path, PathBuf},
+    os::fd::AsFd,
+    path::Path,
     time::Duration,
 };
 
@@ -14,7 +15,7 @@ use observer_core::{AddressChange, Named, Netns, Time};
 use serde_json::{Value, json};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tracing::info;
 
@@ -25,42 +26,51 @@ use super::{
 use crate::{
     clock,
     feed::DEFAULT_SOCKET,
-    grpc,
-    kernel::{Address, Call, Event, RuntimeFilter, Source, What},
-    runtime,
+    kernel::{Address, Call, Event, Source, What},
+    runtime::Search,
 };
 
 const REMEMBERED_INTERFACES: usize = 1024;
 const UNATTENDED: Duration = Duration::from_secs(60);
-const RUNTIME_CHECK: Duration = Duration::from_millis(500);
+/// A trace that says "attached" should see CNI calls, but must start with the runtime down too.
+const FIRST_CONNECTION: Duration = Duration::from_secs(2);
 
 pub async fn run(args: Trace) -> Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let socket = match runtime::locate(args.kernel.cri_socket.as_deref()) {
+    let node = &args.kernel.node;
+    let host = node.host(None)?;
+    let search = match node.search(&host) {
         _ if args.runtime_pid.is_some() => None,
-        Err(error) if args.kernel.cri_socket.is_none() => {
+        Err(error) if node.cri_socket.is_none() => {
             info!(reason = %error, "no CNI calls will be shown");
             None
         }
-        socket => Some(socket?),
+        search => Some(search?),
     };
-    let mut source = Source::attach(&args.kernel.options())?;
+    let mut source = Source::attach(&args.kernel.options(host))?;
     source.log_choice();
     let mut runtime_filter = source.take_runtime_filter();
     runtime_filter.set(args.runtime_pid);
+    let mut runtime = search.map(Search::maintain);
+    let mut follow_runtime = async || {
+        let Some(runtime) = &mut runtime else {
+            return pending().await;
+        };
+        let _ = runtime.changed().await;
+        runtime_filter.set(runtime.borrow().as_ref().and_then(|it| it.pid.ok()));
+    };
+    if args.runtime_pid.is_none() {
+        let _ = timeout(FIRST_CONNECTION, follow_runtime()).await;
+    }
 
     let duration = args.duration.or_else(default_duration);
     let duration = duration.filter(|it| !it.is_zero()).unwrap_or(Duration::MAX);
     let (stopped, stop) = io::pipe()?;
     let tracer = Tracer {
         source,
-        runtime_filter,
-        socket,
-        runtime: None,
-        checked_at: None,
         format: args.print.output,
         last: clock::now(),
         muted_events: 0,
@@ -72,6 +82,7 @@ pub async fn run(args: Trace) -> Result<()> {
         _ = interrupt.recv() => {}
         () = output::reader_gone() => {}
         () = sleep(duration) => {}
+        () = async { loop { follow_runtime().await } } => {}
         ended = &mut tracing => return Ok(ended??),
     }
     drop(stop);
@@ -91,10 +102,6 @@ fn default_duration() -> Option<Duration> {
 
 struct Tracer {
     source: Source,
-    runtime_filter: RuntimeFilter,
-    socket: Option<PathBuf>,
-    runtime: Option<u32>,
-    checked_at: Option<Time>,
     format: Format,
     last: Time,
     /// As many as have been reported.
@@ -106,7 +113,6 @@ struct Tracer {
 impl Tracer {
     /// Runs until the pipe is closed, and then prints what is left, so that every event is accounted for.
     fn run(mut self, stopped: &io::PipeReader) -> io::Result<()> {
-        self.follow_runtime();
         let tier = self.source.tier.name();
         self.print(
             clock::now(),
@@ -124,28 +130,6 @@ impl Tracer {
             if is_stopping {
                 return Ok(());
             }
-            self.follow_runtime();
-        }
-    }
-
-    /// Looks up the socket's peer again when the last one has gone.
-    fn follow_runtime(&mut self) {
-        let Some(socket) = self.socket.as_deref().filter(|_| {
-            self.checked_at
-                .is_none_or(|at| at + RUNTIME_CHECK <= clock::now())
-        }) else {
-            return;
-        };
-        self.checked_at = Some(clock::now());
-        if self
-            .runtime
-            .is_none_or(|pid| !Path::new(&format!("/proc/{pid}")).exists())
-        {
-            let peer = UnixStream::connect(socket)
-                .and_then(|stream| grpc::peer_pid(&stream))
-                .ok();
-            self.runtime = peer.and_then(|pid| runtime::runtime_pid(pid).ok());
-            self.runtime_filter.set(self.runtime);
         }
     }
 

@@ -1,37 +1,38 @@
-//! Starts the gate's adapters, or takes a gate that is off out of the CNI chain.
+//! Starts the gate's adapters.
 
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
-use observer_core::{Input, Part, PodName, chain::ChainEntry};
+use observer_core::{GateSettings, Input, Part, PodName, chain::ChainEntry};
 use tokio::sync::watch;
-use tracing::{info, warn};
 
 use super::{Daemon, Settings};
 use crate::{
     cluster::{Api, Collection, Update},
-    gate::{self, Installer, Paths, Server, engines},
+    gate::{Installer, Server, engines},
 };
 
+/// Returns the installer, which has yet to run.
 pub fn start(
     daemon: &Arc<Daemon>,
     settings: &Settings,
+    gate: &GateSettings,
     engine_questions: mpsc::Receiver<Vec<PodName>>,
-) -> Result<()> {
-    let paths = &settings.gate_paths;
-    let Some(gate) = &settings.core.gate else {
-        leave_chain(paths);
-        return Ok(());
-    };
+) -> Result<Installer> {
     if let Some(engine) = gate.engine {
         let daemon = daemon.clone();
         let answer = move |found: Result<_, String>| {
             daemon.report(Part::Engine, found.as_ref().err().cloned());
             daemon.step(Input::Engine(found.ok()));
         };
-        engines::spawn(engine, engine_questions, answer)
-            .context("cannot start the engine's thread")?;
+        engines::spawn(
+            settings.kernel.host.clone(),
+            engine,
+            engine_questions,
+            answer,
+        )
+        .context("cannot start the engine's thread")?;
     }
     let (turned_off, is_turned_off) = watch::channel(false);
     if let (Some(api), Some((namespace, name))) = (&daemon.api, &settings.gate_config_map) {
@@ -40,33 +41,14 @@ pub fn start(
     }
     let stepper = daemon.clone();
     let deliver = Arc::new(move |input| stepper.step(input));
-    let installer = Installer {
-        paths: paths.clone(),
-        entry: ChainEntry::new(gate, paths.socket.clone()),
-        server: Server::new(
-            paths.socket.clone(),
-            daemon.gate_calls.clone(),
-            deliver.clone(),
-        ),
+    let socket = &settings.gate_socket;
+    Ok(Installer {
+        entry: ChainEntry::new(gate, socket.clone()),
+        server: Server::new(socket.clone(), daemon.gate_calls.clone(), deliver.clone()),
         runtime: daemon.runtime.clone(),
         is_turned_off,
         deliver,
-    };
-    installer
-        .spawn()
-        .context("cannot follow the CNI configuration")
-}
-
-/// Unless the gate is another daemon's.
-fn leave_chain(paths: &Paths) {
-    if !gate::was_installed(paths) || gate::is_served(&paths.socket) {
-        return;
-    }
-    match gate::leave_chain(paths, false) {
-        Ok(files) if files.is_empty() => {}
-        Ok(files) => info!(?files, "the gate is off, and has left the CNI chain"),
-        Err(error) => warn!("the gate is off, but cannot leave the CNI chain: {error:#}"),
-    }
+    })
 }
 
 /// A ConfigMap that was never seen, or cannot be read, says nothing.

@@ -1,6 +1,7 @@
 //! The only wiring. Each adapter hands its news to [`Daemon::step`], which runs the core and starts
 //! what it asks for. Nothing in there waits for an answer.
 
+mod chain;
 mod events;
 mod gate;
 mod own_node;
@@ -34,14 +35,14 @@ use crate::{
     clock,
     cluster::Api,
     feed::{Core, Hub},
-    gate::{Calls, Paths},
+    gate::Calls,
     kernel,
-    runtime::{Method, Runtime},
+    runtime::{Method, Runtime, Search},
 };
 
 pub struct Settings {
     pub node_name: String,
-    pub cri_socket: PathBuf,
+    pub runtime: Search,
     /// `None` runs without an apiserver.
     pub cluster: Option<kube::Config>,
     pub socket: PathBuf,
@@ -52,7 +53,9 @@ pub struct Settings {
     /// Its tier is replaced by the one that attaches.
     pub core: observer_core::Settings,
     pub follow_node: bool,
-    pub gate_paths: Paths,
+    /// `--write-after auto`: the CNI chain decides `core.writes_after_set_up`.
+    pub finds_write_after: bool,
+    pub gate_socket: PathBuf,
     /// Its namespace and name.
     pub gate_config_map: Option<(String, String)>,
     pub startup_taint: Option<String>,

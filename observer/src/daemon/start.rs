@@ -17,10 +17,10 @@ use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
-use tracing::info;
+use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Daemon, Settings, State, events, gate, own_node, process, report::Reporter};
+use super::{Daemon, Settings, State, chain, events, own_node, process, report::Reporter};
 use crate::{
     admin::{self, Metrics},
     clients::Limit,
@@ -28,7 +28,6 @@ use crate::{
     cluster::{Api, Collection, Permission, Update},
     feed::{self, Hub, Instruments, api::StatusResponse},
     kernel::{Heartbeat, RuntimeFilter, Source, Threads},
-    runtime,
 };
 
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
@@ -46,6 +45,9 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         node = settings.node_name,
         "starting"
     );
+    if let Some(denial) = &settings.kernel.host.denial {
+        warn!("{denial}");
+    }
     process::raise_priority(settings.nice);
     process::return_large_blocks();
     let descriptors = process::raise_descriptor_limit();
@@ -73,13 +75,14 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         hub: Arc::new(Hub::new(
             first_status(&settings),
             health.subscribe(),
+            settings.kernel.host.findings.clone(),
             instruments(&metrics),
             daemon.clone(),
         )),
         health: health.clone(),
         reporter: Reporter::new(metrics.clone()),
         kernel,
-        runtime: runtime::maintain(settings.cri_socket.clone()),
+        runtime: settings.runtime.clone().maintain(),
         api,
         node_name: settings.node_name.clone(),
         gate_calls: Arc::default(),
@@ -132,7 +135,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     } else {
         info!("running without an apiserver, so records have no labels");
     }
-    gate::start(&daemon, &settings, asked_of_engine)?;
+    chain::start(&daemon, &settings, asked_of_engine)?;
     let stepper = daemon.clone();
     (threads.spawn(source, heartbeat, move |input| stepper.step(input)))
         .context("cannot start the kernel's threads")?;

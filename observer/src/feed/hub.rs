@@ -13,7 +13,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use tonic::Status;
 
 use super::{Core, acknowledgements::Acknowledgements, api};
-use crate::clock;
+use crate::{clock, host::findings::Findings};
 
 /// The changes that a subscriber may be behind: several bursts of a whole node's pods.
 const BACKLOG: usize = 2048;
@@ -42,6 +42,7 @@ pub(super) struct Update {
 pub struct Hub {
     contents: Mutex<Contents>,
     health: watch::Receiver<Health>,
+    findings: Findings,
     upserted: [Notify; LOOKUP_GROUPS],
     pub(super) instruments: Instruments,
     pub(super) core: Weak<dyn Core>,
@@ -61,6 +62,7 @@ impl Hub {
     pub fn new(
         status: api::StatusResponse,
         health: watch::Receiver<Health>,
+        findings: Findings,
         instruments: Instruments,
         core: Weak<dyn Core>,
     ) -> Self {
@@ -74,6 +76,7 @@ impl Hub {
         Self {
             contents: Mutex::new(contents),
             health,
+            findings,
             upserted: std::array::from_fn(|_| Notify::new()),
             instruments,
             acknowledgements: Arc::new(Acknowledgements::new(core.clone())),
@@ -119,6 +122,7 @@ impl Hub {
             ready: health.ready,
             gate: health.gate.name().to_owned(),
             problems,
+            found: self.findings.all(),
             early_starts,
             late_starts,
             unknown_starts,

@@ -5,69 +5,89 @@ use std::{
     fs::{self, File, Metadata, Permissions},
     io::{self, BufReader, Read},
     os::unix::fs::{MetadataExt, PermissionsExt},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
+use anyhow::{Context, Result};
 use observer_core::chain::PLUGIN;
 
-const OWN: &str = "/proc/self/exe";
+use crate::host::CniDirs;
 
+const OWN: &str = "/proc/self/exe";
+/// Beside the binary, the explicit word that the gate is off. Plugins heed it while no daemon answers.
+pub const OFF_MARKER: &str = "podip-observer.off";
+
+#[derive(Default)]
 pub struct Binary {
-    path: PathBuf,
     /// Of the file when it was last found to be this program.
     verified: Option<Stamp>,
 }
 
-type Stamp = (u64, i64, i64);
-
-/// The explicit word that the gate is off. Plugins heed it while no daemon answers.
-pub fn off_marker(binary: PathBuf) -> PathBuf {
-    binary.with_file_name(format!("{PLUGIN}.off"))
-}
+type Stamp = (u64, u64, i64, i64);
 
 impl Binary {
-    pub fn new(bin_dir: &Path) -> Self {
-        Self {
-            path: bin_dir.join(PLUGIN),
-            verified: None,
+    pub fn exists(dirs: &CniDirs) -> bool {
+        dirs.root.has(dirs.bin.join(PLUGIN))
+    }
+
+    pub fn is_marked_off(dirs: &CniDirs) -> bool {
+        dirs.root.has(dirs.bin.join(OFF_MARKER))
+    }
+
+    pub fn mark_off(dirs: &CniDirs) -> Result<()> {
+        if Self::is_marked_off(dirs) {
+            return Ok(());
         }
+        change(dirs, OFF_MARKER, |path| fs::write(path, ""))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn off_marker(&self) -> PathBuf {
-        off_marker(self.path.clone())
+    pub fn mark_on(dirs: &CniDirs) -> Result<()> {
+        if !Self::is_marked_off(dirs) {
+            return Ok(());
+        }
+        change(dirs, OFF_MARKER, |path| fs::remove_file(path))
     }
 
     /// Writes only if the file differs, and atomically, since pods may be starting.
-    pub fn install(&mut self) -> io::Result<()> {
-        let stamp = |file: Metadata| (file.ino(), file.ctime(), file.ctime_nsec());
-        if self.verified.is_some() && self.verified == self.path.metadata().ok().map(stamp) {
+    pub fn install(&mut self, dirs: &CniDirs) -> Result<()> {
+        let stamp = |file: Metadata| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
+        let open = || dirs.root.open(dirs.bin.join(PLUGIN));
+        let present = open().and_then(|it| it.metadata()).ok().map(stamp);
+        if self.verified.is_some() && self.verified == present {
             return Ok(());
         }
-        if !self.is_this_program().unwrap_or(false) {
-            let draft = self.path.with_file_name(format!(".{PLUGIN}.new"));
-            let mut file = File::create(&draft)?;
-            io::copy(&mut File::open(OWN)?, &mut file)?;
-            file.set_permissions(Permissions::from_mode(0o755))?;
-            file.sync_all()?;
-            // A file that is open for writing cannot be executed.
-            drop(file);
-            fs::rename(draft, &self.path)?;
-            File::open(self.path.with_file_name("."))?.sync_all()?;
-        }
-        self.verified = Some(stamp(self.path.metadata()?));
-        Ok(())
+        change(dirs, PLUGIN, |path| {
+            if !open().and_then(is_this_program).unwrap_or(false) {
+                copy_this_program(path)?;
+            }
+            self.verified = Some(stamp(open()?.metadata()?));
+            Ok(())
+        })
     }
+}
 
-    fn is_this_program(&self) -> io::Result<bool> {
-        let (own, installed) = (File::open(OWN)?, File::open(&self.path)?);
-        let metadata = installed.metadata()?;
-        let bytes = |file| BufReader::new(file).bytes().map_while(Result::ok);
-        Ok(metadata.len() == own.metadata()?.len()
-            && metadata.mode() & 0o100 != 0
-            && bytes(own).eq(bytes(installed)))
-    }
+fn change(dirs: &CniDirs, name: &str, job: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let path = dirs.bin.join(name);
+    (dirs.root.place(&path).and_then(|place| job(&place)))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn copy_this_program(path: &Path) -> io::Result<()> {
+    let draft = path.with_file_name(format!(".{PLUGIN}.new"));
+    let mut file = File::create(&draft)?;
+    io::copy(&mut File::open(OWN)?, &mut file)?;
+    file.set_permissions(Permissions::from_mode(0o755))?;
+    file.sync_all()?;
+    // A file that is open for writing cannot be executed.
+    drop(file);
+    fs::rename(draft, path)?;
+    File::open(path.with_file_name("."))?.sync_all()
+}
+
+fn is_this_program(installed: File) -> io::Result<bool> {
+    let (own, metadata) = (File::open(OWN)?, installed.metadata()?);
+    let bytes = |file| BufReader::new(file).bytes().map_while(Result::ok);
+    Ok(metadata.len() == own.metadata()?.len()
+        && metadata.mode() & 0o100 != 0
+        && bytes(own).eq(bytes(installed)))
 }

@@ -1,49 +1,37 @@
-//! Keeps the gate in the CNI chain, and takes it out on an explicit word. It has a thread of its
-//! own, since it waits for the disk.
+//! Keeps the gate in the CNI chain, and takes it out on an explicit word.
 
-use std::{
-    fs,
-    io::{self, ErrorKind},
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
-    path::{Path, PathBuf},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use observer_core::{
     Input,
-    chain::{self, ChainEntry, Files, Host, Obstacle, Rejoins},
-};
-use rustix::fs::{
-    inotify::{self, CreateFlags, WatchFlags},
-    statfs,
+    chain::{ChainEntry, Files, Rejoins},
 };
 use tokio::{
-    io::{Interest, unix::AsyncFd},
     sync::watch,
     time::{Instant, sleep},
 };
-use tracing::info;
+use tracing::{info, warn};
 
-use super::{Paths, Server, binary::Binary, conf_dir::ConfDir};
+use super::{
+    Server,
+    binary::Binary,
+    membership::{join, leave_chain, remove_entries},
+};
 use crate::{
+    chain::{Changes, ConfDir},
     clock,
+    host::CniDirs,
     runtime::{CniStatus, Runtime},
 };
 
-/// For what inotify does not show: a deleted socket, binary or drop-in, and the target of a link.
-const CHECK_PAUSE: Duration = Duration::from_secs(1);
 /// An installer that writes in place has finished by then.
 const QUIET: Duration = Duration::from_millis(5);
 /// For a runtime to reload. One that does not say what it has loaded is given all of it.
 const RELOAD_TIME: Duration = Duration::from_secs(1);
 const RELOAD_POLL: Duration = Duration::from_millis(10);
-const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
 pub struct Installer {
-    pub paths: Paths,
     pub entry: ChainEntry,
     pub server: Server,
     pub runtime: watch::Receiver<Option<Runtime>>,
@@ -52,7 +40,10 @@ pub struct Installer {
     pub deliver: Arc<dyn Fn(Input) + Send + Sync>,
 }
 
+#[derive(Default)]
 struct Progress {
+    /// Where the last runtime had them, so that the gate can leave while that is down.
+    dirs: Option<CniDirs>,
     binary: Binary,
     rejoins: Rejoins,
     /// The marker of an earlier install has been removed, so one that appears now is a new word.
@@ -62,35 +53,11 @@ struct Progress {
 }
 
 impl Installer {
-    pub fn spawn(self) -> io::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let changes = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
-        let changes = {
-            let _context = runtime.enter();
-            // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
-            unsafe { AsyncFd::register(changes) }?
-        };
-        let thread = thread::Builder::new().name("cni-chain".into());
-        thread
-            .spawn(move || runtime.block_on(self.run(changes)))
-            .map(drop)
-    }
-
-    async fn run(mut self, changes: AsyncFd<OwnedFd>) {
-        let mut progress = Progress {
-            binary: Binary::new(&self.paths.bin_dir),
-            rejoins: Rejoins::default(),
-            has_cleared_marker: false,
-            loaded: None,
-        };
+    pub async fn run(mut self) {
+        let (changes, mut progress) = (Changes::new(), Progress::default());
         let mut last_problem = String::new();
         loop {
-            let events = WatchFlags::CLOSE_WRITE | WatchFlags::MOVE | WatchFlags::DELETE;
-            // If the directory is missing, `reconcile` says so.
-            let _ = inotify::add_watch(&changes, &self.paths.conf_dir, events);
-            match self.reconcile(&mut progress).await {
+            match self.reconcile(&mut progress, &changes).await {
                 Ok(()) => last_problem.clear(),
                 Err(error) => {
                     progress.loaded = None;
@@ -101,47 +68,54 @@ impl Installer {
                     }
                 }
             }
-            let read = |fd: &_| Ok(rustix::io::read(fd, &mut [0; 4096])?);
             tokio::select! {
-                _ = changes.async_io(Interest::READABLE, read) => sleep(QUIET).await,
+                () = changes.next() => sleep(QUIET).await,
                 Ok(()) = self.runtime.changed() => progress.loaded = None,
                 Ok(()) = self.is_turned_off.changed() => {}
-                () = sleep(CHECK_PAUSE) => {}
             }
         }
     }
 
-    async fn reconcile(&mut self, progress: &mut Progress) -> Result<()> {
-        if *self.is_turned_off.borrow_and_update() {
-            progress.has_cleared_marker = false;
-            return self.leave("its ConfigMap says off, or was deleted");
+    async fn reconcile(&mut self, progress: &mut Progress, changes: &Changes) -> Result<()> {
+        const NO_RUNTIME: &str = "the gate joins the CNI chain once the runtime answers";
+        let is_turned_off = *self.is_turned_off.borrow_and_update();
+        // The runtime's first answer can wait behind pods that are held, so those must get through.
+        if !is_turned_off && progress.dirs.is_none() {
+            self.server.open().await?;
         }
-        let marker = progress.binary.off_marker();
-        if marker.exists() && progress.has_cleared_marker {
-            return self.leave("cleanup has turned it off; restart the daemon to turn it on again");
+        let runtime = self.runtime.borrow_and_update().clone();
+        if let Some(runtime) = &runtime {
+            progress.move_to(runtime.cni_dirs().await?);
+        }
+        let dirs = &progress.dirs.clone().context(NO_RUNTIME)?;
+        changes.watch(dirs);
+
+        if is_turned_off {
+            progress.has_cleared_marker = false;
+            return self.leave(dirs, "its ConfigMap says off, or was deleted");
+        }
+        if progress.has_cleared_marker && Binary::is_marked_off(dirs) {
+            let reason = "cleanup has turned it off; restart the daemon to turn it on again";
+            return self.leave(dirs, reason);
         }
         self.server.open().await?;
-        let binary = &mut progress.binary;
-        binary.install().with_context(|| {
-            format!(
-                "cannot write {}; correct --cni-bin-dir",
-                binary.path().display()
-            )
-        })?;
-        if !progress.has_cleared_marker && marker.exists() {
-            fs::remove_file(&marker).context(format!("cannot remove {}", marker.display()))?;
+        progress.binary.install(dirs)?;
+        if !progress.has_cleared_marker {
+            Binary::mark_on(dirs)?;
+            progress.has_cleared_marker = true;
         }
-        progress.has_cleared_marker = true;
+        self.join(progress, dirs, &runtime.context(NO_RUNTIME)?)
+            .await
+    }
 
-        let runtime = self.runtime.borrow_and_update().clone();
-        let runtime = runtime.context("the gate joins the CNI chain once the runtime answers")?;
-        if progress.loaded == Some(open(&self.paths)?.read()?) {
+    async fn join(&self, progress: &mut Progress, dirs: &CniDirs, runtime: &Runtime) -> Result<()> {
+        if progress.loaded == Some(ConfDir::open(dirs)?.read()?) {
             return Ok(());
         }
         let status = runtime.cni_status().await?;
-        let conf_dir = open(&self.paths)?;
+        let conf_dir = ConfDir::open(dirs)?;
         let found = conf_dir.read()?;
-        let (wanted, outcome) = join(&found, &self.paths, &self.entry, &runtime, status.as_ref());
+        let (wanted, outcome) = join(&found, dirs, &self.entry, runtime, status.as_ref());
         if wanted != found {
             ensure!(
                 progress.rejoins.allow(&found, clock::now()),
@@ -152,16 +126,16 @@ impl Installer {
         }
         drop(conf_dir);
         outcome?;
-        if self.await_reload(&runtime, &wanted).await? {
+        if self.await_reload(runtime, dirs, &wanted).await? {
             progress.loaded = Some(wanted);
             (self.deliver)(Input::Chain(Ok(())));
         }
         Ok(())
     }
 
-    fn leave(&mut self, reason: &str) -> Result<()> {
+    fn leave(&mut self, dirs: &CniDirs, reason: &str) -> Result<()> {
         self.server.close();
-        let files = leave_chain(&self.paths, false)?;
+        let files = leave_chain(dirs, false)?;
         if !files.is_empty() {
             info!(?files, "the gate has left the CNI chain");
         }
@@ -169,20 +143,24 @@ impl Installer {
     }
 
     /// False if the files have changed again meanwhile.
-    async fn await_reload(&self, runtime: &Runtime, files: &Files) -> Result<bool> {
+    async fn await_reload(&self, runtime: &Runtime, dirs: &CniDirs, files: &Files) -> Result<bool> {
         let deadline = Instant::now() + RELOAD_TIME;
         loop {
             let is_last_look = Instant::now() >= deadline;
             let status = runtime.cni_status().await?;
-            if open(&self.paths)?.read()? != *files {
+            if ConfDir::open(dirs)?.read()? != *files {
                 return Ok(false);
             }
             match status {
                 Some(status) if self.is_loaded(&status) => return Ok(true),
-                Some(status) if is_last_look => bail!(
-                    "the runtime has not loaded the gate's entry from {}; check that --cni-conf-dir is its {}, and see its log",
-                    self.paths.conf_dir.display(),
-                    status.conf_dir.display(),
+                Some(status) if is_last_look && status.dirs.conf != dirs.conf => bail!(
+                    "the runtime has not loaded the gate's entry from {}, as it reads {}; unset --cni-conf-dir",
+                    dirs.conf.display(),
+                    status.dirs.conf.display(),
+                ),
+                Some(_) if is_last_look => bail!(
+                    "the runtime has not loaded the gate's entry from {}; see its log, and restart it if that directory has been replaced",
+                    dirs.conf.display(),
                 ),
                 None if is_last_look => return Ok(true),
                 _ => sleep(RELOAD_POLL).await,
@@ -196,79 +174,16 @@ impl Installer {
     }
 }
 
-fn open(paths: &Paths) -> Result<ConfDir> {
-    let path = &paths.conf_dir;
-    ConfDir::open(path).with_context(|| format!("cannot open --cni-conf-dir {}", path.display()))
-}
-
-/// Whether the gate can join, without changing anything.
-pub async fn plan(paths: &Paths, entry: &ChainEntry, runtime: &Runtime) -> Result<()> {
-    let status = runtime.cni_status().await?;
-    let found = open(paths)?.read()?;
-    Ok(join(&found, paths, entry, runtime, status.as_ref()).1?)
-}
-
-fn join(
-    found: &Files,
-    paths: &Paths,
-    entry: &ChainEntry,
-    runtime: &Runtime,
-    status: Option<&CniStatus>,
-) -> (Files, Result<(), Obstacle>) {
-    let inode = |path: &Path| path.metadata().map(|it| (it.dev(), it.ino())).ok();
-    let is_bin_dir = |directory: &PathBuf| {
-        let on_node = |pid| {
-            inode(Path::new(&format!(
-                "/proc/{pid}/root/{}",
-                directory.display()
-            )))
-        };
-        let on_node = runtime.pid.ok().and_then(on_node);
-        *directory == paths.bin_dir || (on_node.is_some() && on_node == inode(&paths.bin_dir))
-    };
-    let finds_plugin_beside = |first: &str| match status {
-        Some(status) => status.bin_dirs.iter().any(is_bin_dir),
-        None => paths.bin_dir.join(first).symlink_metadata().is_ok(),
-    };
-    let host = Host {
-        conf_dir: &paths.conf_dir.to_string_lossy(),
-        loads_drop_ins: chain::loads_drop_ins(&runtime.description),
-        conf_dir_outlives_reboot: outlives_reboot(&paths.conf_dir),
-        bin_dir_outlives_reboot: outlives_reboot(&paths.bin_dir),
-        finds_plugin_beside: &finds_plugin_beside,
-    };
-    chain::join(found, entry, &host)
-}
-
-fn outlives_reboot(directory: &Path) -> bool {
-    let in_memory = [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC];
-    statfs(directory).is_ok_and(|it| !in_memory.contains(&(it.f_type as u32)))
-}
-
-pub fn was_installed(paths: &Paths) -> bool {
-    Binary::new(&paths.bin_dir).path().exists()
-}
-
-/// Returns the files that change. On a node that never had the gate, it touches nothing.
-pub fn leave_chain(paths: &Paths, dry_run: bool) -> Result<Vec<PathBuf>> {
-    // First the marker: it also disarms an entry that the CNI writes again from its template.
-    let marker = Binary::new(&paths.bin_dir).off_marker();
-    if was_installed(paths) && !marker.exists() && !dry_run {
-        fs::write(&marker, "").context(format!("cannot write {}", marker.display()))?;
+impl Progress {
+    /// An entry in a directory that the runtime has left would be out of reach of an uninstall.
+    fn move_to(&mut self, dirs: CniDirs) {
+        if let Some(old) = &self.dirs
+            && old.conf != dirs.conf
+            && !dirs.is_same_directory(&old.conf, &dirs.conf)
+            && let Err(error) = remove_entries(old, false)
+        {
+            warn!("the gate stays in a directory that the runtime no longer reads: {error:#}");
+        }
+        self.dirs = Some(dirs);
     }
-    let conf_dir = match ConfDir::open(&paths.conf_dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        conf_dir => conf_dir.context(format!("cannot open {}", paths.conf_dir.display()))?,
-    };
-    let found = conf_dir.read()?;
-    let wanted = chain::leave(&found);
-    if !dry_run {
-        return conf_dir.change(&found, &wanted);
-    }
-    let changing = found
-        .iter()
-        .filter(|(name, file)| wanted.get(*name) != Some(file));
-    Ok(changing
-        .map(|(name, _)| paths.conf_dir.join(name))
-        .collect())
 }

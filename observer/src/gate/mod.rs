@@ -3,26 +3,17 @@
 //! [`engines`] reads what a policy engine has done. The core decides all the rest.
 
 mod binary;
-mod conf_dir;
 pub mod engines;
 mod installer;
+mod membership;
 pub mod plugin;
 mod protocol;
 mod server;
 
-use std::path::PathBuf;
-
 pub use self::{
-    installer::{Installer, leave_chain, plan, was_installed},
+    installer::Installer,
+    membership::{leave_chain, plan, was_installed},
     server::{Calls, Server, is_served},
 };
 
 pub const DEFAULT_SOCKET: &str = "/run/podip-observer-gate/gate.sock";
-
-/// The daemon must see each of these at the path that it has on the node.
-#[derive(Clone)]
-pub struct Paths {
-    pub socket: PathBuf,
-    pub conf_dir: PathBuf,
-    pub bin_dir: PathBuf,
-}

@@ -20,7 +20,7 @@ use tokio::{
 use tracing::{debug, warn};
 
 use super::protocol::{self, MAX_LINE, Reply, Request};
-use crate::{clock, feed::Socket};
+use crate::{clock, feed::Socket, host::Host};
 
 /// Twice the pods of a large node. Further calls wait in the backlog, on their own time.
 const MAX_CALLS: usize = 512;
@@ -60,8 +60,8 @@ impl Calls {
     }
 }
 
-pub fn is_served(socket: &Path) -> bool {
-    std::os::unix::net::UnixStream::connect(socket).is_ok()
+pub fn is_served(host: &Host, socket: &Path) -> bool {
+    (host.find(socket)).is_ok_and(|it| std::os::unix::net::UnixStream::connect(&*it).is_ok())
 }
 
 pub struct Server {

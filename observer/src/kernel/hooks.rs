@@ -1,11 +1,12 @@
 //! The kernel functions that the fentry and kprobe tiers hook. None is a stable interface, so each
 //! one's prototype is checked before its arguments are believed.
 
-use std::path::Path;
-
 use observer_core::Tier;
 
-use super::btf::{Btf, BtfError, KERNEL_BTF};
+use super::{
+    btf::{Btf, BtfError},
+    source::Options,
+};
 
 pub struct Hook {
     pub function: &'static str,
@@ -87,8 +88,8 @@ impl Hook {
 pub type HookReport = (&'static str, Result<String, HookError>);
 
 /// Each hooked function, with its prototype or what is wrong with it.
-pub fn describe_hooks(btf: Option<&Path>) -> Result<Vec<HookReport>, BtfError> {
-    let btf = Btf::read(btf.unwrap_or(Path::new(KERNEL_BTF)))?;
+pub fn describe_hooks(options: &Options) -> Result<Vec<HookReport>, BtfError> {
+    let btf = Btf::find(&options.host, options.btf.as_deref())?;
     Ok(REQUIRED
         .iter()
         .chain(&IPV6)

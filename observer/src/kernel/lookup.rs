@@ -6,18 +6,21 @@ use observer_core::{Contents, HostLink, NetnsIds, PRIMARY_INTERFACE};
 use tracing::debug;
 
 use super::{event::Address, netlink::Query, netns::Handle};
+use crate::host::Host;
 
 /// No netns has it, so the core takes it for one that it does not know.
 const UNKNOWN_NSID: i32 = -1;
 
 pub struct Lookup {
+    pub host: Arc<Host>,
     query: Query,
     pub own_netns: u32,
 }
 
 impl Lookup {
-    pub fn open() -> io::Result<Self> {
+    pub fn open(host: Arc<Host>) -> io::Result<Self> {
         Ok(Self {
+            host,
             query: Query::open()?,
             own_netns: Handle::own()?.inode,
         })
@@ -25,7 +28,8 @@ impl Lookup {
 
     /// The netns at a path, unless that is the node's. Netlink hears it from now on.
     pub fn resolve(&mut self, path: &str) -> io::Result<Option<(Handle, NetnsIds)>> {
-        let Some(handle) = Handle::open(path)?.filter(|it| it.inode != self.own_netns) else {
+        let Some(handle) = Handle::open(&self.host, path)?.filter(|it| it.inode != self.own_netns)
+        else {
             return Ok(None);
         };
         let (inode, nsid) = (handle.inode, self.query.nsid(&handle)?);
@@ -65,7 +69,7 @@ impl Lookup {
 
     /// `None` for other link types than veth and netkit, and for a netns that has gone.
     pub fn host_link(&mut self, path: &str, netns: NetnsIds) -> Option<HostLink> {
-        let handle = Handle::open(path)
+        let handle = Handle::open(&self.host, path)
             .ok()?
             .filter(|it| it.inode == netns.inode)?;
         let inside = Query::link_inside(&handle, PRIMARY_INTERFACE).ok()??;

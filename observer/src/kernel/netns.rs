@@ -1,16 +1,19 @@
 //! Network namespaces by path. A handle keeps its netns alive, so it is only held for one query.
 
 use std::{
+    fs::File,
     io,
     os::fd::{AsFd, OwnedFd},
     path::Path,
 };
 
 use rustix::{
-    fs::{Mode, OFlags, fstat, fstatfs, open},
+    fs::{fstat, fstatfs},
     io::Errno,
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
+
+use crate::host::Host;
 
 const NSFS_MAGIC: u64 = 0x6e73_6673;
 
@@ -21,12 +24,20 @@ pub struct Handle {
 
 impl Handle {
     /// `None` if the path is gone or is a bare mount point. Other failures say nothing of the netns.
-    pub fn open(path: impl AsRef<Path>) -> io::Result<Option<Self>> {
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let fd = match open(path.as_ref(), flags, Mode::empty()) {
-            Ok(fd) => fd,
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::SRCH) => return Ok(None),
-            Err(errno) => return Err(errno.into()),
+    pub fn open(host: &Host, path: &str) -> io::Result<Option<Self>> {
+        Self::of(host.open_netns(Path::new(path)))
+    }
+
+    fn of(opened: io::Result<File>) -> io::Result<Option<Self>> {
+        let is_gone = |error: &io::Error| {
+            matches!(
+                Errno::from_io_error(error),
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::SRCH)
+            )
+        };
+        let fd = match opened {
+            Err(error) if is_gone(&error) => return Ok(None),
+            opened => OwnedFd::from(opened?),
         };
         let is_namespace = fstatfs(&fd)?.f_type as u64 == NSFS_MAGIC;
         let inode = fstat(&fd)?.st_ino as u32;
@@ -35,7 +46,7 @@ impl Handle {
 
     /// The calling thread's netns.
     pub fn own() -> io::Result<Self> {
-        Self::open("/proc/thread-self/ns/net")?
+        Self::of(File::open("/proc/thread-self/ns/net"))?
             .ok_or_else(|| io::Error::other("/proc is not mounted"))
     }
 
@@ -57,6 +68,6 @@ impl Handle {
     }
 }
 
-pub fn is_netns(path: &Path) -> io::Result<bool> {
-    Ok(Handle::open(path)?.is_some())
+pub fn is_netns(host: &Host, path: &str) -> io::Result<bool> {
+    Ok(Handle::open(host, path)?.is_some())
 }

@@ -9,7 +9,6 @@ use std::{
         fd::{AsFd, AsRawFd, BorrowedFd},
         unix::fs::{FileExt, MetadataExt},
     },
-    path::Path,
 };
 
 use aya::{
@@ -24,12 +23,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
 
 use super::{
-    btf::{Btf, BtfError, KERNEL_BTF},
+    btf::{Btf, BtfError},
     capabilities::{self, MissingCapability},
     hooks::{self, Hook, HookError},
     netns::Handle,
     offsets::{self, MissingMember},
     ring::Ring,
+    source::Options,
 };
 use crate::clock;
 
@@ -87,7 +87,7 @@ pub struct Probes {
 
 impl Probes {
     /// Creates the maps and attaches the exec probe, which believes nobody yet.
-    pub fn load(btf_file: Option<&Path>, ring_bytes: u32) -> Result<Self, ProbeError> {
+    pub fn load(options: &Options) -> Result<Self, ProbeError> {
         capabilities::BPF.require()?;
         capabilities::PERFMON.require()?;
         // Only kernels before 5.11 charge maps to this limit. They will say so if it is too low.
@@ -99,14 +99,14 @@ impl Probes {
             },
         );
 
-        let btf = Btf::read(btf_file.unwrap_or(Path::new(KERNEL_BTF)))?;
+        let btf = Btf::find(&options.host, options.btf.as_deref())?;
         let (offsets, ipv6_offsets) = offsets::read(&btf)?;
         let check = |hooks: &[Hook]| hooks.iter().try_for_each(|hook| hook.check(&btf).map(drop));
         let required_hooks = check(&hooks::REQUIRED);
         let ipv6_hooks = check(&hooks::IPV6)
             .map_err(|e| e.to_string())
             .and(ipv6_offsets.map_err(|e| e.to_string()));
-        let outline = Some(btf).filter(|_| btf_file.is_none()).map(outline);
+        let outline = Some(btf).filter(|_| options.btf.is_none()).map(outline);
 
         let level = if tracing::enabled!(tracing::Level::DEBUG) {
             Level::Debug
@@ -116,7 +116,7 @@ impl Probes {
         let mut ebpf = loader_without_btf()
             .override_global("OFFSETS", bytemuck::bytes_of(&offsets), true)
             .override_global(aya_log::LEVEL, &level, true)
-            .map_max_entries("podip_events", ring_bytes)
+            .map_max_entries("podip_events", options.ring_bytes)
             .load(OBJECT)
             .map_err(|error| refused("the probes' maps", error))?;
         let logger =
@@ -277,7 +277,7 @@ fn loader_without_btf() -> EbpfLoader<'static> {
 /// fentry names a function by its id in the kernel's own BTF, whatever `--btf` says.
 fn hooked_functions(known: Option<Vec<u8>>) -> Result<aya::Btf, ProbeError> {
     let what = "its own BTF, which fentry needs";
-    let outline = known.map_or_else(|| Btf::read(Path::new(KERNEL_BTF)).map(outline), Ok);
+    let outline = known.map_or_else(|| Btf::of_kernel().map(outline), Ok);
     let outline = outline.map_err(|error| refused(what, error))?;
     aya::Btf::parse(&outline, aya::Endianness::default()).map_err(|error| refused(what, error))
 }

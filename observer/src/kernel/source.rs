@@ -23,7 +23,7 @@ use super::{
     netlink::Listener,
     probes::{ProbeError, Probes, RuntimeFilter},
 };
-use crate::clock;
+use crate::{clock, host::Host};
 
 /// The most datagrams taken at once, so that a flood starves nothing.
 const BATCH: usize = 512;
@@ -34,6 +34,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 pub struct Options {
     /// `None` takes the best that attaches.
     pub tier: Option<Tier>,
+    pub host: Arc<Host>,
     pub btf: Option<PathBuf>,
     pub ring_bytes: u32,
 }
@@ -76,7 +77,7 @@ impl Source {
             passed_over: Vec::new(),
             without_bpf: None,
             without_ipv6_hooks: None,
-            lookup: Lookup::open().map_err(AttachError::Netlink)?,
+            lookup: Lookup::open(options.host.clone()).map_err(AttachError::Netlink)?,
             muted_events: Counter::default(),
             probes: None,
             listeners: vec![
@@ -84,10 +85,7 @@ impl Source {
             ],
             drain: Drain::default(),
         };
-        match (
-            Probes::load(options.btf.as_deref(), options.ring_bytes),
-            options.tier,
-        ) {
+        match (Probes::load(options), options.tier) {
             (Ok(probes), _) => source.attach_hooks(probes, options.tier)?,
             (Err(cause @ ProbeError::Btf(_)), _) if options.btf.is_some() => {
                 return Err(AttachError::BtfFile(cause));

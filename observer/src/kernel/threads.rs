@@ -73,7 +73,8 @@ impl Threads {
         deliver: impl Fn(Input) + Clone + Send + 'static,
     ) -> io::Result<()> {
         let Self { reads, bell, slow } = self;
-        let (mut lookup, deliver_slow) = (Lookup::open()?, deliver.clone());
+        let (mut lookup, deliver_slow) =
+            (Lookup::open(source.lookup.host.clone())?, deliver.clone());
         thread::Builder::new()
             .name("lookups".into())
             .spawn(move || {

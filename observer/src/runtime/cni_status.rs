@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use observer_core::PRIMARY_INTERFACE;
 use serde::Deserialize;
 
+use crate::host::NamedCniDirs;
+
 pub struct CniStatus {
-    pub conf_dir: PathBuf,
-    pub bin_dirs: Vec<PathBuf>,
+    pub dirs: NamedCniDirs,
     /// The configuration of each plugin in the primary interface's chain.
     pub plugins: Vec<String>,
 }
@@ -47,8 +48,10 @@ impl CniStatus {
         let primary = networks.filter(|it| it.interface == PRIMARY_INTERFACE);
         let plugins = primary.flat_map(|it| it.config.plugins);
         Some(Self {
-            conf_dir: loaded.plugin_conf_dir,
-            bin_dirs: loaded.plugin_dirs,
+            dirs: NamedCniDirs {
+                conf: loaded.plugin_conf_dir,
+                bins: loaded.plugin_dirs,
+            },
             plugins: plugins.map(|it| it.source).collect(),
         })
     }

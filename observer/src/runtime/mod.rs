@@ -4,6 +4,7 @@
 mod cni_status;
 mod endpoint;
 mod messages;
+mod search;
 mod verbose;
 
 use std::{
@@ -20,26 +21,27 @@ use observer_core::{
     is_routable,
 };
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{OnceCell, Semaphore},
     task::JoinHandle,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tonic::{Code, Status, client::Grpc};
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 pub use self::{
     cni_status::CniStatus,
-    endpoint::{UnusablePeer, locate, parse_endpoint, runtime_pid},
+    endpoint::{UnusablePeer, parse_endpoint},
+    search::Search,
 };
 use crate::{
     clock,
     grpc::{self, Channel},
+    host::{CniDirs, Host, NamedCniDirs},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A verbose status involves the sandbox's shim, which can hang.
 const VERBOSE_TIMEOUT: Duration = Duration::from_secs(5);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 /// What kubelet allows.
 const MAX_MESSAGE: usize = 16 << 20;
 const CONCURRENT_INSPECTIONS: usize = 8;
@@ -77,43 +79,18 @@ pub struct Runtime {
     pub pid: Result<u32, UnusablePeer>,
     channel: Channel,
     inspections: Arc<Semaphore>,
+    host: Arc<Host>,
+    /// They change only when the runtime restarts.
+    named_cni_dirs: Arc<OnceCell<Option<NamedCniDirs>>>,
 }
 
-/// Keeps a connection up for as long as the daemon runs.
-pub fn maintain(socket: PathBuf) -> watch::Receiver<Option<Runtime>> {
-    let (current, receiver) = watch::channel(None);
-    tokio::spawn(async move {
-        let mut last_complaint = String::new();
-        loop {
-            match Runtime::connect(&socket).await {
-                Ok((runtime, closed)) => {
-                    info!(runtime = runtime.description, "connected to the runtime");
-                    if let Err(reason) = &runtime.pid {
-                        warn!(%reason, "CNI calls will not be seen: only CRI names sandboxes, which is later");
-                    }
-                    last_complaint.clear();
-                    current.send_replace(Some(runtime));
-                    let _ = closed.await;
-                    current.send_replace(None);
-                }
-                Err(error) if error.to_string() != last_complaint => {
-                    last_complaint = error.to_string();
-                    warn!(%error, "waiting for the runtime");
-                }
-                Err(_) => {}
-            }
-            sleep(RECONNECT_PAUSE).await;
-        }
-    });
-    receiver
-}
+/// It ends when the connection does.
+type Closed = JoinHandle<hyper::Result<()>>;
 
 impl Runtime {
-    /// The task ends when the connection does.
-    pub async fn connect(
-        socket: &Path,
-    ) -> Result<(Self, JoinHandle<hyper::Result<()>>), ConnectError> {
-        let connection = grpc::connect(socket).await.map_err(|cause| {
+    async fn connect(host: &Arc<Host>, socket: &Path) -> Result<(Self, Closed), ConnectError> {
+        let connection = async { grpc::connect(&host.find(socket)?).await };
+        let connection = connection.await.map_err(|cause| {
             let cure = match cause.kind() {
                 io::ErrorKind::PermissionDenied => "run as root",
                 _ => "start the runtime, or correct --cri-socket",
@@ -126,9 +103,11 @@ impl Runtime {
         })?;
         let mut runtime = Self {
             description: String::new(),
-            pid: runtime_pid(connection.peer_pid),
+            pid: endpoint::runtime_pid(connection.peer_pid),
             channel: connection.channel,
             inspections: Arc::new(Semaphore::new(CONCURRENT_INSPECTIONS)),
+            host: host.clone(),
+            named_cni_dirs: Arc::default(),
         };
         let version: messages::Version = (runtime
             .call("/runtime.v1.RuntimeService/Version", (), TIMEOUT)
@@ -248,6 +227,12 @@ impl Runtime {
             .info
             .get("cniconfig")
             .and_then(|info| CniStatus::parse(info)))
+    }
+
+    pub async fn cni_dirs(&self) -> anyhow::Result<CniDirs> {
+        let ask = async || anyhow::Ok(self.cni_status().await?.map(|it| it.dirs));
+        let named = self.named_cni_dirs.get_or_try_init(ask).await?;
+        Ok(self.host.cni_dirs(named.as_ref()))
     }
 
     async fn call<Q, A>(

@@ -1,13 +1,13 @@
 //! The gate's flags.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use observer_core::{Engine, GateSettings, MAX_GATE_TIMEOUT, Namespaces, Strictness, Targets};
 
-use super::Switch;
-use crate::{cli::values, gate};
+use super::{CniPaths, Switch};
+use crate::cli::values;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
@@ -53,30 +53,7 @@ pub struct Gate {
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = values::namespaced_name)]
     pub gate_config_map: Option<(String, String)>,
     #[command(flatten)]
-    pub paths: GatePaths,
-}
-
-#[derive(Args)]
-pub struct GatePaths {
-    /// The runtime's directory of CNI configurations
-    #[arg(long, value_name = "PATH", default_value = "/etc/cni/net.d", value_parser = values::node_path)]
-    cni_conf_dir: PathBuf,
-    /// The runtime's directory of CNI plugins
-    #[arg(long, value_name = "PATH", default_value = "/opt/cni/bin", value_parser = values::node_path)]
-    cni_bin_dir: PathBuf,
-    /// The unix socket on which the gate's CNI plugin calls the daemon
-    #[arg(long, value_name = "PATH", default_value = gate::DEFAULT_SOCKET, value_parser = values::node_path)]
-    gate_socket: PathBuf,
-}
-
-impl From<&GatePaths> for gate::Paths {
-    fn from(flags: &GatePaths) -> Self {
-        Self {
-            socket: flags.gate_socket.clone(),
-            conf_dir: flags.cni_conf_dir.clone(),
-            bin_dir: flags.cni_bin_dir.clone(),
-        }
-    }
+    pub paths: CniPaths,
 }
 
 impl Gate {

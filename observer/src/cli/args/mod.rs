@@ -1,6 +1,7 @@
 //! Subcommands and flags. The doc comments are the help text.
 
 mod gate;
+mod node;
 mod run;
 mod webhook;
 
@@ -18,8 +19,9 @@ use observer_core::parse_ip;
 use tracing::level_filters::LevelFilter;
 
 pub use self::{
-    gate::{Gate, GatePaths},
-    run::{HostNetwork, Kernel, Run},
+    gate::Gate,
+    node::{CniPaths, NodePaths},
+    run::{HostNetwork, Kernel, Run, WriteAfter},
     webhook::Webhook,
 };
 use super::{values, verify_pod};
@@ -158,7 +160,9 @@ pub struct Cleanup {
     #[command(flatten)]
     pub args: cleanup::Cleanup,
     #[command(flatten)]
-    pub gate: GatePaths,
+    pub node: NodePaths,
+    #[command(flatten)]
+    pub gate: CniPaths,
 }
 
 #[derive(Args)]

@@ -1,16 +1,19 @@
 //! The daemon's flags.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{Args, ValueEnum, value_parser};
 use observer_client::kubeconfig::{ConfigError, Target};
 use observer_core::{Family, GateSettings, Namespaces, Targets, Tier};
 
-use super::{Gate, Log, Switch};
+use super::{Gate, Log, NodePaths, Switch};
 use crate::{
+    chain::write_after,
     cli::values::{self, Listen},
     daemon::Settings,
-    feed, kernel, runtime,
+    feed,
+    host::Host,
+    kernel, runtime,
 };
 
 #[derive(Args)]
@@ -22,9 +25,9 @@ pub struct Run {
     /// Where to write IPs: any of auto, status, annotation, calico and aws, or none
     #[arg(long, value_name = "LIST", default_value = "auto")]
     pub publish: Targets,
-    /// When to write a pod's IPs: once they are assigned, or once the whole CNI chain has succeeded
+    /// When to write a pod's IPs: once they are assigned, or once the whole CNI chain has succeeded; auto waits for a chain that has Istio's plugin
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    write_after: WriteAfter,
+    pub write_after: WriteAfter,
     /// The family that comes first in a dual-stack pod's IPs
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     primary_family: PrimaryFamily,
@@ -91,9 +94,8 @@ pub struct Cluster {
 
 #[derive(Args)]
 pub struct Kernel {
-    /// The runtime's socket [default: $CONTAINER_RUNTIME_ENDPOINT, else the usual paths]
-    #[arg(long, value_name = "PATH", value_parser = runtime::parse_endpoint)]
-    pub cri_socket: Option<PathBuf>,
+    #[command(flatten)]
+    pub node: NodePaths,
     /// Where netns and address events come from; auto takes the first that attaches
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     probes: Probes,
@@ -113,8 +115,9 @@ pub enum HostNetwork {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum WriteAfter {
+pub enum WriteAfter {
     #[default]
+    Auto,
     Address,
     #[value(alias = "setup")]
     SetUp,
@@ -143,23 +146,24 @@ impl Run {
         let gate = self.gate_settings()?;
         self.ensure_may_follow()?;
         let node_name = self.cluster.node_name()?;
-        let cri_socket = runtime::locate(self.kernel.cri_socket.as_deref())?;
+        let host = self.host()?;
+        let runtime = self.kernel.node.search(&host)?;
         let cluster = self.cluster_config().await?;
         let (has_apiserver, sends_events) = (cluster.is_some(), self.sends_events());
         Ok(Settings {
             node_name,
-            cri_socket,
+            runtime,
             cluster,
             socket: self.socket,
             socket_group: self.socket_group,
             max_subscribers: self.max_subscribers,
             listen: self.listen.0,
-            kernel: self.kernel.options(),
+            kernel: self.kernel.options(host),
             core: observer_core::Settings {
                 tier: Tier::default(),
                 resync_interval: self.resync_interval,
                 targets: self.publish,
-                writes_after_set_up: self.write_after == WriteAfter::SetUp,
+                writes_after_set_up: self.write_after != WriteAfter::Address,
                 primary_family: match self.primary_family {
                     PrimaryFamily::Auto => None,
                     PrimaryFamily::Ipv4 => Some(Family::V4),
@@ -175,11 +179,22 @@ impl Run {
                 gate,
             },
             follow_node: self.host_network == HostNetwork::Follow,
-            gate_paths: (&self.gate.paths).into(),
+            finds_write_after: self.write_after == WriteAfter::Auto,
+            gate_socket: self.gate.paths.gate_socket,
             gate_config_map: self.gate.gate_config_map,
             startup_taint: self.startup_taint,
             nice: self.nice,
         })
+    }
+
+    pub fn host(&self) -> anyhow::Result<Arc<Host>> {
+        let host = self.kernel.node.host(Some(&self.gate.paths))?;
+        let reason = match self.write_after {
+            WriteAfter::Auto => "the CNI chain is not known yet",
+            _ => "a setting says so",
+        };
+        write_after::note(&host, self.write_after != WriteAfter::Address, reason);
+        Ok(host)
     }
 
     pub fn gate_settings(&self) -> anyhow::Result<Option<GateSettings>> {
@@ -232,7 +247,7 @@ impl Cluster {
 }
 
 impl Kernel {
-    pub fn options(&self) -> kernel::Options {
+    pub fn options(&self, host: Arc<Host>) -> kernel::Options {
         let tier = match self.probes {
             Probes::Auto => None,
             Probes::Fentry => Some(Tier::Fentry),
@@ -241,6 +256,7 @@ impl Kernel {
         };
         kernel::Options {
             tier,
+            host,
             btf: self.btf.clone(),
             ring_bytes: self.ring_size,
         }

@@ -40,6 +40,7 @@ fn service_of(core: Weak<Listener>, ready: bool) -> Service {
         hub: Arc::new(Hub::new(
             Default::default(),
             health,
+            Default::default(),
             Instruments::default(),
             core,
         )),

@@ -4,16 +4,17 @@ use std::{
     fs::File,
     io::{BufReader, Read},
     os::unix::fs::MetadataExt,
-    path::Path,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use observer_core::{Evidence, PRIMARY_INTERFACE, PodName, Policed, parse_ip};
 use serde::Deserialize;
 
-use crate::clock;
+use crate::{
+    clock,
+    host::{Host, USUAL_CALICO_DIRS},
+};
 
-const DIRECTORY: &str = "/var/run/calico/endpoint-status";
 const MAX_FILE: u64 = 64 << 10;
 
 #[derive(Deserialize)]
@@ -23,19 +24,21 @@ struct Endpoint {
     ipv6_nets: Option<Vec<String>>,
 }
 
-pub fn read(pods: &[PodName]) -> Result<Vec<Policed>> {
-    ensure!(
-        Path::new(DIRECTORY).is_dir(),
-        "there is no {DIRECTORY}; set Felix's endpointStatusPathPrefix to /var/run/calico"
-    );
-    Ok(pods.iter().filter_map(policed).flatten().collect())
+pub fn read(host: &Host, pods: &[PodName]) -> Result<Vec<Policed>> {
+    let (root, directory) = host.calico_dir().with_context(|| {
+        let usual = USUAL_CALICO_DIRS.join(" or ");
+        format!("there is no {usual}; set Felix's endpointStatusPathPrefix to /var/run/calico")
+    })?;
+    let read = |pod: &PodName| {
+        let PodName { namespace, name } = pod;
+        let file = format!("k8s {namespace}%2F{name} {PRIMARY_INTERFACE}");
+        policed(pod, root.open(directory.join(file)).ok()?)
+    };
+    Ok(pods.iter().filter_map(read).flatten().collect())
 }
 
-/// `None` while the file is missing, empty or half written.
-fn policed(pod: &PodName) -> Option<Vec<Policed>> {
-    let PodName { namespace, name } = pod;
-    let path = format!("{DIRECTORY}/k8s {namespace}%2F{name} {PRIMARY_INTERFACE}");
-    let file = File::open(path).ok()?;
+/// `None` while the file is empty or half written.
+fn policed(pod: &PodName, file: File) -> Option<Vec<Policed>> {
     // The time comes first, so that it is never newer than the text.
     let metadata = file.metadata().ok()?;
     let nanos = metadata

@@ -5,9 +5,16 @@ mod iptables_legacy;
 mod kube_router;
 mod nftables;
 
-use std::{io, net::IpAddr, sync::mpsc, thread};
+use std::{
+    io,
+    net::IpAddr,
+    sync::{Arc, mpsc},
+    thread,
+};
 
 use observer_core::{Engine, Family, PodName, Policed};
+
+use crate::host::Host;
 
 /// A firewall rule that jumps to another chain.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,9 +33,9 @@ fn address(bytes: &[u8], family: Family) -> Option<IpAddr> {
     }
 }
 
-pub fn read(engine: Engine, pods: &[PodName]) -> Result<Vec<Policed>, String> {
+pub fn read(host: &Host, engine: Engine, pods: &[PodName]) -> Result<Vec<Policed>, String> {
     let found = match engine {
-        Engine::Calico => calico::read(pods),
+        Engine::Calico => calico::read(host, pods),
         Engine::KubeRouter => kube_router::read(pods),
     };
     found.map_err(|error| format!("cannot tell what {engine} polices: {error:#}"))
@@ -36,6 +43,7 @@ pub fn read(engine: Engine, pods: &[PodName]) -> Result<Vec<Policed>, String> {
 
 /// Answers each question on a thread of its own, since a large firewall takes long to read.
 pub fn spawn(
+    host: Arc<Host>,
     engine: Engine,
     questions: mpsc::Receiver<Vec<PodName>>,
     answer: impl Fn(Result<Vec<Policed>, String>) + Send + 'static,
@@ -43,7 +51,7 @@ pub fn spawn(
     let serve = move || {
         questions
             .iter()
-            .for_each(|pods| answer(read(engine, &pods)))
+            .for_each(|pods| answer(read(&host, engine, &pods)))
     };
     thread::Builder::new()
         .name("engine".into())

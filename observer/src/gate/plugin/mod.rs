@@ -123,7 +123,7 @@ fn add(call: &Call, config: Config, started_at: Time) -> Result<String, Error> {
 /// Returns the refusal, if there is one. A strict hold outlasts a restart of the daemon.
 fn wait_at_gate(request: &Request, entry: &ChainEntry) -> Option<String> {
     let call = GateCall::from(request);
-    let marker = binary::off_marker(env::current_exe().unwrap_or_default());
+    let marker = (env::current_exe().unwrap_or_default()).with_file_name(binary::OFF_MARKER);
     loop {
         let error = match ask(request, &entry.socket, call.gives_up_at()) {
             Ok(reply) => return reply.refusal,

@@ -15,6 +15,8 @@ use std::{
 
 use bytes::Buf;
 
+use crate::host::Host;
+
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 const MAX_SIZE: u64 = 64 << 20;
@@ -106,9 +108,21 @@ fn words<const N: usize>(bytes: &mut &[u8]) -> Option<[u32; N]> {
 }
 
 impl Btf {
-    pub fn read(path: &Path) -> Result<Self, BtfError> {
+    /// The kernel's own, or a file on the node.
+    pub fn find(host: &Host, given: Option<&Path>) -> Result<Self, BtfError> {
+        match given {
+            Some(path) => Self::read(path, host.find(path).and_then(|it| File::open(&*it))),
+            None => Self::of_kernel(),
+        }
+    }
+
+    pub fn of_kernel() -> Result<Self, BtfError> {
+        Self::read(Path::new(KERNEL_BTF), File::open(KERNEL_BTF))
+    }
+
+    fn read(path: &Path, file: io::Result<File>) -> Result<Self, BtfError> {
         let read = || {
-            let file = File::open(path)?;
+            let file = file?;
             let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_SIZE) as usize + 1);
             file.take(MAX_SIZE).read_to_end(&mut bytes).map(|_| bytes)
         };

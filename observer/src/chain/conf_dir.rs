@@ -11,40 +11,47 @@ use anyhow::{Context, Result};
 use observer_core::chain::{self, DROP_IN, File, Files};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use crate::host::{CniDirs, Root};
+
 const MAX_FILE: u64 = 1 << 20;
 /// No runtime takes a file of this name for a configuration.
 const DRAFT: &str = ".podip-observer.new";
 
-/// Locked while it is open, so that `cleanup` and the daemon take fair_queues.
-pub struct ConfDir {
-    path: PathBuf,
+/// Locked while it is open, so that `cleanup` and the daemon take turns.
+pub struct ConfDir<'a> {
+    root: &'a Root,
+    path: &'a Path,
     handle: fs::File,
 }
 
-impl ConfDir {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let handle = fs::File::open(path)?;
-        handle.lock()?;
+impl<'a> ConfDir<'a> {
+    pub fn open(CniDirs { root, conf, .. }: &'a CniDirs) -> Result<Self> {
+        let handle = root.open(conf).and_then(|it| it.lock().map(|()| it));
+        let handle = handle.with_context(|| format!("cannot open {}", conf.display()))?;
         Ok(Self {
-            path: path.to_owned(),
+            root,
+            path: conf,
             handle,
         })
     }
 
     pub fn read(&self) -> Result<Files> {
         let mut files = Files::new();
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let name = match entry.path().is_dir() {
+        let directory = self.root.resolve(self.path)?;
+        for entry in fs::read_dir(&*directory)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            let is_directory =
+                (self.root.resolve(self.path.join(&name))).is_ok_and(|it| it.is_dir());
+            let name = match is_directory {
                 true => format!("{name}/{DROP_IN}"),
                 false if chain::is_relevant(&name) => name,
                 false => continue,
             };
             let path = self.path.join(&name);
-            match read_file(&path) {
+            let is_link = || directory.join(&name).is_symlink();
+            match read_file(self.root, &path) {
                 Ok(file) => files.extend([(name, file)]),
-                Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {}
+                Err(error) if error.kind() == ErrorKind::NotFound && !is_link() => {}
                 Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
             }
         }
@@ -60,12 +67,12 @@ impl ConfDir {
             .filter(|(name, file)| found.get(*name) != Some(file))
         {
             let path = self.path.join(name);
-            write_file(&path, found.get(name), file).with_context(|| failed(&path))?;
+            write_file(self.root, &path, found.get(name), file).with_context(|| failed(&path))?;
             changed.push(path);
         }
         for (name, file) in found.iter().filter(|(name, _)| !wanted.contains_key(*name)) {
             let path = self.path.join(name);
-            remove_file(&path, file).with_context(|| failed(&path))?;
+            remove_file(self.root, &path, file).with_context(|| failed(&path))?;
             changed.push(path);
         }
         if !changed.is_empty() {
@@ -77,19 +84,21 @@ impl ConfDir {
 
     /// Runtimes watch only the directory itself. CRI-O reloads for a new file, containerd for a removed one.
     fn prompt_reload(&self) -> io::Result<()> {
-        let path = self.path.join(DRAFT);
+        let directory = self.root.resolve(self.path)?;
+        let path = directory.join(DRAFT);
         fs::File::options().create(true).append(true).open(&path)?;
         fs::remove_file(path)
     }
 }
 
-fn read_file(path: &Path) -> io::Result<File> {
-    let metadata = path.metadata()?;
+pub fn read_file(root: &Root, path: &Path) -> io::Result<File> {
+    let file = root.open(path)?;
+    let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.len() > MAX_FILE {
         return Err(io::Error::other("it is no regular file of at most 1 MiB"));
     }
     Ok(File {
-        text: io::read_to_string(fs::File::open(path)?.take(MAX_FILE))?,
+        text: io::read_to_string(file.take(MAX_FILE))?,
         mode: metadata.mode() & 0o777,
     })
 }
@@ -99,11 +108,15 @@ fn changed_meanwhile() -> io::Error {
 }
 
 /// Swaps the new file in, and back out if the old one is no longer the one that was read.
-fn write_file(path: &Path, old: Option<&File>, new: &File) -> io::Result<()> {
+fn write_file(root: &Root, path: &Path, old: Option<&File>, new: &File) -> io::Result<()> {
     // A link stays a link.
-    let path = &old.map_or(Ok(path.to_owned()), |_| path.canonicalize())?;
-    let (directory, draft) = (path.with_file_name(""), path.with_file_name(DRAFT));
-    fs::create_dir_all(&directory)?;
+    let on_node = old.map_or(Ok(path.to_owned()), |_| root.behind_links(path))?;
+    let parent = on_node.parent().unwrap_or(path);
+    if !root.has(parent) {
+        fs::create_dir(&*root.place(parent)?)?;
+    }
+    let path = &*root.place(&on_node)?;
+    let (directory, draft) = (path.with_file_name("."), path.with_file_name(DRAFT));
     let mut file = fs::File::create(&draft)?;
     file.set_permissions(Permissions::from_mode(new.mode))?;
     file.write_all(new.text.as_bytes())?;
@@ -115,7 +128,8 @@ fn write_file(path: &Path, old: Option<&File>, new: &File) -> io::Result<()> {
         return fs::File::open(directory)?.sync_all();
     };
     rename(RenameFlags::EXCHANGE)?;
-    let is_unchanged = read_file(&draft).is_ok_and(|swapped_out| swapped_out == *old);
+    let is_unchanged = read_file(root, &on_node.with_file_name(DRAFT))
+        .is_ok_and(|swapped_out| swapped_out == *old);
     if !is_unchanged {
         rename(RenameFlags::EXCHANGE)?;
     }
@@ -123,14 +137,14 @@ fn write_file(path: &Path, old: Option<&File>, new: &File) -> io::Result<()> {
     is_unchanged.then_some(()).ok_or_else(changed_meanwhile)
 }
 
-fn remove_file(path: &Path, old: &File) -> io::Result<()> {
-    if read_file(path)? != *old {
+fn remove_file(root: &Root, path: &Path, old: &File) -> io::Result<()> {
+    if read_file(root, path)? != *old {
         return Err(changed_meanwhile());
     }
-    fs::remove_file(path)?;
-    if path.ends_with(DROP_IN) {
+    fs::remove_file(&*root.place(path)?)?;
+    if let Some(directory) = path.parent().filter(|_| path.ends_with(DROP_IN)) {
         // It fails if other drop-ins are there.
-        let _ = fs::remove_dir(path.with_file_name(""));
+        let _ = fs::remove_dir(&*root.place(directory)?);
     }
     Ok(())
 }

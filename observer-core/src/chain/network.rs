@@ -1,0 +1,43 @@
+//! Any CNI configuration, read only for which plugins it runs. Runtimes take its keys in any letter case.
+
+use serde_json::Value;
+
+pub const ISTIO_PLUGIN: &str = "istio-cni";
+
+pub struct Network(Value);
+
+impl Network {
+    pub fn parse(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(text).map(Self)
+    }
+
+    /// Its drop-ins are in a directory of this name.
+    pub fn name(&self) -> Option<&str> {
+        let mut fields = self.0.as_object()?.iter();
+        let (_, name) = fields.find(|(key, _)| key.eq_ignore_ascii_case("name"))?;
+        name.as_str()
+    }
+
+    /// At any depth, since thin Multus holds a copy of the list that it runs.
+    pub fn has_istio(&self) -> bool {
+        texts_under("type", &self.0).contains(&ISTIO_PLUGIN)
+    }
+
+    /// The name of the file whose list thick Multus runs.
+    pub fn delegate(&self) -> Option<&str> {
+        let path = texts_under("clusterNetwork", &self.0).pop()?;
+        path.rsplit('/').next()
+    }
+}
+
+fn texts_under<'a>(key: &str, value: &'a Value) -> Vec<&'a str> {
+    let in_field = |(name, value): (&String, &'a Value)| match value.as_str() {
+        Some(text) if name.eq_ignore_ascii_case(key) => vec![text],
+        _ => texts_under(key, value),
+    };
+    match value {
+        Value::Object(fields) => fields.iter().flat_map(in_field).collect(),
+        Value::Array(items) => items.iter().flat_map(|it| texts_under(key, it)).collect(),
+        _ => Vec::new(),
+    }
+}
