@@ -257,7 +257,7 @@ spec:
       # To start before the CNI and cluster DNS do, and to hear the node's rtnetlink.
       hostNetwork: true
       dnsPolicy: Default
-      # To learn the runtime's PID from its socket.
+      # To learn the runtime's PID from its socket, and to open the node's files below /proc/1/root.
       hostPID: true
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
@@ -290,8 +290,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            - name: PODIP_OBSERVER_CRI_SOCKET
-              value: "/run/containerd/containerd.sock"
+            # The right runtime is the one that lists this pod.
+            - name: PODIP_OBSERVER_POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
             - name: PODIP_OBSERVER_EXPECT_CONFINEMENT
               value: "on"
             - name: PODIP_OBSERVER_LISTEN
@@ -308,8 +311,6 @@ spec:
               value: "auto"
             - name: PODIP_OBSERVER_RING_SIZE
               value: "1024"
-            - name: PODIP_OBSERVER_WRITE_AFTER
-              value: "address"
             - name: PODIP_OBSERVER_WRITE_BURST
               value: "500"
             - name: PODIP_OBSERVER_WRITE_QPS
@@ -351,29 +352,10 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: /run/podip-observer
-            # containerd mounts container roots below its socket's directory. Without propagation
-            # this container would keep them mounted after their pods are gone.
-            - name: runtime
-              mountPath: "/run/containerd"
-              mountPropagation: HostToContainer
-              readOnly: true
-            - name: netns
-              mountPath: "/var/run/netns"
-              mountPropagation: HostToContainer
-              readOnly: true
       volumes:
         - name: socket
           hostPath:
             path: "/run/podip-observer"
-            type: DirectoryOrCreate
-        - name: runtime
-          hostPath:
-            path: "/run/containerd"
-            type: Directory
-        # It does not exist until the node's first pod with a network of its own.
-        - name: netns
-          hostPath:
-            path: "/var/run/netns"
             type: DirectoryOrCreate
 ---
 apiVersion: v1

@@ -29,8 +29,11 @@ rbac:
 # [none] only observes, and gets no write permission.
 publish: [auto]
 # address writes as soon as the IP is assigned. set-up waits until the whole CNI chain has succeeded,
-# for plugins that update the pod themselves and for Istio ambient. The socket is early either way.
-writeAfter: address
+# for plugins that update the pod themselves. auto is set-up on a node whose chain has Istio's plugin,
+# and else address. The socket is early either way.
+writeAfter: auto
+# Only pods in these namespaces are written to and held; none means all. * matches any characters.
+includeNamespaces: []
 # Pods in these namespaces are never written to. The socket still serves them.
 excludeNamespaces: []
 # Which family comes first in podIPs: auto, ipv4 or ipv6.
@@ -95,16 +98,16 @@ webhook:
       operator: Exists
   affinity: {}
 
+# The daemon finds the runtime's socket and folders on each node. These paths on the node override that.
 runtime:
-  # containerd, k3s, rke2, k0s, microk8s or crio.
-  preset: containerd
-  # The CRI socket's path on the node; used in place of the preset's.
+  # containerd, k3s, rke2, k0s, microk8s and crio mean the same as auto.
+  preset: auto
   socket: ""
-  # Where the runtime keeps the network namespaces of pods.
-  netnsDirectory: /var/run/netns
-  # For the gate: the runtime's directories of CNI configurations and plugins, in place of the preset's.
   cniConfDirectory: ""
   cniBinDirectory: ""
+  # For nodes whose security module denies /proc/1/root: a folder in the daemon's container, below
+  # which extraVolumes and extraVolumeMounts put the node's folders.
+  hostRoot: ""
 
 kernel:
   # auto, fentry, kprobe or netlink.
@@ -145,7 +148,7 @@ log:
 security:
   # false runs with the capabilities below and the runtime's default seccomp profile.
   privileged: true
-  # Add SYS_RESOURCE before Linux 5.11. CHOWN is added when socket.groupID is set.
+  # Add SYS_RESOURCE before Linux 5.11. The chart adds SYS_PTRACE, and CHOWN with socket.groupID.
   capabilities: [BPF, PERFMON, NET_ADMIN, NET_BROADCAST, SYS_ADMIN, SYS_NICE]
 
 monitoring:

@@ -17,9 +17,10 @@ use tools::chart::{self, Objects, items};
 /// Each takes a run of Helm.
 const CASES: u32 = 200;
 /// The values that become flags.
-const SECTIONS: [&str; 14] = [
+const SECTIONS: [&str; 15] = [
     "publish",
     "writeAfter",
+    "includeNamespaces",
     "excludeNamespaces",
     "primaryFamily",
     "followHostIP",

@@ -59,26 +59,6 @@ seccompProfile:
 {{- end }}
 {{- end }}
 
-{{- define "podip-observer.criSocket" -}}
-{{- $presets := dict
-  "containerd" "/run/containerd/containerd.sock"
-  "k3s" "/run/k3s/containerd/containerd.sock"
-  "rke2" "/run/k3s/containerd/containerd.sock"
-  "k0s" "/run/k0s/containerd.sock"
-  "microk8s" "/var/snap/microk8s/common/run/containerd.sock"
-  "crio" "/var/run/crio/crio.sock" }}
-{{- .Values.runtime.socket | default (get $presets .Values.runtime.preset) }}
-{{- end }}
-
-{{/*
-Where the container sees the socket's directory. That is the node's own path, because a runtime may keep
-pods' namespaces below it, unless the container's other mounts would end up inside this read-only one.
-*/}}
-{{- define "podip-observer.runtimeMount" -}}
-{{- $directory := include "podip-observer.criSocket" . | dir }}
-{{- if has $directory (list "/" "/run" "/var" "/var/run") }}/runtime{{ else }}{{ $directory }}{{ end }}
-{{- end }}
-
 {{- define "podip-observer.sendsEvents" -}}
 {{- if and (ne (toString .Values.events) "false") (not (has "none" .Values.publish)) }}true{{ end }}
 {{- end }}

@@ -4,9 +4,10 @@
 {{- if ne (join "," .Values.publish) "auto" }}
 PUBLISH: {{ join "," .Values.publish | quote }}
 {{- end }}
-WRITE_AFTER: {{ .Values.writeAfter | default "address" | quote }}
+{{- if ne (.Values.writeAfter | default "auto") "auto" }}
+WRITE_AFTER: {{ quote .Values.writeAfter }}
+{{- end }}
 PRIMARY_FAMILY: {{ quote .Values.primaryFamily }}
-CRI_SOCKET: {{ printf "%s/%s" (include "podip-observer.runtimeMount" .) (include "podip-observer.criSocket" . | base) | quote }}
 PROBES: {{ quote .Values.kernel.probes }}
 RING_SIZE: {{ int .Values.kernel.ringSizeKiB | quote }}
 WRITE_QPS: {{ int .Values.apiserver.writeQPS | quote }}
@@ -15,6 +16,9 @@ MAX_SUBSCRIBERS: {{ int .Values.socket.maxSubscribers | quote }}
 LISTEN: {{ include "podip-observer.listen" . | quote }}
 LOG_FORMAT: {{ quote .Values.log.format }}
 LOG_LEVEL: {{ quote .Values.log.level }}
+{{- with .Values.includeNamespaces }}
+INCLUDE_NAMESPACES: {{ join "," . | quote }}
+{{- end }}
 {{- with .Values.excludeNamespaces }}
 EXCLUDE_NAMESPACES: {{ join "," . | quote }}
 {{- end }}
@@ -31,8 +35,16 @@ EVENTS: "off"
 STARTUP_TAINT: {{ quote . }}
 {{- end }}
 {{- include "podip-observer.gateSettings" . }}
-{{- if .Values.kernel.btfFile }}
-BTF: /vmlinux.btf
+{{- /* Paths on the node. The CNI's are also for a daemon whose gate is off, which takes an earlier gate out. */}}
+{{- range $flag, $path := dict
+  "HOST_ROOT" .Values.runtime.hostRoot
+  "CRI_SOCKET" .Values.runtime.socket
+  "CNI_CONF_DIR" .Values.runtime.cniConfDirectory
+  "CNI_BIN_DIR" .Values.runtime.cniBinDirectory
+  "BTF" .Values.kernel.btfFile }}
+{{- with $path }}
+{{ $flag }}: {{ clean . | quote }}
+{{- end }}
 {{- end }}
 {{- with .Values.apiserver.url }}
 APISERVER: {{ quote . }}

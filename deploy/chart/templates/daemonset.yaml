@@ -1,7 +1,9 @@
 {{- include "podip-observer.validate" . }}
-{{- $criSocket := include "podip-observer.criSocket" . }}
-{{- $gateDirectories := include "podip-observer.gateDirectories" . | fromYaml }}
-{{- $socketHasGroup := not (kindIs "invalid" .Values.socket.groupID) -}}
+{{- /* SYS_PTRACE opens /proc/1/root. */}}
+{{- $capabilities := append .Values.security.capabilities "SYS_PTRACE" }}
+{{- if not (kindIs "invalid" .Values.socket.groupID) }}
+{{- $capabilities = append $capabilities "CHOWN" }}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -31,7 +33,7 @@ spec:
       # To start before the CNI and cluster DNS do, and to hear the node's rtnetlink.
       hostNetwork: true
       dnsPolicy: Default
-      # To learn the runtime's PID from its socket.
+      # To learn the runtime's PID from its socket, and to open the node's files below /proc/1/root.
       hostPID: true
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
@@ -56,6 +58,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            # The right runtime is the one that lists this pod.
+            - name: PODIP_OBSERVER_POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
             {{- range $flag, $value := include "podip-observer.settings" . | fromYaml }}
             - name: PODIP_OBSERVER_{{ $flag }}
               value: {{ quote $value }}
@@ -102,10 +109,10 @@ spec:
             {{- else }}
             capabilities:
               drop: [ALL]
-              add: [{{ concat .Values.security.capabilities (ternary (list "CHOWN") (list) $socketHasGroup) | uniq | join ", " }}]
+              add: [{{ uniq $capabilities | join ", " }}]
             seccompProfile:
               type: RuntimeDefault
-            # The default profiles keep a container from the runtime's socket and its /proc entry.
+            # The default profiles keep a container from the runtime's socket and from other processes' /proc entries.
             appArmorProfile:
               type: Unconfined
             seLinuxOptions:
@@ -116,25 +123,9 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: /run/podip-observer
-            # containerd mounts container roots below its socket's directory. Without propagation
-            # this container would keep them mounted after their pods are gone.
-            - name: runtime
-              mountPath: {{ include "podip-observer.runtimeMount" . | quote }}
-              mountPropagation: HostToContainer
-              readOnly: true
-            - name: netns
-              mountPath: {{ quote .Values.runtime.netnsDirectory }}
-              mountPropagation: HostToContainer
-              readOnly: true
-            {{- range $name, $path := $gateDirectories }}
-            - name: {{ $name }}
-              mountPath: {{ quote $path }}
-              readOnly: {{ eq $name "calico" }}
-            {{- end }}
-            {{- if .Values.kernel.btfFile }}
-            - name: btf
-              mountPath: /vmlinux.btf
-              readOnly: true
+            {{- if .Values.gate.enabled }}
+            - name: gate-socket
+              mountPath: /run/podip-observer-gate
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -144,27 +135,11 @@ spec:
           hostPath:
             path: {{ quote .Values.socket.directory }}
             type: DirectoryOrCreate
-        - name: runtime
+        {{- if .Values.gate.enabled }}
+        - name: gate-socket
           hostPath:
-            path: {{ dir $criSocket | quote }}
-            type: Directory
-        # It does not exist until the node's first pod with a network of its own.
-        - name: netns
-          hostPath:
-            path: {{ quote .Values.runtime.netnsDirectory }}
+            path: /run/podip-observer-gate
             type: DirectoryOrCreate
-        {{- /* The CNI may be installed after the daemon. */}}
-        {{- range $name, $path := $gateDirectories }}
-        - name: {{ $name }}
-          hostPath:
-            path: {{ quote $path }}
-            type: DirectoryOrCreate
-        {{- end }}
-        {{- with .Values.kernel.btfFile }}
-        - name: btf
-          hostPath:
-            path: {{ quote . }}
-            type: File
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tools::chart::{helm, items, path, render, template};
 use tools::{image, progress, run};
@@ -18,9 +18,10 @@ pub fn check() -> Result<()> {
         .arg(path("chart")))?;
     check_versions()?;
     bad_values_are_refused_by_name()?;
-    presets_mount_the_directory_of_their_socket()?;
+    presets_change_nothing()?;
     values_reach_the_daemon()?;
-    only_the_gate_mounts_cni_directories()?;
+    only_the_folders_of_our_sockets_are_mounted()?;
+    the_gate_has_its_namespaces_and_no_job()?;
     policy_checks::check()?;
     fleet_checks::check()?;
     every_value_is_documented()?;
@@ -195,50 +196,12 @@ fn bad_values_are_refused_by_name() -> Result<()> {
     Ok(())
 }
 
-fn presets_mount_the_directory_of_their_socket() -> Result<()> {
-    for (runtime, directory, file) in [
-        (
-            json!({"preset": "containerd"}),
-            "/run/containerd",
-            "containerd.sock",
-        ),
-        (
-            json!({"preset": "k3s"}),
-            "/run/k3s/containerd",
-            "containerd.sock",
-        ),
-        (
-            json!({"preset": "rke2"}),
-            "/run/k3s/containerd",
-            "containerd.sock",
-        ),
-        (json!({"preset": "k0s"}), "/run/k0s", "containerd.sock"),
-        (
-            json!({"preset": "microk8s"}),
-            "/var/snap/microk8s/common/run",
-            "containerd.sock",
-        ),
-        (json!({"preset": "crio"}), "/var/run/crio", "crio.sock"),
-        (
-            json!({"preset": "k3s", "socket": "/run/mine/cri.sock"}),
-            "/run/mine",
-            "cri.sock",
-        ),
-    ] {
+fn presets_change_nothing() -> Result<()> {
+    let usual = pod_spec(&json!({}))?;
+    for preset in ["containerd", "k3s", "rke2", "k0s", "microk8s", "crio"] {
+        let runtime = json!({"preset": preset, "netnsDirectory": "/run/netns"});
         let pod = pod_spec(&json!({"runtime": runtime}))?;
-        let container = &pod["containers"][0];
-        let socket = &named(&container["env"], "PODIP_OBSERVER_CRI_SOCKET")["value"];
-        expect("the CRI socket", socket, format!("{directory}/{file}"))?;
-        expect(
-            "its volume",
-            &named(&pod["volumes"], "runtime")["hostPath"]["path"],
-            directory,
-        )?;
-        expect(
-            "its mount",
-            &named(&container["volumeMounts"], "runtime")["mountPath"],
-            directory,
-        )?;
+        expect(&format!("the pod for {preset}"), &pod, usual.clone())?;
     }
     Ok(())
 }
@@ -249,7 +212,9 @@ fn values_reach_the_daemon() -> Result<()> {
         "image": {"repository": "registry.example/observer", "digest": digest},
         "publish": ["auto", "aws"],
         "writeAfter": "set-up",
+        "includeNamespaces": ["shop"],
         "excludeNamespaces": ["ci", "123"],
+        "runtime": {"socket": "/run/mine/cri.sock", "cniBinDirectory": "/cni/", "hostRoot": "/host"},
         "kernel": {"btfFile": "/opt/vmlinux"},
         "apiserver": {"url": "https://[fd00::1]:6443", "writeBurst": 1_000_000},
         "socket": {"groupID": 0},
@@ -259,15 +224,15 @@ fn values_reach_the_daemon() -> Result<()> {
         "extraEnv": [{"name": "PODIP_OBSERVER_RESYNC_INTERVAL", "value": "1m"}],
     }))?;
     let container = &pod["containers"][0];
-    let btf = &named(&container["volumeMounts"], "btf")["mountPath"];
     for (flag, wanted) in [
         ("PUBLISH", "auto,aws"),
         ("WRITE_AFTER", "set-up"),
         ("EXCLUDE_NAMESPACES", "ci,123"),
-        (
-            "BTF",
-            btf.as_str().context("kernel.btfFile is not mounted")?,
-        ),
+        ("INCLUDE_NAMESPACES", "shop"),
+        ("CRI_SOCKET", "/run/mine/cri.sock"),
+        ("CNI_BIN_DIR", "/cni"),
+        ("HOST_ROOT", "/host"),
+        ("BTF", "/opt/vmlinux"),
         ("APISERVER", "https://[fd00::1]:6443"),
         // Helm prints a large number as 1e+06, and takes 0 for unset, unless told not to.
         ("WRITE_BURST", "1000000"),
@@ -294,56 +259,44 @@ fn values_reach_the_daemon() -> Result<()> {
         "::1",
     )?;
     let capabilities = &container["securityContext"]["capabilities"]["add"];
-    expect("the capabilities", capabilities, ["BPF", "CHOWN"])
+    let wanted = ["BPF", "SYS_PTRACE", "CHOWN"];
+    expect("the capabilities", capabilities, wanted)
 }
 
-fn only_the_gate_mounts_cni_directories() -> Result<()> {
-    let volumes = pod_spec(&json!({}))?["volumes"].to_string();
-    ensure!(
-        !volumes.contains("cni"),
-        "the default install mounts {volumes}"
-    );
+fn only_the_folders_of_our_sockets_are_mounted() -> Result<()> {
+    let (feed, gate) = ("/run/podip-observer", "/run/podip-observer-gate");
+    for (values, wanted) in [
+        (json!({"kernel": {"btfFile": "/vmlinux"}}), &[feed][..]),
+        (
+            json!({"gate": {"enabled": true, "engine": "calico"}}),
+            &[feed, gate],
+        ),
+    ] {
+        let pod = pod_spec(&values)?;
+        let folders = items(&pod["volumes"]).map(|it| it["hostPath"]["path"].clone());
+        expect(
+            &format!("the volumes for {values}"),
+            &folders.collect(),
+            wanted,
+        )?;
+    }
+    Ok(())
+}
 
+fn the_gate_has_its_namespaces_and_no_job() -> Result<()> {
     let gate = json!({"enabled": true, "strict": true, "lenientNamespaces": ["dns"]});
-    let objects =
-        render(&json!({"gate": gate, "runtime": {"preset": "k3s", "cniBinDirectory": "/cni/"}}))?;
+    let objects = render(&json!({"gate": gate}))?;
     ensure!(
         objects.get("Job").is_err(),
         "kubectl would run the uninstall hook at once"
     );
     let pod = &objects.get("DaemonSet")?["spec"]["template"]["spec"];
-    let variable = |flag| {
-        &named(
-            &pod["containers"][0]["env"],
-            &format!("PODIP_OBSERVER_{flag}"),
-        )["value"]
-    };
+    let variables = &pod["containers"][0]["env"];
     expect(
         "the lenient namespaces",
-        variable("GATE_LENIENT_NAMESPACES"),
+        &named(variables, "PODIP_OBSERVER_GATE_LENIENT_NAMESPACES")["value"],
         "dns,kube-system",
-    )?;
-    for (flag, volume, directory) in [
-        (
-            "CNI_CONF_DIR",
-            "cni-conf",
-            "/var/lib/rancher/k3s/agent/etc/cni/net.d",
-        ),
-        ("CNI_BIN_DIR", "cni-bin", "/cni"),
-    ] {
-        expect(flag, variable(flag), directory)?;
-        expect(
-            volume,
-            &named(&pod["volumes"], volume)["hostPath"]["path"],
-            directory,
-        )?;
-        expect(
-            volume,
-            &named(&pod["containers"][0]["volumeMounts"], volume)["mountPath"],
-            directory,
-        )?;
-    }
-    Ok(())
+    )
 }
 
 fn every_value_is_documented() -> Result<()> {

@@ -12,43 +12,7 @@
 {{- append (.Values.gate.lenientNamespaces | default list) (include "podip-observer.namespace" .) | uniq | join "," }}
 {{- end }}
 
-{{/* An install that has had the gate on keeps the mounts, so that its daemons can leave the chain. */}}
-{{- define "podip-observer.mountsCNI" -}}
-{{- if .Values.gate.enabled }}true
-{{- else }}
-{{- range dig "spec" "template" "spec" "volumes" (list) (lookup "apps/v1" "DaemonSet" (include "podip-observer.namespace" .) (include "podip-observer.name" .)) }}
-{{- if eq .name "cni-conf" }}true{{ end }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{/*
-The node's directories that the gate needs, by the names of their volumes. Each is mounted at its own
-path, since the runtime reads these paths in the gate's entry.
-*/}}
-{{- define "podip-observer.gateDirectories" -}}
-{{- if include "podip-observer.mountsCNI" . }}
-{{- $presets := dict
-  "k3s" (list "/var/lib/rancher/k3s/agent/etc/cni/net.d" "/var/lib/rancher/k3s/data/cni")
-  "microk8s" (list "/var/snap/microk8s/current/args/cni-network" "/var/snap/microk8s/current/opt/cni/bin") }}
-{{- $preset := get $presets .Values.runtime.preset | default (list "/etc/cni/net.d" "/opt/cni/bin") }}
-cni-conf: {{ .Values.runtime.cniConfDirectory | default (first $preset) | clean | quote }}
-cni-bin: {{ .Values.runtime.cniBinDirectory | default (last $preset) | clean | quote }}
-{{- end }}
-{{- if .Values.gate.enabled }}
-gate-socket: /run/podip-observer-gate
-{{- end }}
-{{- if eq (include "podip-observer.gateEngine" .) "calico" }}
-calico: /var/run/calico
-{{- end }}
-{{- end }}
-
 {{- define "podip-observer.gateSettings" -}}
-{{- $directories := include "podip-observer.gateDirectories" . | fromYaml }}
-{{- if hasKey $directories "cni-conf" }}
-CNI_CONF_DIR: {{ get $directories "cni-conf" | quote }}
-CNI_BIN_DIR: {{ get $directories "cni-bin" | quote }}
-{{- end }}
 {{- if .Values.gate.enabled }}
 GATE: {{ include "podip-observer.gateMode" . | quote }}
 GATE_CONFIG_MAP: {{ printf "%s/podip-observer-gate" (include "podip-observer.namespace" .) | quote }}
