@@ -77,6 +77,8 @@ pub const OTHER_FAMILY_UNLIKELY: Duration = ms(2);
 
 /// Once a pod has used up its burst of writes, as in a fight with another writer.
 pub const BETWEEN_WRITES_TO_POD: Duration = secs(1);
+/// Annotations or a claim that have lasted this long were not undone in a fight.
+pub const LASTING_WRITE: Duration = secs(600);
 pub const RETRY_WRITE: Pauses = Pauses::between(ms(100), secs(10));
 /// For kubelet to report a sandbox's end. It is longer than a throttled kubelet lags in a burst.
 pub const KUBELET_LAG: Duration = secs(30);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::merge;
 use super::software::IDLE;
 
-/// The daemon's receipt.
+/// The daemon's own annotations.
 pub const POD_IPS: &str = "podip-observer/pod-ips";
 pub const SANDBOX_ID: &str = "podip-observer/sandbox-id";
 pub const CLAIM: &str = "podip-observer/Published";
@@ -169,17 +169,27 @@ impl Pod {
         self["status"]["podIP"].is_string()
     }
 
-    /// The IPs that the daemon's receipt names.
+    /// The IPs that the daemon's receipt names: its claim, or else its annotation.
     pub fn receipt(&self) -> Vec<String> {
-        self.annotation(POD_IPS)
-            .into_iter()
-            .flat_map(|ips| ips.split(','))
-            .map(str::to_owned)
-            .collect()
+        match self.claim_field("ips") {
+            Some(ips) => split(ips),
+            None => self.annotated_ips(),
+        }
     }
 
     pub fn receipt_sandbox(&self) -> Option<&str> {
-        self.annotation(SANDBOX_ID)
+        self.claim_field("sandbox").or(self.annotation(SANDBOX_ID))
+    }
+
+    pub fn annotated_ips(&self) -> Vec<String> {
+        self.annotation(POD_IPS).map(split).unwrap_or_default()
+    }
+
+    /// `None` also for a claim whose IPs have been taken back.
+    fn claim_field(&self, name: &str) -> Option<&str> {
+        let claim = Some(self.condition(CLAIM)).filter(|it| it["status"] == "True")?;
+        let mut fields = claim["message"].as_str()?.split(' ');
+        fields.find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// Null if it has none of this type.
@@ -196,6 +206,10 @@ impl Pod {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self["metadata"]["annotations"][key].as_str()
     }
+}
+
+fn split(list: &str) -> Vec<String> {
+    list.split(',').map(str::to_owned).collect()
 }
 
 impl Deref for Pod {

@@ -178,7 +178,7 @@ fn the_daemons_token_is_confined_to_its_node_and_its_modes() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn forged_annotations_are_stripped_and_the_opt_out_is_not() -> Result<()> {
     let lab = Lab::shared()?;
-    let release = deploy::install(lab, &json!({}))?;
+    let release = deploy::install(lab, &json!({"publish": ["auto", "annotation"]}))?;
     release.wait_protected()?;
     let pods = lab.namespace("forged")?;
     let forged = |name| {

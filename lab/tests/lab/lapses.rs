@@ -111,7 +111,6 @@ fn goes_within_45_s(pods: &Namespace, name: &str, since: SystemTime) -> Result<(
     let gone = pods.wait_latest(name, "lose its IP", |pod| !pod.has_ip())?;
     let seconds = millis(since, gone.at) / 1000.0;
     eprintln!("the released IP of {name} was gone after {seconds:.1} s");
-    assert_eq!(gone.pod["metadata"]["annotations"], json!(null));
     ensure!(seconds <= 45.0, "{name} kept a released IP for {seconds} s");
     Ok(())
 }

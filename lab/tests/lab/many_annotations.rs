@@ -1,7 +1,7 @@
 //! Pods with tens of thousands of annotations, under the chart's policies.
 
 use anyhow::Result;
-use lab::{Namespace, Options, POD_IPS, Pod, PodSpec, wait_for};
+use lab::{Namespace, Options, POD_IPS, Pod, PodSpec, deploy, wait_for};
 use serde_json::{Value, json};
 
 use crate::daemonset_policies::{as_the_daemon, expect};
@@ -14,7 +14,8 @@ tests! {
 
 fn they_cost_no_more_writes(install: Install) -> Result<()> {
     let lab = install.start_lab(Options::default())?;
-    let release = install.on(&lab)?;
+    let release = deploy::install(&lab, &json!({"publish": ["auto", "annotation"]}))?;
+    release.wait_protected()?;
     let pods = lab.namespace("crowded")?;
     let many: Value = (0..30_000).map(|n| (format!("a{n}"), "")).collect();
     let crowding = json!({"metadata": {"annotations": many}});
@@ -26,7 +27,9 @@ fn they_cost_no_more_writes(install: Install) -> Result<()> {
 
     // Its annotations were written while there was room, and must go with its sandbox.
     let old = pods.run(PodSpec::new("grown"))?;
-    pods.wait_latest("grown", "be annotated", |pod| pod.receipt() == old.ips())?;
+    pods.wait_latest("grown", "be annotated", |pod| {
+        pod.annotated_ips() == old.ips()
+    })?;
     lab.api().patch(&pods.path("pods/grown"), &crowding)?;
     let (daemon, status) = (
         as_the_daemon(&lab, &release)?,
@@ -42,7 +45,8 @@ fn they_cost_no_more_writes(install: Install) -> Result<()> {
         expect(daemon.patch(&status, &patch), Some("no annotation"))?;
     }
     pods.kill_sandbox("grown")?;
-    let has_moved = |pod: &Pod| pod.has_ip() && pod.ips() != old.ips() && pod.receipt().is_empty();
+    let has_moved =
+        |pod: &Pod| pod.has_ip() && pod.ips() != old.ips() && pod.annotated_ips().is_empty();
     pods.wait_latest("grown", "lose its old IPs everywhere", has_moved)?;
     assert_eq!(
         release.metric("writes_total", &[("outcome", "error")])?,

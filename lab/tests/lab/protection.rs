@@ -19,8 +19,8 @@ fn a_running_daemon_notices_the_keep_rule_and_calico_when_they_arrive() -> Resul
     let release = deploy::apply_rendered(lab, &no_rules)?;
     let pods = lab.namespace("arrivals")?;
     let status = wait_status(lab, "restored")?;
-    assert_eq!(status["publish"], json!(["status", "annotation"]));
-    assert_eq!(published(&pods, "before")?.annotation(CALICO_IPS), None);
+    assert_eq!(status["publish"], json!(["status"]));
+    assert!(published(&pods, "before")?["metadata"]["annotations"].is_null());
 
     let rules = Rules::in_webhook(lab)?;
     let _calico = Calico::install(lab, "projectcalico.org", "v3")?;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use lab::{
-    DaemonSpec, Lab, Options, POD_IPS, Pod, PodSpec, Rules, SANDBOX_ID, Service, Setting, Step,
-    wait_until,
+    DaemonSpec, Lab, Options, POD_IPS, Pod, PodSpec, Refusal, Rules, SANDBOX_ID, Service, Setting,
+    Step, wait_for, wait_until,
 };
 use serde_json::json;
 
@@ -169,7 +169,7 @@ fn with_the_keep_rule_a_short_job_costs_one_write_per_pod() -> Result<()> {
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_pod_whose_annotations_are_full_or_huge_is_published_as_early_as_any() -> Result<()> {
-    let scene = Scene::new("full", &[])?;
+    let scene = Scene::new("full", &["--publish", "status,annotation"])?;
     // The apiserver allows 262,144 bytes in all.
     for (name, key, bytes) in [("full", "notes", 262_089), ("huge", POD_IPS, 230_000)] {
         scene.create(
@@ -180,7 +180,8 @@ fn a_pod_whose_annotations_are_full_or_huge_is_published_as_early_as_any() -> Re
         scene.wait_early(name)?;
         assert_eq!(scene.daemon_writes(name)?[0].code, 200, "{name}");
     }
-    scene.wait_published("huge", &scene.own_view("huge")?.ips)?;
+    let ips = scene.own_view("huge")?.ips;
+    scene.wait_latest("huge", "be annotated", |pod| pod.annotated_ips() == ips)?;
     Ok(())
 }
 
@@ -323,7 +324,7 @@ fn opting_out_does_not_take_back_a_published_ip() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_copied_receipt_is_replaced_and_never_published() -> Result<()> {
+fn copied_annotations_are_removed_and_never_published() -> Result<()> {
     let scene = Scene::new("copied", &[])?;
     let original = scene.start(PodSpec::new("original"))?;
     let copy = PodSpec::new("copy")
@@ -336,7 +337,41 @@ fn a_copied_receipt_is_replaced_and_never_published() -> Result<()> {
             .first("copy", |pod| pod.has_ip() && pod.ips() != copy.ips())
             .is_none()
     );
+    assert!(scene.get("copy")?["metadata"]["annotations"].is_null());
     scene.wait_published("original", &original.ips()).map(drop)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn annotations_that_are_no_longer_written_stay_until_their_sandbox_ends() -> Result<()> {
+    let mut scene = Scene::new("unasked", &["--publish", "auto,annotation"])?;
+    let old = scene.start(PodSpec::new("web"))?.ips();
+    scene.wait_latest("web", "run", Pod::is_running)?;
+    scene.spec.args.clear();
+    scene.crash_daemon()?;
+    scene.catch_up()?;
+    assert_eq!(scene.get("web")?.annotated_ips(), old);
+
+    scene.kill_sandbox("web")?;
+    let has_moved = |pod: &Pod| pod.has_ip() && pod.ips() != old && pod.receipt() == pod.ips();
+    let moved = scene.wait_latest("web", "get new IPs", has_moved)?.pod;
+    assert!(moved["metadata"]["annotations"].is_null());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_write_that_arrives_twice_cannot_add_a_second_claim() -> Result<()> {
+    let mut scene = Scene::new("twice", &[])?;
+    scene.start(PodSpec::new("web").held())?;
+    scene.daemon.kill()?;
+    let applied = || Ok((scene.daemon_writes("web")?.into_iter()).find(|it| it.code == 200));
+    let first = wait_for("the audit log", applied)?.body;
+
+    scene.patch_status("web", json!({"podIP": null, "podIPs": null}))?;
+    let again = (scene.lab.api()).patch(&scene.path("pods/web/status"), &first);
+    assert!(again.is_err_and(|it| matches!(it.downcast_ref(), Some(Refusal { code: 422, .. }))));
+    Ok(())
 }
 
 #[test]

@@ -427,7 +427,7 @@ fn a_receipt_from_kubelet_is_stripped(bench: &Bench) -> Result<()> {
         "status": ip_fields(NONE),
     });
     let after = patch_as_kubelet(bench.lab, &pod, &patch)?;
-    assert_eq!(after.receipt(), NONE);
+    assert_eq!(after.annotated_ips(), NONE);
     assert_eq!(after.ips(), EARLY);
     Ok(())
 }

@@ -4,7 +4,8 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use lab::{
-    CLAIM, Daemon, DaemonSpec, Feed, Lab, Namespace, POD_IPS, Pod, PodSpec, Record, wait_until,
+    CLAIM, Daemon, DaemonSpec, Feed, Lab, Namespace, POD_IPS, Pod, PodSpec, Record, SANDBOX_ID,
+    wait_until,
 };
 use serde_json::{Value, json};
 
@@ -185,7 +186,10 @@ impl<'a> Deref for Scene<'a> {
 
 pub fn has_nothing_of_ours(pod: &Pod) -> bool {
     !pod.has_ip()
-        && pod.annotation(POD_IPS).or(pod.receipt_sandbox()).is_none()
+        && pod
+            .annotation(POD_IPS)
+            .or(pod.annotation(SANDBOX_ID))
+            .is_none()
         && pod.condition(CLAIM).is_null()
 }
 

@@ -178,6 +178,10 @@ fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
     let time = |value: &Value| value.as_str().map(String::from);
     let claim = items(&status["conditions"]).find(|it| it["type"] == Claim::TYPE);
     let claim = claim.filter(|it| it["status"] == "True");
+    let claimed = claim.and_then(|it| Claim::parse(text(&it["reason"]), text(&it["message"])));
+    // Where the daemon writes no status, its annotation is the receipt.
+    let annotated = text(&annotations[Key::SandboxId.name()]);
+    let sandbox = claimed.as_ref().map_or(annotated, |it| it.sandbox.as_str());
     let first_container = items(&status["initContainerStatuses"])
         .chain(items(&status["containerStatuses"]))
         .next()
@@ -190,7 +194,7 @@ fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
         name: name.name.to_string(),
         uid: static_uid.unwrap_or(text(&metadata["uid"])).into(),
         node: text(&pod["spec"]["nodeName"]).into(),
-        sandbox_id: text(&annotations[Key::SandboxId.name()]).into(),
+        sandbox_id: sandbox.into(),
         ips: Vec::from_iter(items(&status["podIPs"]).map(|it| text(&it["ip"]).into())),
         verdict: "unknown".into(),
         cause: "no-answer".into(),
@@ -215,4 +219,25 @@ fn left_out(node: &str, reason: &str) -> String {
 
 fn not_asked(error: &anyhow::Error) -> String {
     format!("no daemon could be asked, which takes the right to exec in its pod ({error:#})")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_shows_its_sandbox_in_the_claim_or_else_in_the_annotation() {
+        let message = "sandbox=claimed ips=10.0.0.7 replaced= progress=0 keeps=3";
+        let claim = json!({"type": Claim::TYPE, "status": "True", "message": message});
+        for (conditions, sandbox) in [(json!([claim]), "claimed"), (json!([]), "annotated")] {
+            let pod = json!({
+                "metadata": {"annotations": {"podip-observer/sandbox-id": "annotated"}},
+                "status": {"conditions": conditions},
+            });
+            let start = shown_by(&PodName::new("shop", "web"), &pod, "");
+            assert_eq!(start.sandbox_id, sandbox);
+        }
+    }
 }

@@ -35,7 +35,7 @@ impl Claim {
     const RENEWED: &str = "Renewed";
 
     /// `None` for a message that the daemon cannot have written.
-    pub(crate) fn parse(reason: &str, message: &str) -> Option<Self> {
+    pub fn parse(reason: &str, message: &str) -> Option<Self> {
         let mut fields = message.split(' ');
         let mut field = |name: &str| fields.next()?.strip_prefix(name)?.strip_prefix('=');
         let claim = Self {

@@ -147,6 +147,8 @@ pub enum Blocker {
     StatusDisagrees { status: Vec<String>, own: Ips },
     /// kubelet must first see the node's new addresses
     NodeSettling,
+    /// another program keeps undoing the daemon's annotations or condition on this pod, so they are no longer put back; have it ignore those that start with podip-observer/, and Calico's or AWS's
+    Undone,
     /// the pod's last writes failed, or were too many
     PodBackoff,
     /// the node's write limit is reached, or the apiserver asked for a pause

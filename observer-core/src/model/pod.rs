@@ -123,6 +123,8 @@ pub struct Pod {
     /// The list whose first entry is the container that starts first.
     pub first_container_list: Option<ContainerList>,
     pub condition_count: usize,
+    /// The first condition besides the claim has a `lastProbeTime`, as none of kubelet's usual ones does.
+    pub is_first_condition_probed: bool,
     /// The index of the `Ready` condition, while that is true.
     pub ready_condition: Option<usize>,
     pub claim_condition: Option<Box<ClaimCondition>>,
@@ -342,6 +344,9 @@ impl From<Wire> for Pod {
             progress: status.progress(),
             first_container_list: status.first_container_list(),
             condition_count: status.conditions.len(),
+            is_first_condition_probed: (status.conditions.iter())
+                .find(|it| it.r#type != Claim::TYPE)
+                .is_some_and(|it| it.last_probe_time.is_some()),
             ready_condition: status.true_condition("Ready"),
             claim_condition,
             raw_phase: status.phase,

@@ -125,6 +125,8 @@ pub enum Cause {
     Erased,
     /// somebody else had written another IP to the status
     StatusTaken,
+    /// another program undid the annotations, which are all that the daemon writes
+    AnnotationsUndone,
     /// the pod or its namespace has opted out
     OptedOut,
     /// the daemon only observes, so the IP waited for kubelet
@@ -163,6 +165,9 @@ impl Cause {
             Self::OtherFamily => "set --primary-family; --gate on makes pods wait",
             Self::Erased => "podip-observer status says why the keep rule does not work",
             Self::StatusTaken => "kubectl get pod --show-managed-fields shows who wrote it",
+            Self::AnnotationsUndone => {
+                "have that program leave the annotations alone, or add status to --publish"
+            }
             Self::OptedOut => {
                 "remove the podip-observer/publish annotation, or change --include-namespaces or --exclude-namespaces"
             }

@@ -1,6 +1,6 @@
 //! The fields of a pod's status that the daemon and the webhook read.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Claim, ContainerList};
 
@@ -37,6 +37,7 @@ pub struct Condition {
     pub reason: String,
     pub message: String,
     pub last_transition_time: Option<String>,
+    pub last_probe_time: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize, PartialEq)]

@@ -5,7 +5,7 @@ use crate::Key;
 /// The value of `--publish`: where IPs are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Targets {
-    /// The receipt, which every other target implies.
+    /// It was asked for by name. [`Self::annotates`] says whether the annotations are written.
     pub annotation: bool,
     pub status: bool,
     pub calico: bool,
@@ -38,13 +38,22 @@ impl Targets {
         self != Self::default()
     }
 
+    /// Our own two annotations are also the receipt for Calico's and AWS's.
+    pub fn annotates(self) -> bool {
+        self.annotation || self.calico || self.aws
+    }
+
+    pub(crate) fn only_annotates(self) -> bool {
+        self.annotates() && !self.status
+    }
+
     pub fn names(self) -> Vec<&'static str> {
         let all = [
             (self.status, "status"),
-            (self.annotation, "annotation"),
+            (self.annotates(), "annotation"),
             (self.calico, "calico"),
             (self.aws, "aws"),
-            (!self.annotation, "none"),
+            (!self.writes(), "none"),
         ];
         all.into_iter()
             .filter_map(|(on, name)| on.then_some(name))
@@ -84,8 +93,7 @@ impl FromStr for Targets {
             }
         }
         targets.auto &= !targets.calico;
-        targets.annotation = targets != Self::default();
-        match (none, targets.annotation) {
+        match (none, targets.writes()) {
             (true, true) => Err(InvalidTargets::NoneAndMore),
             (false, false) => Err(InvalidTargets::Unknown(list.to_owned())),
             _ => Ok(targets),
@@ -98,13 +106,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_target_implies_the_annotation() {
-        assert_eq!(
-            "Status, calico,".parse::<Targets>().unwrap().names(),
-            ["status", "annotation", "calico"]
-        );
-        assert_eq!("none".parse::<Targets>().unwrap().names(), ["none"]);
+    fn only_calico_and_aws_imply_the_annotation() {
         let names = |list: &str| list.parse::<Targets>().unwrap().names();
+        assert_eq!(names("auto"), ["status"]);
+        assert_eq!(names("status"), ["status"]);
+        assert_eq!(names("none"), ["none"]);
+        assert_eq!(names("auto annotation"), ["status", "annotation"]);
+        assert_eq!(names("Status, calico,"), ["status", "annotation", "calico"]);
         assert_eq!(names("AUTO, aws"), ["status", "annotation", "aws"]);
     }
 

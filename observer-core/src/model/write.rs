@@ -73,8 +73,26 @@ impl Write {
 
     /// Whether this takes an IP back and publishes none.
     pub fn is_retraction(&self) -> bool {
+        let removes_claimed_ips = self.claim == Some(ClaimChange::Remove)
+            && self.pod.claim().is_some_and(|it| !it.ips.is_empty());
         self.sandbox.is_none()
-            && (self.status.is_some() || self.annotations.contains_key(&Key::PodIps))
+            && (self.status.is_some()
+                || removes_claimed_ips
+                || self.annotations.contains_key(&Key::PodIps))
+    }
+
+    /// The new claim, if the pod has one for the same sandbox and IPs, and the IPs stay as they are.
+    pub(crate) fn renewal(&self) -> Option<&Claim> {
+        let (Some(ClaimChange::Set(claim)), None) = (&self.claim, &self.status) else {
+            return None;
+        };
+        let stored = self.pod.claim()?;
+        (stored.sandbox == claim.sandbox && stored.ips == claim.ips).then_some(claim)
+    }
+
+    /// Whether this sets the status's IPs or renews their claim. Other writes only record them.
+    pub(crate) fn serves_status(&self) -> bool {
+        self.status.is_some() || self.renewal().is_some()
     }
 
     /// The pod's `Ready` condition, if this brings an IP that it was not found ready with.
@@ -130,8 +148,8 @@ impl Write {
         pod
     }
 
-    /// Tests everything that the plan rested on, then changes it. `now` is in RFC 3339, and is only
-    /// for people to read.
+    /// Tests everything that the plan rested on, then changes it. `now` is in RFC 3339, and no
+    /// decision goes by its value.
     pub fn json_patch(&self, now: &str) -> Value {
         let pod = &self.pod;
         let planned_ips = (!pod.status_ips.is_empty()).then(|| ip_list(&pod.status_ips));
@@ -205,8 +223,13 @@ impl Write {
         let ClaimChange::Set(claim) = change else {
             return patch.push(remove(&path));
         };
+        // A claim that has come meanwhile is first, and has a probe time, which kubelet's conditions lack.
+        if stored.is_none() && pod.condition_count > 0 && !pod.is_first_condition_probed {
+            patch.push(test(&condition_path(0, "lastProbeTime"), Value::Null));
+        }
         // No other test would show that the containers have moved on, or that a claim has come.
-        if pod.progress > 0 || (stored.is_none() && self.status.is_none()) {
+        let may_miss_claim = self.status.is_none() || pod.is_first_condition_probed;
+        if pod.progress > 0 || (stored.is_none() && may_miss_claim) {
             let version = json!(pod.resource_version);
             patch.push(test("/metadata/resourceVersion", version));
         } else if let Some(list) = pod.first_container_list {
@@ -214,8 +237,7 @@ impl Write {
             patch.push(test(&format!("/status/{list}/0/containerID"), Value::Null));
         }
         // A renewal leaves the time of the publication as it is.
-        let is_same = |stored: &Claim| stored.sandbox == claim.sandbox && stored.ips == claim.ips;
-        if self.status.is_none() && pod.claim().is_some_and(is_same) {
+        if self.renewal().is_some() {
             let (reason, message) = (claim.reason(), claim.message());
             patch.push(add(&condition_path(index, "reason"), reason.into()));
             patch.push(add(&condition_path(index, "message"), message.into()));
@@ -229,6 +251,7 @@ impl Write {
             patch.push(add("/status/conditions", json!([])));
         }
         let mut condition = claim.condition();
+        condition["lastProbeTime"] = now.into();
         if self.status.is_some() {
             condition["lastTransitionTime"] = now.into();
         }

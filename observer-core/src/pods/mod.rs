@@ -2,6 +2,7 @@
 
 mod backoff;
 mod families;
+mod fight;
 mod tracked;
 
 use std::{
@@ -9,8 +10,8 @@ use std::{
     sync::Arc,
 };
 
-use self::families::Families;
-pub use self::tracked::TrackedPod;
+use self::{families::Families, fight::Subject};
+pub use self::{fight::Stance, tracked::TrackedPod};
 use crate::{
     Family, Ips, Loss, Note, Phase, Pod, PodList, PodName, PodRef, Time, model::pod_list::MAX_PODS,
     sandboxes::Sandboxes, step::Step,
@@ -111,6 +112,22 @@ impl Pods {
         if self.node_ips.is_none_or(|(_, known)| known != ips) {
             self.node_ips = Some((now, ips));
         }
+    }
+
+    /// A lost fight over a pod's annotations ends when they should say something else.
+    pub fn review_fight(&mut self, name: &PodName, sandboxes: &Sandboxes) {
+        let Some(tracked) = self.all.get_mut(name) else {
+            return;
+        };
+        let sandbox = sandboxes.current(tracked.pod());
+        let ips = match tracked.pod().host_network {
+            true => self.node_ips.map(|(_, ips)| ips),
+            false => sandbox.map(|it| it.ips()),
+        };
+        tracked.set_subject(Subject {
+            sandbox: sandbox.map(|it| it.id().clone()),
+            ips: ips.unwrap_or_default(),
+        });
     }
 
     /// A watch can lag behind the reply to our own write.

@@ -3,9 +3,12 @@
 
 use std::sync::Arc;
 
-use super::backoff::Backoff;
+use super::{
+    backoff::Backoff,
+    fight::{Fight, Stance, Subject},
+};
 use crate::{
-    Blocker, ClaimChange, Ips, Note, Pod, SandboxId, Source, Time, Write,
+    Blocker, Ips, Note, Pod, SandboxId, Source, Time, Write,
     rate_limit::RateLimit,
     sandbox::Sandbox,
     step::{Erasure, Step},
@@ -27,6 +30,8 @@ pub struct TrackedPod {
     has_failed_sandbox: bool,
     /// The last sandbox whose IPs were seen on the apiserver, through our write or kubelet's.
     published_sandbox: Option<SandboxId>,
+    /// The last sandbox that the pod was seen to have a claim for.
+    claimed_sandbox: Option<SandboxId>,
     /// The sandbox whose claim was last renewed, as kubelet is slow to report it.
     renewed_sandbox: Option<SandboxId>,
     kept_at: Option<Time>,
@@ -35,6 +40,7 @@ pub struct TrackedPod {
     backoff: Backoff,
     /// Another admission rule may deny annotations alone, and the status must not wait for them.
     annotation_backoff: Backoff,
+    fight: Fight,
 }
 
 impl TrackedPod {
@@ -47,12 +53,14 @@ impl TrackedPod {
             former_ips: Vec::new(),
             has_failed_sandbox: false,
             published_sandbox: None,
+            claimed_sandbox: None,
             renewed_sandbox: None,
             kept_at: None,
             blocker: None,
             rate_limit: RateLimit::new(timers::BETWEEN_WRITES_TO_POD, WRITE_BURST),
             backoff: Backoff::default(),
             annotation_backoff: Backoff::default(),
+            fight: Fight::default(),
         }
     }
 
@@ -88,6 +96,11 @@ impl TrackedPod {
         self.has_failed_sandbox
     }
 
+    /// Also if somebody has removed the claim since.
+    pub fn has_claimed(&self, sandbox: &SandboxId) -> bool {
+        self.claimed_sandbox.as_ref() == Some(sandbox)
+    }
+
     pub fn has_renewed(&self, sandbox: &SandboxId) -> bool {
         self.renewed_sandbox.as_ref() == Some(sandbox)
     }
@@ -108,6 +121,10 @@ impl TrackedPod {
 
     pub fn may_annotate_at(&self) -> Option<Time> {
         self.annotation_backoff.retry_at()
+    }
+
+    pub fn stance(&self) -> Stance {
+        self.fight.stance()
     }
 
     pub fn was_denied(&self) -> bool {
@@ -147,12 +164,11 @@ impl TrackedPod {
         if write.status.is_some() && !is_same_sandbox {
             self.remember_former(write.pod.status().unwrap_or_default());
         }
-        if let (Some(ClaimChange::Set(claim)), Some(before)) = (&write.claim, write.pod.claim())
-            && claim.sandbox == before.sandbox
-            && claim.ips == before.ips
-            && write.status.is_none()
-        {
+        if let Some(claim) = write.renewal() {
             self.renewed_sandbox = Some(claim.sandbox.clone());
+        }
+        if !write.serves_status() {
+            self.fight.wrote(now);
         }
         self.backoff.succeed();
         if !write.annotations.is_empty() {
@@ -170,6 +186,10 @@ impl TrackedPod {
 
     pub fn write_put_off(&mut self, until: Time) {
         self.backoff.put_off(until);
+    }
+
+    pub(super) fn set_subject(&mut self, subject: Subject) {
+        self.fight.set_subject(subject);
     }
 
     pub(super) fn sandbox_failed(&mut self) {
@@ -196,6 +216,11 @@ impl TrackedPod {
         self.watched_version.clone_from(&pod.resource_version);
         let before = self.replace(pod, now);
         self.backoff.saw_newer_version();
+        if before.annotations != self.pod.annotations
+            || before.receipt_sandbox() != self.pod.receipt_sandbox()
+        {
+            self.fight.saw_change(now);
+        }
         if let (Some(before), Some(after)) = (before.claim(), self.pod.claim())
             && after.keeps < before.keeps
         {
@@ -205,6 +230,9 @@ impl TrackedPod {
     }
 
     fn replace(&mut self, pod: Arc<Pod>, now: Time) -> Arc<Pod> {
+        if let Some(claim) = pod.claim() {
+            self.claimed_sandbox = Some(claim.sandbox.clone());
+        }
         let before = std::mem::replace(&mut self.pod, pod);
         if before.status_ips != self.pod.status_ips
             || before.annotations != self.pod.annotations

@@ -38,6 +38,18 @@ impl<'a> Claims<'a> {
         ClaimChange::Set(claim)
     }
 
+    /// For IPs that kubelet has reported. It is closed from the start, and only names their sandbox.
+    pub fn receipt(sandbox: &Sandbox, ips: Ips, primary: Family) -> ClaimChange {
+        ClaimChange::Set(Claim {
+            sandbox: sandbox.id().clone(),
+            ips: ips.in_order(primary).collect(),
+            replaced: Vec::new(),
+            progress: 0,
+            keeps: 0,
+            has_free_repeats: false,
+        })
+    }
+
     /// For IPs that leave the status, and that kubelet would write back.
     pub fn taken_back(&self, sandbox: SandboxId, has: Ips) -> ClaimChange {
         ClaimChange::Set(self.claim(sandbox, self.earlier_ips(|ip| has.contains(*ip))))

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use crate::{Family, Ips, Key, Phase, Pod, SandboxId, Targets, Write, parse_ip};
 
 impl Write {
-    /// Without `annotates`, it only removes the annotations if they are wrong.
+    /// Where it does not annotate, it leaves true annotations as they are and removes wrong ones.
     pub(super) fn publication(
         pod: &Arc<Pod>,
         sandbox: &SandboxId,
         ips: Ips,
         primary: Family,
         targets: Targets,
-        annotates: bool,
+        may_annotate: bool,
     ) -> Self {
         let mut write = Self {
             sandbox: Some(sandbox.clone()),
@@ -27,7 +27,9 @@ impl Write {
         if is_annotated && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending {
             return write;
         }
-        if !annotates {
+        // A key that is ours shows that the cluster has Calico, before `auto` has found that out.
+        let is_wanted = targets.annotates() || our_shared_keys(pod, targets).next().is_some();
+        if !(is_wanted && may_annotate) {
             // A shared key that is right goes too: without the receipt, nothing would ever take it back.
             if !is_annotated {
                 write.annotations = Self::retraction(pod, targets, false).annotations;
@@ -64,6 +66,25 @@ impl Write {
         write
     }
 
+    /// Leaves out what another program keeps undoing. What the status needs stays in.
+    pub(super) fn give_way(&mut self) {
+        self.annotations.clear();
+        if !self.serves_status() {
+            self.claim = None;
+        }
+    }
+
+    /// Removes the shared keys whose receipt is gone, since nothing would ever take them back.
+    pub(super) fn remove_orphaned_keys(&mut self, targets: Targets) {
+        let added = targets.shared_keys().filter(|&(_, adds)| adds);
+        for &key in added.flat_map(|(keys, _)| keys) {
+            let pod = &self.pod;
+            if names(pod, key, self.published) && is_bare(pod, key) && !is_ours(pod, key) {
+                self.annotate(key, None);
+            }
+        }
+    }
+
     /// Changes an annotation, which makes kubelet work out a hostNetwork pod's status anew.
     pub(super) fn prompt(pod: &Arc<Pod>, node: Ips, primary: Family) -> Option<Self> {
         let lags = !pod.status_ips.is_empty() && pod.status() != Some(node);
@@ -89,12 +110,7 @@ pub fn cleanup(pod: &Arc<Pod>) -> Option<Write> {
     {
         write.status = Some(Vec::new());
     }
-    // We write no prefix length, so such a key is Calico's own.
-    write.annotations.retain(|&key, _| {
-        key == Key::PodIps
-            || key == Key::SandboxId
-            || pod.annotation(key).is_some_and(|it| !it.contains('/'))
-    });
+    (write.annotations).retain(|&key, _| Key::OWN.contains(&key) || is_bare(pod, key));
     write.annotate(Key::NodeIps, None);
     write.unless_empty()
 }
@@ -106,6 +122,11 @@ fn our_shared_keys(pod: &Pod, targets: Targets) -> impl Iterator<Item = Key> {
 
 fn is_ours(pod: &Pod, key: Key) -> bool {
     pod.annotated_ips().is_some_and(|ips| names(pod, key, ips))
+}
+
+/// We write no prefix length, so a key with one is Calico's own.
+fn is_bare(pod: &Pod, key: Key) -> bool {
+    pod.annotation(key).is_some_and(|it| !it.contains('/'))
 }
 
 /// Whether the key says what it should for these IPs, with or without a prefix length.

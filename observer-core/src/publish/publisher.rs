@@ -13,7 +13,7 @@ use super::{
     search::Search,
 };
 use crate::{
-    Blocker, ClaimChange, Effect, Note, Outcome, PodName, Settings, Source, Time, Write,
+    Blocker, Effect, Note, Outcome, PodName, Settings, Source, Time, Write,
     pods::{Pods, TrackedPod},
     rate_limit::RateLimit,
     sandboxes::Sandboxes,
@@ -135,6 +135,7 @@ impl Publisher {
         view: View,
         step: &mut Step,
     ) -> Option<Write> {
+        pods.review_fight(name, view.sandboxes);
         let planner = Planner::new(pods.named(name)?, pods, &self.search, view, step.now);
         let plan = planner.plan();
         if planner.may_show_released_ips() {
@@ -238,9 +239,9 @@ fn what_it_did(
         }
         return notes;
     }
-    match (&write.claim, &write.status) {
-        (Some(ClaimChange::Set(claim)), None) if claim.keeps == 0 => vec![Note::Withdrawn],
-        (Some(ClaimChange::Set(_)), None) => vec![Note::Renewed],
-        _ => Vec::new(),
+    match write.renewal() {
+        Some(claim) if claim.keeps == 0 => vec![Note::Withdrawn],
+        Some(_) => vec![Note::Renewed],
+        None => Vec::new(),
     }
 }

@@ -81,6 +81,7 @@ fn obstacle(sandbox: &Sandbox, view: &View) -> Option<Cause> {
         Blocker::OptedOut => Cause::OptedOut,
         Blocker::UnknownOrder | Blocker::OtherFamily => Cause::OtherFamily,
         Blocker::StatusDisagrees { .. } => Cause::StatusTaken,
+        Blocker::Undone => Cause::AnnotationsUndone,
         Blocker::PodBackoff if tracked.has_failed_write() => apiserver,
         Blocker::PodBackoff | Blocker::NodeBackoff => Cause::WriteLimit,
         Blocker::SetUp

@@ -161,8 +161,8 @@ impl Race {
         // An earlier daemon may have held it, unless the receipt that it would have left is missing.
         // A pod that never gets a receipt would be reported again by every daemon.
         let lacks_receipt = tracked.map(TrackedPod::pod).is_some_and(|pod| {
-            let gets_receipt = !view.settings.withholds(pod) && !pod.lacks_room_for_annotations;
-            gets_receipt && !pod.receipt_names(sandbox.id())
+            let has_room = view.settings.targets.status || !pod.lacks_room_for_annotations;
+            has_room && !view.settings.withholds(pod) && !pod.receipt_names(sandbox.id())
         });
         let is_news = lacks_receipt && sandbox.would_be_reported_ungated(view.settings, view.now);
         if !sandbox.set_up().has_called_gate() && (!is_older || is_news) {
@@ -203,9 +203,12 @@ impl Race {
             Some(span) if span.from <= latest => Some(Verdict::Unknown(Doubt::TooClose)),
             _ if self.has_lost_published_ip => Some(Verdict::Unknown(Doubt::Erased)),
             None if !view.health.apiserver_connected => has_ended.then_some(unwatched),
-            _ if self.spans.first().is_some_and(|it| it.from < earliest) => {
-                Some(Verdict::Late(Cause::Erased))
-            }
+            _ if self.spans.first().is_some_and(|it| it.from < earliest) => Some(Verdict::Late(
+                match view.settings.targets.only_annotates() {
+                    true => Cause::AnnotationsUndone,
+                    false => Cause::Erased,
+                },
+            )),
             _ => Some(Verdict::Late(self.blame.cause(view.now))),
         }
     }
@@ -219,9 +222,8 @@ impl Race {
         view: &View,
         step: &mut Step,
     ) -> Option<Verdict> {
-        let targets = view.settings.targets;
         // Kubelet leaves annotations alone, and a pod's deletion is the last that its watch tells.
-        let is_erasable = targets.status || !targets.writes();
+        let is_erasable = !view.settings.targets.only_annotates();
         let erasable = view.pods.of(&start.pod).filter(|_| is_erasable);
         // The daemon heard of the erasure after the app's start, but it may have come before.
         if was_erased || (is_erasable && self.skipped_erasure_at > Some(earliest)) {
@@ -242,6 +244,5 @@ fn shows(pod: &Pod, start: &Start, view: &View) -> bool {
     let names_it = pod.annotation(Key::SandboxId) == Some(start.sandbox.as_str());
     let annotated = pod.annotated_ips().filter(|_| names_it);
     let has_all = |shown: Option<_>| shown.is_some_and(|shown| start.ips.is_within(shown));
-    let targets = view.settings.targets;
-    has_all(pod.status()) || (targets.annotation && !targets.status && has_all(annotated))
+    has_all(pod.status()) || (view.settings.targets.only_annotates() && has_all(annotated))
 }

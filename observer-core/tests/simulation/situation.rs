@@ -30,10 +30,12 @@ pub enum Situation {
     ReadyPodGetsNewIp,
     ReleasedIpIsKeptOut,
     DeletingPodKeepsItsIp,
+    AnnotationsOfEarlierReleaseGo,
+    AnnotationsAreUndone,
 }
 
 impl Situation {
-    pub const ALL: [Self; 27] = [
+    pub const ALL: [Self; 29] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -61,5 +63,7 @@ impl Situation {
         Self::ReadyPodGetsNewIp,
         Self::ReleasedIpIsKeptOut,
         Self::DeletingPodKeepsItsIp,
+        Self::AnnotationsOfEarlierReleaseGo,
+        Self::AnnotationsAreUndone,
     ];
 }

@@ -18,7 +18,7 @@ fn claim_at(progress: u64) -> Value {
 
 /// The write that takes back the IP of a sandbox that has ended.
 fn retraction(was_listed: bool, targets: &str, news: &[Value]) -> Write {
-    let mut story = Story::with(|it| it.targets = targets.parse().unwrap());
+    let mut story = Story::publishing(targets);
     story.open("web", X);
     if was_listed {
         story.confirm("web", X);
@@ -71,7 +71,7 @@ fn a_claim_on_a_pod_whose_containers_have_moved_tests_its_version() {
         story.open("web", BOTH);
         let write = story.write().unwrap();
         assert_eq!(has_test(&write, "resourceVersion"), is_tested);
-        assert!(has_test(&write, "pod-ips") && !write.is_retraction());
+        assert!(!write.is_retraction());
     }
 }
 
@@ -127,11 +127,7 @@ fn a_renewal_waits_a_second_at_most_for_the_runtime() {
     let mut story = Story::new();
     story.open("web", BOTH);
     story.confirm("web", BOTH);
-    story.pod(&[
-        status(BOTH),
-        receipt("web", BOTH),
-        claim_with_keeps("web", BOTH, 1),
-    ]);
+    story.pod(&[status(BOTH), claim_with_keeps("web", BOTH, 1)]);
     story.wait(999);
     assert_eq!(story.write(), None);
     story.wait(2);
@@ -145,7 +141,7 @@ fn a_reused_ip_is_cleared_only_where_the_daemon_may_write_the_status() {
         ("status", host_network()),
         ("status", opted_out()),
     ] {
-        let mut story = Story::with(|it| it.targets = targets.parse().unwrap());
+        let mut story = Story::publishing(targets);
         story.pod(&[
             phase("Running"),
             kubelet_has_sandbox(false),
@@ -256,7 +252,7 @@ fn a_failed_ip_that_only_the_claim_holds_leaves_the_status() {
     let mut story = Story::new();
     story.open("web", X6);
     story.confirm("web", X6);
-    story.pod(&[status(X6), receipt("web", X6), claim("web", X6)]);
+    story.pod(&[status(X6), claim("web", X6)]);
     story.events([address("web", AddressChange::DadFailed, X6)]);
     story.list();
     assert_eq!(story.apply(), RETRACTED);
@@ -269,9 +265,9 @@ fn an_ip_that_a_write_has_replaced_is_replaced_again_if_kubelet_puts_it_back() {
     story.pod(&[status(Y), claim("old", Y)]);
     story.list();
     story.apply();
-    story.pod(&[status(Y), receipt("web", X), kubelet_has_sandbox(true)]);
+    story.pod(&[status(Y), claim("web", X), kubelet_has_sandbox(true)]);
     story.list();
-    assert_eq!(story.apply(), format!("status={X}"));
+    assert_eq!(story.apply(), published("web", X));
 }
 
 #[test]
@@ -280,11 +276,7 @@ fn a_stopped_sandboxs_claim_never_gets_free_repeats() {
     story.confirm("web", BOTH);
     story.listed = vec![("web", false)];
     story.list();
-    story.pod(&[
-        status(BOTH),
-        receipt("web", BOTH),
-        claim_with_keeps("web", BOTH, 1),
-    ]);
+    story.pod(&[status(BOTH), claim_with_keeps("web", BOTH, 1)]);
     assert!(story.apply_claim().starts_with("Claimed"));
     story.list();
     assert_eq!(story.write(), None);
@@ -334,7 +326,7 @@ fn mending_a_copied_receipt_does_not_make_a_strangers_ip_the_daemons_to_replace(
     let mut story = Story::new();
     story.confirm("web", X);
     story.pod(&[status(Y), receipt("copied", Y)]);
-    assert_eq!(story.apply(), format!("PodIps={X} SandboxId=web"));
+    assert_eq!(story.apply(), "PodIps=- SandboxId=-");
     story.list();
     story.list();
     assert_eq!(story.write(), None);

@@ -13,7 +13,7 @@ fn only_ips_that_kubelet_does_not_stand_behind_leave_the_status() {
         (pod_json(&[status(X), phase("Failed")]), false),
         (pod_json(&[status(X), host_network()]), false),
     ] {
-        let write = cleanup(&parsed(&[receipt("web", X), claim("web", X), news])).unwrap();
+        let write = cleanup(&parsed(&[claim("web", X), news])).unwrap();
         assert_eq!(write.status.is_some(), is_cleared);
         assert_eq!(write.claim, Some(ClaimChange::Remove));
     }

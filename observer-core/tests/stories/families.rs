@@ -89,6 +89,6 @@ fn an_erased_ip_is_put_back_without_waiting_for_the_other_family() {
     let mut story = Story::new();
     story.open("other", OTHERS);
     story.open("web", X);
-    story.pod(&[receipt("web", X)]);
-    assert_eq!(story.apply(), format!("status={X}"));
+    story.pod(&[claim("web", X)]);
+    assert_eq!(story.apply(), published("web", X));
 }

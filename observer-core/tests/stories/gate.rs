@@ -167,16 +167,21 @@ fn the_sandbox_after_a_refused_one_changes_no_annotation_until_it_is_confirmed()
         with_firewall(gate);
         strict(gate);
     });
+    story.step(Input::Installed(Installed { calico: true }));
     story.arrive();
     story.wait(1001);
     story.del("web");
     story.list();
-    assert_eq!(story.apply(), RETRACTED);
+    assert!(story.apply().starts_with("status= PodIps=-"));
     story.open("web2", Y);
     story.call("web2", Y);
-    assert_eq!(story.apply(), format!("status={Y}"));
+    assert_eq!(story.apply(), published("web2", Y));
     story.confirm("web2", Y);
-    assert_eq!(story.apply(), format!("PodIps={Y} SandboxId=web2"));
+    assert!(
+        story
+            .apply()
+            .starts_with(&format!("PodIps={Y} SandboxId=web2"))
+    );
 }
 
 #[test]
@@ -342,8 +347,9 @@ fn a_new_daemon_reports_an_ungated_pod_only_if_no_other_daemon_has_or_will() {
         (json!({}), 300, true),
         (json!({}), 2 * 3600, false),
         (receipt("web", X), 300, false),
+        (claim("web", X), 300, false),
         (opted_out(), 300, false),
-        (full, 300, false),
+        (full, 300, true),
     ] {
         let mut story = gated(|_| {});
         story.pod(&[status(X), phase("Running"), started(), pod]);

@@ -186,7 +186,7 @@ fn a_strict_gate_waits_for_a_claim_that_has_keeps_left() {
     let mut story = strict_with_keep_rule();
     story.answer_trial(Trial::Keeping, Some(true), 1);
     story.open("web", X);
-    story.pod(&[status(X), receipt("web", X), claim_with_keeps("web", X, 0)]);
+    story.pod(&[status(X), claim_with_keeps("web", X, 0)]);
     story.call("web", X);
     assert_eq!(story.passage(), None);
     story.apply_claim();

@@ -21,7 +21,7 @@ fn keeps_left(story: &mut Story, keeps: u8) {
 }
 
 fn erase(story: &mut Story) {
-    story.pod(&[receipt("web", BOTH), claim("web", BOTH)]);
+    story.pod(&[claim("web", BOTH)]);
 }
 
 fn protection(story: &Story) -> Protection {
@@ -71,7 +71,7 @@ fn only_the_write_that_brings_the_ips_says_when_they_were_published() {
     story.confirm("web", BOTH);
     story.pod(&[status(BOTH), receipt("web", BOTH)]);
     let late_claim = story.write().unwrap().json_patch(NOON).to_string();
-    assert!(!late_claim.contains(NOON));
+    assert!(!late_claim.contains("lastTransitionTime"));
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn only_a_new_ip_sets_ready_to_false() {
         let mut story = Story::new();
         story.open("web1", BOTH);
         story.confirm("web1", BOTH);
-        let published = [status(BOTH), receipt("web1", BOTH), claim("web1", BOTH)];
+        let published = [status(BOTH), claim("web1", BOTH)];
         story.pod(&[&published[..], &[phase("Running"), ready()]].concat());
         story.del("web1");
         story.open("web2", ips);
@@ -187,7 +187,7 @@ fn the_rule_is_not_blamed_for_a_claim_whose_keeps_had_run_out() {
     let mut story = in_a_hook();
     story.answer_trial(Trial::Keeping, Some(true), 5);
     keeps_left(&mut story, 0);
-    story.pod(&[receipt("web", BOTH), claim_with_keeps("web", BOTH, 0)]);
+    story.pod(&[claim_with_keeps("web", BOTH, 0)]);
     assert_eq!(protection(&story), Protection::Prevented);
 }
 
@@ -212,19 +212,14 @@ fn two_slow_trials_withdraw_even_a_renewed_claim_at_once_and_one_does_not() {
 fn repeats_become_free_only_after_the_announcement_of_a_kubelet_that_makes_one() {
     let mut story = in_a_hook();
     story.confirm("neighbour", Y);
-    story.neighbour(&[
-        status(Y),
-        receipt("neighbour", Y),
-        claim("neighbour", Y),
-        kubelet_has_sandbox(true),
-    ]);
+    story.neighbour(&[status(Y), claim("neighbour", Y), kubelet_has_sandbox(true)]);
     keeps_left(&mut story, 1);
     story.apply_claim();
     story.confirm("web", BOTH);
     story.list();
     assert_eq!(story.write(), None);
 
-    let published = [status(BOTH), receipt("web", BOTH), claim("web", BOTH)];
+    let published = [status(BOTH), claim("web", BOTH)];
     story.pod(&[&published[..], &[kubelet_has_sandbox(true)]].concat());
     story.list();
     assert!(story.apply_claim().starts_with("Renewed"));

@@ -70,7 +70,7 @@ fn a_pod_with_no_room_for_annotations_loses_only_wrong_ones() {
 #[test]
 fn only_a_denial_makes_the_status_go_ahead_without_the_annotations() {
     for (outcome, goes_ahead) in [(Outcome::Denied, true), (Outcome::Failed, false)] {
-        let mut story = Story::new();
+        let mut story = Story::publishing("status,annotation");
         story.pod(&[]);
         story.open("web", BOTH);
         story.write();
@@ -88,7 +88,7 @@ fn past_its_burst_a_node_writes_at_its_rate() {
     story.pod(&[]);
     story.open("web", BOTH);
     story.apply();
-    story.pod(&[receipt("web", BOTH), claim("web", BOTH)]);
+    story.pod(&[claim("web", BOTH)]);
     story.wait(99);
     assert_eq!(story.write(), None);
     story.wait(2);

@@ -1,6 +1,7 @@
 //! Short stories about one [`observer_core::Node`]: give it inputs, and look at its effects.
 
 mod admission;
+mod annotations;
 mod chain;
 mod claims;
 mod cleanup;
@@ -10,6 +11,7 @@ mod drain;
 mod ending;
 mod engines;
 mod families;
+mod fights;
 mod gate;
 mod gate_evidence;
 mod journal;

@@ -47,7 +47,7 @@ fn ready_is_found_after_a_claim_has_gone_that_the_watch_still_shows() {
     for conditions in [[claimed(), ready()], [ready(), claimed()]] {
         let mut story = Story::new();
         story.open("web1", BOTH);
-        story.pod(&[&[status(BOTH), receipt("web1", BOTH)], &conditions[..]].concat());
+        story.pod(&[&[status(BOTH)], &conditions[..]].concat());
         story.del("web1");
         story.list();
         assert_eq!(story.apply(), RETRACTED);
@@ -73,8 +73,22 @@ fn the_list_of_conditions_is_made_anew_once_the_only_one_has_gone() {
 fn a_claim_for_a_new_sandbox_with_the_same_ip_replaces_the_whole_condition() {
     let mut story = Story::new();
     story.confirm("web2", X);
-    story.pod(&[status(X), receipt("web1", X), claim("web1", X)]);
+    story.pod(&[status(X), claim("web1", X)]);
     assert_eq!(paths(&mut story, "remove"), ["/status/conditions/0"]);
+}
+
+#[test]
+fn a_first_claim_tests_that_no_other_has_come_meanwhile() {
+    for (probed_at, tested) in [
+        (json!(null), "/status/conditions/0/lastProbeTime"),
+        (json!(NOON), "/metadata/resourceVersion"),
+    ] {
+        let mut story = Story::new();
+        let condition = json!({"type": "Other", "lastProbeTime": probed_at});
+        story.pod(&[json!({"status": {"conditions": [condition]}})]);
+        story.open("web", BOTH);
+        assert_eq!(paths(&mut story, "test")[4..], [tested]);
+    }
 }
 
 #[test]

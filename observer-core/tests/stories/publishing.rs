@@ -19,10 +19,6 @@ fn the_patch_tests_what_it_was_planned_from() {
             {"op": "test", "path": "/metadata/deletionTimestamp", "value": null},
             {"op": "test", "path": "/status/phase", "value": "Pending"},
             {"op": "test", "path": "/status/podIPs", "value": null},
-            {"op": "test", "path": "/metadata/annotations", "value": null},
-            {"op": "add", "path": "/metadata/annotations", "value": {}},
-            {"op": "add", "path": "/metadata/annotations/podip-observer~1pod-ips", "value": BOTH},
-            {"op": "add", "path": "/metadata/annotations/podip-observer~1sandbox-id", "value": "web"},
             {"op": "add", "path": "/status/podIP", "value": X},
             {"op": "add", "path": "/status/podIPs", "value": [{"ip": X}, {"ip": X6}]},
             {"op": "test", "path": "/status/conditions", "value": null},
@@ -32,6 +28,7 @@ fn the_patch_tests_what_it_was_planned_from() {
                 "status": "True",
                 "reason": "Claimed",
                 "message": "sandbox=web ips=10.0.0.7,fd00::7 replaced= progress=0 keeps=3",
+                "lastProbeTime": NOON,
                 "lastTransitionTime": NOON,
             }},
         ])
@@ -50,8 +47,8 @@ fn the_usual_pod_costs_one_write_in_kubelets_order_and_one_per_erasure() {
     story.confirm("web", BOTH);
     assert_eq!(story.write(), None);
 
-    story.pod(&[node, receipt("web", "fd00::7,10.0.0.7")]);
-    assert_eq!(story.apply(), "status=fd00::7,10.0.0.7");
+    story.pod(&[node, claim("web", "fd00::7,10.0.0.7")]);
+    assert_eq!(story.apply(), published("web", "fd00::7,10.0.0.7"));
     assert_eq!(story.count(|note| *note == Note::Erased), 1);
 }
 
@@ -146,7 +143,7 @@ fn a_status_that_somebody_else_wrote_is_reported_once() {
     let mut story = Story::new();
     story.confirm("web", BOTH);
     for _ in 0..2 {
-        story.pod(&[phase("Running"), status(OTHERS), receipt("web", BOTH)]);
+        story.pod(&[phase("Running"), status(OTHERS), claim("web", BOTH)]);
         story.list();
     }
     assert_eq!(story.write(), None);
@@ -204,7 +201,7 @@ fn a_fight_over_the_status_slows_to_one_write_a_second() {
             story.answer(Outcome::Written {
                 resource_version: "1".into(),
             });
-            story.pod(&[receipt("web", BOTH)]);
+            story.pod(&[claim("web", BOTH)]);
         }
         story.wait(10);
     }
@@ -220,16 +217,17 @@ fn a_starting_pod_gets_calicos_keys_when_calico_arrives() {
     story.step(Input::Installed(Installed { calico: true }));
     assert_eq!(
         story.apply(),
-        format!("CalicoPodIp={X} CalicoPodIps={BOTH}")
+        format!("PodIps={BOTH} SandboxId=web CalicoPodIp={X} CalicoPodIps={BOTH}")
     );
 }
 
 #[test]
 fn a_calico_key_is_changed_only_if_the_receipt_matches_it() {
+    let mended = format!(" PodIps={BOTH} SandboxId=web CalicoPodIp={X}");
     for (key, change) in [
-        ("10.0.0.8/32", " CalicoPodIp=10.0.0.7"),
-        ("10.0.0.9/32", ""),
-        ("10.0.0.7/32", ""),
+        ("10.0.0.8/32", &*mended),
+        ("10.0.0.9/32", " PodIps=- SandboxId=-"),
+        ("10.0.0.7/32", " PodIps=- SandboxId=-"),
     ] {
         let mut story = Story::new();
         story.open("web", BOTH);
@@ -251,18 +249,18 @@ fn a_pod_that_is_being_deleted_is_published_like_any_other() {
 
 #[test]
 fn the_status_does_not_wait_for_annotations_that_do_not_fit_or_are_denied() {
-    let mut story = Story::new();
+    let mut story = Story::publishing("status,annotation");
     story.pod(&[annotation("notes", &"x".repeat(262_090))]);
     story.open("web", BOTH);
-    assert_eq!(story.apply(), format!("status={BOTH}"));
+    assert_eq!(story.apply(), published("web", BOTH));
     assert_eq!(story.write(), None);
 
-    let mut story = Story::new();
+    let mut story = Story::publishing("status,annotation");
     story.pod(&[]);
     story.open("web", BOTH);
     story.write().unwrap();
     story.answer(Outcome::Denied);
-    assert_eq!(story.apply(), format!("status={BOTH}"));
+    assert_eq!(story.apply(), published("web", BOTH));
     story.wait(200);
     assert_eq!(story.apply(), format!("PodIps={BOTH} SandboxId=web"));
 }
@@ -292,7 +290,7 @@ fn a_429_pauses_other_pods_only_if_it_concerns_all() {
 #[test]
 fn a_write_that_keeps_failing_waits_ever_longer_until_one_succeeds() {
     for failure in [Outcome::Conflict, Outcome::Denied] {
-        let mut story = Story::with(|it| it.targets = "annotation".parse().unwrap());
+        let mut story = Story::publishing("annotation");
         story.open("web", BOTH);
         for _ in 0..2 {
             story.pod(&[]);

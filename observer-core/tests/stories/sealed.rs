@@ -195,7 +195,7 @@ fn an_earlier_daemons_ip_is_dropped_before_the_report_only_if_the_sandbox_is_who
         story.read("web", contents("web", in_netns, ""));
         assert_eq!(story.heard().pop(), Some(format!("+web {X}")));
         story.write();
-        story.pod(&[status(BOTH), receipt("web", BOTH), claim("web", BOTH)]);
+        story.pod(&[status(BOTH), claim("web", BOTH)]);
         story.answer(Outcome::Conflict);
         story.list();
         story.list();

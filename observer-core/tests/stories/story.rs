@@ -189,6 +189,10 @@ impl Story {
         Self::with(|_| {})
     }
 
+    pub fn publishing(targets: &str) -> Self {
+        Self::with(|it| it.targets = targets.parse().unwrap())
+    }
+
     pub fn with(change: impl FnOnce(&mut Settings)) -> Self {
         let mut story = Self::unlisted(change);
         story.list();
@@ -451,7 +455,12 @@ impl Story {
         self.answer(Outcome::Written {
             resource_version: self.version.to_string(),
         });
-        let status = write.status.map(|ips| format!("status={}", ips.join(",")));
+        let status = write.status.map(|ips| match &write.claim {
+            Some(ClaimChange::Set(claim)) if !ips.is_empty() => {
+                published(claim.sandbox.as_str(), &ips.join(","))
+            }
+            _ => format!("status={}", ips.join(",")),
+        });
         let annotations = write.annotations.iter();
         let annotations =
             annotations.map(|(key, value)| format!("{key:?}={}", value.as_deref().unwrap_or("-")));
@@ -464,7 +473,7 @@ impl Story {
 }
 
 pub fn published(sandbox: &str, ips: &str) -> String {
-    format!("status={ips} PodIps={ips} SandboxId={sandbox}")
+    format!("status={ips} for {sandbox}")
 }
 
-pub const RETRACTED: &str = "status= PodIps=- SandboxId=-";
+pub const RETRACTED: &str = "status=";

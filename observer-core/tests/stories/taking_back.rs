@@ -63,7 +63,6 @@ fn a_pod_that_opts_out_keeps_what_is_right_and_loses_what_is_not() {
     let mut story = published_early();
     story.pod(&[
         status(BOTH),
-        receipt("web1", BOTH),
         claim("web1", BOTH),
         annotation("podip-observer/publish", "no"),
     ]);
@@ -72,13 +71,13 @@ fn a_pod_that_opts_out_keeps_what_is_right_and_loses_what_is_not() {
 
     story.events([address("web1", AddressChange::DadFailed, X6)]);
     story.list();
-    assert_eq!(story.apply(), format!("status={X} PodIps={X}"));
+    assert_eq!(story.apply(), published("web1", X));
 }
 
 #[test]
 fn an_earlier_daemons_receipt_stays_while_an_unknown_netns_has_its_ip() {
     let mut story = Story::new();
-    story.pod(&[status(X), receipt("web1", X), claim("web1", X)]);
+    story.pod(&[status(X), claim("web1", X)]);
     answer_search(&mut story, vec![(7, X.parse().unwrap())]);
     story.list();
     assert_eq!(story.write(), None);
@@ -198,12 +197,7 @@ fn a_list_proves_nothing_about_a_pod_whose_ips_or_sandbox_have_had_news_since() 
         let mut story = published_early();
         story.del("web1");
         story.sleep_until(is_list);
-        story.pod(&[
-            status(BOTH),
-            receipt("web1", BOTH),
-            claim("web1", BOTH),
-            news,
-        ]);
+        story.pod(&[status(BOTH), claim("web1", BOTH), news]);
         story.list();
         assert_eq!(story.write().is_none(), needs_newer_list);
     }
@@ -216,7 +210,7 @@ fn a_confirmed_sandboxs_end_is_not_left_to_a_kubelet_that_the_keep_rule_has_over
         story.confirm("web1", BOTH);
         story.del("web1");
         let claim = claim_with_keeps("web1", BOTH, keeps);
-        story.pod(&[status(BOTH), receipt("web1", BOTH), claim]);
+        story.pod(&[status(BOTH), claim]);
         story.list();
         assert_eq!(story.write().is_some(), is_taken_back);
     }

@@ -141,7 +141,7 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
     type Setting = fn(&mut Settings);
     type Telling = fn(&mut Story);
     let (usual, opened): (Setting, Telling) = (|_| {}, |story| story.open("web", X));
-    let cases: [(Cause, Setting, Telling); 14] = [
+    let cases: [(Cause, Setting, Telling); 15] = [
         (
             Cause::WriteLimit,
             |it| (it.writes_per_second, it.write_burst) = (1, 1),
@@ -208,8 +208,18 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
             story.open("web", X);
             story.wait(5);
             story.apply();
-            story.pod(&[receipt("web", X)]);
+            story.pod(&[claim("web", X)]);
         }),
+        (
+            Cause::AnnotationsUndone,
+            |it| it.targets = "calico".parse().unwrap(),
+            |story| {
+                story.open("web", X);
+                story.wait(5);
+                story.apply();
+                story.pod(&[]);
+            },
+        ),
         (Cause::StatusTaken, usual, |story| {
             story.pod(&[status(Y)]);
             story.open("web", X);

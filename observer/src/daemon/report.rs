@@ -134,6 +134,7 @@ impl Reporter {
             Note::NotWritten(hold @ Blocker::StatusDisagrees { status, own }) => {
                 warn!(pod, status = status.join(","), %own, "{hold}");
             }
+            Note::NotWritten(blocker @ Blocker::Undone) => warn!(pod, "{blocker}"),
             Note::KeyDisagrees { own } => warn!(pod, %own, "{note}"),
             Note::Lost { stage, count } if self.may_complain() => {
                 warn!(stage = stage.name(), count, "{note}")

@@ -10,7 +10,11 @@ use serde_json::{Value, json};
 #[ignore = "needs root: run cargo xtask test"]
 fn a_viewer_learns_the_ip_when_it_was_published_and_any_trouble() -> Result<()> {
     let lab = Lab::shared()?;
-    let values = json!({"serviceAccount": {"name": "agent"}, "commonLabels": {"team": "network"}});
+    let values = json!({
+        "serviceAccount": {"name": "agent"},
+        "commonLabels": {"team": "network"},
+        "publish": ["auto", "annotation"],
+    });
     let release = deploy::install(lab, &values)?;
     release.wait_protected()?;
     let pods = lab.namespace("shop")?;
@@ -30,7 +34,7 @@ fn a_viewer_learns_the_ip_when_it_was_published_and_any_trouble() -> Result<()> 
     let ips = pods.own_view("web")?.ips;
     let published = pods.wait_first("web", "show its IPs", Pod::has_ip)?;
     assert_eq!(
-        published.pod.receipt(),
+        published.pod.annotated_ips(),
         ips,
         "the strip rule took the daemon for another"
     );
@@ -64,6 +68,7 @@ fn a_viewer_learns_the_ip_when_it_was_published_and_any_trouble() -> Result<()> 
             ["web", "pod"],
             "{spelling:?}"
         );
+        assert_eq!(starts[0]["sandboxId"], pods.sandbox_id("web")?);
         let time = parse_time(&starts[0]["publishedAt"])?;
         // The apiserver keeps whole seconds.
         assert!(millis(before, time) > -1000.0 && time <= published.at);

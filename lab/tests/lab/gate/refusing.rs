@@ -92,7 +92,11 @@ fn one_pods_trouble_is_its_own(lab: &Lab, joining: Joining) -> Result<()> {
     let scene = strict(
         lab,
         joining,
-        &["--gate-subscribers=fw", "--gate-timeout=3s"],
+        &[
+            "--gate-subscribers=fw",
+            "--gate-timeout=3s",
+            "--publish=auto,annotation",
+        ],
     )?;
     let subscriber = scene.daemon.acknowledging("fw")?;
     scene.create(tracing("denied"))?;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::{claims::Claims, search::Search};
 use crate::{
     Blocker, Family, Pod, Settings, Targets, Time, Write,
-    pods::{Pods, TrackedPod},
+    pods::{Pods, Stance, TrackedPod},
     sandbox::Sandbox,
     sandboxes::Sandboxes,
     timers,
@@ -79,9 +79,10 @@ impl<'a> Planner<'a> {
     }
 
     pub fn plan(&self) -> Plan {
-        let Some(mut write) = self.wanted_write()? else {
+        let Some(write) = self.wanted_write()? else {
             return Ok(None);
         };
+        let mut write = self.avoid_fight(write).ok_or(Blocker::Undone)?;
         self.wait_until(self.tracked.may_write_at(), Blocker::PodBackoff)?;
         if let Err(blocked) = self.wait_until(self.tracked.may_annotate_at(), Blocker::PodBackoff) {
             write.annotations.clear();
@@ -95,6 +96,21 @@ impl<'a> Planner<'a> {
         let pod = self.pod;
         let current = self.sandboxes.current(pod).map(Sandbox::ips);
         pod.is_live() && !pod.host_network && !pod.status_ips.is_empty() && pod.status() != current
+    }
+
+    /// `None` if all of the write has been undone too often.
+    fn avoid_fight(&self, mut write: Write) -> Option<Write> {
+        match self.tracked.stance() {
+            Stance::Insist => {}
+            // Wrong annotations go with a dead sandbox's claim at no further cost.
+            _ if write.is_retraction() && write.changes_status() => {}
+            Stance::Retreat => {
+                write.give_way();
+                write.remove_orphaned_keys(self.targets);
+            }
+            Stance::KeepAway => write.give_way(),
+        }
+        write.unless_empty()
     }
 
     fn wanted_write(&self) -> Plan {

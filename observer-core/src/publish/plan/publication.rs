@@ -1,7 +1,9 @@
 //! The write that gives a pod its sandbox's IPs.
 
 use super::{Plan, Planner};
-use crate::{Blocker, ClaimChange, Ips, Phase, Write, is_routable, sandbox::Sandbox};
+use crate::{
+    Blocker, ClaimChange, Ips, Phase, Write, is_routable, publish::claims::Claims, sandbox::Sandbox,
+};
 
 impl Planner<'_> {
     /// One write should carry both families.
@@ -45,9 +47,10 @@ impl Planner<'_> {
             write.status = Some(ips.ordered(self.primary));
             write.claim = Some(self.claims.fresh(sandbox, ips, self.primary));
         } else {
-            write.claim = self.claim_for_unchanged_status(sandbox, ips)?;
+            write.claim = self.claim_for_unchanged_status(sandbox, ips, agrees)?;
         }
-        let was_published = pod.has_receipt() || pod.claim().is_some();
+        let was_published =
+            pod.has_receipt() || pod.claim().is_some() || self.tracked.has_claimed(sandbox.id());
         // The gate waits for a claim, also on IPs that an earlier sandbox has left in the status.
         let is_at_gate = agrees && sandbox.set_up().has_called_gate() && !sandbox.is_confirmed();
         // Without a receipt, every later daemon would report the sandbox as ungated again.
@@ -95,7 +98,12 @@ impl Planner<'_> {
         Ok(write)
     }
 
-    fn claim_for_unchanged_status(&self, sandbox: &Sandbox, ips: Ips) -> Plan<Option<ClaimChange>> {
+    fn claim_for_unchanged_status(
+        &self,
+        sandbox: &Sandbox,
+        ips: Ips,
+        agrees: bool,
+    ) -> Plan<Option<ClaimChange>> {
         let pod = self.pod;
         if pod
             .claim()
@@ -108,6 +116,9 @@ impl Planner<'_> {
             !sandbox.is_confirmed() || !pod.has_kubelets_ips() || pod.progress == 0;
         if self.targets.status && pod.status() == Some(ips) && kubelet_may_lack_them {
             return Ok(Some(self.claims.fresh(sandbox, ips, self.primary)));
+        }
+        if self.targets.status && agrees && !pod.is_annotated_with(sandbox.id(), ips) {
+            return Ok(Some(Claims::receipt(sandbox, ips, self.primary)));
         }
         Ok(pod.claim().map(|_| ClaimChange::Remove))
     }

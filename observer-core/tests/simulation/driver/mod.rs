@@ -59,6 +59,9 @@ impl Daemon {
         if history.has(Feature::AwsKey) {
             targets += ",aws";
         }
+        if world.asks_for_own_keys() {
+            targets += ",annotation";
+        }
         if history.has(Feature::ObserveOnly) {
             targets = "none".into();
         }

@@ -3,10 +3,13 @@
 use fastrand::Rng;
 
 use super::{
-    EngineKind, Family, Fate, Fault, Feature, History, Outage, PodPlan, Quirk, SandboxPlan, Source,
-    Tier, Trait, Trouble,
+    EngineKind, Family, Fate, Fault, Feature, History, Meddling, Outage, PodPlan, Quirk,
+    SandboxPlan, Source, Tier, Trait, Trouble,
 };
-use crate::agenda::{Dice, secs};
+use crate::{
+    agenda::{Dice, secs},
+    world::pod_object::{CALICO_KEYS, RECEIPT_IPS, RECEIPT_SANDBOX},
+};
 
 impl History {
     pub fn draw(seed: u64) -> Self {
@@ -22,6 +25,8 @@ impl History {
             (CalicoKeys, 3),
             (AutoTargets, 3),
             (AwsKey, 6),
+            (OwnKeys, 8),
+            (Upgrade, 3),
             (ObserveOnly, 20),
             (NodeIpsChange, 8),
             (WritesAfterSetUp, 10),
@@ -104,6 +109,13 @@ impl History {
 impl PodPlan {
     fn draw(dice: &mut Rng, is_calm: bool) -> Self {
         use {Fate::*, Trait::*};
+        let meddling = dice.pick(&[
+            Meddling::RemovesAll,
+            Meddling::Removes(RECEIPT_IPS),
+            Meddling::Removes(RECEIPT_SANDBOX),
+            Meddling::Removes(CALICO_KEYS[1]),
+            Meddling::Overwrites,
+        ]);
         let traits = [
             (HasOtherAnnotations, 2),
             (ReusesName, 2),
@@ -113,6 +125,7 @@ impl PodPlan {
             (OptedOut, 30),
             (OptsOutAfter(dice.between(secs(0), secs(4))), 12),
             (TerminatesAfter(dice.up_to(secs(8))), 20),
+            (Meddled(meddling), 15),
         ];
         let mut fates: Vec<_> = (0..dice.pick(&[0, 0, 0, 0, 1, 1, 2]))
             .map(|_| dice.pick(&[FailsSetUp, Dies]))

@@ -52,7 +52,11 @@ pub enum Feature {
     CalicoKeys,
     AutoTargets,
     AwsKey,
-    /// `--publish none`, which outranks the other three.
+    /// `annotation` is among the targets.
+    OwnKeys,
+    /// The first daemon annotates, as earlier releases did by default. The later ones need not.
+    Upgrade,
+    /// `--publish none`, which outranks the other targets.
     ObserveOnly,
     /// Some seconds in, and the daemon follows them.
     NodeIpsChange,
@@ -127,6 +131,15 @@ pub enum Trait {
     OptsOutAfter(Duration),
     /// With a grace period that outlasts the history.
     TerminatesAfter(Duration),
+    Meddled(Meddling),
+}
+
+/// What a controller does to a pod's annotations, again and again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Meddling {
+    RemovesAll,
+    Removes(&'static str),
+    Overwrites,
 }
 
 #[derive(Clone, Debug)]

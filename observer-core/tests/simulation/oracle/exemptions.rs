@@ -28,6 +28,8 @@ pub enum Exemption {
     NewDaemonMissedTheAdd,
     /// The claim ran out while a fault kept the daemon from hearing of the pod or writing to it.
     FaultPreventedRenewal,
+    /// A controller removed the receipt for a Calico or AWS key, and the sandbox ended before the daemon could act on that.
+    ControllerTookTheReceipt,
     /// The engine dropped its rule while the reading that showed it was on its way to the daemon.
     RuleWentAfterReading,
     /// The IP changed hands during a sync, so the chain has its last owner's policies. The gate only counts them.

@@ -1,5 +1,6 @@
 //! The promises, checked against the world's truth. This file has those that hold at every moment.
 
+mod annotations;
 mod calm;
 mod engine;
 mod exemptions;
@@ -40,6 +41,9 @@ pub enum Promise {
     NewIpIsNotReady,
     NoFightWithKubelet,
     SomePodsAreLeftAlone,
+    OnlyTheStatusIsWritten,
+    TrueAnnotationsStay,
+    OneClaim,
     OneOwnerPerIp,
     RemovalsMatch,
     EndedStaysEnded,
@@ -148,6 +152,8 @@ struct Tally {
     /// A write was planned before kubelet's first, and refused because that came in between.
     has_crossed_kubelets_first_write: bool,
     undid_kubelet: u32,
+    /// Those that were applied after the world had settled.
+    writes_since_settling: u32,
     was_in_status: Vec<IpAddr>,
     kubelet_sent: Vec<IpAddr>,
     /// Writes of kubelet's that the keep rule changed.
@@ -268,7 +274,9 @@ impl Oracle {
         self.patch_is_fresh(world, pod, patch)?;
         promise!(
             WritesStop,
-            !self.forbids_writes || self.awaits_its_set_up(world, pod),
+            !self.forbids_writes
+                || world.meddling(pod).is_some()
+                || self.awaits_its_set_up(world, pod),
             "p{pod} is written though all has settled"
         );
         let tally = &mut self.tallies[pod];
@@ -294,6 +302,12 @@ impl Oracle {
     pub fn patched(&mut self, world: &mut World, pod: usize, before: &PodObject) -> Check {
         let after = &world.pods[pod].object.clone().expect("it was patched");
         keeping::is_not_ready_too_soon(world, pod, after)?;
+        promise!(
+            OneClaim,
+            after.count_claims() <= 1,
+            "p{pod} gets a second claim"
+        );
+        self.patch_minds_annotations(world, pod, before, after)?;
         world.note(
             Situation::ReadyPodGetsNewIp,
             before.is_ready() && !after.is_ready(),
@@ -319,7 +333,8 @@ impl Oracle {
         added.extend(
             rewritten
                 .iter()
-                .filter(|ip| !before.ips_in(RECEIPT_IPS).contains(ip)),
+                .filter(|ip| !before.ips_in(RECEIPT_IPS).contains(ip))
+                .filter(|ip| !before.claimed_ips().contains(ip)),
         );
         for &ip in added.iter().chain(&rewritten) {
             promise!(

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use super::{Check, Exemption, Oracle, promise};
 use crate::{
-    history::{Feature, Trait},
+    history::{Feature, Meddling, Trait},
     world::{
         Sandbox, World,
-        pod_object::{IP_KEYS, NODE_IPS, OPT_OUT, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX},
+        pod_object::{NODE_IPS, OPT_OUT, PodObject, RECEIPT_IPS},
     },
 };
 
@@ -41,7 +41,7 @@ impl Oracle {
                     .excuse(Exemption::IpIsInUnknownSandbox, is_unclear)
             {
                 status_is_true(world, pod, object, sandbox)?;
-                receipt_is_true(world, pod, object, sandbox)?;
+                self.receipts_are_true(world, pod, object, sandbox)?;
                 follows_the_node(world, pod, object)?;
             }
         }
@@ -51,19 +51,39 @@ impl Oracle {
     /// One of its IPs is in a sandbox that is stuck in a set-up whose ADD the daemon did not see.
     /// Nothing on the node says whose that is, and the IP must stay if it is this pod's.
     fn receipt_cannot_be_judged(&self, world: &World, object: &PodObject) -> bool {
-        let claim = object.condition("podip-observer/Published")["message"].as_str();
-        let claimed =
-            claim.and_then(|it| it.split(' ').find_map(|field| field.strip_prefix("ips=")));
-        let claimed = claimed
-            .unwrap_or_default()
-            .split(',')
-            .filter_map(|ip| ip.parse().ok());
-        let shown = [object.ips_in(RECEIPT_IPS), object.ips(), claimed.collect()].concat();
+        let shown = [
+            object.ips_in(RECEIPT_IPS),
+            object.ips(),
+            object.claimed_ips(),
+        ]
+        .concat();
         (0..world.sandboxes.len()).any(|sandbox| {
             !world.sandboxes[sandbox].was_set_up
                 && !self.daemon.socket.contains_key(&sandbox)
                 && world.ips_of(sandbox).iter().any(|ip| shown.contains(ip))
         })
+    }
+
+    fn receipts_are_true(
+        &self,
+        world: &World,
+        pod: usize,
+        object: &PodObject,
+        sandbox: Option<usize>,
+    ) -> Check {
+        let mut ips = sandbox
+            .map(|sandbox| world.ips_of(sandbox))
+            .unwrap_or_default();
+        let failed_dad = sandbox.and_then(|sandbox| world.sandboxes[sandbox].failed_dad);
+        ips.extend(failed_dad.filter(|ip| world.pods[pod].status.ips.contains(ip)));
+        let (id, claimed) = (sandbox.map(|it| format!("s{it}")), object.claimed_ips());
+        promise!(
+            ReceiptSettles,
+            claimed.is_empty()
+                || (object.claim_field("sandbox") == id.as_deref() && is_subset(&claimed, &ips)),
+            "p{pod} has {ips:?} in {id:?}, but keeps its claim: {object}"
+        );
+        self.annotations_are_true(world, pod, object, sandbox, &ips)
     }
 
     fn record_is_true(&self, world: &World, sandbox: usize) -> Check {
@@ -176,32 +196,13 @@ fn status_is_true(world: &World, pod: usize, object: &PodObject, sandbox: Option
     Ok(())
 }
 
-fn receipt_is_true(world: &World, pod: usize, object: &PodObject, sandbox: Option<usize>) -> Check {
-    let mut ips = sandbox
-        .map(|sandbox| world.ips_of(sandbox))
-        .unwrap_or_default();
-    let failed_dad = sandbox.and_then(|sandbox| world.sandboxes[sandbox].failed_dad);
-    ips.extend(failed_dad.filter(|ip| world.pods[pod].status.ips.contains(ip)));
-    let id = sandbox.map(|sandbox| format!("s{sandbox}"));
-    let named = object.annotation(RECEIPT_SANDBOX);
-    let is_true = (named.is_none() || named == id.as_deref())
-        && IP_KEYS
-            .iter()
-            .all(|key| is_subset(&object.ips_in(key), &ips));
-    promise!(
-        ReceiptSettles,
-        is_true,
-        "p{pod} has {ips:?} in {id:?}, but it is left as {object}"
-    );
-    Ok(())
-}
-
 /// A pod on the node's network that shows other IPs than the node's has been prompted about them.
 fn follows_the_node(world: &World, pod: usize, object: &PodObject) -> Check {
     let is_followed = world.history.has(Feature::NodeIpsChange)
         && object.0["spec"]["hostNetwork"] == true
         && object.0["metadata"]["deletionTimestamp"].is_null()
-        && object.annotation(OPT_OUT).is_none();
+        && object.annotation(OPT_OUT).is_none()
+        && world.meddling(pod) != Some(Meddling::RemovesAll);
     let lags = !object.ips().is_empty() && object.ips() != world.host_ips();
     promise!(
         StatusSettles,
@@ -211,6 +212,6 @@ fn follows_the_node(world: &World, pod: usize, object: &PodObject) -> Check {
     Ok(())
 }
 
-fn is_subset(some: &[IpAddr], all: &[IpAddr]) -> bool {
+pub fn is_subset(some: &[IpAddr], all: &[IpAddr]) -> bool {
     some.iter().all(|ip| all.contains(ip))
 }

@@ -61,6 +61,7 @@ impl World<'_> {
         self.pods[pod].object = Some(object.clone());
         self.apiserver.changes.push((pod, Some(object)));
         self.notify_engine(pod);
+        self.notify_meddler(pod);
     }
 
     /// The patch arrives whatever becomes of its sender. Returns the ticket of its reply.

@@ -169,7 +169,7 @@ impl World<'_> {
                     object.annotate("kubernetes.io/config.mirror", &format!("u{pod}"));
                     object.edit()["metadata"]["uid"] = format!("m{pod}").into();
                 }
-                Trait::ReusesName => {}
+                Trait::ReusesName | Trait::Meddled(_) => {}
             }
         }
         self.store(pod, object, "its author creates");

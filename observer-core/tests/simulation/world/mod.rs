@@ -6,6 +6,7 @@ pub mod engine;
 pub mod gate;
 pub mod kernel;
 mod kubelet;
+pub mod meddler;
 mod outages;
 mod plugin;
 pub mod pod_object;
@@ -72,6 +73,7 @@ pub struct World<'a> {
     /// The sandbox that each IP was last assigned to.
     pub last_assigned: BTreeMap<IpAddr, usize>,
     has_new_node_ips: bool,
+    daemons_started_at: Vec<Duration>,
     /// IPAM's books: each IP that is in use, and the sandbox that it is for.
     leases: Vec<(IpAddr, usize)>,
     agenda: Agenda<Step>,
@@ -103,6 +105,7 @@ enum Step {
     ChangeNodeIps,
     OptOut(usize),
     Terminate(usize),
+    Meddle(usize),
     KubeletWrites(usize, Status),
     KubeletReconciles(usize),
     /// The next act of a sandbox's script, unless that has been rewritten since.
@@ -142,6 +145,7 @@ impl<'a> World<'a> {
             story: tells_story.then(Vec::new),
             last_assigned: BTreeMap::new(),
             has_new_node_ips: false,
+            daemons_started_at: Vec::new(),
             leases: Vec::new(),
             agenda: Agenda::new(),
             dice: std::array::from_fn(|_| seeds.fork()),
@@ -162,6 +166,7 @@ impl<'a> World<'a> {
             Step::ChangeNodeIps => self.change_node_ips(),
             Step::OptOut(pod) => self.opt_out(pod),
             Step::Terminate(pod) => self.mark_for_deletion(pod),
+            Step::Meddle(pod) => self.meddle(pod),
             Step::KubeletWrites(pod, status) => self.write_status(pod, status),
             Step::KubeletReconciles(pod) => self.reconcile(pod),
             Step::Script { sandbox, edition } => self.follow_script(sandbox, edition),
@@ -203,6 +208,24 @@ impl<'a> World<'a> {
 
     pub fn is_published(&self) -> bool {
         !self.history.has(Feature::ObserveOnly)
+    }
+
+    pub fn asks_for_own_keys(&self) -> bool {
+        self.history.has(Feature::OwnKeys)
+            || (self.history.has(Feature::Upgrade) && self.daemons_started_at.len() < 2)
+    }
+
+    pub fn annotates(&self) -> bool {
+        self.asks_for_own_keys()
+            || self.history.has(Feature::CalicoKeys)
+            || self.history.has(Feature::AwsKey)
+    }
+
+    /// A write of the first daemon may still be on its way.
+    pub fn was_upgraded_recently(&self) -> bool {
+        let upgraded_at = self.daemons_started_at.get(1);
+        self.history.has(Feature::Upgrade)
+            && upgraded_at.is_some_and(|&at| self.now < at + secs(23))
     }
 
     pub fn primary_family(&self) -> Family {

@@ -87,6 +87,7 @@ impl World<'_> {
             return;
         }
         tell!(self, "a daemon starts");
+        self.daemons_started_at.push(self.now);
         self.kernel.taps = Some(Taps::default());
         self.plugins_find_daemon();
         self.news.push(News::DaemonStarts);

@@ -52,6 +52,32 @@ impl PodObject {
         self.edit()["metadata"]["annotations"][key] = value.into();
     }
 
+    pub fn remove_annotation(&mut self, key: &str) {
+        if self.annotation(key).is_some() {
+            let path = format!("/metadata/annotations/{}", key.replace('/', "~1"));
+            let removal = json!([{"op": "remove", "path": path}]);
+            *self = self.patched(&removal).expect("it tests nothing");
+        }
+    }
+
+    pub fn claim_field(&self, name: &str) -> Option<&str> {
+        let mut fields = self.condition(CLAIM)["message"].as_str()?.split(' ');
+        fields.find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn claimed_ips(&self) -> Vec<IpAddr> {
+        let list = self.claim_field("ips").unwrap_or_default();
+        list.split_terminator(',').map(parse).collect()
+    }
+
+    pub fn count_claims(&self) -> usize {
+        let conditions = self.0["status"]["conditions"].as_array().into_iter();
+        conditions
+            .flatten()
+            .filter(|it| it["type"] == CLAIM)
+            .count()
+    }
+
     pub fn ips_in(&self, key: &str) -> Vec<IpAddr> {
         let items = self
             .annotation(key)

@@ -2,11 +2,10 @@
 //!
 //! A pod that has opted out shows what they see with kubelet alone.
 
+mod meddling;
+
 use anyhow::Result;
-use lab::{
-    Lab, NODE_IPV4, Namespace, Options, POD_IPS, Pod, PodSpec, Process, ScriptedCni, Step,
-    wait_until,
-};
+use lab::{Lab, NODE_IPV4, Namespace, Options, PodSpec, Process, ScriptedCni, Step, wait_until};
 use serde_json::{Value, json};
 use tools::chart::items;
 
@@ -25,7 +24,6 @@ fn controllers_and_coredns_see_an_early_ip_as_the_manual_says() -> Result<()> {
 
     services_and_dns_know_a_pod_in_its_hook(lab, pods)?;
     a_pending_pod_has_an_ip_before_kubelets_first_status(lab, pods)?;
-    annotations_outlast_an_apply_and_return_after_a_replace(lab, pods)?;
     a_reused_ip_leaves_its_last_pod(cni, pods)
 }
 
@@ -112,37 +110,6 @@ fn a_pending_pod_has_an_ip_before_kubelets_first_status(lab: &Lab, pods: &Namesp
     assert_eq!(pod["status"]["hostIP"], NODE_IPV4);
     wait_until("an endpoint that is not ready", || {
         Ok(endpoints(lab, pods, "usual")?[&pod.ips()[0]] == false)
-    })
-}
-
-fn annotations_outlast_an_apply_and_return_after_a_replace(
-    lab: &Lab,
-    pods: &Namespace,
-) -> Result<()> {
-    let (path, wanted) = (
-        pods.path("pods/managed"),
-        PodSpec::new("managed").annotation("owner", "web"),
-    );
-    let created = lab.api().apply(&path, &wanted.0)?;
-    let running = pods.wait_first("managed", "run", Pod::is_running)?.pod;
-    assert_eq!(running.receipt(), running.ips());
-    assert_eq!(
-        running["metadata"]["generation"],
-        created["metadata"]["generation"]
-    );
-    assert_eq!(
-        Pod(lab.api().apply(&path, &wanted.0)?).receipt(),
-        running.ips()
-    );
-
-    let annotations = &wanted.0["metadata"]["annotations"];
-    let replace = json!([{"op": "replace", "path": "/metadata/annotations", "value": annotations}]);
-    assert_eq!(
-        Pod(lab.api().patch(&path, &replace)?).annotation(POD_IPS),
-        None
-    );
-    wait_until("the annotations to return", || {
-        Ok(pods.get("managed")?.receipt() == running.ips())
     })
 }
 
