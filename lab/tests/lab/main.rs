@@ -21,6 +21,7 @@ mod kernels;
 mod kubelet_writes;
 mod lab_itself;
 mod lapses;
+mod large_pods;
 mod late_kubelet;
 mod lifecycle;
 mod many_annotations;

@@ -44,7 +44,7 @@ pub enum Protection {
     NoRule,
     /// the keep webhook hangs or cannot be reached, so early IPs are put back instead of kept; check the pods of the Deployment podip-observer-webhook, and that the apiserver can reach them (the chart's webhook.hostNetwork)
     Withdrawn,
-    /// the keep rule answers, yet an early IP was erased; check that the rule covers every namespace, and that kubelet is in the group system:nodes
+    /// the keep rule answers, yet an early IP was erased; a webhook may have missed that write, which the apiserver's log shows as "Failed calling webhook"; otherwise check that the rule covers every namespace, and that kubelet is in the group system:nodes
     Ineffective,
     /// the keep rule has not been tried, which takes an apiserver that answers and a pod on this node
     #[default]

@@ -344,9 +344,7 @@ impl From<Wire> for Pod {
             progress: status.progress(),
             first_container_list: status.first_container_list(),
             condition_count: status.conditions.len(),
-            is_first_condition_probed: (status.conditions.iter())
-                .find(|it| it.r#type != Claim::TYPE)
-                .is_some_and(|it| it.last_probe_time.is_some()),
+            is_first_condition_probed: status.conditions.is_first_probed(),
             ready_condition: status.true_condition("Ready"),
             claim_condition,
             raw_phase: status.phase,

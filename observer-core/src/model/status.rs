@@ -1,6 +1,11 @@
 //! The fields of a pod's status that the daemon and the webhook read.
 
-use serde::{Deserialize, de::IgnoredAny};
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, SeqAccess, Visitor},
+};
 
 use super::{Claim, ContainerList};
 
@@ -18,7 +23,7 @@ pub struct Status {
     pub host_ip: Option<String>,
     #[serde(rename = "hostIPs")]
     pub host_ips: Vec<PodIp>,
-    pub conditions: Vec<Condition>,
+    pub conditions: Conditions,
     init_container_statuses: Vec<Container>,
     container_statuses: Vec<Container>,
 }
@@ -29,15 +34,76 @@ pub struct PodIp {
     pub ip: String,
 }
 
+/// A pod can have tens of thousands, so only the first of each type in use is kept, with its index.
+#[derive(Default)]
+pub struct Conditions {
+    kept: Vec<(usize, Condition)>,
+    count: usize,
+    /// `None` until there is a condition besides the claim.
+    is_first_probed: Option<bool>,
+}
+
+impl Conditions {
+    const IN_USE: [&str; 3] = [Claim::TYPE, SANDBOX_CONDITION, "Ready"];
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Whether the first one besides the claim has a `lastProbeTime`.
+    pub fn is_first_probed(&self) -> bool {
+        self.is_first_probed == Some(true)
+    }
+
+    fn get(&self, kind: &str) -> Option<(usize, &Condition)> {
+        let (index, condition) = self.kept.iter().find(|(_, it)| it.r#type == kind)?;
+        Some((*index, condition))
+    }
+
+    fn push(&mut self, mut condition: Condition) {
+        if condition.r#type != Claim::TYPE {
+            (self.is_first_probed).get_or_insert(condition.last_probe_time.is_some());
+            condition.message = String::new();
+        }
+        let kind = condition.r#type.as_str();
+        if Self::IN_USE.contains(&kind) && self.get(kind).is_none() {
+            self.kept.push((self.count, condition));
+        }
+        self.count += 1;
+    }
+}
+
+impl<'de> Deserialize<'de> for Conditions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Conditions {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of conditions")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(condition) = items.next_element()? {
+            self.push(condition);
+        }
+        Ok(self)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub reason: String,
+    /// Kept only for the claim.
     pub message: String,
     pub last_transition_time: Option<String>,
-    pub last_probe_time: Option<IgnoredAny>,
+    last_probe_time: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -65,8 +131,8 @@ struct Details {
 impl Status {
     /// The condition of this type, and its index.
     pub fn condition(&self, kind: &str) -> Option<(usize, &Condition)> {
-        let mut conditions = self.conditions.iter().enumerate();
-        conditions.find(|(_, condition)| condition.r#type == kind)
+        debug_assert!(Conditions::IN_USE.contains(&kind));
+        self.conditions.get(kind)
     }
 
     /// The index of the condition of this type, if it is true.

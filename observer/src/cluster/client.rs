@@ -4,7 +4,6 @@
 
 use std::{
     error::Error,
-    io::BufReader,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -23,21 +22,17 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use serde::de::DeserializeOwned;
-use tokio::{
-    io::{AsyncWriteExt, duplex},
-    task::spawn_blocking,
-    time::timeout,
-};
-use tokio_util::io::SyncIoBridge;
+use tokio::time::timeout;
 use tower::{BoxError, ServiceBuilder};
+
+use super::JsonStream;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_RETRY_AFTER: u64 = 60;
-/// Above etcd's limit for one object.
-pub(super) const MAX_OBJECT: usize = 8 << 20;
-const PARSER_BUFFER: usize = 64 << 10;
+/// Etcd stores 1.5 MiB by default, and JSON can take six bytes for each. This leaves room for twice that.
+pub(super) const MAX_OBJECT: usize = 20 << 20;
 const USER_AGENT: &str = concat!("podip-observer/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Debug, thiserror::Error)]
@@ -167,17 +162,11 @@ impl Api {
         patience: Duration,
     ) -> Result<T, ApiError> {
         let mut body = self.within(patience, self.open(request)).await?.into_body();
-        let (mut pieces, input) = duplex(PARSER_BUFFER);
-        let input = BufReader::with_capacity(PARSER_BUFFER, SyncIoBridge::new(input));
-        let parser = spawn_blocking(move || serde_json::from_reader(input));
-        while let Some(piece) = self.next_piece(&mut body, patience).await? {
-            // A parser that has stopped reading will say why.
-            if pieces.write_all(&piece).await.is_err() {
-                break;
-            }
-        }
-        drop(pieces);
-        Ok(parser.await.map_err(|error| self.unreachable(&error))??)
+        let mut answer = JsonStream::new(|_| true);
+        while let Some(piece) = self.next_piece(&mut body, patience).await?
+            && answer.feed(&piece).await
+        {}
+        Ok(answer.finish().await?)
     }
 
     pub(super) async fn next_piece(

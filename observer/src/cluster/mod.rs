@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod events;
 mod installed;
+mod json_stream;
 mod node;
 mod patch;
 mod policies;
@@ -14,6 +15,7 @@ mod watch;
 pub use self::{
     access::Permission,
     client::{Api, ApiError},
+    json_stream::JsonStream,
     node::OwnNode,
     registration::Registration,
     watch::{Collection, Update},

@@ -30,7 +30,9 @@ impl Api {
     async fn version_after(&self, request: Builder, body: Vec<u8>) -> Result<String, ApiError> {
         let request = request.header(header::ACCEPT, METADATA_ONLY).body(body);
         let request = request.map_err(|error| self.unreachable(&error))?;
-        let pod: Object = self.fetch(request, TIMEOUT).await?;
+        // Labels and annotations can take megabytes, in each of the writes in flight.
+        let answer = self.fetch_large(request, TIMEOUT);
+        let pod: Object = self.within(TIMEOUT, answer).await?;
         Ok(pod.metadata.resource_version)
     }
 }

@@ -10,6 +10,7 @@ use std::{net::SocketAddr, time::Duration};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
+    task::spawn_blocking,
     time::sleep,
 };
 use tracing::info;
@@ -29,6 +30,9 @@ pub struct Settings {
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), "starting the webhook");
+    keep_no_free_memory();
+    // Large reviews are parsed on such a thread, and a neighbour may use up the node's PIDs later.
+    spawn_blocking(|| ()).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let listener = admin::listen(settings.listen).await?;
     let api = Api::new(settings.cluster)?;
@@ -49,4 +53,14 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     is_draining.send_replace(true);
     sleep(DRAINING).await;
     Ok(())
+}
+
+/// Glibc would keep large blocks, and what each thread has freed, on top of the limit on reviews.
+fn keep_no_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set limits of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }

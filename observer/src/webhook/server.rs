@@ -1,12 +1,16 @@
 //! HTTPS for the apiserver's reviews and kubelet's probes. Any pod can reach this port, and an
 //! answer gives it nothing, so what matters is that it cannot crowd the apiserver out.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt::Display, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::ByteString;
 use observer_core::admission::{self, Rule};
@@ -20,20 +24,21 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
-use crate::clients::{Admission, Client, Clients, Limits};
+use crate::{
+    clients::{Admission, Client, Clients, Limits, Permit},
+    cluster::JsonStream,
+};
 
 /// The apiserver closes an idle connection after 90 s. If we did so first, a review could be lost.
 const LIMITS: Limits = Limits {
     connections: 256,
     watches: 0,
-    bytes: 16 << 20,
+    bytes: 64 << 20,
     silence: Duration::from_secs(120),
 };
 const MAX_HEADERS: usize = 16 << 10;
-/// A review holds two pods, and etcd stores none above 1.5 MiB.
-const MAX_REVIEW: usize = 3 << 20;
-/// An empty object takes forty times as much memory once it is parsed.
-const MAX_OBJECTS: usize = 100_000;
+/// More than any pod needs. Making the answer takes a few times as much for a moment.
+const MAX_REVIEW_MEMORY: usize = 8 << 20;
 
 type Refusal = (StatusCode, String);
 
@@ -47,6 +52,17 @@ pub struct Server {
 #[derive(Deserialize)]
 struct Review {
     request: admission::Request,
+}
+
+struct Unsent {
+    body: String,
+    _memory: Option<Permit>,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        self.body.as_bytes()
+    }
 }
 
 impl Server {
@@ -91,7 +107,12 @@ impl Server {
             Ok(body) => (StatusCode::OK, "application/json", body),
             Err((status, cause)) => (status, "text/plain", cause),
         };
-        let mut response = Response::new(Full::from(body));
+        // An answer repeats parts of its request, and stays for as long as the client does not read it.
+        let answer = Unsent {
+            _memory: place.hold(body.capacity()),
+            body,
+        };
+        let mut response = Response::new(Full::from(Bytes::from_owner(answer)));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -110,62 +131,52 @@ async fn answer(request: Request<Incoming>, place: &Admission) -> Result<String,
     let rule = Rule::ALL.into_iter().find(|rule| rule.name() == path);
     let rule = rule.ok_or((StatusCode::NOT_FOUND, "there is no such rule".into()))?;
 
-    let (mut pieces, mut body) = (request.into_body(), Vec::new());
-    let mut memory = None;
-    while let Some(piece) = pieces.frame().await {
-        let piece = piece.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
-        body.extend_from_slice(&piece.into_data().unwrap_or_default());
-        drop(memory.take());
-        memory = place.hold(body.capacity());
-        if body.len() > MAX_REVIEW || memory.is_none() {
-            return Err(too_large());
-        }
-    }
-    review(rule, &body)
+    let request = read(request.into_body(), place.clone()).await?;
+    Ok(review(rule, &request))
 }
 
-fn review(rule: Rule, body: &[u8]) -> Result<String, Refusal> {
-    if body.iter().filter(|&&byte| byte == b'{').count() > MAX_OBJECTS {
-        return Err(too_large());
+/// A review holds two pods, of up to 9 MiB each as JSON. Only what the rules read of them is kept.
+async fn read(
+    mut body: impl Body<Data = Bytes, Error: Display> + Unpin,
+    place: Admission,
+) -> Result<admission::Request, Refusal> {
+    let mut memory = None;
+    let mut review = JsonStream::<Review, _>::new(move |bytes| {
+        drop(memory.take());
+        memory = (bytes <= MAX_REVIEW_MEMORY)
+            .then(|| place.hold(bytes))
+            .flatten();
+        memory.is_some()
+    });
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        if !review.feed(&frame.into_data().unwrap_or_default()).await {
+            break;
+        }
     }
-    let Review { request } = serde_json::from_slice(body).map_err(|error| {
-        (
+    match review.finish().await {
+        Ok(review) => Ok(review.request),
+        Err(error) if error.is_io() => Err((
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "there is no memory left for this review".into(),
+        )),
+        Err(error) => Err((
             StatusCode::BAD_REQUEST,
             format!("that is no AdmissionReview: {error}"),
-        )
-    })?;
+        )),
+    }
+}
+
+fn review(rule: Rule, request: &admission::Request) -> String {
     let mut response = json!({"uid": request.uid, "allowed": true});
-    let patch = rule.patch(&request);
+    let patch = rule.patch(request);
     if !patch.is_empty() {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = json!(ByteString(json!(patch).to_string().into()));
     }
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    Ok(review.to_string())
-}
-
-fn too_large() -> Refusal {
-    (
-        StatusCode::PAYLOAD_TOO_LARGE,
-        "the review is too large".into(),
-    )
+    review.to_string()
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_is_no_review_is_refused_with_its_cause() {
-        let crowded = format!(r#"{{"request": [{}]}}"#, "{},".repeat(500_000));
-        for (body, code) in [
-            ("", 400),
-            ("{}", 400),
-            (r#"{"request": 1}"#, 400),
-            (&crowded, 413),
-        ] {
-            let (status, cause) = review(Rule::KeepEarlyIp, body.as_bytes()).unwrap_err();
-            assert_eq!(status.as_u16(), code, "{cause}");
-        }
-    }
-}
+mod tests;
