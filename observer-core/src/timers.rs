@@ -80,6 +80,8 @@ pub const BETWEEN_WRITES_TO_POD: Duration = secs(1);
 /// Annotations or a claim that have lasted this long were not undone in a fight.
 pub const LASTING_WRITE: Duration = secs(600);
 pub const RETRY_WRITE: Pauses = Pauses::between(ms(100), secs(10));
+/// For the runtime to list a sandbox that it was still starting when the daemon first saw the pod.
+pub const UNSEEN_START: Duration = secs(20);
 /// For kubelet to report a sandbox's end. It is longer than a throttled kubelet lags in a burst.
 pub const KUBELET_LAG: Duration = secs(30);
 /// Kubelet must have seen the Node's new addresses before it is made to look at a pod again.

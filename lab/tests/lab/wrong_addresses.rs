@@ -23,7 +23,7 @@ tests! {
     only_the_runtimes_own_call_counts: in_best_tier(what_a_wrapper_tells_a_plugin),
     an_address_of_link_or_host_scope_is_no_pod_ip: in_best_tier(narrow_scopes),
     an_address_that_is_replaced_after_the_seal_is_not_served: in_best_tier(replaced_after_the_seal),
-    a_runtime_that_flushes_the_addresses_costs_only_one_pod_a_gap: in_best_tier(flushed_after_the_seal),
+    addresses_that_are_flushed_after_the_seal_are_still_the_pods: in_best_tier(flushed_after_the_seal),
     a_result_that_differs_from_the_interface_misleads_only_once: in_best_tier(another_result),
 }
 
@@ -129,8 +129,19 @@ fn replaced_after_the_seal(lab: &Lab, tier: &str) -> Result<()> {
 }
 
 fn flushed_after_the_seal(lab: &Lab, tier: &str) -> Result<()> {
+    let cni = lab.scripted_cni_from(lab.conflist_for(&Families::V4.pod_cidrs()))?;
+    let scene = scene(lab, tier)?;
+    cni.pause("web", Step::AfterAddress, "")?;
+    scene.create(PodSpec::new("web").held())?;
+    let ips = scene.wait_record("web", |_| true)?.ips();
+
     let flush = "unshare --mount true; ip address flush dev eth0";
-    misleads_once(lab, tier, Some(flush), "")
+    cni.in_netns("web", Step::AfterAddress, flush)?;
+    scene.catch_up()?;
+    cni.resume("web", Step::AfterAddress)?;
+    scene.wait_record("web", Record::is_confirmed)?;
+    assert_eq!(scene.events("remove", "web"), []);
+    scene.only_ever_had("web", &ips)
 }
 
 fn another_result(lab: &Lab, tier: &str) -> Result<()> {

@@ -207,7 +207,9 @@ impl Pods {
             self.families.learn_from_sandbox(sandbox);
         }
         for sandbox in sandboxes.just_confirmed() {
-            if sandbox.addresses().was_misleading() {
+            // Nothing tells the class of a pod that has been deleted. Without an apiserver, all count as one.
+            let has_class = self.of(sandbox.pod()).is_some() || self.listed_at.is_none();
+            if has_class && sandbox.addresses().was_misleading() {
                 self.misleading_classes
                     .insert(self.runtime_class(sandbox.pod()));
             }

@@ -44,7 +44,9 @@ struct Past {
     early_ips: Vec<IpAddr>,
     /// The IPs that a later sandbox has been given too.
     contested: Ips,
-    /// When a reading last found an IP missing after the seal.
+    /// The IPs that have left the netns after the seal, whether or not they are still the pod's.
+    gone: Ips,
+    /// When a reading last took an IP away after the seal.
     found_missing_at: Option<Time>,
     /// An IP went from the netns before any code of the pod can have run.
     has_lost_ip_in_set_up: bool,
@@ -211,16 +213,23 @@ impl Addresses {
         self.believe_kernel(addresses, seen_at, Tier::Netlink, now);
     }
 
-    /// The seal stops IPs from being added, but not from going: it may have come too soon to show the
-    /// plugin taking one back. The CNI result is what the runtime will report, so after that an IP
-    /// goes only if it has a new owner.
+    /// After the seal, an IP that has left the netns is still the pod's: gVisor moves it into its own
+    /// network stack, and its lease lasts until the DEL. It goes once a later sandbox has it too.
+    ///
+    /// It also goes if another of its family is in its place, since the seal may have come too soon to
+    /// show the plugin replacing it. The CNI result rules that out, as the runtime will report just that.
     pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], has_cni_result: bool, now: Time) {
         let missing = self.assigned().only(|ip| !in_netns.contains(&ip));
         match &mut self.trust {
             Trust::Open { .. } if !missing.is_empty() => self.past.has_lost_ip_in_set_up = true,
             Trust::Sealed { ips, .. } => {
+                let is_replaced =
+                    |ip| !has_cni_result && has_family_of(in_netns.iter().copied(), ip);
                 let dropped =
-                    missing.only(|ip| !has_cni_result || self.past.contested.contains(ip));
+                    missing.only(|ip| is_replaced(ip) || self.past.contested.contains(ip));
+                for ip in missing.iter() {
+                    self.past.gone.insert(ip);
+                }
                 if !dropped.is_empty() {
                     *ips = ips.only(|ip| !dropped.contains(ip));
                     self.past.found_missing_at = Some(now);
@@ -228,6 +237,16 @@ impl Addresses {
             }
             Trust::Open { .. } | Trust::Confirmed { .. } => {}
         }
+    }
+
+    pub(super) fn note_gone(&mut self, ip: IpAddr) {
+        self.past.gone.insert(ip);
+    }
+
+    /// Whether this new address may stand in the place of an IP that has left the netns.
+    pub(super) fn may_be_replaced_by(&self, address: IpAddr) -> bool {
+        let gone = self.assigned().only(|ip| self.past.gone.contains(ip));
+        !self.is_confirmed() && has_family_of(gone.iter(), address)
     }
 
     /// The runtime did not list the sandbox at that time, so no pod can have removed an IP before.
@@ -289,4 +308,8 @@ impl Addresses {
     pub(super) fn is_first_removal(&mut self) -> bool {
         !std::mem::replace(&mut self.past.has_seen_removal, true)
     }
+}
+
+fn has_family_of(mut addresses: impl Iterator<Item = IpAddr>, ip: IpAddr) -> bool {
+    addresses.any(|other| Family::of(other) == Family::of(ip))
 }

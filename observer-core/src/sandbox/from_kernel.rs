@@ -53,14 +53,19 @@ impl Sandbox {
             _ if is_own && may_end_dad_failure_or_sandbox => true,
             AddressChange::DadFailed => is_own || !self.is_confirmed(),
             AddressChange::Removed => is_own && !self.is_confirmed(),
-            AddressChange::Added | AddressChange::DadCompleted => false,
+            AddressChange::Added => !is_own && self.addresses.may_be_replaced_by(ip),
+            AddressChange::DadCompleted => false,
         };
         if is_worth_reading {
             self.read_netns(step);
-        } else if change == AddressChange::Added
-            && !is_own
-            && self.addresses.is_first_late_address()
-        {
+        }
+        if self.is_open() {
+            return;
+        }
+        if change == AddressChange::Removed && is_own {
+            self.addresses.note_gone(ip);
+        }
+        if change == AddressChange::Added && !is_own && self.addresses.is_first_late_address() {
             self.note(Note::AddedAfterSeal(ip), step);
         }
     }

@@ -12,6 +12,8 @@ pub enum Situation {
     TemporaryAddressReplaced,
     FirstPodOfSingleStackNode,
     ShortJobUnderKeepRule,
+    AddressesMoveAfterSeal,
+    MovedPodIsDeletedUnconfirmed,
     VethRenamed,
     VethDeleted,
     NamespaceChurn,
@@ -35,7 +37,7 @@ pub enum Situation {
 }
 
 impl Situation {
-    pub const ALL: [Self; 29] = [
+    pub const ALL: [Self; 31] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -45,6 +47,8 @@ impl Situation {
         Self::TemporaryAddressReplaced,
         Self::FirstPodOfSingleStackNode,
         Self::ShortJobUnderKeepRule,
+        Self::AddressesMoveAfterSeal,
+        Self::MovedPodIsDeletedUnconfirmed,
         Self::VethRenamed,
         Self::VethDeleted,
         Self::NamespaceChurn,

@@ -17,6 +17,7 @@ mod gate_evidence;
 mod journal;
 mod keeping;
 mod limits;
+mod moved;
 mod patches;
 mod polling;
 mod publishing;

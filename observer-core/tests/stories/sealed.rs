@@ -51,7 +51,7 @@ fn a_node_stops_believing_a_runtime_class_that_has_misled_it_and_no_other() {
     story.pod(&[serde_json::json!({"spec": {"runtimeClassName": "gvisor"}})]);
     let mut story = sealed(story);
     story.events([address("web", AddressChange::Removed, X)]);
-    story.read("web", contents("web", X6, ""));
+    story.read("web", contents("web", "10.0.0.99,fd00::7", ""));
     story.wait(1);
     story.list();
     story.list();
@@ -65,7 +65,7 @@ fn a_node_stops_believing_a_runtime_class_that_has_misled_it_and_no_other() {
 }
 
 #[test]
-fn an_ip_that_is_removed_after_the_seal_stays_in_the_status_until_the_runtime_has_been_asked() {
+fn an_ip_that_is_replaced_after_the_seal_stays_in_the_status_until_the_runtime_has_been_asked() {
     let mut story = Story::new();
     story.pod(&[]);
     story.open("web", X);
@@ -75,7 +75,7 @@ fn an_ip_that_is_removed_after_the_seal_stays_in_the_status_until_the_runtime_ha
     story.list();
     story.list();
     story.events([address("web", AddressChange::Removed, X)]);
-    story.read("web", contents("web", "", ""));
+    story.read("web", contents("web", Y, ""));
     assert_eq!(story.write(), None);
     story.list();
     story.list();

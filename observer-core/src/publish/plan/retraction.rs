@@ -60,7 +60,14 @@ impl Planner<'_> {
             }
             // Beside a ready sandbox, no other of the pod can be starting.
             (None, None) if self.sandboxes.of(self.pod).any(Sandbox::is_ready) => {}
-            (None, None) => gone_at = self.await_absence(ips)?,
+            (None, None) => {
+                gone_at = self.await_absence(ips)?;
+                // A runtime like gVisor may have moved them where no search finds them.
+                if self.pod.runtime_class.is_some() && !has_other_ips && !self.has_new_owner(ips) {
+                    let until = self.pods.listed_at().map(|at| at + timers::UNSEEN_START);
+                    self.wait_until(until, Blocker::StillStarting)?;
+                }
+            }
         }
         self.await_list_since(gone_at)
     }

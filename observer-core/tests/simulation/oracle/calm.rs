@@ -12,14 +12,9 @@ impl Oracle {
     pub fn listed(&self, world: &mut World, sandbox: usize) -> Check {
         use Quirk::*;
         let it = &world.sandboxes[sandbox];
-        let hides_addresses = [
-            Erratic,
-            AssignsThenRenames,
-            HelperExecsTooSoon,
-            MovesAddressesOut,
-            FailsDad,
-        ];
-        let is_hidden = hides_addresses.iter().any(|&quirk| it.plan.has(quirk));
+        let hides_addresses = [Erratic, AssignsThenRenames, HelperExecsTooSoon, FailsDad];
+        let is_hidden = hides_addresses.iter().any(|&quirk| it.plan.has(quirk))
+            || it.was_moved_out_before_pause;
         if !world.history.is_calm() || is_hidden || has_been_misled(world, sandbox) {
             return Ok(());
         }
@@ -86,10 +81,15 @@ impl Oracle {
     }
 }
 
-/// Another sandbox's early address was wrong, after which the node rightly stops being early.
+/// Another sandbox's early address was wrong, after which its class rightly stops being early.
 fn has_been_misled(world: &World, sandbox: usize) -> bool {
     let mut others = (world.sandboxes.iter().enumerate()).filter(|&(other, _)| other != sandbox);
-    others.any(|(_, it)| it.was_set_up && (it.was_moved_out || it.given != it.result))
+    let has_class = world.has_runtime_class(world.sandboxes[sandbox].pod);
+    others.any(|(_, it)| {
+        it.was_set_up
+            && (it.was_moved_out_before_pause || it.given != it.result)
+            && (has_class || !world.has_runtime_class(it.pod))
+    })
 }
 
 /// It has one sandbox, which is set up plainly, and IPs that nobody else wants.
@@ -105,6 +105,7 @@ pub fn is_usual(world: &World, pod: usize) -> bool {
             ChainOfPlugins
                 | VethRenamed
                 | VethDeleted
+                | MovesAddressesOut
                 | InitContainer
                 | LongHook
                 | EndlessHook
@@ -119,6 +120,7 @@ pub fn is_usual(world: &World, pod: usize) -> bool {
         && world.sandboxes.iter().any(|it| it.plan.has(LosesOneFamily));
     world.sandboxes_of(pod).count() == 1
         && !world.sandboxes_of(pod).any(|it| has_been_misled(world, it))
+        && !(world.sandboxes_of(pod)).any(|it| world.sandboxes[it].was_moved_out_before_pause)
         && !is_a_surprise
         && world.is_published()
         && !world.history.has(Feature::WritesAfterSetUp)

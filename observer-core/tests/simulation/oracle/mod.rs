@@ -377,7 +377,8 @@ impl Oracle {
         for sandbox in world.sandboxes_of(pod) {
             for ip in world.ips_of(sandbox) {
                 // A daemon that saw the IP go cannot know that it is about to be back.
-                let was_seen_to_go = times_given(ip) > 1 || world.sandboxes[sandbox].was_moved_out;
+                let was_seen_to_go =
+                    times_given(ip) > 1 || world.sandboxes[sandbox].was_moved_out_before_pause;
                 let is_taken = old.contains(&ip) && !new.contains(&ip);
                 promise!(
                     NoIpTakenAway,

@@ -157,6 +157,9 @@ impl World<'_> {
         if self.history.engine.is_some() {
             object.edit()["metadata"]["labels"][POLICY_LABEL] = pod.to_string().into();
         }
+        if self.has_runtime_class(pod) {
+            object.edit()["spec"]["runtimeClassName"] = "moving".into();
+        }
         for &it in &plan.traits {
             match it {
                 Trait::HasOtherAnnotations => object.annotate("team", "web"),

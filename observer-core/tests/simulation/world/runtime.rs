@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::{
     News, Step, World,
     kernel::{Netns, Signal},
-    script::{APP, Act, Acts, Script},
+    script::{APP, Act, Acts, PAUSE, Script},
     tell,
 };
 use crate::{
@@ -43,6 +43,9 @@ pub struct Sandbox {
     pub is_ready: bool,
     pub got_del: bool,
     pub was_moved_out: bool,
+    /// The daemon cannot tell that from a plugin that takes its addresses back.
+    pub was_moved_out_before_pause: bool,
+    has_run_pause: bool,
     pub(super) dice: Rng,
     pub(super) script: Acts,
     edition: u32,
@@ -90,6 +93,12 @@ impl World<'_> {
         }
     }
 
+    /// Its runtime is one that moves addresses.
+    pub fn has_runtime_class(&self, pod: usize) -> bool {
+        let mut plans = self.history.pods[pod].sandboxes.iter();
+        plans.any(|it| it.has(Quirk::MovesAddressesOut))
+    }
+
     pub fn sandboxes_of(&self, pod: usize) -> impl Iterator<Item = usize> {
         (0..self.sandboxes.len()).filter(move |&sandbox| self.sandboxes[sandbox].pod == pod)
     }
@@ -130,6 +139,8 @@ impl World<'_> {
             is_ready: false,
             got_del: false,
             was_moved_out: false,
+            was_moved_out_before_pause: false,
+            has_run_pause: false,
             dice: Rng::with_seed(!plan.seed),
             script: Acts::new(),
             edition: 0,
@@ -225,6 +236,7 @@ impl World<'_> {
             }
             Act::Exec(program) => {
                 tell!(self, "{program} starts in s{sandbox}");
+                self.sandboxes[sandbox].has_run_pause |= program == PAUSE;
                 if program == APP {
                     let it = &mut self.sandboxes[sandbox];
                     it.app_started_at = Some(self.now);
@@ -234,7 +246,8 @@ impl World<'_> {
             }
             Act::MoveAddressesOut => {
                 tell!(self, "the runtime moves the addresses out of s{sandbox}");
-                self.sandboxes[sandbox].was_moved_out = true;
+                let it = &mut self.sandboxes[sandbox];
+                (it.was_moved_out, it.was_moved_out_before_pause) = (true, !it.has_run_pause);
                 self.flush(netns);
             }
             Act::Unmount => self.unmount(sandbox, netns),
@@ -273,6 +286,18 @@ impl World<'_> {
         self.note(
             Situation::TemporaryAddressReplaced,
             replaced && self.history.is_calm(),
+        );
+        let it = &self.sandboxes[sandbox];
+        let is_deleted = self.pods[it.pod].deleted_at.is_some();
+        let is_calmly_moved = it.was_moved_out && self.history.is_calm();
+        let is_after_seal = !it.was_moved_out_before_pause;
+        self.note(
+            Situation::AddressesMoveAfterSeal,
+            is_calmly_moved && is_after_seal,
+        );
+        self.note(
+            Situation::MovedPodIsDeletedUnconfirmed,
+            is_calmly_moved && is_deleted,
         );
         self.announce_sandbox(self.sandboxes[sandbox].pod);
         self.news.push(News::Listed { sandbox });

@@ -48,6 +48,7 @@ pub enum Act {
     DeletePod,
 }
 
+pub const PAUSE: &str = "the pause program";
 pub const APP: &str = "the app";
 
 pub type Acts = VecDeque<(Duration, Act)>;
@@ -100,6 +101,7 @@ impl<'a> Script<'a> {
                 self.soon(secs(1), Act::ReportFinished);
                 self.soon(secs(1), Act::DeletePod);
             }
+            Fate::PodForceDeleted if self.is_deleted_unconfirmed() => self.stop(secs(5)),
             Fate::PodForceDeleted => {
                 self.soon(secs(8), Act::DeletePod);
                 self.stop(secs(5));
@@ -165,7 +167,7 @@ impl<'a> Script<'a> {
         self.soon(ms(20), Act::CallGate);
         let mut acts = Vec::new();
         if !self.history.has(Feature::CriO) {
-            acts.push(Act::Exec("the pause program"));
+            acts.push(Act::Exec(PAUSE));
         }
         if self.may_remove(Quirk::MovesAddressesOut) {
             acts.push(Act::MoveAddressesOut);
@@ -173,6 +175,9 @@ impl<'a> Script<'a> {
         }
         acts.into_iter()
             .for_each(|act| self.later(ms(10), ms(100), act));
+        if self.is_deleted_unconfirmed() {
+            self.soon(ms(20), Act::DeletePod);
+        }
         self.later(ms(45), ms(200), Act::List);
         self.later(ms(10), ms(50), Act::CreateContainer);
         self.later(ms(40), ms(100), Act::Exec(APP));
@@ -251,6 +256,10 @@ impl<'a> Script<'a> {
         self.dice.shuffle(&mut acts);
         acts.into_iter().for_each(|act| self.soon(ms(20), act));
         self.soon(ms(20), Act::Unmount);
+    }
+
+    fn is_deleted_unconfirmed(&self) -> bool {
+        self.plan.fate == Fate::PodForceDeleted && self.plan.has(Quirk::MovesAddressesOut)
     }
 
     /// An address that failed DAD stays, or no later daemon could know of the failure.
