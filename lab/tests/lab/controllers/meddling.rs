@@ -1,7 +1,7 @@
 //! Controllers that set a pod's annotations to their own liking, again and again.
 
 use anyhow::Result;
-use lab::{CLAIM, POD_IPS, Pod, PodSpec, Rules, SANDBOX_ID, wait_until};
+use lab::{CLAIM, POD_IPS, Pod, PodSpec, Rules, SANDBOX_CONDITION, SANDBOX_ID, wait_until};
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
@@ -62,10 +62,12 @@ fn annotations_that_keep_being_removed_cost_a_few_writes_and_the_ip_stays() -> R
     ];
     fights_end(&scene, &controllers)?;
 
-    // Kubelet's next tick is overruled, and so is the one after the claim's renewal.
+    // The claim is renewed once the keep rule has overruled two of kubelet's ticks.
     let is_renewed = |pod: &Pod| pod.condition(CLAIM)["reason"] == "Renewed";
     for (name, _) in controllers {
-        scene.wait_latest(name, "have its claim renewed", is_renewed)?;
+        let kept = scene.wait_latest(name, "have its claim renewed", is_renewed)?;
+        let sandbox = kept.pod.condition(SANDBOX_CONDITION);
+        assert!(sandbox["status"] == "False" && sandbox["lastTransitionTime"].is_null());
         scene.status_kept(name, Pod::has_ip)?;
     }
     assert_eq!(scene.get("receipt")?.annotation(CALICO_IPS), None);
@@ -94,10 +96,11 @@ fn annotations_that_keep_being_overwritten_cost_a_few_writes() -> Result<()> {
     Ok(())
 }
 
-/// Runs the controllers until the daemon has given way to each, and for a later pod's start more.
+/// Runs the controllers until the daemon has given way to each, and checks that no write follows.
 fn fights_end(scene: &Scene, controllers: &[Controller]) -> Result<()> {
     for (name, _) in controllers {
         scene.create(managed(name))?;
+        scene.wait_latest(name, "be published", |pod| pod.receipt().len() == 2)?;
     }
     let reconcile = || {
         for &(name, wanted) in controllers {
