@@ -92,13 +92,16 @@ fn an_ungated_pod_gets_a_closed_claim_which_no_later_daemon_renews() {
 }
 
 #[test]
-fn a_claim_that_somebody_removes_from_a_starting_pod_is_put_back() {
+fn a_claim_that_somebody_removes_is_put_back_until_kubelet_has_reported_the_ips() {
     let mut story = Story::new();
     story.pod(&[]);
     story.open("web", BOTH);
     let claim = story.apply_claim();
     story.pod(&[status(BOTH)]);
     assert_eq!(story.apply_claim(), claim);
+    story.confirm("web", BOTH);
+    story.pod(&[reported_by_kubelet(BOTH)]);
+    assert_eq!(story.write(), None);
 }
 
 #[test]

@@ -49,8 +49,10 @@ impl Planner<'_> {
         } else {
             write.claim = self.claim_for_unchanged_status(sandbox, ips, agrees)?;
         }
-        let was_published =
-            pod.has_receipt() || pod.claim().is_some() || self.tracked.has_claimed(sandbox.id());
+        // A claim that somebody has removed matters only while kubelet can erase the IPs.
+        let misses_claim =
+            self.tracked.has_claimed(sandbox.id()) && self.kubelet_may_lack_ips(sandbox);
+        let was_published = pod.has_receipt() || pod.claim().is_some() || misses_claim;
         // The gate waits for a claim, also on IPs that an earlier sandbox has left in the status.
         let is_at_gate = agrees && sandbox.set_up().has_called_gate() && !sandbox.is_confirmed();
         // Without a receipt, every later daemon would report the sandbox as ungated again.
@@ -112,15 +114,17 @@ impl Planner<'_> {
             return self.renewal(sandbox);
         }
         // The IPs are there from an earlier sandbox, or from a daemon that made no claims.
-        let kubelet_may_lack_them =
-            !sandbox.is_confirmed() || !pod.has_kubelets_ips() || pod.progress == 0;
-        if self.targets.status && pod.status() == Some(ips) && kubelet_may_lack_them {
+        if self.targets.status && pod.status() == Some(ips) && self.kubelet_may_lack_ips(sandbox) {
             return Ok(Some(self.claims.fresh(sandbox, ips, self.primary)));
         }
         if self.targets.status && agrees && !pod.is_annotated_with(sandbox.id(), ips) {
             return Ok(Some(Claims::receipt(sandbox, ips, self.primary)));
         }
         Ok(pod.claim().map(|_| ClaimChange::Remove))
+    }
+
+    fn kubelet_may_lack_ips(&self, sandbox: &Sandbox) -> bool {
+        !sandbox.is_confirmed() || !self.pod.has_kubelets_ips() || self.pod.progress == 0
     }
 
     /// Until kubelet has a ready sandbox, any IP that it reports is an earlier sandbox's. From 1.36
