@@ -79,6 +79,11 @@ fn keep_their_ips(specs: Vec<PodSpec>) -> Result<()> {
     // Both go with the lab, which is much quicker than deleting such pods.
     let release = &*ManuallyDrop::new(Install::ManagedChart.on(lab)?);
     let pods = &*ManuallyDrop::new(lab.namespace("large")?);
+    let replicas = release.webhook_pods()?.into_iter();
+    let replicas = replicas
+        .map(|pod| release.pid_of(&pod))
+        .collect::<Result<Vec<_>>>()?;
+    let daemon = release.pid()?;
     let mut names = Vec::new();
     for spec in specs {
         let pod = pods.create(spec.post_start("sleep 3600"))?;
@@ -93,8 +98,7 @@ fn keep_their_ips(specs: Vec<PodSpec>) -> Result<()> {
     let with_holes = Vec::from_iter(names.iter().filter(has_hole));
     let writes = lab.pod_writes()?;
     let late = writes.iter().filter(|it| it.outwaited_webhook).count();
-    let peak_of = |pod: &Pod| anyhow::Ok(Usage::of(lab, release.pid_of(pod)?)?.peak_mib);
-    let replicas = release.webhook_pods()?;
+    let peak_of = |&pid: &i32| anyhow::Ok(Usage::of(lab, pid)?.peak_mib);
     let peaks = replicas.iter().map(peak_of).collect::<Result<Vec<_>>>()?;
     progress(format_args!(
         "{} pods, {} with holes; {late} of {} writes outwaited the webhook; its peaks: {peaks:.1?} MiB",
@@ -105,7 +109,7 @@ fn keep_their_ips(specs: Vec<PodSpec>) -> Result<()> {
     ensure!(with_holes.is_empty(), "{with_holes:?} had holes");
     ensure!(peaks.iter().all(|&peak| peak < MOST_MIB));
     ensure!(release.metric("erasure_protection", &[("state", "prevented")])? == 1.0);
-    daemon_has_coped(lab, release)?;
+    daemon_has_coped(lab, release, daemon)?;
 
     // A new daemon lists the pods, and asks the runtime for all that it knows of each.
     let old = release.pod()?;
@@ -114,7 +118,7 @@ fn keep_their_ips(specs: Vec<PodSpec>) -> Result<()> {
     let records = release.exec(&["list", "--output=json"])?;
     let with_netns = records.matches("/netns/").count();
     ensure!(with_netns == names.len() + replicas.len(), "{records}");
-    daemon_has_coped(lab, release)
+    daemon_has_coped(lab, release, release.pid()?)
 }
 
 /// Waits until kubelet has tried to erase each pod's IP.
@@ -132,8 +136,8 @@ fn outlast_kubelet(lab: &Lab, pods: &Namespace, names: &[String]) -> Result<()> 
     })
 }
 
-fn daemon_has_coped(lab: &Lab, release: &Release) -> Result<()> {
-    let peak = Usage::of(lab, release.pid()?)?.peak_mib;
+fn daemon_has_coped(lab: &Lab, release: &Release, pid: i32) -> Result<()> {
+    let peak = Usage::of(lab, pid)?.peak_mib;
     progress(format_args!("the daemon's peak: {peak:.1} MiB"));
     let log = release.log()?;
     ensure!(!log.contains("cannot understand"), "{log}");

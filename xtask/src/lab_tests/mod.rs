@@ -15,9 +15,11 @@ use durations::Durations;
 use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
-const ALONE: [&str; 10] = [
+const ALONE: [&str; 11] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
+    // The apiserver has one second to write a review of 17 MB, and to get the answer.
+    "large_pods::full_matrix",
     // A starved kubelet sends more stale statuses, and the daemon then has to renew its claim.
     "publish::with_the_keep_rule_a_short_job",
     // These boot a guest. An emulated one that shares the processors gets many times slower.
