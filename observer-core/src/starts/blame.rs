@@ -80,8 +80,9 @@ fn obstacle(sandbox: &Sandbox, view: &View) -> Option<Cause> {
         Blocker::ObserveOnly => Cause::ObserveOnly,
         Blocker::OptedOut => Cause::OptedOut,
         Blocker::UnknownOrder | Blocker::OtherFamily => Cause::OtherFamily,
-        Blocker::StatusDisagrees { .. } => Cause::StatusTaken,
-        Blocker::Undone => Cause::AnnotationsUndone,
+        Blocker::Undone if view.settings.targets.only_annotates() => Cause::AnnotationsUndone,
+        // No fight holds back a write to a status that is free.
+        Blocker::StatusDisagrees { .. } | Blocker::Undone => Cause::StatusTaken,
         Blocker::PodBackoff if tracked.has_failed_write() => apiserver,
         Blocker::PodBackoff | Blocker::NodeBackoff => Cause::WriteLimit,
         Blocker::SetUp

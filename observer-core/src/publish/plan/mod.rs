@@ -136,7 +136,13 @@ impl<'a> Planner<'a> {
                 self.await_all_ips(sandbox)?;
                 self.publish(sandbox, sandbox.ips(), true)
             }
-            Some(reason) => self.correct_only(sandbox)?.map(Some).ok_or(reason.into()),
+            Some(reason) => {
+                // A lost fight must not hide why the IP is held back.
+                let correction = self
+                    .correct_only(sandbox)?
+                    .and_then(|it| self.avoid_fight(it));
+                correction.map(Some).ok_or(reason.into())
+            }
         }
     }
 

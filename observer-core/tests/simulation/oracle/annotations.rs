@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::{Check, Exemption, Oracle, promise, settled::is_subset};
 use crate::{
-    history::{Meddling, Trait},
+    history::{Meddling, Quirk, Trait},
     situation::Situation,
     world::{
         World,
@@ -42,7 +42,9 @@ impl Oracle {
             let it = &world.sandboxes[sandbox];
             before.annotation(RECEIPT_SANDBOX) == Some(&format!("s{sandbox}"))
                 && before.ips_in(RECEIPT_IPS) == world.in_order(&world.ips_of(sandbox))
+                && before.annotation(RECEIPT_IPS).is_some()
                 && it.is_ready
+                && !it.plan.has(Quirk::RemovesAddresses)
                 && it.given == it.result
                 && !it.was_moved_out
         };
