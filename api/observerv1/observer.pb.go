@@ -1236,6 +1236,8 @@ type StatusResponse struct {
 	EarlyStarts   uint64 `protobuf:"varint,20,opt,name=early_starts,json=earlyStarts,proto3" json:"early_starts,omitempty"`
 	LateStarts    uint64 `protobuf:"varint,21,opt,name=late_starts,json=lateStarts,proto3" json:"late_starts,omitempty"`
 	UnknownStarts uint64 `protobuf:"varint,22,opt,name=unknown_starts,json=unknownStarts,proto3" json:"unknown_starts,omitempty"`
+	// What the daemon has found on the node so far.
+	Found         []*Finding `protobuf:"bytes,23,rep,name=found,proto3" json:"found,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1424,6 +1426,77 @@ func (x *StatusResponse) GetUnknownStarts() uint64 {
 	return 0
 }
 
+func (x *StatusResponse) GetFound() []*Finding {
+	if x != nil {
+		return x.Found
+	}
+	return nil
+}
+
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "hostRoot", "criSocket", "netnsDirectory", "cniConfDirectory", "cniBinDirectory", "engineDirectory"
+	// or "writeAfter".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A path on the node. For "writeAfter" it is "address" or "set-up".
+	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// How it was found, for a person.
+	How           string `protobuf:"bytes,3,opt,name=how,proto3" json:"how,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_podipobserver_v1_observer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_podipobserver_v1_observer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Finding) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Finding) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *Finding) GetHow() string {
+	if x != nil {
+		return x.How
+	}
+	return ""
+}
+
 var File_podipobserver_v1_observer_proto protoreflect.FileDescriptor
 
 const file_podipobserver_v1_observer_proto_rawDesc = "" +
@@ -1514,7 +1587,7 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"B\n" +
 	"\x0eLookupResponse\x120\n" +
 	"\x06record\x18\x01 \x01(\v2\x18.podipobserver.v1.RecordR\x06record\"\x0f\n" +
-	"\rStatusRequest\"\xcd\x05\n" +
+	"\rStatusRequest\"\xfe\x05\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x14\n" +
@@ -1541,7 +1614,12 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\fearly_starts\x18\x14 \x01(\x04R\vearlyStarts\x12\x1f\n" +
 	"\vlate_starts\x18\x15 \x01(\x04R\n" +
 	"lateStarts\x12%\n" +
-	"\x0eunknown_starts\x18\x16 \x01(\x04R\runknownStarts*J\n" +
+	"\x0eunknown_starts\x18\x16 \x01(\x04R\runknownStarts\x12/\n" +
+	"\x05found\x18\x17 \x03(\v2\x19.podipobserver.v1.FindingR\x05found\"E\n" +
+	"\aFinding\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12\x10\n" +
+	"\x03how\x18\x03 \x01(\tR\x03how*J\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11STATE_PROVISIONAL\x10\x01\x12\x13\n" +
@@ -1574,7 +1652,7 @@ func file_podipobserver_v1_observer_proto_rawDescGZIP() []byte {
 }
 
 var file_podipobserver_v1_observer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_podipobserver_v1_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_podipobserver_v1_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_podipobserver_v1_observer_proto_goTypes = []any{
 	(State)(0),                    // 0: podipobserver.v1.State
 	(Source)(0),                   // 1: podipobserver.v1.Source
@@ -1594,45 +1672,47 @@ var file_podipobserver_v1_observer_proto_goTypes = []any{
 	(*LookupResponse)(nil),        // 15: podipobserver.v1.LookupResponse
 	(*StatusRequest)(nil),         // 16: podipobserver.v1.StatusRequest
 	(*StatusResponse)(nil),        // 17: podipobserver.v1.StatusResponse
-	nil,                           // 18: podipobserver.v1.Record.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*Finding)(nil),               // 18: podipobserver.v1.Finding
+	nil,                           // 19: podipobserver.v1.Record.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
 }
 var file_podipobserver_v1_observer_proto_depIdxs = []int32{
 	0,  // 0: podipobserver.v1.Record.state:type_name -> podipobserver.v1.State
-	19, // 1: podipobserver.v1.Record.observed_at:type_name -> google.protobuf.Timestamp
+	20, // 1: podipobserver.v1.Record.observed_at:type_name -> google.protobuf.Timestamp
 	1,  // 2: podipobserver.v1.Record.source:type_name -> podipobserver.v1.Source
-	18, // 3: podipobserver.v1.Record.labels:type_name -> podipobserver.v1.Record.LabelsEntry
+	19, // 3: podipobserver.v1.Record.labels:type_name -> podipobserver.v1.Record.LabelsEntry
 	2,  // 4: podipobserver.v1.WatchEvent.upsert:type_name -> podipobserver.v1.Record
 	2,  // 5: podipobserver.v1.WatchEvent.remove:type_name -> podipobserver.v1.Record
 	5,  // 6: podipobserver.v1.WatchEvent.synced:type_name -> podipobserver.v1.Synced
 	10, // 7: podipobserver.v1.ExplainResponse.starts:type_name -> podipobserver.v1.Start
-	19, // 8: podipobserver.v1.Start.created_at:type_name -> google.protobuf.Timestamp
-	19, // 9: podipobserver.v1.Start.published_at:type_name -> google.protobuf.Timestamp
-	19, // 10: podipobserver.v1.Start.app_started_at:type_name -> google.protobuf.Timestamp
+	20, // 8: podipobserver.v1.Start.created_at:type_name -> google.protobuf.Timestamp
+	20, // 9: podipobserver.v1.Start.published_at:type_name -> google.protobuf.Timestamp
+	20, // 10: podipobserver.v1.Start.app_started_at:type_name -> google.protobuf.Timestamp
 	11, // 11: podipobserver.v1.Start.steps:type_name -> podipobserver.v1.Step
-	19, // 12: podipobserver.v1.Step.time:type_name -> google.protobuf.Timestamp
+	20, // 12: podipobserver.v1.Step.time:type_name -> google.protobuf.Timestamp
 	2,  // 13: podipobserver.v1.ListResponse.records:type_name -> podipobserver.v1.Record
-	20, // 14: podipobserver.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
+	21, // 14: podipobserver.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 15: podipobserver.v1.LookupResponse.record:type_name -> podipobserver.v1.Record
-	19, // 16: podipobserver.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
-	3,  // 17: podipobserver.v1.Observer.Watch:input_type -> podipobserver.v1.WatchRequest
-	12, // 18: podipobserver.v1.Observer.List:input_type -> podipobserver.v1.ListRequest
-	14, // 19: podipobserver.v1.Observer.Lookup:input_type -> podipobserver.v1.LookupRequest
-	16, // 20: podipobserver.v1.Observer.Status:input_type -> podipobserver.v1.StatusRequest
-	6,  // 21: podipobserver.v1.Observer.Acknowledge:input_type -> podipobserver.v1.AcknowledgeRequest
-	8,  // 22: podipobserver.v1.Observer.Explain:input_type -> podipobserver.v1.ExplainRequest
-	4,  // 23: podipobserver.v1.Observer.Watch:output_type -> podipobserver.v1.WatchEvent
-	13, // 24: podipobserver.v1.Observer.List:output_type -> podipobserver.v1.ListResponse
-	15, // 25: podipobserver.v1.Observer.Lookup:output_type -> podipobserver.v1.LookupResponse
-	17, // 26: podipobserver.v1.Observer.Status:output_type -> podipobserver.v1.StatusResponse
-	7,  // 27: podipobserver.v1.Observer.Acknowledge:output_type -> podipobserver.v1.AcknowledgeResponse
-	9,  // 28: podipobserver.v1.Observer.Explain:output_type -> podipobserver.v1.ExplainResponse
-	23, // [23:29] is the sub-list for method output_type
-	17, // [17:23] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	20, // 16: podipobserver.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	18, // 17: podipobserver.v1.StatusResponse.found:type_name -> podipobserver.v1.Finding
+	3,  // 18: podipobserver.v1.Observer.Watch:input_type -> podipobserver.v1.WatchRequest
+	12, // 19: podipobserver.v1.Observer.List:input_type -> podipobserver.v1.ListRequest
+	14, // 20: podipobserver.v1.Observer.Lookup:input_type -> podipobserver.v1.LookupRequest
+	16, // 21: podipobserver.v1.Observer.Status:input_type -> podipobserver.v1.StatusRequest
+	6,  // 22: podipobserver.v1.Observer.Acknowledge:input_type -> podipobserver.v1.AcknowledgeRequest
+	8,  // 23: podipobserver.v1.Observer.Explain:input_type -> podipobserver.v1.ExplainRequest
+	4,  // 24: podipobserver.v1.Observer.Watch:output_type -> podipobserver.v1.WatchEvent
+	13, // 25: podipobserver.v1.Observer.List:output_type -> podipobserver.v1.ListResponse
+	15, // 26: podipobserver.v1.Observer.Lookup:output_type -> podipobserver.v1.LookupResponse
+	17, // 27: podipobserver.v1.Observer.Status:output_type -> podipobserver.v1.StatusResponse
+	7,  // 28: podipobserver.v1.Observer.Acknowledge:output_type -> podipobserver.v1.AcknowledgeResponse
+	9,  // 29: podipobserver.v1.Observer.Explain:output_type -> podipobserver.v1.ExplainResponse
+	24, // [24:30] is the sub-list for method output_type
+	18, // [18:24] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_podipobserver_v1_observer_proto_init() }
@@ -1651,7 +1731,7 @@ func file_podipobserver_v1_observer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_podipobserver_v1_observer_proto_rawDesc), len(file_podipobserver_v1_observer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

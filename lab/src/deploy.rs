@@ -48,12 +48,19 @@ pub fn install_unready<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> 
     Ok(release)
 }
 
-/// The last release's own chart and binary, with the defaults that it had.
-pub fn install_last_release(lab: &Lab) -> Result<Release<'_>> {
+/// The last release's own chart and binary, with `values` over the defaults that it had.
+pub fn install_last_release<'a>(lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
     import_last_release(lab)?;
     let release = Release::prepare(lab, Installer::Helm)?;
     let chart = build::last_release_source()?.join("deploy/chart");
-    let install = ["install", NAME, "--namespace", NAMESPACE];
+    let install = [
+        "install",
+        NAME,
+        "--namespace",
+        NAMESPACE,
+        "--set-json",
+        &values.to_string(),
+    ];
     run(lab.command(helm()?).args(install).arg(chart))?;
     lab.await_policies()?;
     release.wait_rollout()?;

@@ -12,7 +12,9 @@ use rustix::thread::ThreadNameSpaceType;
 use tools::requirements::{self, IP};
 
 use crate::cgroups::Cgroups;
-use crate::options::{APISERVER_IP, FIRST_NODE, GATEWAY_IP, Identity, NODE_IPV4, POD_CIDR_IPV4};
+use crate::options::{
+    APISERVER_IP, FIRST_NODE, GATEWAY_IP, Identity, Layout, NODE_IPV4, POD_CIDR_IPV4,
+};
 use crate::state::State;
 use crate::sys::{bind, mount, set_propagation, unshare};
 
@@ -55,7 +57,7 @@ fn set_up_mounts(state: &State, cgroups: &Cgroups) -> Result<()> {
     mount("bpf", "/sys/fs/bpf", "bpf", "")?;
     cgroups.mount()?;
 
-    use_usual_paths(&state.dir)?;
+    use_usual_paths(&state.dir, state.options()?.layout)?;
     for (name, value) in KUBELET_SYSCTLS {
         let stand_in = state.path("sysctl").join(name);
         tools::write(&stand_in, format!("{value}\n"))?;
@@ -68,8 +70,9 @@ fn set_up_mounts(state: &State, cgroups: &Cgroups) -> Result<()> {
 }
 
 /// Lets the node write to the usual paths, with the changes going to `scratch`.
-fn use_usual_paths(scratch: &Path) -> Result<()> {
-    for name in ["etc", "opt", "var"] {
+fn use_usual_paths(scratch: &Path, layout: Layout) -> Result<()> {
+    let home = (layout == Layout::Gke).then_some("home");
+    for name in ["etc", "opt", "var"].into_iter().chain(home) {
         let [upper, work] =
             ["upper", "work"].map(|dir| scratch.join("overlay").join(name).join(dir));
         fs::create_dir_all(&upper)?;

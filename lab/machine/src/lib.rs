@@ -14,6 +14,7 @@ pub mod cgroups;
 pub mod enter;
 pub mod guest;
 pub mod init;
+mod layout;
 pub mod options;
 pub mod state;
 pub mod supervisor;

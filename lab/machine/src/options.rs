@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tools::Architecture;
 
+pub use crate::layout::{Layout, SNAP_LINK};
+
 pub const NODE_NAME: &str = "lab";
 pub const NODE_IPV4: &str = "10.240.0.1";
 pub const NODE_IPV6: &str = "fd00:10:240::1";
@@ -46,6 +48,8 @@ pub struct Options {
     pub families: Families,
     pub kubernetes: Kubernetes,
     pub containerd: Containerd,
+    /// With another than the usual one, `CRI_SOCKET` and `CONFLIST` do not apply.
+    pub layout: Layout,
     /// containerd's `netns_mounts_under_state_dir`.
     pub netns_under_state_dir: bool,
     /// Merged into the KubeletConfiguration, such as `{"maxPods": 250}`.
@@ -66,6 +70,7 @@ impl Default for Options {
             families: Families::default(),
             kubernetes: Kubernetes::default(),
             containerd: Containerd::default(),
+            layout: Layout::default(),
             netns_under_state_dir: false,
             kubelet_config: json!({}),
             apiserver_flags: Vec::new(),

@@ -78,7 +78,9 @@ impl Arm {
                 merge(&mut own, values);
                 Some(self.install_chart(lab, &own)?)
             }
-            None if self == Self::LastRelease => Some(deploy::install_last_release(lab)?),
+            None if self == Self::LastRelease => {
+                Some(deploy::install_last_release(lab, &json!({}))?)
+            }
             None => None,
         };
         Ok(Installed {

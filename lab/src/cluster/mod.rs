@@ -181,13 +181,19 @@ impl Lab {
     }
 
     fn start_runtime(&self) -> Result<()> {
-        self.run(&["mkdir", "-p", STATIC_PODS, "/etc/cni/net.d"])?;
-        let link_plugins = ["--recursive", "--symbolic-link"];
+        let layout = self.options.layout;
+        if layout == Layout::MicroK8s {
+            self.run(&["mkdir", "-p", &SNAP_LINK.replace("current", "1")])?;
+            self.run(&["ln", "-s", "1", SNAP_LINK])?;
+        }
+        let (conf_dir, bin_dir) = (layout.cni_conf_dir(), layout.cni_bin_dir());
+        self.run(&["mkdir", "-p", STATIC_PODS, conf_dir, bin_dir])?;
+        let link_plugins = ["--recursive", "--symbolic-link", "--no-target-directory"];
         tools::run(
             self.command("cp")
                 .args(link_plugins)
                 .arg(&self.software.cni_plugins)
-                .arg("/opt/cni/bin"),
+                .arg(bin_dir),
         )?;
         if self.options.cni {
             self.write_conflist(&self.default_conflist())?;

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{CRI_SOCKET, Lab, Netns, Place};
+use super::{Lab, Netns, Place};
 
 pub const CONFLIST: &str = "/etc/cni/net.d/10-lab.conflist";
 pub const STATIC_PODS: &str = "/var/lib/kubelet/static-pods";
@@ -114,7 +114,8 @@ impl Lab {
     }
 
     pub fn write_conflist(&self, conflist: &Value) -> Result<()> {
-        self.write_file(CONFLIST, 0o644, format!("{conflist:#}"))
+        let path = Path::new(self.options.layout.cni_conf_dir()).join("10-lab.conflist");
+        self.write_file(path, 0o644, format!("{conflist:#}"))
     }
 
     /// Uses `conflist` until the guard drops. Pods are torn down with the configuration of that
@@ -151,11 +152,13 @@ impl Lab {
             Place::Node => &self.software.node_path,
             Place::ControlPlane => &self.software.control_plane_path,
         };
+        let socket = self.options.layout.cri_socket();
         command
             .env("PATH", path)
             .env("KUBECONFIG", self.path("pki/admin.kubeconfig"))
             .env("KUBECACHEDIR", self.path("kubectl-cache"))
-            .env("CONTAINER_RUNTIME_ENDPOINT", format!("unix://{CRI_SOCKET}"))
+            .env("CONTAINER_RUNTIME_ENDPOINT", format!("unix://{socket}"))
+            .env("CONTAINERD_ADDRESS", socket)
             .env("NODE_NAME", self.identity().name);
         command
     }

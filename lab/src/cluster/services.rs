@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use machine::options::{CRI_SOCKET, GATEWAY_IP, NODE_IPV4, PAUSE_IMAGE};
+use machine::options::{GATEWAY_IP, NODE_IPV4, PAUSE_IMAGE};
 use serde_json::json;
 
 use super::{Lab, Place, merge, pki, wait_for, wait_until};
@@ -253,18 +253,23 @@ impl Lab {
     }
 
     fn containerd_config(&self) -> String {
+        let layout = self.options.layout;
         format!(
             r#"version = 2
+grpc.address = "{}"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE_IMAGE}"
 restrict_oom_score_adj = true # Lowering the score needs CAP_SYS_RESOURCE.
 disable_apparmor = true
 netns_mounts_under_state_dir = {}
 [plugins."io.containerd.grpc.v1.cri".cni]
-bin_dir = "/opt/cni/bin"
-conf_dir = "/etc/cni/net.d"
+bin_dir = "{}"
+conf_dir = "{}"
 "#,
-            self.options.netns_under_state_dir
+            layout.cri_socket(),
+            self.options.netns_under_state_dir,
+            layout.cni_bin_dir(),
+            layout.cni_conf_dir()
         )
     }
 
@@ -275,7 +280,7 @@ conf_dir = "/etc/cni/net.d"
             "authentication": {"x509": {"clientCAFile": self.path("pki/ca.crt")}},
             "tlsCertFile": self.path("pki/server.crt"),
             "tlsPrivateKeyFile": self.path("pki/server.key"),
-            "containerRuntimeEndpoint": format!("unix://{CRI_SOCKET}"),
+            "containerRuntimeEndpoint": format!("unix://{}", self.options.layout.cri_socket()),
             "staticPodPath": super::STATIC_PODS,
             "volumePluginDir": "/var/lib/kubelet/volumeplugins",
             "resolvConf": "",

@@ -53,8 +53,11 @@ fn the_chart_runs_with_capabilities_alone() -> Result<()> {
 
     let process = format!("/proc/{}", release.pid()?);
     let status = lab.read_file(format!("{process}/status"))?;
-    // CHOWN, NET_BROADCAST, NET_ADMIN, SYS_ADMIN, SYS_NICE, PERFMON, BPF.
-    let granted: u64 = [0, 11, 12, 21, 23, 38, 39].iter().map(|bit| 1 << bit).sum();
+    // CHOWN, NET_BROADCAST, NET_ADMIN, SYS_PTRACE, SYS_ADMIN, SYS_NICE, PERFMON, BPF.
+    let granted: u64 = [0, 11, 12, 19, 21, 23, 38, 39]
+        .iter()
+        .map(|bit| 1 << bit)
+        .sum();
     assert!(
         status.contains(&format!("CapBnd:\t{granted:016x}")),
         "{status}"
@@ -66,18 +69,18 @@ fn the_chart_runs_with_capabilities_alone() -> Result<()> {
 
     new_pods_are_published_early(lab, &release)?;
 
-    // A mount that stayed in the daemon's container would hold on to the pod's files and netns.
-    let mounts = || lab.read_file(format!("{process}/mountinfo"));
     assert!(
         release
             .exec(&["list", "-o", "json"])?
             .contains(&older_sandbox)
     );
-    assert!(mounts()?.contains(&older_sandbox));
-    older.empty()?;
-    wait_until("the daemon's container to let go of the pod", || {
-        Ok(!mounts()?.contains(&older_sandbox))
-    })
+    // A mount in the daemon's container would hold on to a pod's files or its netns.
+    let mounts = lab.read_file(format!("{process}/mountinfo"))?;
+    assert!(
+        !mounts.contains(&older_sandbox) && !mounts.contains("nsfs"),
+        "{mounts}"
+    );
+    Ok(())
 }
 
 #[test]

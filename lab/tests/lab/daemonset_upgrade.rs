@@ -23,7 +23,7 @@ type Owners = BTreeMap<String, Vec<String>>;
 #[ignore = "needs root: run cargo xtask test"]
 fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -> Result<()> {
     let lab = Lab::shared()?;
-    let release = deploy::install_last_release(lab)?;
+    let release = deploy::install_last_release(lab, &json!({}))?;
     let old_image = &release.pod()?["spec"]["containers"][0]["image"];
     assert_eq!(old_image, build::LAST_RELEASE_IMAGE);
     let pods = lab.namespace("upgrade")?;

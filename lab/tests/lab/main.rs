@@ -23,6 +23,7 @@ mod lab_itself;
 mod lapses;
 mod large_pods;
 mod late_kubelet;
+mod layouts;
 mod lifecycle;
 mod many_annotations;
 mod mid_chain;

@@ -47,7 +47,7 @@ fn the_chart_copes_with_a_socket_directly_in_var_run() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn a_moved_netns_directory_works_with_the_chart_and_check_names_it_where_unseen() -> Result<()> {
+fn a_moved_netns_directory_works_with_the_chart() -> Result<()> {
     let lab = Lab::start(Options {
         netns_under_state_dir: true,
         ..Options::default()
@@ -64,18 +64,7 @@ fn a_moved_netns_directory_works_with_the_chart_and_check_names_it_where_unseen(
         .unwrap_or_default();
     let directory = "/run/containerd/io.containerd.grpc.v1.cri/netns";
     assert!(path.starts_with(directory), "{path}");
-
-    let hidden = format!("mount -t tmpfs none {directory} && exec \"$0\" check");
-    let mut check = lab.command("unshare");
-    let check = check
-        .args(["--mount", "sh", "-c", &hidden])
-        .arg(lab.daemon_binary()?)
-        .output()?;
-    let said = String::from_utf8(check.stdout)?;
-    assert!(
-        !check.status.success() && said.contains("netns_mounts_under_state_dir"),
-        "{said}"
-    );
+    assert!(release.exec(&["status"])?.contains(directory));
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 #[ignore = "needs root: run cargo xtask test"]
 fn each_mistake_gets_its_cause_and_cure() -> Result<()> {
     let lab = Lab::shared()?;
-    let mistakes: [(&[&str], &[&str], [&str; 2]); 9] = [
+    let mistakes: [(&[&str], &[&str], [&str; 2]); 11] = [
         (
             &[],
             &["--publish", "stats"],
@@ -33,6 +33,16 @@ fn each_mistake_gets_its_cause_and_cure() -> Result<()> {
             &[],
             &["--cri-socket", "/etc/group"],
             ["not a socket", "--cri-socket"],
+        ),
+        (
+            &[],
+            &["--host-root", "/nowhere"],
+            ["--host-root /nowhere", "No such file"],
+        ),
+        (
+            &[],
+            &["--include-namespaces", "shop, team_a"],
+            ["\"team_a\" is no namespace", "'*'"],
         ),
         (
             &["env", "-u", "KUBECONFIG"],
@@ -118,6 +128,8 @@ fn check_and_the_daemon_both_name_a_missing_permission() -> Result<()> {
     let (code, findings) = check()?;
     assert_eq!(code, Some(0));
     for name in [
+        "host root",
+        "write after",
         "BTF",
         "hook copy_net_ns",
         "tier",
@@ -132,6 +144,16 @@ fn check_and_the_daemon_both_name_a_missing_permission() -> Result<()> {
             "{name}"
         );
     }
+
+    let mut without_ptrace = lab.command("setpriv");
+    without_ptrace
+        .args(["--bounding-set=-sys_ptrace"])
+        .arg(lab.daemon_binary()?);
+    let said = String::from_utf8(without_ptrace.arg("check").output()?.stdout)?;
+    assert!(
+        said.contains("CAP_SYS_PTRACE") && said.contains("--host-root"),
+        "{said}"
+    );
 
     lab.api()
         .patch(DAEMON_ROLE, &json!([{"op": "remove", "path": "/rules/1"}]))?;

@@ -1,8 +1,9 @@
-//! A CNI plugin that updates the pod itself, at the version that it read before assigning.
+//! CNI plugins that no write may overtake: Istio's, and one that updates the pod itself, at the
+//! version that it read before assigning.
 
 use anyhow::Result;
-use lab::{Lab, Pod, PodSpec, ScriptedCni, Step, wait_for};
-use serde_json::Value;
+use lab::{Lab, POD_FROM_CNI_ARGS, Pod, PodSpec, ScriptedCni, Step, wait_for, wait_until};
+use serde_json::{Value, json};
 
 use crate::scene::Scene;
 
@@ -53,6 +54,51 @@ fn writing_after_set_up_loses_no_sandbox_and_keeps_the_socket_early() -> Result<
     }
     assert_eq!(sandbox_failures(&scene)?, Vec::<Value>::new());
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn by_default_nothing_is_written_while_istios_plugin_runs() -> Result<()> {
+    let lab = Lab::shared()?;
+    let script = format!(
+        r#"{POD_FROM_CNI_ARGS}
+        case $CNI_COMMAND.$pod in ADD.first | ADD.after-restart) touch /run/istio.$pod; esac
+        while [ $CNI_COMMAND = ADD -a -e /run/istio.$pod ]; do sleep 0.05; done
+        exec /opt/cni/bin/tuning"#
+    );
+    lab.install_plugin("istio-cni", &script)?;
+    let mut with_istio = lab.default_conflist();
+    with_istio["plugins"] = json!([with_istio["plugins"][0], {"type": "istio-cni"}]);
+    let unused = "/etc/cni/net.d/99-unused.conflist";
+    lab.write_file(unused, 0o644, with_istio.to_string())?;
+    let _conflist = lab.swap_conflist(&lab.default_conflist())?;
+    let mut scene = Scene::new("istio", &[])?;
+    let writes_after = |scene: &Scene, expected: &str| {
+        wait_until(expected, || {
+            Ok(scene.daemon.json(&["status"])?["found"]["writeAfter"]["value"] == expected)
+        })
+    };
+    writes_after(&scene, "address")?;
+    lab.remove_file(unused)?;
+
+    // Nothing waits for the daemon to notice: the first pod of the new chain, and that of a new daemon.
+    lab.write_conflist(&with_istio)?;
+    for name in ["first", "after-restart"] {
+        scene.create(PodSpec::new(name).held())?;
+        let running = format!("/run/istio.{name}");
+        wait_until("Istio's plugin to run", || {
+            lab.read_file(&running).map(|_| true)
+        })?;
+        let early = scene.wait_record(name, |record| record.ips().len() == 2)?;
+        scene.catch_up()?;
+        assert_eq!(scene.daemon_writes(name)?.len(), 0, "{name}");
+        lab.remove_file(&running)?;
+        assert_eq!(scene.wait_early(name)?.pod.ips(), early.ips());
+        scene.crash_daemon()?;
+    }
+
+    lab.write_conflist(&lab.default_conflist())?;
+    writes_after(&scene, "address")
 }
 
 /// Creates a pod whose plugin reads it, assigns its addresses and then pauses.

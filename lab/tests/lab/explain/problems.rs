@@ -1,6 +1,6 @@
 //! A daemon that cannot do its job says so.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::{DaemonSpec, Lab, NODE_IPV4, PodSpec, Service, deploy, wait_until};
 use serde_json::json;
 use tools::chart::{NAME, NAMESPACE};
@@ -44,8 +44,14 @@ fn a_rollout_stops_at_a_daemon_that_has_never_worked() -> Result<()> {
     release.upgrade(&json!({"extraEnv": [], "apiserver": {"url": "https://127.0.0.1:1"}}))?;
     stops("cannot reach the apiserver at https://127.0.0.1:1")?;
 
-    release
-        .upgrade(&json!({"apiserver": {"url": ""}, "runtime": {"netnsDirectory": "/run/wrong"}}))?;
+    // The operator's own mounts stand in for the node's root, and the one for pods' namespaces is missing.
+    let runtime = json!({"name": "runtime", "hostPath": {"path": "/run/containerd"}});
+    release.upgrade(&json!({
+        "apiserver": {"url": ""},
+        "runtime": {"hostRoot": "/host"},
+        "extraVolumes": [runtime],
+        "extraVolumeMounts": [{"name": "runtime", "mountPath": "/host/run/containerd"}],
+    }))?;
     release.wait_rollout()?;
     let pods = lab.namespace("netns")?;
     pods.run(PodSpec::new("web"))?;
@@ -57,6 +63,14 @@ fn a_rollout_stops_at_a_daemon_that_has_never_worked() -> Result<()> {
         1.0
     );
     assert_eq!(release.metric("early_identity", &[])?, 0.0);
+    let failure = release
+        .exec(&["check"])
+        .err()
+        .context("check finds no fault")?;
+    assert!(
+        format!("{failure:#}").contains("is no netns here"),
+        "{failure:#}"
+    );
 
     let cleanup = lab
         .command(tools::build::daemon()?)

@@ -81,7 +81,10 @@ fn it_joins_a_busy_node_and_leaves_without_a_trace(
 
     scene.daemon.kill()?;
     let _off = Daemon::start(lab, &[])?;
-    assert_eq!(cni_configuration(lab)?, before);
+    wait_until(
+        "the gate to leave",
+        || Ok(cni_configuration(lab)? == before),
+    )?;
     scene.run(PodSpec::new("after"))?;
     scene.empty()
 }
