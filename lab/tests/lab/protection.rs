@@ -60,9 +60,6 @@ fn the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
     };
     let has_webhook = |lab: &Lab| kubectl(lab, &["get", deploy::WEBHOOK]).is_ok();
 
-    // The step in the changelog.
-    let refusal = upgrade(&lab, &["--reuse-values"]).err();
-    says(&format!("{refusal:#?}"), &["nriSocket"])?;
     let notes = upgrade(&lab, &["--reset-then-reuse-values"])?;
     says(&notes, &["A webhook stops"])?;
     wait_status(&lab, "prevented")?;
@@ -106,12 +103,7 @@ fn the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
     let ports = "-o=jsonpath={.spec.template.spec.containers[0].ports[0].containerPort}";
     assert_eq!(kubectl(&lab, &["get", DAEMONSET, ports])?, "9785");
 
-    let old_values = std::fs::read_to_string(released.join("values.yaml"))?;
-    let kept = old_values
-        .lines()
-        .filter(|line| !line.contains("nriSocket"));
-    tools::write(&lab.path("old.yaml"), Vec::from_iter(kept).join("\n"))?;
-    let old_values = format!("--values={}", lab.path("old.yaml").display());
+    let old_values = format!("--values={}", released.join("values.yaml").display());
     says(
         &upgrade(&lab, &[&old_values])?,
         &["An admission policy stops"],

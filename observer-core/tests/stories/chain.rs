@@ -224,6 +224,8 @@ fn the_runtime_is_up_to_date_only_with_the_same_socket_strictness_and_timeout() 
         (r#"{"socket": "/b"}"#, false),
         (r#"{"strict": false}"#, false),
         (r#"{"lenientNamespaces": ["dns"]}"#, false),
+        (r#"{"includedNamespaces": ["team-*"]}"#, false),
+        (r#"{"includedNamespaces": ["team-a", "*"]}"#, true),
         (r#"{"timeoutMs": 1}"#, false),
         (r#"{"timeoutMs": 1, "file": null}"#, true),
     ] {
@@ -233,6 +235,58 @@ fn the_runtime_is_up_to_date_only_with_the_same_socket_strictness_and_timeout() 
             "{fields}"
         );
     }
+}
+
+#[test]
+fn a_strict_gate_covers_the_included_namespaces_but_the_lenient() {
+    let strictness = Strictness {
+        strict: true,
+        included_namespaces: ["team-*", "shop"].into_iter().collect(),
+        lenient_namespaces: ["*-system"].into_iter().collect(),
+    };
+    let names = [
+        "team-",
+        "team-a",
+        "team-a-system",
+        "my-team-a",
+        "shop",
+        "shops",
+    ];
+    let covered = Vec::from_iter(names.into_iter().filter(|it| strictness.covers(it)));
+    assert_eq!(covered, ["team-", "team-a", "shop"]);
+}
+
+#[test]
+fn istio_is_found_wherever_a_network_runs_it() {
+    for (text, has_istio) in [
+        (
+            r#"{"plugins": [{"type": "ptp"}, {"type": "istio-cni"}]}"#,
+            true,
+        ),
+        (
+            r#"{"Plugins": [{"Type": "istio-cni"}, {"type": "portmap"}]}"#,
+            true,
+        ),
+        (
+            r#"{"type": "multus", "delegates": [{"plugins": [{"type": "istio-cni"}]}]}"#,
+            true,
+        ),
+        (
+            r#"{"name": "istio-cni", "plugins": [{"type": "bridge"}]}"#,
+            false,
+        ),
+    ] {
+        assert_eq!(
+            Network::parse(text).unwrap().has_istio(),
+            has_istio,
+            "{text}"
+        );
+    }
+    let thick = r#"{"type": "multus-shim", "clusterNetwork": "/host/etc/cni/net.d/10-x.conflist"}"#;
+    assert_eq!(
+        Network::parse(thick).unwrap().delegate(),
+        Some("10-x.conflist")
+    );
 }
 
 #[test]

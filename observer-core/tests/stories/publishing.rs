@@ -165,6 +165,16 @@ fn after_set_up_the_socket_is_early_and_the_write_is_not() {
 }
 
 #[test]
+fn a_write_that_waited_for_the_chain_to_be_known_goes_out_then() {
+    let mut story = Story::with(|settings| settings.writes_after_set_up = true);
+    story.pod(&[]);
+    story.open("web", BOTH);
+    assert_eq!(story.write(), None);
+    story.step(Input::WritesAfterSetUp(false));
+    assert_eq!(story.apply(), published("web", BOTH));
+}
+
+#[test]
 fn a_retry_waits_as_told_and_is_planned_anew() {
     let mut story = Story::new();
     story.pod(&[]);

@@ -99,6 +99,17 @@ fn durations_take_units_or_mean_seconds() {
 }
 
 #[test]
+fn namespaces_are_read_as_people_list_them() {
+    let clean = values::namespaces("ci-*,shop").unwrap();
+    for text in ["shop, CI-*", " ci-* shop,\r\n", "shop,,ci-*,shop"] {
+        assert_eq!(values::namespaces(text).unwrap(), clean, "{text:?}");
+    }
+    for text in ["ci-?", "ci-.*", "a;b", &"a".repeat(64)] {
+        assert!(values::namespaces(text).is_err(), "{text:?}");
+    }
+}
+
+#[test]
 fn a_bare_apiserver_address_means_https() {
     assert_eq!(
         values::url("[fd00::1]:6443").unwrap(),

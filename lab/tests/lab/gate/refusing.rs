@@ -31,6 +31,7 @@ fn stories(joining: Joining, restarts: usize) -> Result<()> {
     let lab = &joining.start_lab(Options::default())?;
     a_directory_in_memory_cannot_be_strict(lab)?;
     one_pods_trouble_is_its_own(lab, joining)?;
+    only_included_namespaces_are_published_held_and_refused(lab, joining)?;
     no_sandbox_gets_past_a_daemon_that_restarts(lab, joining, restarts)?;
     a_node_that_missed_the_uninstall_says_how_to_mend_it(lab, joining)
 }
@@ -73,6 +74,30 @@ fn a_directory_in_memory_cannot_be_strict(lab: &Lab) -> Result<()> {
         .output()?;
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8(output.stdout)?.contains("would not outlive a reboot"));
+    Ok(())
+}
+
+fn only_included_namespaces_are_published_held_and_refused(
+    lab: &Lab,
+    joining: Joining,
+) -> Result<()> {
+    let flags = ["--include-namespaces=Strict-*, other", "--gate-timeout=3s"];
+    let mut scene = strict(lab, joining, &flags)?;
+    let waiting = lab.namespace("waiting")?;
+    waiting.run(PodSpec::new("beside"))?;
+    scene.create(PodSpec::new("included").held())?;
+    scene.wait_early("included")?;
+    assert_eq!(waiting.daemon_writes("beside")?.len(), 0);
+    let explained = scene
+        .daemon
+        .json(&["explain", "beside", "-n", &waiting.name])?;
+    assert_eq!(explained[0]["gate"], "opted-out");
+
+    scene.daemon.kill()?;
+    scene.create(tracing("unanswered"))?;
+    waiting.run(PodSpec::new("alone"))?;
+    scene.wait_event("unanswered", "FailedCreatePodSandBox")?;
+    assert!(!has_run(lab, "unanswered"));
     Ok(())
 }
 

@@ -93,7 +93,7 @@ impl<'a> Installed<'a> {
         let pod = format!("{}/{name}", self.pods.name);
         let story = self.release.exec(&["explain", &pod, "-o", "json"])?;
         ensure!(
-            story.contains("netlink"),
+            story.contains("executed CNI ADD") && story.contains("the kernel shows"),
             "the kernel did not show {name}: {story}"
         );
         Ok(name)
