@@ -131,16 +131,9 @@ fn missing_netns(sandboxes: &Sandboxes) -> Option<Arc<str>> {
     Some(text.into())
 }
 
+/// Another class that misleads is the trouble of its own pods, and `explain` tells of it.
 fn misleading_addresses(pods: &Pods) -> Option<Arc<str>> {
-    let describe = |class: &Arc<str>| match &**class {
-        "" => "the default runtime class".to_owned(),
-        class => format!("the runtime class {class}"),
-    };
-    let classes = Vec::from_iter(pods.misleading_classes().iter().map(describe));
-    let text = format!(
-        "a pod's address changed during its set-up, so IPs in {} wait for the runtime's report; \
-         restart the daemon if the CNI plugin or the runtime no longer does that",
-        classes.join(" and ")
-    );
-    (!classes.is_empty()).then(|| text.into())
+    let text = "a pod's address changed during its set-up, so IPs in the default runtime class wait \
+        for the runtime's report; restart the daemon if the CNI plugin or the runtime no longer does that";
+    pods.default_class_misleads().then(|| text.into())
 }

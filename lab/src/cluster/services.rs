@@ -112,6 +112,25 @@ impl Lab {
         self.start_service(Service::Kubelet)
     }
 
+    /// Gives the node a RuntimeClass whose runtime is this `sh` script, called as runc would be.
+    pub fn add_runtime_class(&self, name: &str, script: &str) -> Result<()> {
+        let program = format!("/opt/{name}-runtime");
+        self.write_file(&program, 0o755, format!("#!/bin/sh\n{script}\n"))?;
+        let runtimes = format!(
+            r#"[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.{name}]
+runtime_type = "io.containerd.runc.v2"
+options.BinaryName = "{program}"
+"#
+        );
+        tools::write(&self.path("runtimes.toml"), runtimes)?;
+        self.restart_service(Service::Containerd)?;
+        let class = json!({"metadata": {"name": name}, "handler": name});
+        let classes = "/apis/node.k8s.io/v1/runtimeclasses";
+        self.api.create(classes, &class).map(drop)
+    }
+
     /// Restarts kubelet with another `--node-ip`, after giving the node those addresses.
     pub fn set_node_ips(&self, ips: &[&str]) -> Result<()> {
         let present = self.run(&["ip", "-oneline", "address"])?;
@@ -199,7 +218,11 @@ impl Lab {
                  --flex-volume-plugin-dir=/var/lib/kubelet/volumeplugins"
             ),
             Service::Containerd => {
-                tools::write(&self.path("containerd.toml"), self.containerd_config())?;
+                let runtimes = fs::read_to_string(self.path("runtimes.toml")).unwrap_or_default();
+                tools::write(
+                    &self.path("containerd.toml"),
+                    self.containerd_config() + &runtimes,
+                )?;
                 format!("--config={state}/containerd.toml")
             }
             Service::Kubelet => {

@@ -27,6 +27,7 @@ mod layouts;
 mod lifecycle;
 mod many_annotations;
 mod mid_chain;
+mod moved_addresses;
 mod networks;
 mod newcomer;
 mod probes;

@@ -23,6 +23,7 @@ pub struct Pods {
     listed_at: Option<Time>,
     daemon_started_at: Time,
     node_ips: Option<(Time, Ips)>,
+    /// The runtime classes in which an early IP has been wrong. The next would most likely be too.
     misleading_classes: BTreeSet<Arc<str>>,
     kubelet_announces_sandboxes: bool,
 }
@@ -74,9 +75,8 @@ impl Pods {
         self.node_ips
     }
 
-    /// The runtime classes in which an early IP has been wrong. The next would most likely be too.
-    pub fn misleading_classes(&self) -> &BTreeSet<Arc<str>> {
-        &self.misleading_classes
+    pub fn default_class_misleads(&self) -> bool {
+        self.misleading_classes.contains("")
     }
 
     /// Kubelet says that a sandbox is ready before it reports any container, as it does from 1.36.

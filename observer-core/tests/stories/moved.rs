@@ -130,6 +130,15 @@ fn a_pod_that_is_deleted_before_it_is_confirmed_changes_nothing_for_others() {
     }
 }
 
+#[test]
+fn a_class_that_misleads_is_no_problem_of_the_nodes() {
+    let mut story = Story::new();
+    story.pod(&[of_class()]);
+    story.open("web", X);
+    story.confirm("web", Y);
+    assert!(is_healthy(&story));
+}
+
 /// A new daemon finds a claim whose IPs are in no netns, and whose sandbox is not listed.
 fn restarted_during_the_set_up() -> Story {
     let mut story = Story::new();

@@ -2,8 +2,6 @@
 
 use serde::Deserialize;
 
-/// A pod's annotations, at most 256 KiB, appear in it several times over.
-const MAX_INFO: usize = 4 << 20;
 const MAX_PATH: usize = 4096;
 
 #[derive(Deserialize)]
@@ -29,8 +27,7 @@ struct Namespace {
 }
 
 pub fn netns_path(info: &str) -> Option<String> {
-    let info: Info =
-        serde_json::from_str(Some(info).filter(|info| info.len() <= MAX_INFO)?).ok()?;
+    let info: Info = serde_json::from_str(info).ok()?;
     let network = info
         .runtime_spec
         .linux
@@ -58,8 +55,13 @@ mod tests {
     }
 
     #[test]
-    fn refuses_oversized_and_endlessly_nested_input() {
-        assert_eq!(netns_path(&format!("{INFO}{}", " ".repeat(MAX_INFO))), None);
+    fn a_pods_size_does_not_hide_the_path() {
+        let info = INFO.replace("/forged", &r"\u003c".repeat(1 << 20));
+        assert_eq!(netns_path(&info).as_deref(), Some("/var/run/netns/cni-1"));
+    }
+
+    #[test]
+    fn refuses_endlessly_nested_input() {
         assert_eq!(
             netns_path(&format!(r#"{{"config":{}"#, "[".repeat(1 << 20))),
             None
