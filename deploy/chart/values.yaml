@@ -23,16 +23,20 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
+# Lets the webhook and `helm test` work in a namespace that denies traffic by default.
+networkPolicy:
+  enabled: true
 
-# Where on the Pod object an IP is written: status, annotation, calico, aws. Each implies annotation.
-# auto is status and annotation, and calico where Calico is installed; it can be combined with others.
+# Where on the Pod object an IP is written: status, annotation, calico, aws. The last two imply annotation.
+# auto is status, and calico where Calico is installed; it can be combined with others.
 # [none] only observes, and gets no write permission.
 publish: [auto]
 # address writes as soon as the IP is assigned. set-up waits until the whole CNI chain has succeeded,
 # for plugins that update the pod themselves. auto is set-up on a node whose chain has Istio's plugin,
 # and else address. The socket is early either way.
 writeAfter: auto
-# Only pods in these namespaces are written to and held; none means all. * matches any characters.
+# Only pods in these namespaces are written to and held; an empty list means all. In every list of
+# namespaces, * stands for any characters.
 includeNamespaces: []
 # Pods in these namespaces are never written to. The socket still serves them.
 excludeNamespaces: []

@@ -1,4 +1,4 @@
-//! Whatever the chart renders, the daemon's flags accept. The values are drawn from the chart's own schema.
+//! Whatever the chart renders, the daemon's flags accept. What it does not render, it refuses in words.
 
 use std::{cell::Cell, fs, process::Command};
 
@@ -6,8 +6,6 @@ use proptest::{
     collection::vec,
     option,
     prelude::*,
-    sample::select,
-    strategy::Union,
     string::string_regex,
     test_runner::{Config, TestRunner},
 };
@@ -35,57 +33,76 @@ const SECTIONS: [&str; 15] = [
     "log",
 ];
 
-fn values_of(schema: &Value, root: &Value) -> BoxedStrategy<Value> {
-    if let Some(reference) = schema["$ref"].as_str() {
-        return values_of(root.pointer(&reference[1..]).unwrap(), root);
+/// What people may type for a value, or for an item of it. Some of it is wrong.
+fn spellings(key: &str) -> &'static str {
+    match key {
+        "enabled" => "true|True|yes|ON|false",
+        "strict" | "followHostIP" | "events" => "true|True|yes|false|False|off",
+        "publish" => "auto|AUTO|Status|annotations?|calico|aws|status, aws|none",
+        "writeAfter" => "auto|Address|set-?up",
+        "includeNamespaces" | "excludeNamespaces" | "lenientNamespaces" => {
+            r"\*|[aB]\*?|\*?a-\*b|a{60,63}|a[, ]b\*"
+        }
+        "subscribers" => "[a-zA-Z][a-z0-9.-]{0,9}(, b)?",
+        "primaryFamily" => "auto|ipv[46]|IPv[46]",
+        "startupTaint" => r"([a-z.]{1,9}/)?[A-Za-z][A-Za-z0-9_.-]{0,9}(=a)?(:NoSchedule)?",
+        "engine" => "none|Calico|kube-router",
+        "timeout" => r"(1?[0-9]|20)(\.[0-9]{1,4})?( ?[sS]| seconds)?|[0-9]{4}ms|0m ?9s|0\.[0-3]m",
+        "settle" => r"[0-4](\.[0-9]{1,4})?s?|[0-9]{1,3}(\.5)? ?(ms|MS|millis)|1s500ms",
+        "preset" => "auto|containerd|K3s|crio",
+        "socket" | "directory" | "hostRoot" | "btfFile" | "netnsDirectory" | "cniConfDirectory"
+        | "cniBinDirectory" => "(unix://)?(/[ -~é]{1,9}){1,3}/?",
+        "probes" => "auto|fentry|Kprobe|NETLINK",
+        "ringSizeKiB" => "64|1024|65536",
+        "url" => {
+            r"(https://|HTTPS://)?([a-zA-Z][a-z0-9_.-]{0,9}|10\.0\.0\.1|\[[fF]d00:(:[0-9a-f]{1,4}){1,6}\])(:[1-6]?[0-9]{1,4})?(/[a-z.~/]{0,5})?"
+        }
+        "writeQPS" | "writeBurst" => r"1|\+?[0-9]{2,6}|1000000",
+        "priorityLevel" => "workload-(low|high)",
+        "groupID" => "0|[0-9]{1,9}|2147483647",
+        "maxSubscribers" => "1|[0-9]{2,4}|65536",
+        "port" => "1|[0-9]{2,4}|65535",
+        "address" => {
+            r"localhost|::|\[::1\]|10\.0\.0\.[12]?[1-5]?[0-9]|([0-9a-fA-F]{1,4}:){1,7}:[0-9a-f]{0,4}"
+        }
+        "format" => "json|TEXT",
+        "level" => "error|Warn|INFO|debug|trace",
+        _ => panic!("add the spellings of the new value {key}"),
     }
-    if let Some(choices) = schema["enum"].as_array() {
-        return select(choices.clone()).boxed();
-    }
-    let kinds = items(&schema["type"])
-        .chain([&schema["type"]])
-        .filter_map(Value::as_str);
-    Union::new(kinds.map(|kind| values_of_kind(kind, schema, root))).boxed()
 }
 
-fn values_of_kind(kind: &str, schema: &Value, root: &Value) -> BoxedStrategy<Value> {
-    let bounds = || ["minimum", "maximum"].map(|it| schema[it].as_i64().unwrap());
-    match kind {
-        "null" => Just(Value::Null).boxed(),
-        "boolean" => any::<bool>().prop_map(Value::from).boxed(),
-        "integer" => {
-            let [least, most] = bounds();
-            let numbers = prop_oneof![Just(least), Just(most), least..=most];
-            numbers.prop_map(Value::from).boxed()
-        }
-        "number" => (0.0..25.0).prop_map(|it: f64| json!(it)).boxed(),
-        // Most long durations are over the limit, so short texts get the better chance.
-        "string" => {
-            let pattern = schema["pattern"].as_str().unwrap().trim_matches(['^', '$']);
-            let texts = vec(string_regex(pattern).unwrap(), 1..4);
-            let shortest = |texts: Vec<String>| texts.into_iter().min_by_key(String::len).into();
-            texts.prop_map(shortest).boxed()
-        }
-        "array" => {
-            let lists = vec(values_of(&schema["items"], root), 1..3);
-            lists.prop_map(Value::from).boxed()
-        }
-        _ => {
-            let mut fields = Vec::new();
-            for (name, field) in schema["properties"].as_object().unwrap().clone() {
-                let chance = if field["type"] == "object" || name == "enabled" {
-                    0.9
-                } else {
-                    0.25
-                };
-                let value = option::weighted(chance, values_of(&field, root));
-                fields.push(value.prop_map(move |value| Some((name.clone(), value?))));
-            }
-            fields
-                .prop_map(|it| Value::from_iter(it.into_iter().flatten()))
-                .boxed()
-        }
+/// As text, with white space around it, or as what YAML makes of it without quotes.
+fn scalars(key: &str) -> BoxedStrategy<Value> {
+    let texts = || string_regex(spellings(key)).unwrap();
+    let unquoted = |text: String| serde_json::from_str(&text).unwrap_or(json!(text));
+    prop_oneof![
+        25 => texts().prop_map(Value::from),
+        25 => texts().prop_map(unquoted),
+        10 => texts().prop_map(|text| json!(format!(" {text}\r\n"))),
+        1 => "[ -~]{0,4}".prop_map(Value::from),
+    ]
+    .boxed()
+}
+
+/// The keys come from the schema, so that no new value is missed.
+fn values_of(key: &str, schema: &Value) -> BoxedStrategy<Value> {
+    let Some(properties) = schema["properties"].as_object() else {
+        let lists = vec(scalars(key), 1..3).prop_map(Value::from);
+        return match schema["$ref"] == "#/definitions/list" {
+            true => prop_oneof![lists, scalars(key)].boxed(),
+            false => scalars(key),
+        };
+    };
+    let mut fields = Vec::new();
+    for (name, field) in properties.clone() {
+        let is_likely = field["type"] == "object" || name == "enabled";
+        let chance = if is_likely { 0.9 } else { 0.25 };
+        let value = option::weighted(chance, values_of(&name, &field));
+        fields.push(value.prop_map(move |value| Some((name.clone(), value?))));
     }
+    fields
+        .prop_map(|it| Value::from_iter(it.into_iter().flatten()))
+        .boxed()
 }
 
 #[test]
@@ -93,7 +110,7 @@ fn the_daemon_accepts_whatever_the_chart_renders() {
     let root = fs::read(chart::path("chart/values.schema.json")).unwrap();
     let root: Value = serde_json::from_slice(&root).unwrap();
     let sections = Value::from_iter(SECTIONS.map(|name| (name, root["properties"][name].clone())));
-    let values = values_of(&json!({"type": "object", "properties": sections}), &root);
+    let values = values_of("", &json!({"properties": sections}));
 
     let rendered = Cell::new(0);
     let mut runner = TestRunner::new(Config {
@@ -105,14 +122,18 @@ fn the_daemon_accepts_whatever_the_chart_renders() {
     let result = runner.run(&values, |values| {
         let helm = chart::template(&values).unwrap().output().unwrap();
         if !helm.status.success() {
+            // Helm begins so only with the chart's own words, not with a fault in a template.
+            let refusal = String::from_utf8_lossy(&helm.stderr);
+            prop_assert!(refusal.contains("Error: execution error at"), "{refusal}");
             return Ok(());
         }
         rendered.set(rendered.get() + 1);
         let objects = Objects::parse(&String::from_utf8(helm.stdout).unwrap()).unwrap();
         let container =
             &objects.get("DaemonSet").unwrap()["spec"]["template"]["spec"]["containers"][0];
+        let as_kubelet = |value: &str| value.replace("$(POD_NAMESPACE)", chart::NAMESPACE);
         let variables = items(&container["env"])
-            .filter_map(|it| Some((it["name"].as_str()?, it["value"].as_str()?)));
+            .filter_map(|it| Some((it["name"].as_str()?, as_kubelet(it["value"].as_str()?))));
         // The node's name is the one thing missing, and the first that is asked for after the flags.
         let daemon = Command::new(env!("CARGO_BIN_EXE_podip-observer"))
             .args(items(&container["args"]).filter_map(Value::as_str))

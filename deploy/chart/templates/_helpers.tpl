@@ -60,12 +60,12 @@ seccompProfile:
 {{- end }}
 
 {{- define "podip-observer.sendsEvents" -}}
-{{- if and (ne (toString .Values.events) "false") (not (has "none" .Values.publish)) }}true{{ end }}
+{{- if and .Values.events (not (has "none" .Values.publish)) }}true{{ end }}
 {{- end }}
 
 {{- define "podip-observer.listen" -}}
 {{- with .Values.listen }}
-{{- if contains ":" .address }}[{{ .address }}]{{ else }}{{ .address }}{{ end }}:{{ int .port }}
+{{- if contains ":" .address }}[{{ .address }}]{{ else }}{{ .address }}{{ end }}:{{ .port }}
 {{- end }}
 {{- end }}
 
@@ -76,18 +76,11 @@ host: {{ .Values.listen.address | quote }}
 {{- end }}
 {{- end }}
 
-{{/* A duration such as 1m30s in milliseconds. A bare number is seconds. */}}
-{{- define "podip-observer.milliseconds" -}}
-{{- $sum := 0.0 }}
-{{- range regexFindAll "[0-9.]+ ?(ms|s|m)?" (toString .) -1 }}
-{{- $unit := get (dict "ms" 1 "m" 60000) (regexFind "[a-z]+" .) | default 1000 }}
-{{- $sum = addf $sum (mulf (regexFind "[0-9.]+" .) $unit) }}
-{{- end }}
-{{- $sum }}
-{{- end }}
-
-{{/* What the schema cannot explain well: values that contradict each other. */}}
+{{/* Refuses values that contradict each other. */}}
 {{- define "podip-observer.validate" -}}
+{{- if not .Values.publish }}
+{{- fail "publish cannot be empty: write auto, or none to observe only" }}
+{{- end }}
 {{- $observesOnly := has "none" .Values.publish }}
 {{- if and $observesOnly (gt (len .Values.publish) 1) }}
 {{- fail "publish: none cannot be combined with another mode" }}
@@ -96,7 +89,7 @@ host: {{ .Values.listen.address | quote }}
 {{- fail "followHostIP writes to pods, so it cannot be combined with publish: [none]" }}
 {{- end }}
 {{- include "podip-observer.validateGate" . }}
-{{- if and (eq (toString .Values.policies.keepEarlyIP) "true") (not (include "podip-observer.writesStatus" .)) }}
+{{- if and (eq .Values.policies.keepEarlyIP "true") (not (include "podip-observer.writesStatus" .)) }}
 {{- fail "policies.keepEarlyIP keeps an IP in the pod's status, so publish must include status or auto" }}
 {{- end }}
 {{- if and .Values.monitoring.podMonitor.enabled (or (hasPrefix "127." .Values.listen.address) (eq .Values.listen.address "::1")) }}
@@ -107,7 +100,7 @@ host: {{ .Values.listen.address | quote }}
 {{- fail (printf "%s cannot set app.kubernetes.io/name, which selects the DaemonSet's pods" $value) }}
 {{- end }}
 {{- end }}
-{{- if eq (include "podip-observer.account" .) "default" }}
+{{- if has (include "podip-observer.account" .) (list "default" (printf "%s-webhook" (include "podip-observer.name" .))) }}
 {{- fail "the daemon needs a service account of its own, since admission policies confine it; change serviceAccount.name" }}
 {{- end }}
 {{- end }}

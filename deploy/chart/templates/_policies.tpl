@@ -4,7 +4,10 @@
 {{- if or (has "status" .Values.publish) (has "auto" .Values.publish) }}true{{ end }}
 {{- end }}
 
-{{/* The annotations that the chosen modes write, as a JSON list. */}}
+{{/*
+The annotations that the daemon may change, as a JSON list. Every writing mode has our two keys: the
+daemon removes them from pods that carry them, and during an upgrade a 0.3 daemon still adds them.
+*/}}
 {{- define "podip-observer.writtenAnnotations" -}}
 {{- $keys := list }}
 {{- if not (has "none" .Values.publish) }}
@@ -85,7 +88,7 @@ request.userInfo.username == 'system:serviceaccount:{{ include "podip-observer.n
 
 {{/* Takes a value of true, false or auto, and whether the rule would be of use. */}}
 {{- define "podip-observer.isOn" -}}
-{{- $value := first . | toString }}
+{{- $value := first . }}
 {{- if or (eq $value "true") (and (eq $value "auto") (last .)) }}true{{ end }}
 {{- end }}
 

@@ -4,15 +4,15 @@
 {{- if ne (join "," .Values.publish) "auto" }}
 PUBLISH: {{ join "," .Values.publish | quote }}
 {{- end }}
-{{- if ne (.Values.writeAfter | default "auto") "auto" }}
+{{- if ne .Values.writeAfter "auto" }}
 WRITE_AFTER: {{ quote .Values.writeAfter }}
 {{- end }}
 PRIMARY_FAMILY: {{ quote .Values.primaryFamily }}
 PROBES: {{ quote .Values.kernel.probes }}
-RING_SIZE: {{ int .Values.kernel.ringSizeKiB | quote }}
-WRITE_QPS: {{ int .Values.apiserver.writeQPS | quote }}
-WRITE_BURST: {{ int .Values.apiserver.writeBurst | quote }}
-MAX_SUBSCRIBERS: {{ int .Values.socket.maxSubscribers | quote }}
+RING_SIZE: {{ quote .Values.kernel.ringSizeKiB }}
+WRITE_QPS: {{ quote .Values.apiserver.writeQPS }}
+WRITE_BURST: {{ quote .Values.apiserver.writeBurst }}
+MAX_SUBSCRIBERS: {{ quote .Values.socket.maxSubscribers }}
 LISTEN: {{ include "podip-observer.listen" . | quote }}
 LOG_FORMAT: {{ quote .Values.log.format }}
 LOG_LEVEL: {{ quote .Values.log.level }}
@@ -43,13 +43,14 @@ STARTUP_TAINT: {{ quote . }}
   "CNI_BIN_DIR" .Values.runtime.cniBinDirectory
   "BTF" .Values.kernel.btfFile }}
 {{- with $path }}
-{{ $flag }}: {{ clean . | quote }}
+{{- /* Kubelet would expand $(NAME). */}}
+{{ $flag }}: {{ replace "$" "$$" . | quote }}
 {{- end }}
 {{- end }}
 {{- with .Values.apiserver.url }}
 APISERVER: {{ quote . }}
 {{- end }}
-{{- if not (kindIs "invalid" .Values.socket.groupID) }}
-SOCKET_GROUP: {{ int64 .Values.socket.groupID | quote }}
+{{- with .Values.socket.groupID }}
+SOCKET_GROUP: {{ quote . }}
 {{- end }}
 {{- end }}

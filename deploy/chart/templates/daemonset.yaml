@@ -1,34 +1,35 @@
+{{- include "podip-observer.readValues" . -}}
 {{- include "podip-observer.validate" . }}
 {{- /* SYS_PTRACE opens /proc/1/root. */}}
 {{- $capabilities := append .Values.security.capabilities "SYS_PTRACE" }}
-{{- if not (kindIs "invalid" .Values.socket.groupID) }}
+{{- if .Values.socket.groupID }}
 {{- $capabilities = append $capabilities "CHOWN" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "podip-observer.name" . }}
-  namespace: {{ include "podip-observer.namespace" . }}
+  name: {{ include "podip-observer.name" . | toYaml }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- include "podip-observer.marks" (list . (dict) .Values.daemonSetAnnotations) | nindent 2 }}
 spec:
   selector:
     matchLabels:
       {{- include "podip-observer.selector" . | nindent 6 }}
-  minReadySeconds: {{ int .Values.minReadySeconds }}
-  revisionHistoryLimit: {{ int .Values.revisionHistoryLimit }}
+  minReadySeconds: {{ .Values.minReadySeconds }}
+  revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
   updateStrategy:
     type: {{ .Values.updateStrategy.type }}
     {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
     rollingUpdate:
-      maxUnavailable: {{ (.Values.updateStrategy.rollingUpdate).maxUnavailable | default .Values.updateStrategy.maxUnavailable }}
+      maxUnavailable: {{ .Values.updateStrategy.rollingUpdate.maxUnavailable | default .Values.updateStrategy.maxUnavailable }}
     {{- end }}
   template:
     metadata:
       {{- include "podip-observer.marks" (list . .Values.podLabels .Values.podAnnotations) | nindent 6 }}
     spec:
-      serviceAccountName: {{ include "podip-observer.account" . }}
+      serviceAccountName: {{ include "podip-observer.account" . | toYaml }}
       {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
+      priorityClassName: {{ toYaml . }}
       {{- end }}
       # To start before the CNI and cluster DNS do, and to hear the node's rtnetlink.
       hostNetwork: true
@@ -72,7 +73,7 @@ spec:
             {{- end }}
           ports:
             - name: metrics
-              containerPort: {{ int .Values.listen.port }}
+              containerPort: {{ .Values.listen.port }}
           # Only the first readiness depends on the apiserver, so that a broken rollout stops.
           startupProbe:
             httpGet:
@@ -109,7 +110,7 @@ spec:
             {{- else }}
             capabilities:
               drop: [ALL]
-              add: [{{ uniq $capabilities | join ", " }}]
+              add: {{ uniq $capabilities | toJson }}
             seccompProfile:
               type: RuntimeDefault
             # The default profiles keep a container from the runtime's socket and from other processes' /proc entries.

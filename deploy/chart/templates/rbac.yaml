@@ -1,9 +1,10 @@
+{{- include "podip-observer.readValues" . -}}
 {{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "podip-observer.account" . }}
-  namespace: {{ include "podip-observer.namespace" . }}
+  name: {{ include "podip-observer.account" . | toYaml }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- include "podip-observer.marks" (list . (dict) .Values.serviceAccount.annotations) | nindent 2 }}
 {{- end }}
 {{- if .Values.rbac.create }}
@@ -11,7 +12,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "podip-observer.name" . }}
+  name: {{ include "podip-observer.name" . | toYaml }}
   {{- include "podip-observer.marks" (list .) | nindent 2 }}
 rules:
   - apiGroups: [""]
@@ -41,14 +42,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ include "podip-observer.name" . }}
+  name: {{ include "podip-observer.name" . | toYaml }}
   {{- include "podip-observer.marks" (list .) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: {{ include "podip-observer.name" . }}
+  name: {{ include "podip-observer.name" . | toYaml }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "podip-observer.account" . }}
-    namespace: {{ include "podip-observer.namespace" . }}
+    name: {{ include "podip-observer.account" . | toYaml }}
+    namespace: {{ include "podip-observer.namespace" . | toYaml }}
 {{- end }}

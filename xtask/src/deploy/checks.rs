@@ -5,11 +5,13 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tools::chart::{helm, items, path, render, template};
+use tools::chart::{helm, items, path, render};
 use tools::{image, progress, run};
 
 use super::expect::expect;
-use super::{fleet_checks, manifests, monitoring_checks, policy_checks};
+use super::{
+    fleet_checks, manifests, monitoring_checks, policy_checks, refusal_checks, value_checks,
+};
 
 pub fn check() -> Result<()> {
     progress("checking the chart, the manifests and the alerts");
@@ -17,7 +19,8 @@ pub fn check() -> Result<()> {
         .args(["lint", "--strict"])
         .arg(path("chart")))?;
     check_versions()?;
-    bad_values_are_refused_by_name()?;
+    value_checks::check()?;
+    refusal_checks::check()?;
     presets_change_nothing()?;
     values_reach_the_daemon()?;
     only_the_folders_of_our_sockets_are_mounted()?;
@@ -59,143 +62,6 @@ pub fn check_versions() -> Result<()> {
     expect("the chart's default image", image, image::NAME)
 }
 
-fn bad_values_are_refused_by_name() -> Result<()> {
-    let monitored = json!({"podMonitor": {"enabled": true}});
-    for (values, cause) in [
-        (json!({"pubish": ["status"]}), "pubish"),
-        (json!({"policies": {"keepEarlyIp": true}}), "keepEarlyIp"),
-        (json!({"publish": []}), "/publish"),
-        (json!({"publish": ["cilium"]}), "/publish/0"),
-        (json!({"publish": "status"}), "/publish"),
-        (json!({"writeAfter": "setup"}), "/writeAfter"),
-        (json!({"gate": {"timeout": "soon"}}), "/gate/timeout"),
-        (
-            json!({"startupTaint": "key=value:NoSchedule"}),
-            "/startupTaint",
-        ),
-        (
-            json!({"gate": {"enabled": true, "settle": "5s"}}),
-            "gate.settle must be shorter",
-        ),
-        (
-            json!({"gate": {"enabled": true, "settle": "1.5s", "timeout": "1200ms"}}),
-            "gate.settle must be shorter",
-        ),
-        (
-            json!({"publish": ["none"], "gate": {"enabled": true}}),
-            "nothing to wait for",
-        ),
-        (
-            json!({"gate": {"enabled": true, "timeout": "21s"}}),
-            "at most 20s",
-        ),
-        (
-            json!({"publish": ["annotation"], "gate": {"enabled": true, "engine": "kube-router"}}),
-            "must include status",
-        ),
-        (
-            json!({"excludeNamespaces": ["ci"], "gate": {"enabled": true, "strict": true}}),
-            "gate.lenientNamespaces",
-        ),
-        (
-            json!({"policies": {"keepEarlyIP": "false"}}),
-            "/policies/keepEarlyIP",
-        ),
-        (
-            json!({"excludeNamespaces": ["a,b"]}),
-            "/excludeNamespaces/0",
-        ),
-        (json!({"runtime": {"preset": "docker"}}), "/runtime/preset"),
-        (
-            json!({"runtime": {"socket": "unix:///run/a/b.sock"}}),
-            "/runtime/socket",
-        ),
-        (
-            json!({"runtime": {"socket": "/cri.sock"}}),
-            "/runtime/socket",
-        ),
-        (
-            json!({"kernel": {"ringSizeKiB": 1000}}),
-            "/kernel/ringSizeKiB",
-        ),
-        (
-            json!({"apiserver": {"url": "10.0.0.1:6443"}}),
-            "/apiserver/url",
-        ),
-        (json!({"apiserver": {"writeQPS": 0}}), "/apiserver/writeQPS"),
-        (json!({"socket": {"groupID": "docker"}}), "/socket/groupID"),
-        (json!({"listen": {"port": 70000}}), "/listen/port"),
-        (
-            json!({"listen": {"address": "localhost"}}),
-            "/listen/address",
-        ),
-        (json!({"image": {"digest": "latest"}}), "/image/digest"),
-        (
-            json!({"updateStrategy": {"maxUnavailable": 0}}),
-            "/updateStrategy/maxUnavailable",
-        ),
-        (
-            json!({"publish": ["none", "status"]}),
-            "none cannot be combined",
-        ),
-        (
-            json!({"publish": ["none"], "followHostIP": true}),
-            "followHostIP writes",
-        ),
-        (
-            json!({"publish": ["aws"], "policies": {"keepEarlyIP": true}}),
-            "must include status",
-        ),
-        (
-            json!({"listen": {"address": "::1"}, "monitoring": monitored}),
-            "loopback",
-        ),
-        (
-            json!({"podLabels": {"app.kubernetes.io/name": "x"}}),
-            "podLabels cannot set",
-        ),
-        (
-            json!({"webhook": {"hostNetwork": true}}),
-            "cannot be 10250, which is kubelet's",
-        ),
-        (
-            json!({"webhook": {"hostNetwork": true, "port": 9784}}),
-            "must differ from listen.port",
-        ),
-        (json!({"webhook": {"replicas": 0}}), "/webhook/replicas"),
-        (
-            json!({"socket": {"maxSubscribers": 100_000}}),
-            "/socket/maxSubscribers",
-        ),
-        (json!({"gate": {"timeout": "1m30"}}), "/gate/timeout"),
-        (
-            json!({"listen": {"address": "10.0.0.300"}}),
-            "/listen/address",
-        ),
-        (
-            json!({"apiserver": {"url": "https://fd00::1:6443"}}),
-            "/apiserver/url",
-        ),
-        (
-            json!({"serviceAccount": {"name": "default"}}),
-            "service account of its own",
-        ),
-        (
-            json!({"monitoring": {"alerts": {"enabled": true, "disabled": ["Slow"]}}}),
-            "names Slow",
-        ),
-    ] {
-        let output = template(&values)?.output()?;
-        let error = String::from_utf8_lossy(&output.stderr);
-        ensure!(!output.status.success(), "the chart accepts {values}");
-        ensure!(
-            error.contains(cause),
-            "the error for {values} does not say {cause:?}: {error}"
-        );
-    }
-    Ok(())
-}
-
 fn presets_change_nothing() -> Result<()> {
     let usual = pod_spec(&json!({}))?;
     for preset in ["containerd", "k3s", "rke2", "k0s", "microk8s", "crio"] {
@@ -214,7 +80,7 @@ fn values_reach_the_daemon() -> Result<()> {
         "writeAfter": "set-up",
         "includeNamespaces": ["shop"],
         "excludeNamespaces": ["ci", "123"],
-        "runtime": {"socket": "/run/mine/cri.sock", "cniBinDirectory": "/cni/", "hostRoot": "/host"},
+        "runtime": {"socket": "/run/mine/cri.sock", "cniBinDirectory": "/cni/", "hostRoot": "/$(HOST)"},
         "kernel": {"btfFile": "/opt/vmlinux"},
         "apiserver": {"url": "https://[fd00::1]:6443", "writeBurst": 1_000_000},
         "socket": {"groupID": 0},
@@ -231,7 +97,8 @@ fn values_reach_the_daemon() -> Result<()> {
         ("INCLUDE_NAMESPACES", "shop"),
         ("CRI_SOCKET", "/run/mine/cri.sock"),
         ("CNI_BIN_DIR", "/cni"),
-        ("HOST_ROOT", "/host"),
+        // Kubelet makes one $ of two, and expands nothing there.
+        ("HOST_ROOT", "/$$(HOST)"),
         ("BTF", "/opt/vmlinux"),
         ("APISERVER", "https://[fd00::1]:6443"),
         // Helm prints a large number as 1e+06, and takes 0 for unset, unless told not to.

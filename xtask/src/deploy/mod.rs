@@ -6,6 +6,8 @@ mod fleet_checks;
 mod manifests;
 mod monitoring_checks;
 mod policy_checks;
+mod refusal_checks;
+mod value_checks;
 
 pub use checks::{check, check_versions};
 pub use manifests::render_manifests;

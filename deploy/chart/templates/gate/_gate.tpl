@@ -4,12 +4,12 @@
 {{- end }}
 
 {{- define "podip-observer.gateEngine" -}}
-{{- if .Values.gate.enabled }}{{ .Values.gate.engine | default "none" }}{{ end }}
+{{- if .Values.gate.enabled }}{{ .Values.gate.engine }}{{ end }}
 {{- end }}
 
 {{/* The release's own, so that the webhook and the uninstall hook can start. */}}
 {{- define "podip-observer.lenientNamespaces" -}}
-{{- append (.Values.gate.lenientNamespaces | default list) (include "podip-observer.namespace" .) | uniq | join "," }}
+{{- append .Values.gate.lenientNamespaces (include "podip-observer.namespace" .) | uniq | join "," }}
 {{- end }}
 
 {{- define "podip-observer.gateSettings" -}}
@@ -17,8 +17,8 @@
 GATE: {{ include "podip-observer.gateMode" . | quote }}
 GATE_CONFIG_MAP: {{ printf "%s/podip-observer-gate" (include "podip-observer.namespace" .) | quote }}
 GATE_ENGINE: {{ include "podip-observer.gateEngine" . | quote }}
-GATE_TIMEOUT: {{ .Values.gate.timeout | default "5s" | quote }}
-GATE_SETTLE: {{ .Values.gate.settle | default "0s" | quote }}
+GATE_TIMEOUT: {{ quote .Values.gate.timeout }}
+GATE_SETTLE: {{ quote .Values.gate.settle }}
 GATE_SUBSCRIBERS: {{ join "," .Values.gate.subscribers | quote }}
 {{- if .Values.gate.strict }}
 GATE_LENIENT_NAMESPACES: {{ include "podip-observer.lenientNamespaces" . | quote }}
@@ -36,17 +36,18 @@ GATE_AWAITS_KEEP_RULE: {{ ternary "off" "on" (empty (include "podip-observer.kee
 {{- if and (has "none" .Values.publish) (not .Values.gate.subscribers) (eq $engine "none") }}
 {{- fail "with publish: [none] the gate has nothing to wait for but gate.subscribers, which is empty" }}
 {{- end }}
-{{- $settle := include "podip-observer.milliseconds" (.Values.gate.settle | default 0) | float64 }}
-{{- $timeout := include "podip-observer.milliseconds" (.Values.gate.timeout | default 5) | float64 }}
-{{- if gt $timeout 20000.0 }}
+{{- $settle := include "podip-observer.milliseconds" .Values.gate.settle | int64 }}
+{{- $timeout := include "podip-observer.milliseconds" .Values.gate.timeout | int64 }}
+{{- if gt $timeout 20000 }}
 {{- fail "gate.timeout must be at most 20s, or kubelet could take the runtime for dead" }}
 {{- end }}
 {{- if ge $settle $timeout }}
 {{- fail "gate.settle must be shorter than gate.timeout, or no hold could end in time" }}
 {{- end }}
-{{- $lenient := include "podip-observer.lenientNamespaces" . | splitList "," }}
+{{- /* As in the daemon, a lenient pattern must match the excluded one as if that were a name. */}}
+{{- $lenient := include "podip-observer.lenientNamespaces" . | replace "," "|" | replace "*" ".*" | printf "^(%s)$" }}
 {{- range .Values.excludeNamespaces }}
-{{- if and $.Values.gate.strict (not (has . $lenient)) }}
+{{- if and $.Values.gate.strict (not (regexMatch $lenient .)) }}
 {{- fail (printf "no pod of the excluded namespace %s could pass a strict gate; add it to gate.lenientNamespaces" .) }}
 {{- end }}
 {{- end }}
@@ -58,6 +59,6 @@ GATE_AWAITS_KEEP_RULE: {{ ternary "off" "on" (empty (include "podip-observer.kee
   "helm.sh/hook" "pre-delete"
   "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" -}}
 name: {{ include "podip-observer.name" . }}-uninstall
-namespace: {{ include "podip-observer.namespace" . }}
+namespace: {{ include "podip-observer.namespace" . | toYaml }}
 {{ include "podip-observer.marks" (list . (dict) $hook) }}
 {{- end }}

@@ -1,10 +1,11 @@
+{{- include "podip-observer.readValues" . -}}
 # Daemons take the gate out of the CNI chain when this says off or is deleted. It reaches them before
 # an upgrade or an uninstall ends them.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: podip-observer-gate
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- include "podip-observer.marks" (list .) | nindent 2 }}
 data:
   gate: {{ include "podip-observer.gateMode" . | quote }}
@@ -14,7 +15,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: podip-observer-gate
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- include "podip-observer.marks" (list .) | nindent 2 }}
 rules:
   - apiGroups: [""]
@@ -26,7 +27,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: podip-observer-gate
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- include "podip-observer.marks" (list .) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -34,6 +35,6 @@ roleRef:
   name: podip-observer-gate
 subjects:
   - kind: ServiceAccount
-    name: {{ include "podip-observer.account" . }}
-    namespace: {{ include "podip-observer.namespace" . }}
+    name: {{ include "podip-observer.account" . | toYaml }}
+    namespace: {{ include "podip-observer.namespace" . | toYaml }}
 {{- end }}

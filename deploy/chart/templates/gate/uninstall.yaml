@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- /*
 Takes the gate out of each node's CNI chain while the daemons still run. `helm template` cannot look
 anything up, and so leaves this out: applied with kubectl, the Job would run at once.
@@ -31,7 +32,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "podip-observer.name" . }}-uninstall
-    namespace: {{ include "podip-observer.namespace" . }}
+    namespace: {{ include "podip-observer.namespace" . | toYaml }}
 ---
 apiVersion: batch/v1
 kind: Job

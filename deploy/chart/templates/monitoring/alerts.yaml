@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- with .Values.monitoring.alerts }}
 {{- if .enabled }}
 {{- $alerts := . }}
@@ -20,8 +21,8 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ include "podip-observer.name" $ }}
-  namespace: {{ .namespace | default (include "podip-observer.namespace" $) }}
+  name: {{ include "podip-observer.name" $ | toYaml }}
+  namespace: {{ .namespace | default (include "podip-observer.namespace" $) | toYaml }}
   {{- include "podip-observer.marks" (list $ .labels .annotations) | nindent 2 }}
 spec:
   groups:

@@ -1,10 +1,11 @@
+{{- include "podip-observer.readValues" . -}}
 {{- with .Values.monitoring.podMonitor }}
 {{- if .enabled -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: {{ include "podip-observer.name" $ }}
-  namespace: {{ .namespace | default (include "podip-observer.namespace" $) }}
+  name: {{ include "podip-observer.name" $ | toYaml }}
+  namespace: {{ .namespace | default (include "podip-observer.namespace" $) | toYaml }}
   {{- include "podip-observer.marks" (list $ .labels .annotations) | nindent 2 }}
 spec:
   # The dashboard and the alerts rely on job="podip-observer" and on `node`.

@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- $events := and .Values.policies.confine (include "podip-observer.sendsEvents" .) }}
 {{- $ownNode := "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')" }}
 {{- $policies := dict }}

@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- if .Values.policies.confine -}}
 {{- $writesStatus := not (empty (include "podip-observer.writesStatus" .)) }}
 {{- $ipFields := ternary (list "conditions" "podIP" "podIPs") (list "conditions") $writesStatus }}

@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- with $version := include "podip-observer.mutatingVersion" . }}
 {{- range $name, $rule := include "podip-observer.rules" $ | fromYaml }}
 ---

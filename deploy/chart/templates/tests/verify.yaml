@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- /*
 `helm test` runs a short `verify`. Its namespace and its rights exist only while it runs, and its pod
 stays for its log. `helm template` leaves this out: applied with kubectl, it would run at once.
@@ -22,7 +23,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $name }}
-  namespace: {{ $home }}
+  namespace: {{ toYaml $home }}
   {{- $marks | nindent 2 }}
 {{- $inHome := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "get" "list")) }}
 {{- with $secrets }}
@@ -58,14 +59,14 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ $name }}
-    namespace: {{ $home }}
+    namespace: {{ toYaml $home }}
 {{- end }}
 ---
 apiVersion: v1
 kind: Pod
 metadata:
   name: {{ $name }}
-  namespace: {{ $home }}
+  namespace: {{ toYaml $home }}
   {{- include "podip-observer.marks" (list . $labels (dict "helm.sh/hook" "test" "helm.sh/hook-weight" "1")) | nindent 2 }}
 spec:
   serviceAccountName: {{ $name }}

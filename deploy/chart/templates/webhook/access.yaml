@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- if include "podip-observer.usesWebhook" . -}}
 # With the right to patch its registration, the webhook could have any request in the cluster sent
 # to it, and rewrite it. This narrows that right to the certificates, whatever policies.confine says.
@@ -39,7 +40,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "podip-observer.name" . }}-webhook
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- include "podip-observer.marks" (list .) | nindent 2 }}
 {{- if .Values.rbac.create }}
 ---
@@ -66,6 +67,6 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "podip-observer.name" . }}-webhook
-    namespace: {{ include "podip-observer.namespace" . }}
+    namespace: {{ include "podip-observer.namespace" . | toYaml }}
 {{- end }}
 {{- end }}

@@ -1,22 +1,23 @@
+{{- include "podip-observer.readValues" . -}}
 {{- if include "podip-observer.usesWebhook" . }}
 {{- $webhook := .Values.webhook }}
 {{- $selector := "app.kubernetes.io/name: podip-observer-webhook" }}
 {{- $marks := include "podip-observer.marks" (list . (fromYaml $selector)) }}
-{{- if and $webhook.hostNetwork (eq (int $webhook.port) 10250) }}
+{{- if and $webhook.hostNetwork (eq $webhook.port "10250") }}
 {{- fail "with webhook.hostNetwork, webhook.port cannot be 10250, which is kubelet's; choose another that the control plane can reach, such as 10260" }}
 {{- end }}
-{{- if and $webhook.hostNetwork (eq (int $webhook.port) (int .Values.listen.port)) }}
+{{- if and $webhook.hostNetwork (eq $webhook.port .Values.listen.port) }}
 {{- fail "with webhook.hostNetwork, webhook.port must differ from listen.port" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "podip-observer.name" . }}-webhook
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- $marks | nindent 2 }}
 spec:
-  replicas: {{ int $webhook.replicas }}
-  revisionHistoryLimit: {{ int .Values.revisionHistoryLimit }}
+  replicas: {{ $webhook.replicas }}
+  revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
   selector:
     matchLabels:
       {{ $selector }}
@@ -31,7 +32,7 @@ spec:
     spec:
       serviceAccountName: {{ include "podip-observer.name" . }}-webhook
       {{- with $webhook.priorityClassName }}
-      priorityClassName: {{ . }}
+      priorityClassName: {{ toYaml . }}
       {{- end }}
       hostNetwork: {{ $webhook.hostNetwork }}
       # It needs no cluster DNS, and so does not wait for it.
@@ -61,7 +62,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - webhook
-            - --listen={{ int $webhook.port }}
+            - --listen={{ $webhook.port }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             {{- with .Values.apiserver.url }}
@@ -74,7 +75,7 @@ spec:
                   fieldPath: metadata.name
           ports:
             - name: https
-              containerPort: {{ int $webhook.port }}
+              containerPort: {{ $webhook.port }}
           # It answers only once the apiserver trusts its certificate.
           startupProbe:
             httpGet: {scheme: HTTPS, port: https, path: /healthz}
@@ -98,7 +99,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ include "podip-observer.name" . }}-webhook
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- $marks | nindent 2 }}
 spec:
   selector:
@@ -112,7 +113,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: {{ include "podip-observer.name" . }}-webhook
-  namespace: {{ include "podip-observer.namespace" . }}
+  namespace: {{ include "podip-observer.namespace" . | toYaml }}
   {{- $marks | nindent 2 }}
 spec:
   maxUnavailable: 1

@@ -1,3 +1,4 @@
+{{- include "podip-observer.readValues" . -}}
 {{- if include "podip-observer.usesWebhook" . -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -17,7 +18,7 @@ webhooks:
     # The webhook's pods add caBundle.
     clientConfig:
       service:
-        namespace: {{ include "podip-observer.namespace" $ }}
+        namespace: {{ include "podip-observer.namespace" $ | toYaml }}
         name: {{ include "podip-observer.name" $ }}-webhook
         path: /{{ $name }}
     rules:
