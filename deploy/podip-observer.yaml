@@ -197,6 +197,7 @@ spec:
   distinguisherMethod:
     type: ByNamespace
   rules:
+    # Kustomize moves this subject only with deploy/kustomize/references.yaml.
     - subjects:
         - kind: ServiceAccount
           serviceAccount:
@@ -451,6 +452,30 @@ metadata:
 spec:
   policyName: podip-observer-confine-webhook
   validationActions: [Deny]
+---
+# For a namespace that denies traffic by default.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: podip-observer-webhook
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: podip-observer
+    app.kubernetes.io/name: podip-observer-webhook
+    app.kubernetes.io/part-of: podip-observer
+    app.kubernetes.io/version: 0.4.0
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: podip-observer-webhook
+  policyTypes: [Ingress, Egress]
+  # No selector can name the apiserver or kubelet. Their calls come from any node, or through a proxy's pod.
+  ingress:
+    - ports:
+        - {protocol: TCP, port: 10250}
+  # Policies see the address and port behind the `kubernetes` Service, which differ between clusters.
+  egress:
+    - {}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

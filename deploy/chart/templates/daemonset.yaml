@@ -64,6 +64,12 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            {{- if .Values.gate.enabled }}
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- end }}
             {{- range $flag, $value := include "podip-observer.settings" . | fromYaml }}
             - name: PODIP_OBSERVER_{{ $flag }}
               value: {{ quote $value }}

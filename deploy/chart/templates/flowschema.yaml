@@ -15,6 +15,7 @@ spec:
   distinguisherMethod:
     type: ByNamespace
   rules:
+    # Kustomize moves this subject only with deploy/kustomize/references.yaml.
     - subjects:
         - kind: ServiceAccount
           serviceAccount:

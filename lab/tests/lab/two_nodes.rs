@@ -1,10 +1,18 @@
 //! The chart on a cluster of two nodes.
 
+use std::fs;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail};
-use lab::engines::Dial;
-use lab::{Api, Lab, Options, Pod, PodSpec, Refusal, deploy, metric, wait_until};
+use lab::engines::{Dial, Engine};
+use lab::{Api, Lab, NODE_IPV4, Options, Pod, PodSpec, Refusal, deploy, metric, wait_until};
 use serde_json::json;
-use tools::chart::NAMESPACE;
+use tools::chart::{self, NAMESPACE, template};
+use tools::{image, run};
+
+use crate::gate::cni_configuration;
+
+const WEBHOOK: &str = "podip-observer-webhook";
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
@@ -70,4 +78,71 @@ fn as_the_daemon_of(node: &Lab) -> Result<Api> {
     let volumes = format!("/var/lib/kubelet/pods/{}/volumes", pod.uid());
     let token = node.run(&["sh", "-c", &format!("cat {volumes}/*projected/*/token")])?;
     Ok(node.api().with_token(&token))
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn all_parts_work_when_kustomize_moves_them_to_a_default_deny_namespace() -> Result<()> {
+    let lab = &Lab::start(Engine::KubeRouter.lab_options())?;
+    let _engine = Engine::KubeRouter.start(lab)?;
+    deploy::import_image(lab, image::NAME)?;
+    let kubectl = |arguments: &[&str]| lab.kubectl(&[&["--namespace=net"], arguments].concat());
+    kubectl(&["create", "namespace", "net"])?;
+    deny_all_traffic(lab, "net")?;
+
+    let overlay = write_overlay(lab)?;
+    kubectl(&["apply", &format!("--kustomize={}", overlay.display())])?;
+    let daemons = "daemonset/podip-observer";
+    kubectl(&["rollout", "status", daemons, "--timeout=120s"])?;
+    // The gate now holds the webhook's pod until it is policed, so none of its packets is early.
+    kubectl(&["scale", "deployment", WEBHOOK, "--replicas=1"])?;
+    wait_until("erasures to be prevented", || {
+        let address = format!("{NODE_IPV4}:9784");
+        let (_, page) = lab.netns().http_get(&address, "/metrics")?;
+        Ok(metric(&page, "erasure_protection", &[("state", "prevented")])? == 1.0)
+    })?;
+
+    let flows = kubectl(&["get", "--raw=/metrics"])?;
+    let ours = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="podip-observer""#;
+    assert!(flows.contains(ours), "no request matched the FlowSchema");
+
+    let is_in_chain = |node| anyhow::Ok(cni_configuration(node)?.contains("gate.sock"));
+    assert!(is_in_chain(lab)?);
+    let off = r#"--patch={"data": {"gate": "off"}}"#;
+    kubectl(&["patch", "configmap/podip-observer-gate", off])?;
+    wait_until("the gate to leave the chain", || Ok(!is_in_chain(lab)?))
+}
+
+pub fn deny_all_traffic(lab: &Lab, namespace: &str) -> Result<()> {
+    let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
+    let spec = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]});
+    let policy = json!({"metadata": {"name": "default-deny"}, "spec": spec});
+    lab.api().create(&path, &policy).map(drop)
+}
+
+/// Its base is `deploy/`, with a manifest that has the gate, and the webhook on the second node.
+fn write_overlay(lab: &Lab) -> Result<PathBuf> {
+    let (base, overlay) = (lab.path("base"), lab.path("overlay"));
+    let second = &lab.second_node()?.identity().name;
+    let values = json!({
+        "gate": {"enabled": true, "engine": "kube-router", "timeout": "20s"},
+        "webhook": {"nodeSelector": {"kubernetes.io/hostname": second}},
+    });
+    let manifest = run(&mut template(&values)?)?;
+    tools::write(&base.join("podip-observer.yaml"), manifest)?;
+    for file in [
+        "kustomization.yaml",
+        "kustomize/quota.yaml",
+        "kustomize/references.yaml",
+    ] {
+        tools::write(&base.join(file), fs::read(chart::path(file))?)?;
+    }
+    let kustomization = json!({
+        "namespace": "net",
+        "resources": ["../base"],
+        "replicas": [{"name": WEBHOOK, "count": 0}],
+    });
+    let file = overlay.join("kustomization.yaml");
+    tools::write(&file, kustomization.to_string())?;
+    Ok(overlay)
 }

@@ -43,12 +43,13 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     follow_advice(lab, &release, &slow)?;
     assert_eq!(verify(lab, &few, 0)?["verdict"], "working");
 
+    crate::two_nodes::deny_all_traffic(lab, NAMESPACE)?;
     let test = ["test", NAME, "--namespace", NAMESPACE, "--logs"];
     let log = run(lab.command(chart::helm()?).args(test))?;
     ensure!(log.contains("Working: "), "{log}");
     wait_until("the test's namespace and rights to go", || {
-        let kinds =
-            "namespaces,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
+        let kinds = "namespaces,networkpolicies,serviceaccounts,roles,rolebindings,\
+                     clusterroles,clusterrolebindings";
         let label = "--selector=app.kubernetes.io/name=podip-observer-test";
         Ok(lab
             .kubectl(&["get", kinds, "-A", "-o=name", label])?

@@ -162,7 +162,7 @@ fn the_gate_has_its_namespaces_and_no_job() -> Result<()> {
     expect(
         "the lenient namespaces",
         &named(variables, "PODIP_OBSERVER_GATE_LENIENT_NAMESPACES")["value"],
-        "dns,kube-system",
+        "dns,$(POD_NAMESPACE)",
     )
 }
 

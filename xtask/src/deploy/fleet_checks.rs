@@ -7,6 +7,11 @@ use tools::chart::render;
 use super::expect::expect;
 
 pub fn check() -> Result<()> {
+    names_and_labels_reach_every_object()?;
+    only_references_name_the_namespace()
+}
+
+fn names_and_labels_reach_every_object() -> Result<()> {
     let on = json!({"enabled": true});
     let objects = render(&json!({
         "fullnameOverride": "ips",
@@ -55,5 +60,23 @@ pub fn check() -> Result<()> {
         in_kube_system.get("ResourceQuota").is_err(),
         "kube-system gets a quota"
     );
+    Ok(())
+}
+
+/// Kustomize changes a reference's `namespace` field, but no variable, expression or selector.
+fn only_references_name_the_namespace() -> Result<()> {
+    let on = json!({"enabled": true});
+    let objects = render(&json!({
+        "namespaceOverride": "first-home",
+        "followHostIP": true,
+        "startupTaint": "wait",
+        "gate": {"enabled": true, "strict": true},
+        "monitoring": {"podMonitor": on, "alerts": on, "dashboard": on},
+    }))?;
+    for object in objects.0 {
+        let rest = (object.to_string()).replace(r#""namespace":"first-home""#, "");
+        let kind = &object["kind"];
+        ensure!(!rest.contains("first-home"), "a {kind} could not be moved");
+    }
     Ok(())
 }

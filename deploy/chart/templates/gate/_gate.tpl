@@ -7,21 +7,22 @@
 {{- if .Values.gate.enabled }}{{ .Values.gate.engine }}{{ end }}
 {{- end }}
 
-{{/* The release's own, so that the webhook and the uninstall hook can start. */}}
+{{/* Takes the root context and the release's namespace, in which the webhook must be able to start. */}}
 {{- define "podip-observer.lenientNamespaces" -}}
-{{- append .Values.gate.lenientNamespaces (include "podip-observer.namespace" .) | uniq | join "," }}
+{{- append (first .).Values.gate.lenientNamespaces (last .) | join "," }}
 {{- end }}
 
+{{/* Kubelet fills in the namespace, since kustomize can move the pod but changes no variable. */}}
 {{- define "podip-observer.gateSettings" -}}
 {{- if .Values.gate.enabled }}
 GATE: {{ include "podip-observer.gateMode" . | quote }}
-GATE_CONFIG_MAP: {{ printf "%s/podip-observer-gate" (include "podip-observer.namespace" .) | quote }}
+GATE_CONFIG_MAP: $(POD_NAMESPACE)/podip-observer-gate
 GATE_ENGINE: {{ include "podip-observer.gateEngine" . | quote }}
 GATE_TIMEOUT: {{ quote .Values.gate.timeout }}
 GATE_SETTLE: {{ quote .Values.gate.settle }}
 GATE_SUBSCRIBERS: {{ join "," .Values.gate.subscribers | quote }}
 {{- if .Values.gate.strict }}
-GATE_LENIENT_NAMESPACES: {{ include "podip-observer.lenientNamespaces" . | quote }}
+GATE_LENIENT_NAMESPACES: {{ include "podip-observer.lenientNamespaces" (list . "$(POD_NAMESPACE)") | quote }}
 GATE_AWAITS_KEEP_RULE: {{ ternary "off" "on" (empty (include "podip-observer.keepsEarlyIP" .)) | quote }}
 {{- end }}
 {{- end }}
@@ -45,7 +46,7 @@ GATE_AWAITS_KEEP_RULE: {{ ternary "off" "on" (empty (include "podip-observer.kee
 {{- fail "gate.settle must be shorter than gate.timeout, or no hold could end in time" }}
 {{- end }}
 {{- /* As in the daemon, a lenient pattern must match the excluded one as if that were a name. */}}
-{{- $lenient := include "podip-observer.lenientNamespaces" . | replace "," "|" | replace "*" ".*" | printf "^(%s)$" }}
+{{- $lenient := include "podip-observer.lenientNamespaces" (list . (include "podip-observer.namespace" .)) | replace "," "|" | replace "*" ".*" | printf "^(%s)$" }}
 {{- range .Values.excludeNamespaces }}
 {{- if and $.Values.gate.strict (not (regexMatch $lenient .)) }}
 {{- fail (printf "no pod of the excluded namespace %s could pass a strict gate; add it to gate.lenientNamespaces" .) }}

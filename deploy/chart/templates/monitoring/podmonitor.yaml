@@ -10,8 +10,11 @@ metadata:
 spec:
   # The dashboard and the alerts rely on job="podip-observer" and on `node`.
   jobLabel: app.kubernetes.io/name
+  {{- /* Without this it looks in its own namespace, wherever kustomize puts it. */}}
+  {{- if .namespace }}
   namespaceSelector:
     matchNames: [{{ include "podip-observer.namespace" $ | quote }}]
+  {{- end }}
   selector:
     matchLabels:
       {{- include "podip-observer.selector" $ | nindent 6 }}
