@@ -43,6 +43,8 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     follow_advice(lab, &release, &slow)?;
     assert_eq!(verify(lab, &few, 0)?["verdict"], "working");
 
+    // On the first node kube-router lets every pod reach the apiserver, whose address is local there.
+    lab.kubectl(&["cordon", "lab"])?;
     crate::two_nodes::deny_all_traffic(lab, NAMESPACE)?;
     let test = ["test", NAME, "--namespace", NAMESPACE, "--logs"];
     let log = run(lab.command(chart::helm()?).args(test))?;

@@ -61,6 +61,23 @@ subjects:
     name: {{ $name }}
     namespace: {{ toYaml $home }}
 {{- end }}
+{{- if .Values.networkPolicy.enabled }}
+---
+# The pod calls the apiserver, which no selector can name.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}
+  namespace: {{ toYaml $home }}
+  {{- $marks | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- toYaml $labels | nindent 6 }}
+  policyTypes: [Egress]
+  egress:
+    - {}
+{{- end }}
 ---
 apiVersion: v1
 kind: Pod
