@@ -66,7 +66,12 @@ pub struct Rules<'a> {
 impl<'a> Rules<'a> {
     /// With the webhook as a process on the node, so that it needs no kubelet and adds no pod.
     pub fn in_webhook(lab: &'a Lab) -> Result<Self> {
-        let objects = chart::render(&json!({"followHostIP": true}))?;
+        Self::in_webhook_for(lab, chart::NAME)
+    }
+
+    /// For a daemon whose service account has this name.
+    pub fn in_webhook_for(lab: &'a Lab, account: &str) -> Result<Self> {
+        let objects = Self::render("none", account)?;
         let mut registration = objects.get("MutatingWebhookConfiguration")?.clone();
         for webhook in registration["webhooks"]
             .as_array_mut()
@@ -83,15 +88,22 @@ impl<'a> Rules<'a> {
         Self::apply(lab, vec![registration], Some(webhook))
     }
 
-    pub fn as_policies(lab: &'a Lab, version: &str) -> Result<Self> {
-        let values = json!({"followHostIP": true, "policies": {"mutatingAPIVersion": version}});
-        let mut objects = chart::render(&values)?.0;
+    pub fn as_policies(lab: &'a Lab, version: &str, account: &str) -> Result<Self> {
+        let mut objects = Self::render(version, account)?.0;
         objects.retain(|it| {
             it["kind"]
                 .as_str()
                 .is_some_and(|kind| kind.starts_with("Mutating"))
         });
         Self::apply(lab, objects, None)
+    }
+
+    fn render(version: &str, account: &str) -> Result<chart::Objects> {
+        chart::render(&json!({
+            "followHostIP": true,
+            "serviceAccount": {"name": account},
+            "policies": {"mutatingAPIVersion": version},
+        }))
     }
 
     fn apply(lab: &'a Lab, objects: Vec<Value>, webhook: Option<Process<'a>>) -> Result<Self> {

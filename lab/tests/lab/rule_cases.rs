@@ -9,16 +9,17 @@ use lab::{
     Rules, SANDBOX_CONDITION, Setting, merge, wait_until,
 };
 use serde_json::{Value, json};
+use tools::chart::NAME;
 
 use crate::copied_pods::what_matches_a_copied_receipt_goes_with_it;
 use crate::installs::tests;
 use crate::kubelet_writes::{ip_fields, patch_as_kubelet, with_kubelet_frozen};
 
 tests! {
-    the_webhook_gets_every_case_right: judge(Lab::shared()?, Rules::in_webhook),
+    the_webhook_gets_every_case_right: judge(Lab::shared()?, Rules::in_webhook_for),
     the_policies_get_every_case_right: {
         let lab = Lab::start(Setting::Current.of(Options::default()))?;
-        judge(&lab, |lab| Rules::as_policies(lab, "v1"))
+        judge(&lab, |lab, account| Rules::as_policies(lab, "v1", account))
     },
     full_matrix_the_beta_policies_get_every_case_right: judge_policies(Kubernetes::V1_34, "v1beta1"),
     full_matrix_the_alpha_policies_get_every_case_right: judge_policies(Kubernetes::V1_33, "v1alpha1"),
@@ -28,6 +29,7 @@ const EARLY: &[&str] = &["10.9.0.1", "fd00:9::1"];
 const OLD: &[&str] = &["10.9.0.2", "fd00:9::2"];
 const OTHER: &[&str] = &["10.9.0.3", "fd00:9::3"];
 const NONE: &[&str] = &[];
+const UNSCHEDULED: &str = "unscheduled";
 
 /// A status in the making. By default a Pending pod that has no sandbox, container or IP.
 #[derive(Clone)]
@@ -140,12 +142,20 @@ fn judge_policies(kubernetes: Kubernetes, version: &str) -> Result<()> {
         ..Options::default()
     })?;
     lab.serve_mutating_policies(&[version])?;
-    judge(&lab, |lab| Rules::as_policies(lab, version))
+    judge(&lab, |lab, account| {
+        Rules::as_policies(lab, version, account)
+    })
 }
 
-fn judge<'a>(lab: &'a Lab, apply: impl FnOnce(&'a Lab) -> Result<Rules<'a>>) -> Result<()> {
-    let _rules = apply(lab)?;
+fn judge<'a>(lab: &'a Lab, apply: impl Fn(&'a Lab, &str) -> Result<Rules<'a>>) -> Result<()> {
     let pods = lab.namespace("cases")?;
+    pods.create(PodSpec::new(UNSCHEDULED).spec(json!({"schedulerName": "nobody"})))?;
+    let rules = apply(lab, "agent")?;
+    only_the_named_account_may_set_a_receipt(lab, &pods)?;
+    drop(rules);
+
+    let _rules = apply(lab, NAME)?;
+    our_own_name_may_set_a_receipt_from_any_namespace(lab, &pods)?;
     what_matches_a_copied_receipt_goes_with_it(lab, &pods)?;
     with_kubelet_frozen(lab, || {
         // It drops first, so kubelet never starts these pods.
@@ -430,4 +440,43 @@ fn a_receipt_from_kubelet_is_stripped(bench: &Bench) -> Result<()> {
     assert_eq!(after.annotated_ips(), NONE);
     assert_eq!(after.ips(), EARLY);
     Ok(())
+}
+
+fn only_the_named_account_may_set_a_receipt(lab: &Lab, pods: &Namespace) -> Result<()> {
+    for (account, is_daemon) in [
+        ("kube-system:agent", true),
+        ("kube-system:podip-observer", false),
+        ("kube-system:team-podip-observer", false),
+        ("kube-system:team-agent", false),
+        ("net:agent", false),
+    ] {
+        let stays = receipt_stays(lab, pods, account, "status")?;
+        assert_eq!(stays, is_daemon, "{account}");
+    }
+    assert!(!receipt_stays(lab, pods, "kube-system:agent", "")?);
+    Ok(())
+}
+
+fn our_own_name_may_set_a_receipt_from_any_namespace(lab: &Lab, pods: &Namespace) -> Result<()> {
+    assert!(receipt_stays(lab, pods, "net:podip-observer", "status")?);
+    assert!(!receipt_stays(lab, pods, "net:podip-observer", "")?);
+    assert!(!receipt_stays(lab, pods, "kube-system:agent", "status")?);
+    Ok(())
+}
+
+/// In a dry run as the service account `NAMESPACE:NAME`.
+fn receipt_stays(lab: &Lab, pods: &Namespace, account: &str, subresource: &str) -> Result<bool> {
+    let patch = json!({"metadata": {"annotations": {POD_IPS: OTHER[0]}}});
+    let answer = lab.kubectl(&[
+        "patch",
+        &format!("pod/{UNSCHEDULED}"),
+        &format!("--namespace={}", pods.name),
+        &format!("--subresource={subresource}"),
+        &format!("--patch={patch}"),
+        &format!("--as=system:serviceaccount:{account}"),
+        "--as-group=system:masters",
+        "--dry-run=server",
+        "--output=json",
+    ])?;
+    Ok(!Pod(serde_json::from_str(&answer)?).receipt().is_empty())
 }

@@ -25,7 +25,6 @@ pub enum Rule {
 #[serde(default, rename_all = "camelCase")]
 pub struct Request {
     pub uid: String,
-    sub_resource: String,
     user_info: User,
     dry_run: bool,
     object: Object,
@@ -36,7 +35,6 @@ pub struct Request {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct User {
-    username: String,
     groups: Vec<String>,
 }
 
@@ -88,7 +86,7 @@ impl Rule {
         let patch = match self {
             Self::KeepEarlyIp => keep::answer_trial(request).or_else(|| keep::patch(request)),
             Self::FollowHostIp => follow::patch(request),
-            Self::StripAnnotations => strip::patch(request),
+            Self::StripAnnotations => Some(strip::patch(request)),
         };
         patch.unwrap_or_default()
     }

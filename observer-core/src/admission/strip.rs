@@ -1,5 +1,8 @@
 //! Drops the daemon's annotations when anybody else adds them, and undoes changes to them. Denying
 //! such writes would break restores and copied pods. Removing one is allowed, which `cleanup` needs.
+//!
+//! Only the chart knows the daemon's account. The match condition that it gives to both forms of the
+//! rule leaves the daemon's writes out, so every request that gets here is somebody else's.
 
 use serde_json::Value;
 
@@ -9,12 +12,7 @@ use crate::{
     model::json_patch::{add, annotation_path, remove},
 };
 
-pub fn patch(request: &Request) -> Option<Vec<Value>> {
-    let user = &request.user_info.username;
-    let is_daemon = user.starts_with("system:serviceaccount:") && user.ends_with("podip-observer");
-    if is_daemon && request.sub_resource == "status" {
-        return None;
-    }
+pub fn patch(request: &Request) -> Vec<Value> {
     let old = |key| request.old_object.as_ref()?.metadata.annotations.get(key);
     let new = |key| request.object.metadata.annotations.get(key);
     let changed = |key| new(key).filter(|&value| old(key) != Some(value));
@@ -29,7 +27,7 @@ pub fn patch(request: &Request) -> Option<Vec<Value>> {
         Some(value) => add(&annotation_path(key), value.into()),
         None => remove(&annotation_path(key)),
     };
-    Some(Key::ALL.into_iter().filter(is_forged).map(undo).collect())
+    Key::ALL.into_iter().filter(is_forged).map(undo).collect()
 }
 
 fn names(receipt: &str, item: &str) -> bool {

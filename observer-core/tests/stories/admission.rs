@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use crate::story::*;
 
 const CALICO: &str = "cni.projectcalico.org/podIP";
-const DAEMON: &str = "system:serviceaccount:net:podip-observer";
 
 fn kubelet() -> Value {
     json!({"subResource": "status", "userInfo": {"groups": ["system:nodes"]}})
@@ -154,20 +153,13 @@ fn only_a_host_network_pod_with_other_ips_follows_its_node() {
 }
 
 #[test]
-fn only_the_daemons_status_write_may_set_its_annotations() {
-    let stripped = "-pod-ips -sandbox-id";
-    for (user, resource, answer) in [
-        (DAEMON, "status", ""),
-        (DAEMON, "", stripped),
-        ("podip-observer", "status", stripped),
-        ("system:serviceaccount:net:other", "status", stripped),
-    ] {
-        let request = json!({"subResource": resource, "userInfo": {"username": user}});
-        assert_eq!(
-            changes(Rule::StripAnnotations, request, &[], &[receipt("web", X)]),
-            answer
-        );
-    }
+fn annotations_that_a_write_sets_are_stripped_whatever_the_account_is_called() {
+    let user = json!({"username": "system:serviceaccount:net:team-podip-observer"});
+    let request = json!({"subResource": "status", "userInfo": user});
+    assert_eq!(
+        changes(Rule::StripAnnotations, request, &[], &[receipt("web", X)]),
+        "-pod-ips -sandbox-id"
+    );
     let same = [receipt("web", X)];
     assert_eq!(changes(Rule::StripAnnotations, json!({}), &same, &same), "");
 }
