@@ -3,7 +3,7 @@
 
 use std::{fmt::Display, path::Path, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use observer_core::{
     Detail, Engine, Inspected, Named, Pod, Protection, Trial, UNSEEN_NETNS_CURE, admission::Rule,
     chain::ChainEntry,
@@ -115,7 +115,13 @@ async fn check_node(run: &Run, findings: &mut Findings) -> Result<()> {
     if let Err(error) = &runtime {
         findings.add("CRI socket", Grade::Fail, error);
     }
-    if let Err(error) = check_chain(run, host, runtime.ok(), findings).await {
+    let runtime = runtime.ok();
+    if let Some(runtime) = &runtime
+        && let Err(error) = check_chain(run, host, runtime, findings).await
+    {
+        findings.add("CNI configuration", Grade::Warn, error);
+    }
+    if let Err(error) = check_gate(run, host, runtime, findings).await {
         findings.add("gate", Grade::Fail, format!("{error:#}"));
     }
     Ok(())
@@ -224,27 +230,12 @@ async fn check_runtime(run: &Run, host: &Arc<Host>, findings: &mut Findings) -> 
 async fn check_chain(
     run: &Run,
     host: &Host,
-    runtime: Option<Runtime>,
+    runtime: &Runtime,
     findings: &mut Findings,
 ) -> Result<()> {
-    let gate = run.gate_settings()?;
-    if let Some(engine) = gate.as_ref().and_then(|it| it.engine) {
-        let readable = gate::engines::read(host, engine, &[]).map(|_| {
-            let directory = host.findings.describe(Subject::EngineDirectory);
-            format!(
-                "{engine}'s evidence can be read{}{directory}",
-                if directory.is_empty() { "" } else { " in " }
-            )
-        });
-        findings.judge("gate engine", Grade::Fail, readable);
-    }
-    // Without a runtime, the check has failed already.
-    let Some(runtime) = runtime else {
-        return Ok(());
-    };
     let dirs = runtime.cni_dirs().await?;
     if run.write_after == WriteAfter::Auto {
-        write_after::judge(host, &dirs, Some(&runtime)).await;
+        write_after::judge(host, &dirs, Some(runtime)).await;
     }
     for (name, subject) in [
         ("CNI configuration", Subject::CniConfDirectory),
@@ -253,12 +244,32 @@ async fn check_chain(
     ] {
         findings.add(name, Grade::Ok, host.findings.describe(subject));
     }
-    if let Some(gate) = gate {
-        let entry = ChainEntry::new(&gate, run.gate.paths.gate_socket.clone());
-        gate::plan(&entry, &runtime).await?;
-        let detail = format!("it can join the chain in {}", dirs.conf.display());
-        findings.add("gate", Grade::Ok, detail);
+    Ok(())
+}
+
+async fn check_gate(
+    run: &Run,
+    host: &Host,
+    runtime: Option<Runtime>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let Some(settings) = run.gate_settings()? else {
+        return Ok(());
+    };
+    if let Some(engine) = settings.engine {
+        let readable = gate::engines::read(host, engine, &[]).map(|_| {
+            let place = match engine {
+                Engine::Calico => host.findings.describe(Subject::EngineDirectory),
+                Engine::KubeRouter => "the firewall".into(),
+            };
+            format!("{engine}'s evidence can be read in {place}")
+        });
+        findings.judge("gate engine", Grade::Fail, readable);
     }
+    let runtime = runtime.context("not tried, as the runtime does not answer")?;
+    let entry = ChainEntry::new(&settings, run.gate.paths.gate_socket.clone());
+    gate::plan(&entry, &runtime).await?;
+    findings.add("gate", Grade::Ok, "it can join the chain");
     Ok(())
 }
 

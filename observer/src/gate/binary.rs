@@ -2,7 +2,7 @@
 //! down with the chain that set it up.
 
 use std::{
-    fs::{self, File, Metadata, Permissions},
+    fs::{self, File, Permissions},
     io::{self, BufReader, Read},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
@@ -41,29 +41,35 @@ impl Binary {
         change(dirs, OFF_MARKER, |path| fs::write(path, ""))
     }
 
-    pub fn mark_on(dirs: &CniDirs) -> Result<()> {
-        if !Self::is_marked_off(dirs) {
-            return Ok(());
-        }
-        change(dirs, OFF_MARKER, |path| fs::remove_file(path))
+    pub fn is_in_place(&self, dirs: &CniDirs) -> bool {
+        self.verified.is_some() && self.verified == open(dirs).and_then(stamp).ok()
     }
 
     /// Writes only if the file differs, and atomically, since pods may be starting.
     pub fn install(&mut self, dirs: &CniDirs) -> Result<()> {
-        let stamp = |file: Metadata| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
-        let open = || dirs.root.open(dirs.bin.join(PLUGIN));
-        let present = open().and_then(|it| it.metadata()).ok().map(stamp);
-        if self.verified.is_some() && self.verified == present {
+        if self.is_in_place(dirs) {
             return Ok(());
         }
+        if Self::is_marked_off(dirs) {
+            change(dirs, OFF_MARKER, |path| fs::remove_file(path))?;
+        }
         change(dirs, PLUGIN, |path| {
-            if !open().and_then(is_this_program).unwrap_or(false) {
+            if !open(dirs).and_then(is_this_program).unwrap_or(false) {
                 copy_this_program(path)?;
             }
-            self.verified = Some(stamp(open()?.metadata()?));
+            self.verified = Some(stamp(open(dirs)?)?);
             Ok(())
         })
     }
+}
+
+fn open(dirs: &CniDirs) -> io::Result<File> {
+    dirs.root.open(dirs.bin.join(PLUGIN))
+}
+
+fn stamp(file: File) -> io::Result<Stamp> {
+    let it = file.metadata()?;
+    Ok((it.dev(), it.ino(), it.ctime(), it.ctime_nsec()))
 }
 
 fn change(dirs: &CniDirs, name: &str, job: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {

@@ -46,8 +46,8 @@ struct Progress {
     dirs: Option<CniDirs>,
     binary: Binary,
     rejoins: Rejoins,
-    /// The marker of an earlier install has been removed, so one that appears now is a new word.
-    has_cleared_marker: bool,
+    /// The marker has appeared beside the binary of this daemon. One that was there before is stale.
+    is_cleaned_up: bool,
     /// The files from which the runtime has loaded the gate.
     loaded: Option<Files>,
 }
@@ -91,19 +91,16 @@ impl Installer {
         changes.watch(dirs);
 
         if is_turned_off {
-            progress.has_cleared_marker = false;
+            (progress.binary, progress.is_cleaned_up) = Default::default();
             return self.leave(dirs, "its ConfigMap says off, or was deleted");
         }
-        if progress.has_cleared_marker && Binary::is_marked_off(dirs) {
+        progress.is_cleaned_up |= progress.binary.is_in_place(dirs) && Binary::is_marked_off(dirs);
+        if progress.is_cleaned_up {
             let reason = "cleanup has turned it off; restart the daemon to turn it on again";
             return self.leave(dirs, reason);
         }
         self.server.open().await?;
         progress.binary.install(dirs)?;
-        if !progress.has_cleared_marker {
-            Binary::mark_on(dirs)?;
-            progress.has_cleared_marker = true;
-        }
         self.join(progress, dirs, &runtime.context(NO_RUNTIME)?)
             .await
     }

@@ -22,9 +22,11 @@ fn a_strict_gate_follows_its_folders_and_goes_with_a_rollback() -> Result<()> {
     node.release.wait_rollout()?;
     node.holds_a_pod()?;
 
-    // The folder is replaced by a link, and then that is pointed elsewhere.
+    // The folder is replaced by a link, and then that is pointed elsewhere. Each new folder has the
+    // marker of an earlier install, which must not turn this gate off.
     for (folder, swap) in [("one", "mv bin old; ln -s"), ("two", "ln -sfT")] {
-        let copy = format!("cp -a bin/. {folder}; rm {folder}/podip-observer");
+        let copy =
+            format!("cp -a bin/. {folder}; mv {folder}/podip-observer {folder}/podip-observer.off");
         let script = format!("cd /opt/cni; {copy}; {swap} /opt/cni/{folder} bin");
         node.recovers_from(|| shell(lab, &script), "ls /opt/cni/bin/podip-observer")?;
     }
@@ -70,7 +72,13 @@ pub fn a_snap_is_refreshed(node: &Installed) -> Result<()> {
         lab.restart_service(Service::Containerd)
     };
     let is_back = format!("cd {SNAP_LINK}; ls opt/cni/bin/podip-observer; grep -rq gate.sock args");
-    node.recovers_from(refresh, &is_back)
+    node.recovers_from(refresh, &is_back)?;
+
+    let felix = format!("{SNAP_LINK}/var/run/calico/endpoint-status");
+    lab.run(&["mkdir", "-p", &felix])?;
+    let checked = node.release.exec(&["check", "--gate-engine=calico"])?;
+    assert!(checked.contains(&felix), "{checked}");
+    Ok(())
 }
 
 impl Installed<'_> {
