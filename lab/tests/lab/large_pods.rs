@@ -106,19 +106,24 @@ fn keep_their_ips(specs: Vec<PodSpec>) -> Result<()> {
         with_holes.len(),
         writes.len()
     ));
-    ensure!(with_holes.is_empty(), "{with_holes:?} had holes");
-    ensure!(peaks.iter().all(|&peak| peak < MOST_MIB));
-    ensure!(release.metric("erasure_protection", &[("state", "prevented")])? == 1.0);
+    let protection = release.metric("erasure_protection", &[("state", "prevented")])?;
     daemon_has_coped(lab, release, daemon)?;
 
     // A new daemon lists the pods, and asks the runtime for all that it knows of each.
     let old = release.pod()?;
     release.kubectl(&["delete", "pod", old.name()])?;
-    release.wait_rollout()?;
+    wait_until("a new daemon", || {
+        Ok(release.pod()?.is_ready() && release.pod()?.uid() != old.uid())
+    })?;
     let records = release.exec(&["list", "--output=json"])?;
     let with_netns = records.matches("/netns/").count();
     ensure!(with_netns == names.len() + replicas.len(), "{records}");
-    daemon_has_coped(lab, release, release.pid()?)
+    daemon_has_coped(lab, release, release.pid()?)?;
+
+    ensure!(peaks.iter().all(|&peak| peak < MOST_MIB));
+    ensure!(with_holes.is_empty(), "{with_holes:?} had holes");
+    ensure!(protection == 1.0, "erasures were not said to be prevented");
+    Ok(())
 }
 
 /// Waits until kubelet has tried to erase each pod's IP.
