@@ -2,7 +2,8 @@
 
 use std::{env, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use observer_core::Namespaces;
 
 /// Like `500ms`, `30s` or `1m30s`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration> {
@@ -45,6 +46,19 @@ pub fn object_name(text: &str) -> Result<String> {
         "a name has only letters, digits, '-' and '.'"
     );
     Ok(name)
+}
+
+/// Names or patterns, between commas or spaces.
+pub fn namespaces(text: &str) -> Result<Namespaces> {
+    let text = text.to_ascii_lowercase();
+    let patterns = text.split(|it: char| it == ',' || it.is_whitespace());
+    let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"-*".contains(&byte);
+    if let Some(odd) = (patterns.clone()).find(|it| it.len() > 63 || !it.bytes().all(is_valid)) {
+        bail!(
+            "{odd:?} is no namespace; use at most 63 letters, digits and '-', with '*' for any characters"
+        );
+    }
+    Ok(patterns.collect())
 }
 
 /// The namespace, if one is given, and the name.

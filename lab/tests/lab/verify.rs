@@ -19,7 +19,13 @@ const ENGINE_DELAY: Duration = Duration::from_secs(2);
 #[ignore = "needs root: run cargo xtask test"]
 fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     let lab = &Lab::start(Engine::KubeRouter.lab_options())?;
-    let release = deploy::install(lab, &json!({"publish": ["none"]}))?;
+    let values = json!({"publish": ["none"], "includeNamespaces": ["default", "podip-*"]});
+    let release = deploy::install(lab, &values)?;
+    let left_out = measure::verify(lab)?
+        .arg("--namespace=kube-public")
+        .output()?;
+    let complaint = String::from_utf8(left_out.stderr)?;
+    assert!(complaint.contains("leave out the namespace"), "{complaint}");
     let no_engine = verify(lab, &["--nodes=lab-2"], 1)?;
     assert_eq!(no_engine["verdict"], "no-engine");
     an_interrupt_leaves_nothing(lab)?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::api::ListParams;
+use observer_core::Namespaces;
 use serde_json::Value;
 
 use crate::{
@@ -18,6 +19,8 @@ pub struct Install {
     pub image: String,
     pub pull_secrets: Vec<String>,
     pub settings: Settings,
+    included_namespaces: Namespaces,
+    excluded_namespaces: Namespaces,
 }
 
 #[derive(Default)]
@@ -68,7 +71,20 @@ impl Install {
             pull_secrets: secrets.map(|it| text(&it["name"]).into()).collect(),
             nodes: daemons.into_iter().map(|it| it.node).collect(),
             settings,
+            included_namespaces: values::namespaces(&flag("include-namespaces"))?,
+            excluded_namespaces: values::namespaces(&flag("exclude-namespaces"))?,
         })
+    }
+
+    /// In any other namespace, the engine would be blamed for what kubelet alone does.
+    pub fn ensure_publishes_in(&self, namespace: &str) -> Result<()> {
+        ensure!(
+            self.included_namespaces.includes(namespace)
+                && !self.excluded_namespaces.contains(namespace),
+            "the daemons leave out the namespace {namespace}; name one that they publish with --namespace, \
+             or change includeNamespaces or excludeNamespaces"
+        );
+        Ok(())
     }
 }
 

@@ -35,6 +35,7 @@ pub async fn run(
     install: &Install,
     workspace: &mut Workspace<'_>,
 ) -> Result<Report> {
+    install.ensure_publishes_in(&workspace.namespace)?;
     let nodes = install.nodes.clone();
     output::remark(format_args!(
         "Starting peers and policies in namespace {}, on {}",

@@ -5,8 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
-pub use observer_client::values::{duration, interval, object_name, qualified_name, url};
+use anyhow::{Context, Result, ensure};
+pub use observer_client::values::{
+    duration, interval, namespaces, object_name, qualified_name, url,
+};
 use observer_core::Namespaces;
 
 const DEFAULT_PORT: u16 = 9784;
@@ -61,19 +63,6 @@ pub fn taint_key(text: &str) -> Result<String> {
         "write it like podip-observer/not-ready"
     );
     Ok(key.to_owned())
-}
-
-/// Names or patterns, between commas or spaces.
-pub fn namespaces(text: &str) -> Result<Namespaces> {
-    let text = text.to_ascii_lowercase();
-    let patterns = text.split(|it: char| it == ',' || it.is_whitespace());
-    let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"-*".contains(&byte);
-    if let Some(odd) = (patterns.clone()).find(|it| it.len() > 63 || !it.bytes().all(is_valid)) {
-        bail!(
-            "{odd:?} is no namespace; use at most 63 letters, digits and '-', with '*' for any characters"
-        );
-    }
-    Ok(patterns.collect())
 }
 
 /// The lists of a flag that was given several times.
