@@ -12,6 +12,8 @@ pub enum Exemption {
     OwnerIsUndecided,
     /// The daemon saw the IP go, and cannot know that the pod has it again.
     IpWasSeenToGo,
+    /// A plugin took the IP back after a seal that came too soon, which looks like a runtime that moves it.
+    IpWasTakenBackAfterSeal,
     /// Kubelet's status of an earlier sandbox with one of the IPs looks like a report on this one.
     KubeletIsAmbiguous,
     /// Kubelet is late with an earlier sandbox's IP, which a delayed daemon never published and so cannot keep out.

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::{Check, Oracle, promise};
-use crate::{agenda::ms, world::World};
+use super::{Check, Exemption, Oracle, promise};
+use crate::{agenda::ms, history::Quirk, world::World};
 
 impl Oracle {
     pub(super) fn is_fresh(&self, world: &World, sandbox: usize, ip: IpAddr) -> Check {
@@ -16,9 +16,13 @@ impl Oracle {
             held_at >= Some(self.daemon.started_at) && !self.daemon.heard_del.contains(&sandbox),
             "{ip} is announced for s{sandbox}, which this daemon knows to have lost it at {held_at:?}"
         );
+        let is_stale = world.history.is_calm() && held_at.is_none_or(|at| world.now >= at + ms(20));
+        let is_excused = is_stale && looks_moved(world, sandbox, ip);
         promise!(
             NoWrongIp,
-            !world.history.is_calm() || held_at.is_some_and(|at| world.now < at + ms(20)),
+            self.exemptions
+                .excuse(Exemption::IpWasTakenBackAfterSeal, is_excused)
+                || !is_stale,
             "{ip} is announced for s{sandbox}, which lost it at {held_at:?}, though nothing lags"
         );
         Ok(())
@@ -61,4 +65,15 @@ impl Oracle {
         }
         Ok(())
     }
+}
+
+/// The plugin has taken the IP back and put none in its place, and the sandbox may have been sealed by then.
+pub(super) fn looks_moved(world: &World, sandbox: usize, ip: IpAddr) -> bool {
+    let it = &world.sandboxes[sandbox];
+    let may_be_sealed_soon = it.plan.has(Quirk::HelperExecsTooSoon) || !world.history.is_calm();
+    let has_family = it
+        .result
+        .iter()
+        .any(|other| other.is_ipv4() == ip.is_ipv4());
+    may_be_sealed_soon && it.given.contains(&ip) && !has_family && !it.got_del
 }

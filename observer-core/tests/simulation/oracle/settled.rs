@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use super::{Check, Exemption, Oracle, promise};
+use super::{Check, Exemption, Oracle, freshness::looks_moved, promise};
 use crate::{
     history::{Feature, Meddling, Trait},
     world::{
@@ -36,6 +36,7 @@ impl Oracle {
             let is_unclear = !is_ready && self.receipt_cannot_be_judged(world, object);
             if world.is_published()
                 && !self.awaits_its_set_up(world, pod)
+                && !sandbox.is_some_and(|it| self.is_stuck_with_lost_ip(world, it))
                 && !self
                     .exemptions
                     .excuse(Exemption::IpIsInUnknownSandbox, is_unclear)
@@ -86,6 +87,14 @@ impl Oracle {
         self.annotations_are_true(world, pod, object, sandbox, &ips)
     }
 
+    /// Only the runtime's report would show that the sandbox has lost one of the IPs of its record.
+    pub fn is_stuck_with_lost_ip(&self, world: &World, sandbox: usize) -> bool {
+        let mut told = (self.daemon.socket.get(&sandbox).into_iter()).flat_map(|it| &it.ips);
+        let is_stuck = !world.sandboxes[sandbox].was_set_up;
+        let applies = is_stuck && told.any(|&ip| looks_moved(world, sandbox, ip));
+        (self.exemptions).excuse(Exemption::IpWasTakenBackAfterSeal, applies)
+    }
+
     fn record_is_true(&self, world: &World, sandbox: usize) -> Check {
         let told = self.daemon.socket.get(&sandbox);
         let (told_ips, ips) = (
@@ -94,7 +103,7 @@ impl Oracle {
         );
         promise!(
             SocketSettles,
-            is_subset(told_ips, &ips),
+            self.is_stuck_with_lost_ip(world, sandbox) || is_subset(told_ips, &ips),
             "s{sandbox} has {ips:?}, but the socket says {told_ips:?}"
         );
         // Only a daemon that saw its ADD can know of a sandbox that is stuck in its set-up.
