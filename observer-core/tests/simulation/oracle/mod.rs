@@ -277,7 +277,7 @@ impl Oracle {
             !self.forbids_writes
                 || world.meddling(pod).is_some()
                 || self.awaits_its_set_up(world, pod)
-                || (world.sandboxes_of(pod)).any(|it| self.is_stuck_with_lost_ip(world, it)),
+                || self.may_show_lost_ip(world, pod),
             "p{pod} is written though all has settled"
         );
         let tally = &mut self.tallies[pod];

@@ -88,10 +88,19 @@ impl Oracle {
     }
 
     /// Only the runtime's report would show that the sandbox has lost one of the IPs of its record.
-    pub fn is_stuck_with_lost_ip(&self, world: &World, sandbox: usize) -> bool {
+    fn is_stuck_with_lost_ip(&self, world: &World, sandbox: usize) -> bool {
         let mut told = (self.daemon.socket.get(&sandbox).into_iter()).flat_map(|it| &it.ips);
         let is_stuck = !world.sandboxes[sandbox].was_set_up;
         let applies = is_stuck && told.any(|&ip| looks_moved(world, sandbox, ip));
+        (self.exemptions).excuse(Exemption::IpWasTakenBackAfterSeal, applies)
+    }
+
+    /// One daemon may go on writing such an IP, and the next take it back.
+    pub fn may_show_lost_ip(&self, world: &World, pod: usize) -> bool {
+        let applies = world.sandboxes_of(pod).any(|sandbox| {
+            let it = &world.sandboxes[sandbox];
+            !it.was_set_up && it.given.iter().any(|&ip| looks_moved(world, sandbox, ip))
+        });
         (self.exemptions).excuse(Exemption::IpWasTakenBackAfterSeal, applies)
     }
 
