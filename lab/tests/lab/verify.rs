@@ -2,6 +2,7 @@
 //!
 //! Whether the default chart wins the race depends on the machine, so `cargo xtask engines` shows that.
 
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -23,6 +24,7 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     let release = deploy::install(lab, &values)?;
     let left_out = measure::verify(lab)?
         .arg("--namespace=kube-public")
+        .stderr(Stdio::piped())
         .output()?;
     let complaint = String::from_utf8(left_out.stderr)?;
     assert!(complaint.contains("leave out the namespace"), "{complaint}");
