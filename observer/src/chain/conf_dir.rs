@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
-use observer_core::chain::{self, DROP_IN, File, Files};
+use anyhow::{Context, Result, bail};
+use observer_core::chain::{self, DROP_IN, File, Files, Obstacle};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::host::{CniDirs, Root};
@@ -26,8 +26,13 @@ pub struct ConfDir<'a> {
 
 impl<'a> ConfDir<'a> {
     pub fn open(CniDirs { root, conf, .. }: &'a CniDirs) -> Result<Self> {
-        let handle = root.open(conf).and_then(|it| it.lock().map(|()| it));
-        let handle = handle.with_context(|| format!("cannot open {}", conf.display()))?;
+        let handle = match root.open(conf).and_then(|it| it.lock().map(|()| it)) {
+            // The CNI's installer makes it.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!(Obstacle::NoList(conf.display().to_string()))
+            }
+            opened => opened.with_context(|| format!("cannot open {}", conf.display()))?,
+        };
         Ok(Self {
             root,
             path: conf,
