@@ -662,6 +662,47 @@ webhooks:
                   2 * (int(s.restartCount) + (has(s.containerID) ? 1 : 0)) +
                   (s.?state.?waiting.?reason.orValue('ContainerCreating') in ['ContainerCreating', 'PodInitializing'] ? 0 : 1)).sum())))
           ).orValue(false)
+  - name: keep-early-ip-of-large-pod.podip-observer.internal
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # A fault here must never block kubelet or a pod.
+    failurePolicy: Ignore
+    timeoutSeconds: 4
+    reinvocationPolicy: Never
+    # The webhook's pods add caBundle.
+    clientConfig:
+      service:
+        namespace: kube-system
+        name: podip-observer-webhook
+        path: /keep-early-ip
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+    matchConditions:
+      - name: needs-a-change
+        expression: |-
+          object.status.?conditions.orValue([]).filter(c, c.type == 'podip-observer/Published')[?0].optMap(claim,
+            request.dryRun && claim.?reason.orValue('') == 'Trial' ||
+            'system:nodes' in request.userInfo.groups &&
+            object.status.?podIPs != oldObject.status.?podIPs &&
+            object.status.?phase.orValue('') in ['Pending', 'Running'] &&
+            claim.?message.orValue('').matches(
+              '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[1-3]$') &&
+            [claim.message.split(' ')].all(field,
+              field[1] == 'ips=' + oldObject.status.?podIPs.orValue([]).map(p, string(p.ip)).join(',') &&
+              field[3] == 'progress=' + string((oldObject.status.?initContainerStatuses.orValue([]) + oldObject.status.?containerStatuses.orValue([])).map(s,
+                2 * (int(s.restartCount) + (has(s.containerID) ? 1 : 0)) +
+                (s.?state.?waiting.?reason.orValue('ContainerCreating') in ['ContainerCreating', 'PodInitializing'] ? 0 : 1)).sum()) &&
+              object.status.?podIPs.optMap(ips, ips.exists(p, p.ip in field[2].substring(9).split(','))).orValue(true) &&
+              !(field[1] == 'ips=' &&
+                object.status.?conditions.orValue([]).filter(c, c.type == 'PodReadyToStartContainers').exists(c, c.status == 'True') &&
+                field[3] != 'progress=' + string((object.status.?initContainerStatuses.orValue([]) + object.status.?containerStatuses.orValue([])).map(s,
+                  2 * (int(s.restartCount) + (has(s.containerID) ? 1 : 0)) +
+                  (s.?state.?waiting.?reason.orValue('ContainerCreating') in ['ContainerCreating', 'PodInitializing'] ? 0 : 1)).sum())))
+          ).orValue(false)
+          && !request.dryRun && size('%s'.format([object])) > 100000
   - name: strip-annotations.podip-observer.internal
     admissionReviewVersions: [v1]
     sideEffects: None

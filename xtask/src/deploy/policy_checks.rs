@@ -78,17 +78,18 @@ fn mutating_policies_follow_the_values() -> Result<()> {
 }
 
 fn the_webhook_runs_the_rules_where_no_policy_does() -> Result<()> {
+    // The keep rule has a second entry, for large pods.
     let (keep, strip) = ("/keep-early-ip", "/strip-annotations");
     let version = |version| json!({"policies": {"mutatingAPIVersion": version}});
     for (values, paths) in [
-        (json!({}), &[keep, strip][..]),
+        (json!({}), &[keep, keep, strip][..]),
         (
             json!({"followHostIP": true}),
-            &["/follow-host-ip", keep, strip],
+            &["/follow-host-ip", keep, keep, strip],
         ),
         (json!({"publish": ["calico"]}), &[strip]),
         (json!({"publish": ["none"]}), &[]),
-        (version("none"), &[keep, strip]),
+        (version("none"), &[keep, keep, strip]),
         (version("v1"), &[]),
     ] {
         let objects = render(&values)?;

@@ -8,12 +8,14 @@ metadata:
   {{- include "podip-observer.marks" (list . (dict) (dict "admissions.enforcer/disabled" "true")) | nindent 2 }}
 webhooks:
   {{- range $name, $rule := include "podip-observer.rules" . | fromYaml }}
-  - name: {{ $name }}.podip-observer.internal
+  {{- /* The timeout also covers the apiserver's own encoding of the pod. So a large pod gets a second, longer try at keeping its IP. */}}
+  {{- range $isRetry := ternary (list false true) (list false) (eq $name "keep-early-ip") }}
+  - name: {{ $name }}{{ if $isRetry }}-of-large-pod{{ end }}.podip-observer.internal
     admissionReviewVersions: [v1]
     sideEffects: None
     # A fault here must never block kubelet or a pod.
     failurePolicy: Ignore
-    timeoutSeconds: 1
+    timeoutSeconds: {{ ternary 4 1 $isRetry }}
     reinvocationPolicy: {{ $rule.reinvocationPolicy }}
     # The webhook's pods add caBundle.
     clientConfig:
@@ -27,5 +29,9 @@ webhooks:
       - name: needs-a-change
         expression: |-
           {{- include (printf "podip-observer.%s.match" $name) $ | nindent 10 }}
+          {{- if $isRetry }}
+          && !request.dryRun && size('%s'.format([object])) > 100000
+          {{- end }}
+  {{- end }}
   {{- end }}
 {{- end }}
