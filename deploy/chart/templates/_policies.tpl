@@ -99,7 +99,7 @@ request.userInfo.username == 'system:serviceaccount:{{ include "podip-observer.n
 {{/* The rules that change other people's writes to pods, by name. Each has a file in rules/. */}}
 {{- define "podip-observer.rules" -}}
 {{- if include "podip-observer.keepsEarlyIP" . }}
-keep-early-ip: {operations: [UPDATE], resources: [pods/status], reinvocationPolicy: Never}
+keep-early-ip: {operations: [UPDATE], resources: [pods/status], reinvocationPolicy: Never, retriesLargePods: true}
 {{- end }}
 {{- if .Values.followHostIP }}
 follow-host-ip: {operations: [UPDATE], resources: [pods/status], reinvocationPolicy: Never}

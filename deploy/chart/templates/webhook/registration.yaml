@@ -8,8 +8,8 @@ metadata:
   {{- include "podip-observer.marks" (list . (dict) (dict "admissions.enforcer/disabled" "true")) | nindent 2 }}
 webhooks:
   {{- range $name, $rule := include "podip-observer.rules" . | fromYaml }}
-  {{- /* The timeout also covers the apiserver's own encoding of the pod. So a large pod gets a second, longer try at keeping its IP. */}}
-  {{- range $isRetry := ternary (list false true) (list false) (eq $name "keep-early-ip") }}
+  {{- /* The timeout also covers the apiserver's own encoding of the pod. So a large pod can get a second, longer try. */}}
+  {{- range $isRetry := ternary (list false true) (list false) ($rule.retriesLargePods | default false) }}
   - name: {{ $name }}{{ if $isRetry }}-of-large-pod{{ end }}.podip-observer.internal
     admissionReviewVersions: [v1]
     sideEffects: None
