@@ -1,10 +1,16 @@
 //! A node whose questions wait until the story answers them. A sandbox's id is its pod's name,
 //! followed by a digit if the pod has several.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+mod kernel;
+mod pod;
+
+use std::{collections::BTreeMap, time::Duration};
 
 use observer_core::*;
 use serde_json::{Value, json};
+
+pub use kernel::*;
+pub use pod::*;
 
 pub const NOON: &str = "2000-01-01T12:00:00Z";
 pub const X: &str = "10.0.0.7";
@@ -22,150 +28,6 @@ pub struct Story {
     /// When the runtime says that it created them, if not at the very start.
     pub born: BTreeMap<String, Time>,
     version: u64,
-}
-
-pub fn addresses(list: &str) -> Vec<IpAddr> {
-    list.split_terminator(',')
-        .map(|ip| ip.parse().unwrap())
-        .collect()
-}
-
-pub fn pod_of(sandbox: &str) -> PodRef {
-    let name = sandbox.trim_end_matches(char::is_numeric);
-    PodRef {
-        name: PodName::new("default", name),
-        uid: name.into(),
-    }
-}
-
-pub fn netns(sandbox: &str) -> NetnsIds {
-    let inode = sandbox.bytes().fold(0u32, |sum, byte| {
-        sum.wrapping_mul(131).wrapping_add(byte.into())
-    });
-    NetnsIds {
-        inode,
-        nsid: inode.cast_signed(),
-    }
-}
-
-pub fn add(sandbox: &str) -> Event {
-    added_at(sandbox, Time(0))
-}
-
-pub fn added_at(sandbox: &str, at: Time) -> Event {
-    Event::Add(CniAdd {
-        sandbox: sandbox.into(),
-        pod: pod_of(sandbox),
-        netns_path: sandbox.into(),
-        netns: Some(netns(sandbox)),
-        at,
-    })
-}
-
-pub fn address(sandbox: &str, change: AddressChange, ip: &str) -> Event {
-    let netns = Netns::Inode(netns(sandbox).inode);
-    Event::Address(AddressEvent {
-        netns,
-        change,
-        ip: ip.parse().unwrap(),
-        at: Time(0),
-    })
-}
-
-pub fn exec(sandbox: &str) -> Event {
-    Event::Exec {
-        inode: netns(sandbox).inode,
-        at: Time(0),
-    }
-}
-
-pub fn contents(sandbox: &str, usable: &str, failed_dad: &str) -> Contents {
-    Contents::Addresses {
-        netns: netns(sandbox),
-        usable: addresses(usable),
-        failed_dad: addresses(failed_dad),
-    }
-}
-
-pub fn status(ips: &str) -> Value {
-    json!({"status": {"podIPs": ips.split(',').map(|ip| json!({"ip": ip})).collect::<Value>()}})
-}
-
-pub fn phase(phase: &str) -> Value {
-    json!({"status": {"phase": phase}})
-}
-
-pub fn kubelet_has_sandbox(has: bool) -> Value {
-    let status = if has { "True" } else { "False" };
-    json!({"status": {"conditions": [{"type": "PodReadyToStartContainers", "status": status}]}})
-}
-
-pub fn started() -> Value {
-    json!({"status": {"containerStatuses": [{"containerID": "containerd://1"}]}})
-}
-
-pub fn annotation(key: &str, value: &str) -> Value {
-    json!({"metadata": {"annotations": {key: value}}})
-}
-
-pub fn receipt(sandbox: &str, ips: &str) -> Value {
-    json!({"metadata": {"annotations": {"podip-observer/sandbox-id": sandbox, "podip-observer/pod-ips": ips}}})
-}
-
-/// A claim with all its keeps, on a pod whose containers have not started.
-pub fn claim(sandbox: &str, ips: &str) -> Value {
-    claim_with_keeps(sandbox, ips, 3)
-}
-
-pub fn claim_with_keeps(sandbox: &str, ips: &str, keeps: u8) -> Value {
-    let message = format!("sandbox={sandbox} ips={ips} replaced= progress=0 keeps={keeps}");
-    claim_saying(&message)
-}
-
-pub fn claim_saying(message: &str) -> Value {
-    json!({"status": {"conditions": [{"type": "podip-observer/Published", "message": message}]}})
-}
-
-pub fn merge(target: &mut Value, change: &Value) {
-    match (target, change) {
-        (target, Value::Object(fields)) => {
-            for (name, value) in fields {
-                merge(&mut target[name], value);
-            }
-        }
-        (Value::Array(items), Value::Array(more)) => items.extend_from_slice(more),
-        (target, _) => target.clone_from(change),
-    }
-}
-
-/// The pod `web`: Pending on an IPv4 node, but for the changes.
-pub fn pod_json(changes: &[Value]) -> Value {
-    let mut pod = json!({
-        "metadata": {"namespace": "default", "name": "web", "uid": "web"},
-        "status": {"phase": "Pending", "hostIP": "192.0.2.1"},
-    });
-    changes.iter().for_each(|change| merge(&mut pod, change));
-    pod
-}
-
-pub fn parsed(changes: &[Value]) -> Arc<Pod> {
-    serde_json::from_value(pod_json(changes)).unwrap()
-}
-
-pub fn host_network() -> Value {
-    json!({"spec": {"hostNetwork": true}})
-}
-
-pub fn ready() -> Value {
-    json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
-}
-
-pub fn deleting() -> Value {
-    json!({"metadata": {"deletionTimestamp": NOON}})
-}
-
-pub fn opted_out() -> Value {
-    annotation("podip-observer/publish", "false")
 }
 
 pub fn is_list(effect: &Effect) -> bool {
