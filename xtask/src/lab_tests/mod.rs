@@ -18,7 +18,7 @@ use harness::Harness;
 const ALONE: [&str; 11] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
-    // The apiserver has one second to write a review of 17 MB, and to get the answer.
+    // The apiserver has only a few seconds to write a review of 17 MB, and to get the answer.
     "large_pods::full_matrix",
     // A starved kubelet sends more stale statuses, and the daemon then has to renew its claim.
     "publish::with_the_keep_rule_a_short_job",
