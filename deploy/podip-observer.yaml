@@ -252,6 +252,7 @@ spec:
         app.kubernetes.io/name: podip-observer
         app.kubernetes.io/part-of: podip-observer
         app.kubernetes.io/version: 0.4.0
+        podip-observer/gate: "off"
     spec:
       serviceAccountName: podip-observer
       priorityClassName: system-node-critical
@@ -645,11 +646,12 @@ webhooks:
         expression: |-
           object.status.?conditions.orValue([]).filter(c, c.type == 'podip-observer/Published')[?0].optMap(claim,
             request.dryRun && claim.?reason.orValue('') == 'Trial' ||
+            !claim.?message.orValue('').endsWith('keeps=0') &&
             'system:nodes' in request.userInfo.groups &&
             object.status.?podIPs != oldObject.status.?podIPs &&
             object.status.?phase.orValue('') in ['Pending', 'Running'] &&
             claim.?message.orValue('').matches(
-              '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[1-3]$') &&
+              '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[0-3]$') &&
             [claim.message.split(' ')].all(field,
               field[1] == 'ips=' + oldObject.status.?podIPs.orValue([]).map(p, string(p.ip)).join(',') &&
               field[3] == 'progress=' + string((oldObject.status.?initContainerStatuses.orValue([]) + oldObject.status.?containerStatuses.orValue([])).map(s,
@@ -685,11 +687,12 @@ webhooks:
         expression: |-
           object.status.?conditions.orValue([]).filter(c, c.type == 'podip-observer/Published')[?0].optMap(claim,
             request.dryRun && claim.?reason.orValue('') == 'Trial' ||
+            !claim.?message.orValue('').endsWith('keeps=0') &&
             'system:nodes' in request.userInfo.groups &&
             object.status.?podIPs != oldObject.status.?podIPs &&
             object.status.?phase.orValue('') in ['Pending', 'Running'] &&
             claim.?message.orValue('').matches(
-              '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[1-3]$') &&
+              '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[0-3]$') &&
             [claim.message.split(' ')].all(field,
               field[1] == 'ips=' + oldObject.status.?podIPs.orValue([]).map(p, string(p.ip)).join(',') &&
               field[3] == 'progress=' + string((oldObject.status.?initContainerStatuses.orValue([]) + oldObject.status.?containerStatuses.orValue([])).map(s,

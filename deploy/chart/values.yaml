@@ -56,12 +56,18 @@ gate:
   enabled: false
   # Refuses a sandbox whose IP is not in force at the timeout, or while the daemon is away.
   strict: false
+  # If any are given, only their pods are refused.
+  strictNamespaces: []
   # Their pods are held but never refused. The release's namespace is always among them.
   lenientNamespaces: [kube-system]
   # The policy engine that must show that it polices each pod: none, calico or kube-router.
   engine: none
-  # The longest hold; at most 20s.
-  timeout: 5s
+  # The longest hold; at most 20s. Empty means 5s, and 15s under strict.
+  timeout: ""
+  # A strict gate lets pods through once its node has had no daemon's pod for so long; or never.
+  orphanTimeout: 20m
+  # A daemon is not ready while its strict entry in the CNI chain would not outlive a reboot.
+  requirePersistence: true
   # How long after the write a policy engine needs to apply it.
   settle: 0s
   # Dataplanes on the socket that must acknowledge each pod.

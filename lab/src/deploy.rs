@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 use tools::chart::{NAME, NAMESPACE, helm, items, path, template};
 use tools::{build, image, run};
@@ -12,6 +12,8 @@ use crate::cluster::{
     DAEMON_ROLE, Lab, NODE_IPV4, Pod, Process, metric, patience, wait_for, wait_until,
 };
 
+/// No node has it.
+pub const ABSENT_IMAGE: &str = "localhost/absent:1";
 const DAEMONSET: &str = "daemonset/podip-observer";
 const SOCKET: &str = "/run/podip-observer/observer.sock";
 const SELECTOR: &str = "app.kubernetes.io/name=podip-observer";
@@ -154,15 +156,41 @@ impl<'a> Release<'a> {
         })
     }
 
-    /// Waits until a strict gate holds or is refused, as it is where the runtime loads no drop-ins.
-    /// Returns the words of a refusal.
-    pub fn strict_refusal(&self) -> Result<Option<String>> {
-        wait_for("the strict gate to hold or be refused", || {
-            if self.metric("gate", &[("state", "holding")])? == 1.0 {
-                return Ok(Some(None));
-            }
-            let status = self.exec(&["status"])?;
-            Ok(status.contains("cannot be strict").then_some(Some(status)))
+    /// Waits until a strict gate holds. Where its entry would not outlive a reboot, as where the
+    /// runtime loads no drop-ins, puts the one that the daemon prints into the CNI's own list.
+    pub fn make_gate_last(&self) -> Result<()> {
+        wait_until("the strict gate to hold", || {
+            Ok(self.metric("gate", &[("state", "holding")])? == 1.0)
+        })?;
+        if self.metric("problem", &[("part", "persistence")])? == 0.0 {
+            return Ok(());
+        }
+        let status = wait_for("the daemon's status", || self.exec(&["status"]).map(Some))?;
+        ensure!(!self.pod()?.is_ready(), "ready, although {status}");
+        self.lab.add_printed_entry(&status)
+    }
+
+    /// Replaces the daemon's pod by one that runs this image, or that waits for it.
+    pub fn set_image(&self, image: &str) -> Result<()> {
+        let change = format!("{NAME}={image}");
+        self.kubectl(&["set", "image", DAEMONSET, &change])?;
+        wait_until("the next daemon's pod", || {
+            Ok(self.pod()?["spec"]["containers"][0]["image"] == image)
+        })
+    }
+
+    /// Sends `STOP`, `CONT` or the like to each replica of the webhook.
+    pub fn signal_webhook(&self, signal: &str) -> Result<()> {
+        self.webhook_pods()?.iter().try_for_each(|pod| {
+            let kill = format!("kill -{signal} {}", self.pid_of(pod)?);
+            self.lab.run(&["sh", "-c", &kill]).map(drop)
+        })
+    }
+
+    pub fn scale_webhook(&self, replicas: usize) -> Result<()> {
+        self.kubectl(&["scale", WEBHOOK, &format!("--replicas={replicas}")])?;
+        wait_until("the webhook's pods to come or go", || {
+            Ok(self.webhook_pods()?.len() == replicas)
         })
     }
 

@@ -24,7 +24,11 @@ pub struct View<'a> {
 
 impl Diagnosis {
     pub fn new(settings: &Settings) -> Self {
-        let mut health = Health::default();
+        let mut health = Health {
+            requires_persistence: (settings.gate.as_ref())
+                .is_some_and(|it| it.requires_persistence),
+            ..Health::default()
+        };
         if settings.has_apiserver {
             for part in [Part::Apiserver, Part::Permission, Part::NodeName] {
                 health
@@ -82,6 +86,7 @@ impl Diagnosis {
             view.protections.confinement_problem(),
             step,
         );
+        self.set_problem(Part::Backstop, view.protections.backstop_problem(), step);
         if view.settings.gate.is_some() {
             let problem = view.gate.problem();
             self.0.gate = match problem {

@@ -238,7 +238,7 @@ impl Node {
             sandboxes: &self.sandboxes,
             pods: &self.pods,
             feed: &self.feed,
-            protection: self.protections.protection(step.now),
+            has_backstop: self.protections.has_backstop(),
         };
         for (call, passage) in self.gate.review(&view, step) {
             match passage {
@@ -249,8 +249,8 @@ impl Node {
                 _ => self.sandboxes.expect_confirmation(step.now),
             }
         }
-        if self.gate.awaits_keep_rule() {
-            self.protections.hurry_keeping_trial();
+        if self.gate.awaits_backstop() {
+            self.protections.hurry_backstop_trial();
         }
     }
 

@@ -4,7 +4,7 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
-    path::Path,
+    path::{Path, PathBuf},
     task::{Context, Poll},
 };
 
@@ -21,6 +21,8 @@ pub struct Connection {
     pub channel: Channel,
     /// 0 if the peer is outside our PID namespace.
     pub peer_pid: u32,
+    /// What the peer has bound.
+    pub peer_path: Option<PathBuf>,
     pub closed: JoinHandle<hyper::Result<()>>,
 }
 
@@ -31,11 +33,13 @@ pub fn origin() -> http::Uri {
 pub async fn connect(socket: &Path) -> io::Result<Connection> {
     let stream = UnixStream::connect(socket).await?;
     let peer_pid = peer_pid(&stream)?;
+    let peer_path = stream.peer_addr()?.as_pathname().map(Path::to_owned);
     let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
     let (sender, connection) = handshake.await.map_err(io::Error::other)?;
     Ok(Connection {
         channel: Channel(sender),
         peer_pid,
+        peer_path,
         closed: tokio::spawn(connection),
     })
 }

@@ -37,10 +37,12 @@ const SECTIONS: [&str; 15] = [
 fn spellings(key: &str) -> &'static str {
     match key {
         "enabled" => "true|True|yes|ON|false",
-        "strict" | "followHostIP" | "events" => "true|True|yes|false|False|off",
+        "strict" | "requirePersistence" | "followHostIP" | "events" => {
+            "true|True|yes|false|False|off"
+        }
         "publish" => "auto|AUTO|Status|annotations?|calico|aws|status, aws|none",
         "writeAfter" => "auto|Address|set-?up",
-        "includeNamespaces" | "excludeNamespaces" | "lenientNamespaces" => {
+        "includeNamespaces" | "excludeNamespaces" | "lenientNamespaces" | "strictNamespaces" => {
             r"\*|[aB]\*?|\*?a-\*b|a{60,63}|a[, ]b\*"
         }
         "subscribers" => "[a-zA-Z][a-z0-9.-]{0,9}(, b)?",
@@ -48,6 +50,7 @@ fn spellings(key: &str) -> &'static str {
         "startupTaint" => r"([a-z.]{1,9}/)?[A-Za-z][A-Za-z0-9_.-]{0,9}(=a)?(:NoSchedule)?",
         "engine" => "none|Calico|kube-router",
         "timeout" => r"(1?[0-9]|20)(\.[0-9]{1,4})?( ?[sS]| seconds)?|[0-9]{4}ms|0m ?9s|0\.[0-3]m",
+        "orphanTimeout" => "never|Never|[1-9][0-9]?( ?[mM]|h| minutes)|1h30m|0s",
         "settle" => r"[0-4](\.[0-9]{1,4})?s?|[0-9]{1,3}(\.5)? ?(ms|MS|millis)|1s500ms",
         "preset" => "auto|containerd|K3s|crio",
         "socket" | "directory" | "hostRoot" | "btfFile" | "netnsDirectory" | "cniConfDirectory"
@@ -129,8 +132,9 @@ fn the_daemon_accepts_whatever_the_chart_renders() {
         }
         rendered.set(rendered.get() + 1);
         let objects = Objects::parse(&String::from_utf8(helm.stdout).unwrap()).unwrap();
-        let container =
-            &objects.get("DaemonSet").unwrap()["spec"]["template"]["spec"]["containers"][0];
+        let pod = &objects.get("DaemonSet").unwrap()["spec"]["template"];
+        let container = &pod["spec"]["containers"][0];
+        let gate = pod["metadata"]["labels"]["podip-observer/gate"].as_str();
         let as_kubelet = |value: &str| value.replace("$(POD_NAMESPACE)", chart::NAMESPACE);
         let variables = items(&container["env"])
             .filter_map(|it| Some((it["name"].as_str()?, as_kubelet(it["value"].as_str()?))));
@@ -139,6 +143,7 @@ fn the_daemon_accepts_whatever_the_chart_renders() {
             .args(items(&container["args"]).filter_map(Value::as_str))
             .env_clear()
             .envs(variables)
+            .env("PODIP_OBSERVER_GATE", gate.unwrap())
             .output()
             .unwrap();
         let complaint = String::from_utf8_lossy(&daemon.stderr);

@@ -35,9 +35,12 @@ startupTaint: {as: taint, unset: ""}
 
 gate.enabled: {as: switch, unset: false}
 gate.strict: {as: switch, unset: false}
+gate.strictNamespaces: {list: true, as: namespacePattern}
 gate.lenientNamespaces: {list: true, as: namespacePattern}
 gate.engine: {as: word, among: [none, calico, kube-router], unset: none}
-gate.timeout: {as: duration, unset: 5s}
+gate.timeout: {as: duration, unset: ""}
+gate.orphanTimeout: {as: duration, orNever: true, unset: 20m}
+gate.requirePersistence: {as: switch, unset: true}
 gate.settle: {as: duration, unset: 0s}
 gate.subscribers: {list: true, as: subscriber}
 
@@ -231,11 +234,13 @@ revisionHistoryLimit: {as: number, from: 0, to: 1000, unset: "10"}
 {{- $text := lower .text }}
 {{- $number := `([0-9]{1,6}(\.[0-9]*)?|\.[0-9]+)` }}
 {{- $unit := `(ms|msecs?|millis(econds?)?|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)` }}
-{{- if not (regexMatch (printf `^(%s|(%s *%s,? *)+)$` $number $number $unit) $text) }}
-  {{- include "podip-observer.refuse" (list . "write it like 500ms, 30s or 5m") }}
+{{- $isNever := and .orNever (eq $text "never") }}
+{{- if not (or $isNever (regexMatch (printf `^(%s|(%s *%s,? *)+)$` $number $number $unit) $text)) }}
+  {{- include "podip-observer.refuse" (list . (print "write it like 500ms, 30s or 5m" (ternary ", or never" "" (hasKey . "orNever")))) }}
 {{- end }}
 {{- $total := include "podip-observer.milliseconds" $text | int64 }}
-{{- if and $total (not (mod $total 60000)) }}{{ div $total 60000 }}m
+{{- if $isNever }}never
+{{- else if and $total (not (mod $total 60000)) }}{{ div $total 60000 }}m
 {{- else if not (mod $total 1000) }}{{ div $total 1000 }}s
 {{- else }}{{ $total }}ms
 {{- end }}

@@ -2,7 +2,8 @@
 {{- include "podip-observer.validate" . }}
 {{- /* SYS_PTRACE opens /proc/1/root. */}}
 {{- $capabilities := append .Values.security.capabilities "SYS_PTRACE" }}
-{{- if .Values.socket.groupID }}
+{{- /* The gate keeps the owner of a CNI list that it edits. */}}
+{{- if or .Values.socket.groupID .Values.gate.enabled }}
 {{- $capabilities = append $capabilities "CHOWN" }}
 {{- end -}}
 apiVersion: apps/v1
@@ -25,7 +26,8 @@ spec:
     {{- end }}
   template:
     metadata:
-      {{- include "podip-observer.marks" (list . .Values.podLabels .Values.podAnnotations) | nindent 6 }}
+      {{- $labels := merge (dict "podip-observer/gate" (include "podip-observer.gateMode" .)) .Values.podLabels }}
+      {{- include "podip-observer.marks" (list . $labels .Values.podAnnotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ include "podip-observer.account" . | toYaml }}
       {{- with .Values.priorityClassName }}
@@ -69,6 +71,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            # The gate's plugin reads this label too, so one change turns the gate off whether or not the daemon runs.
+            - name: PODIP_OBSERVER_GATE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['podip-observer/gate']
             {{- end }}
             {{- range $flag, $value := include "podip-observer.settings" . | fromYaml }}
             - name: PODIP_OBSERVER_{{ $flag }}

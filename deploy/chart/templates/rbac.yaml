@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch{{ if .Values.startupTaint }}, patch{{ end }}]
+  {{- else if .Values.gate.enabled }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   {{- end }}
   {{- if eq (include "podip-observer.gateEngine" .) "kube-router" }}
   - apiGroups: [networking.k8s.io]

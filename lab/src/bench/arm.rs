@@ -94,10 +94,8 @@ impl Arm {
 
     fn install_chart<'a>(self, lab: &'a Lab, values: &Value) -> Result<Release<'a>> {
         let release = deploy::install_unready(lab, values)?;
-        if self == Self::Strict
-            && let Some(refusal) = release.strict_refusal()?
-        {
-            lab.add_printed_entry(&refusal)?;
+        if self == Self::Strict {
+            release.make_gate_last()?;
         }
         release.wait_rollout()?;
         if values["policies"]["keepEarlyIP"] != false && self != Self::NoWrites {

@@ -2,6 +2,7 @@
 //! docs/performance.md gives the method.
 
 mod arm;
+mod backstop;
 mod chart;
 mod cost;
 mod cpu;
@@ -90,6 +91,7 @@ enum Part {
     Turnover,
     Fleet,
     Gate,
+    Backstop,
     Tiers,
 }
 
@@ -136,6 +138,9 @@ fn measure(setting: Setting, arguments: &Arguments) -> Result<()> {
     drop(lab);
     if wants(Part::Gate) {
         gate::measure(setting, arguments, &mut report)?;
+    }
+    if wants(Part::Backstop) {
+        backstop::measure(setting, &mut report)?;
     }
     if wants(Part::NewNode) {
         new_node::measure(setting, arguments, &mut report)?;

@@ -1,4 +1,4 @@
-//! Kubernetes and containerd, built from their published source where no mirror has a package.
+//! Kubernetes, containerd and Multus, built from their published source where no mirror has a package.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -65,6 +65,24 @@ pub fn containerd(version: &str) -> Result<Vec<PathBuf>> {
         folders.extend(built.parent().map(Path::to_owned));
     }
     Ok(folders)
+}
+
+/// Returns the folder that holds Multus's programs, thick and thin.
+pub fn multus() -> Result<PathBuf> {
+    const MODULE: &str = "gopkg.in/k8snetworkplumbingwg/multus-cni.v4";
+    const VERSION: &str = "v4.3.0";
+    tools::cached("multus", VERSION, |dir| {
+        progress(format_args!(
+            "building Multus {VERSION}, which takes minutes"
+        ));
+        let module = format!("module lab\nrequire {MODULE} {VERSION}\n");
+        tools::write(&dir.join("go.mod"), module)?;
+        let programs = ["multus", "multus-daemon", "multus-shim", "thin_entrypoint"];
+        run((Go::find()?.command(dir))
+            .args(["build", "-mod=mod", "-ldflags=-s", "-o", "./"])
+            .args(programs.map(|it| format!("{MODULE}/cmd/{it}"))))
+        .map(drop)
+    })
 }
 
 /// Kubernetes takes its libraries from folders of its repository. They are published apart, as v0.

@@ -125,9 +125,9 @@ impl Lab {
         Ok(ConflistGuard(self))
     }
 
-    /// Does as a refusal of `strict` says, and puts the entry that it prints into the CNI's own list.
-    pub fn add_printed_entry(&self, refusal: &str) -> Result<()> {
-        let printed = &refusal[refusal.find('{').context("no entry is printed")?..];
+    /// Does as a strict gate's problem says, and puts the entry that it prints into the CNI's own list.
+    pub fn add_printed_entry(&self, problem: &str) -> Result<()> {
+        let printed = &problem[problem.find('{').context("no entry is printed")?..];
         let entry = serde_json::Deserializer::from_str(printed)
             .into_iter::<Value>()
             .next();

@@ -98,6 +98,18 @@ impl<'a> Rules<'a> {
         Self::apply(lab, objects, None)
     }
 
+    /// The backstop, and the rules of a strict gate if they are policies of this version.
+    pub fn of_strict_gate(lab: &'a Lab, version: &str) -> Result<Self> {
+        let gate = json!({"enabled": true, "strict": true});
+        let values = json!({"gate": gate, "policies": {"mutatingAPIVersion": version}});
+        let mut objects = chart::render(&values)?.0;
+        objects.retain(|it| {
+            let is_rule = it["kind"].to_string().contains("MutatingAdmission");
+            is_rule || it["metadata"]["name"] == "podip-observer-backstop"
+        });
+        Self::apply_only(lab, objects, None)
+    }
+
     fn render(version: &str, account: &str) -> Result<chart::Objects> {
         chart::render(&json!({
             "followHostIP": true,
@@ -106,7 +118,7 @@ impl<'a> Rules<'a> {
         }))
     }
 
-    fn apply(lab: &'a Lab, objects: Vec<Value>, webhook: Option<Process<'a>>) -> Result<Self> {
+    fn apply_only(lab: &'a Lab, objects: Vec<Value>, webhook: Option<Process<'a>>) -> Result<Self> {
         let rules = Self {
             lab,
             manifest: lab.path("rules.json"),
@@ -114,8 +126,11 @@ impl<'a> Rules<'a> {
         };
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
         tools::write(&rules.manifest, list.to_string())?;
-        rules.kubectl("apply")?;
+        rules.kubectl("apply").map(|()| rules)
+    }
 
+    fn apply(lab: &'a Lab, objects: Vec<Value>, webhook: Option<Process<'a>>) -> Result<Self> {
+        let rules = Self::apply_only(lab, objects, webhook)?;
         let pod = PodSpec::new("keep-rule-trial").spec(json!({"schedulerName": "nobody"}));
         lab.api.create("/api/v1/namespaces/default/pods", &pod.0)?;
         let answered = wait_until("the keep rule", || lab.keep_rule_answers(TRIAL_POD));

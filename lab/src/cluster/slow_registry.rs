@@ -1,52 +1,101 @@
-//! An image registry on the node whose one image never finishes downloading.
+//! An image registry on the node whose one image, a busybox, downloads for as long as a test wants.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use anyhow::Result;
-use serde_json::json;
-use tools::oci::sha256;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tools::oci::{Archive, sha256};
 
-use super::Lab;
+use super::{Lab, software::add_busybox};
 
 const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
-const BLOB_BYTES: usize = 1 << 20;
+/// Spaces before the image's configuration, which go out one by one so that the runtime sees progress.
+const PADDING: usize = 1 << 20;
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// Pulls fail once this drops. Kubelet cannot stop a pod before its pull has ended.
 pub struct SlowRegistry {
     pub image: String,
-    _is_open: Arc<()>,
+    contents: Arc<Contents>,
+}
+
+struct Contents {
+    manifest: Vec<u8>,
+    config: Vec<u8>,
+    layer: Vec<u8>,
+    is_finished: AtomicBool,
 }
 
 impl Lab {
     pub fn slow_registry(&self) -> Result<SlowRegistry> {
         let listener = self.netns.run(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
         listener.set_nonblocking(true)?;
-        let is_open = Arc::new(());
-        let (port, open) = (listener.local_addr()?.port(), Arc::downgrade(&is_open));
+        let image = format!("localhost:{}/slow:lab", listener.local_addr()?.port());
+        let contents = Arc::new(self.contents_of(&image)?);
+        let served = Arc::downgrade(&contents);
         thread::spawn(move || {
-            while open.strong_count() > 0 {
+            while served.strong_count() > 0 {
                 match listener.accept() {
                     Ok((stream, _)) => {
-                        let open = open.clone();
-                        thread::spawn(move || answer(stream, &open));
+                        let served = served.clone();
+                        thread::spawn(move || answer(stream, &served));
                     }
                     Err(_) => sleep(PAUSE),
                 }
             }
         });
-        Ok(SlowRegistry {
-            image: format!("localhost:{port}/slow:lab"),
-            _is_open: is_open,
+        Ok(SlowRegistry { image, contents })
+    }
+
+    fn contents_of(&self, image: &str) -> Result<Contents> {
+        let (mut layer, architecture) = (Archive::default(), self.options.architecture());
+        add_busybox(&mut layer, architecture)?;
+        let layer = layer.finish()?;
+        let config = json!({
+            "architecture": architecture.to_string(),
+            "os": "linux",
+            // The name makes it an image that no earlier pull has brought.
+            "config": {"Env": ["PATH=/bin", format!("IMAGE={image}")]},
+            "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
+        });
+        let config = (" ".repeat(PADDING) + &config.to_string()).into_bytes();
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "config": descriptor("config.v1+json", &config),
+            "layers": [descriptor("layer.v1.tar", &layer)],
+        });
+        Ok(Contents {
+            manifest: manifest.to_string().into(),
+            config,
+            layer,
+            is_finished: false.into(),
         })
     }
 }
 
-fn answer(mut stream: TcpStream, open: &Weak<()>) -> Result<()> {
+impl SlowRegistry {
+    /// Lets every pull end well.
+    pub fn finish(&self) {
+        self.contents.is_finished.store(true, Ordering::Relaxed);
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", sha256(bytes))
+}
+
+fn descriptor(kind: &str, blob: &[u8]) -> Value {
+    let kind = format!("application/vnd.oci.image.{kind}");
+    json!({"mediaType": kind, "digest": digest(blob), "size": blob.len()})
+}
+
+fn answer(mut stream: TcpStream, served: &Weak<Contents>) -> Result<()> {
     let mut request = BufReader::new(stream.try_clone()?);
     // This makes the runtime go on without TLS.
     if !request
@@ -58,31 +107,25 @@ fn answer(mut stream: TcpStream, open: &Weak<()>) -> Result<()> {
     }
     let lines = request.lines().map_while(Result::ok);
     let head: String = lines.take_while(|line| !line.is_empty()).collect();
-    let ok = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length:";
-    if head.contains("/blobs/") {
-        write!(stream, "{ok} {BLOB_BYTES}\r\n\r\n")?;
-        while open.strong_count() > 0 {
-            stream.write_all(b" ")?;
-            sleep(PAUSE);
-        }
+    let contents = || served.upgrade().context("the registry is closed");
+    let (body, is_slow) = match contents()? {
+        it if head.contains(&digest(&it.config)) => (it.config.clone(), true),
+        it if head.contains("/blobs/") => (it.layer.clone(), false),
+        it => (it.manifest.clone(), false),
+    };
+    write!(
+        stream,
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\nContent-Type: {MANIFEST_TYPE}\r\nDocker-Content-Digest: {}\r\n\r\n",
+        body.len(),
+        digest(&body)
+    )?;
+    if head.starts_with("HEAD") {
         return Ok(());
     }
-    let config = json!({
-        "mediaType": "application/vnd.oci.image.config.v1+json",
-        "digest": format!("sha256:{}", sha256(b"never")),
-        "size": BLOB_BYTES,
-    });
-    let manifest =
-        json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": []});
-    let manifest = manifest.to_string();
-    let (length, digest) = (manifest.len(), sha256(manifest.as_bytes()));
-    let body = if head.starts_with("HEAD") {
-        ""
-    } else {
-        &manifest
-    };
-    Ok(write!(
-        stream,
-        "{ok} {length}\r\nContent-Type: {MANIFEST_TYPE}\r\nDocker-Content-Digest: sha256:{digest}\r\n\r\n{body}"
-    )?)
+    let mut sent = 0;
+    while is_slow && !contents()?.is_finished.load(Ordering::Relaxed) {
+        sent += stream.write(&body[sent..=sent])?;
+        sleep(PAUSE);
+    }
+    Ok(stream.write_all(&body[sent..])?)
 }

@@ -70,17 +70,31 @@ impl Engine {
     }
 
     pub fn start_with(self, lab: &Lab, iptables: Iptables) -> Result<Vec<Process<'_>>> {
-        self.launch(lab, iptables, None)
+        self.launch(lab, iptables.variables()?, None)
     }
 
     pub fn start_behind<'a>(self, lab: &'a Lab, link: &SlowLink) -> Result<Vec<Process<'a>>> {
-        self.launch(lab, Iptables::Nft, Some(link))
+        self.launch(lab, Iptables::Nft.variables()?, Some(link))
+    }
+
+    /// Each sync of kube-router then takes so much longer, as on a node with very many rules.
+    pub fn start_slowed(self, lab: &Lab, seconds: u8) -> Result<Vec<Process<'_>>> {
+        let mut variables = Iptables::Nft.variables()?;
+        let (_, programs) = &mut variables[0];
+        let real = programs.join("iptables-restore");
+        let script = format!(
+            "#!/bin/sh\n/bin/sleep {seconds}\nexec {} \"$@\"",
+            real.display()
+        );
+        lab.write_file("/opt/slow/iptables-restore", 0o755, script)?;
+        *programs = env::join_paths(["/opt/slow".into(), programs.clone()])?.into();
+        self.launch(lab, variables, None)
     }
 
     fn launch<'a>(
         self,
         lab: &'a Lab,
-        iptables: Iptables,
+        iptables: Vec<(&'static str, PathBuf)>,
         link: Option<&SlowLink>,
     ) -> Result<Vec<Process<'a>>> {
         let program = go::install(self.name(), self.package())?;
@@ -89,7 +103,7 @@ impl Engine {
             Self::KubeRouter => (
                 "--run-firewall --run-router=false --run-service-proxy=false --enable-cni=false \
                  --disable-source-dest-check=false",
-                iptables.variables()?,
+                iptables,
             ),
             // Without NRI it knows pods by their status alone, as it does those of other nodes.
             Self::KubeNetworkPolicies => ("--disable-nri", Vec::new()),

@@ -42,20 +42,10 @@ fn faults_do_not_hold_kubelet_up(install: Install) -> Result<()> {
     let release = &install.on(lab)?;
     let pods = &lab.namespace("faults")?;
     start_hooks(pods, HOOKS)?;
-    let signal = |signal: &str| {
-        for pod in release.webhook_pods()? {
-            lab.run(&[
-                "sh",
-                "-c",
-                &format!("kill -{signal} {}", release.pid_of(&pod)?),
-            ])?;
-        }
-        anyhow::Ok(())
-    };
 
-    signal("STOP")?;
+    release.signal_webhook("STOP")?;
     others_start_in_time(lab, release, pods, "hung")?;
-    signal("CONT")?;
+    release.signal_webhook("CONT")?;
     release.wait_protected()?;
 
     // Packets to this address vanish.

@@ -1,8 +1,9 @@
 //! `cleanup --only-gate`: the explicit word that takes the gate out of the CNI chain.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
+use observer_core::chain::emergency_step;
 use serde::Serialize;
 
 use super::Cleanup;
@@ -13,6 +14,9 @@ struct Line {
     node: String,
     files: Vec<PathBuf>,
     error: Option<String>,
+    /// If the node goes on refusing pods, the command that ends that.
+    #[serde(skip)]
+    emergency_step: Option<String>,
 }
 
 pub async fn gate_of_all_nodes(args: &Cleanup) -> Result<bool> {
@@ -20,13 +24,7 @@ pub async fn gate_of_all_nodes(args: &Cleanup) -> Result<bool> {
         args.all_nodes,
         "this machine is no node; pass --all-nodes, or run podip-observer on the node"
     );
-    let lines = match ask_daemons(args).await {
-        Err(error) if args.best_effort => {
-            output::remark(format_args!("warning: {error:#}"));
-            Vec::new()
-        }
-        lines => lines?,
-    };
+    let lines = ask_daemons(args).await?;
     if args.print.output == Format::Json {
         output::json(&lines)?;
     } else {
@@ -39,6 +37,18 @@ pub async fn gate_of_all_nodes(args: &Cleanup) -> Result<bool> {
         };
         output::table(&["NODE", "GATE"], lines.iter().map(row))?;
     }
+    let mut refusing =
+        (lines.iter()).filter_map(|it| Some((&it.node, it.emergency_step.as_ref()?)));
+    if let Some((node, step)) = refusing.next() {
+        let others = match refusing.count() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        output::remark(format_args!(
+            "error: node {node}{others} would go on refusing pods. Turn the gate off without the daemons, and try again once pods start: {step}"
+        ));
+        return Ok(false);
+    }
     Ok(args.best_effort || lines.iter().all(|line| line.error.is_none()))
 }
 
@@ -46,11 +56,19 @@ async fn ask_daemons(args: &Cleanup) -> Result<Vec<Line>> {
     let cluster = args.connect().await?;
     let mut command = vec!["cleanup", "--only-gate"];
     command.extend(args.dry_run.then_some("--dry-run"));
-    let daemons = cluster.daemons(None).await?;
+    let daemons = match args.best_effort {
+        true => cluster.daemons_if_any(None).await?,
+        false => cluster.daemons(None).await?,
+    };
+    let strict = daemons.iter().filter(|it| it.has_strict_gate);
+    let steps = BTreeMap::from_iter(
+        strict.map(|it| (it.node.clone(), emergency_step(&it.namespace, &it.name))),
+    );
     let answers = cluster
         .ask_all(daemons, &command, |files: Vec<PathBuf>| files)
         .await;
     let mut lines = Vec::from_iter(answers.into_iter().map(|(node, answer)| Line {
+        emergency_step: steps.get(&node).filter(|_| answer.is_err()).cloned(),
         node,
         error: answer.as_ref().err().cloned(),
         files: answer.map(|(files, _)| files).unwrap_or_default(),

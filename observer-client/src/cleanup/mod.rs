@@ -32,7 +32,7 @@ pub struct Cleanup {
     /// Only take the gate out of the CNI chain; with --all-nodes, by asking each running daemon
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub only_gate: bool,
-    /// With --only-gate, exit with 0 even if a node could not be reached
+    /// With --only-gate, exit with 0 even if a node could not be reached, unless its gate is strict
     #[arg(long, requires = "only_gate", value_parser = BoolishValueParser::new())]
     best_effort: bool,
     /// The node's name in the cluster [default: $NODE_NAME]

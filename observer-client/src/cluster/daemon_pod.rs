@@ -1,5 +1,6 @@
 //! A pod of the DaemonSet, trimmed to where it is and why it is not running.
 
+use observer_core::chain::GATE_LABEL;
 use serde_json::Value;
 
 pub const CONTAINER: &str = "podip-observer";
@@ -8,6 +9,7 @@ pub struct DaemonPod {
     pub namespace: String,
     pub name: String,
     pub node: String,
+    pub has_strict_gate: bool,
     /// Why there is nothing to ask.
     pub outage: Option<String>,
 }
@@ -26,6 +28,7 @@ impl DaemonPod {
             namespace: text("/metadata/namespace")?,
             name: text("/metadata/name")?,
             node: text("/spec/nodeName").or_else(|| text(meant_for))?,
+            has_strict_gate: pod["metadata"]["labels"][GATE_LABEL] == "strict",
             outage: outage(&pod["status"]),
         })
     }

@@ -7,6 +7,7 @@ use kube::{
     Api,
     api::{AttachParams, ListParams},
 };
+use observer_core::chain::DAEMON_LABEL;
 use serde::de::DeserializeOwned;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -15,7 +16,6 @@ use tokio::{
 
 use super::{CONTAINER, Cluster, DaemonPod, RequestError, core_path};
 
-const LABEL: &str = "app.kubernetes.io/name=podip-observer";
 const AT_ONCE: usize = 100;
 const MAX_OUTPUT: u64 = 16 << 20;
 
@@ -30,9 +30,10 @@ pub struct Output {
 }
 
 impl Cluster {
-    pub async fn daemons(&self, node: Option<&str>) -> Result<Vec<DaemonPod>> {
+    pub async fn daemons_if_any(&self, node: Option<&str>) -> Result<Vec<DaemonPod>> {
         let namespace = self.access.daemon_namespace.as_deref();
-        let mut params = ListParams::default().labels(LABEL);
+        let (key, value) = DAEMON_LABEL;
+        let mut params = ListParams::default().labels(&format!("{key}={value}"));
         params.field_selector = node.map(|node| format!("spec.nodeName={node}"));
         let pods = match self.list(&core_path(namespace, "pods"), params).await {
             Err(error) if error.code() == Some(403) && namespace.is_none() => {
@@ -40,8 +41,12 @@ impl Cluster {
             }
             pods => pods?,
         };
-        let daemons = Vec::from_iter(pods.iter().filter_map(DaemonPod::parse));
-        let place = match (node, namespace) {
+        Ok(pods.iter().filter_map(DaemonPod::parse).collect())
+    }
+
+    pub async fn daemons(&self, node: Option<&str>) -> Result<Vec<DaemonPod>> {
+        let daemons = self.daemons_if_any(node).await?;
+        let place = match (node, &self.access.daemon_namespace) {
             (Some(node), _) => format!("on node {node}"),
             (_, Some(namespace)) => format!("in namespace {namespace}"),
             _ => "in this cluster".into(),

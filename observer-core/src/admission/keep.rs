@@ -1,5 +1,8 @@
 //! Kubelet writes the status that it worked out before the sandbox existed, with no IP or with an
 //! earlier sandbox's. This keeps the claimed IPs through those writes, while the claim has keeps.
+//!
+//! Under a strict gate the webhook is not called for pinned claims. Kubelet tries a write that the
+//! backstop has denied again at every turn, and would wait for a webhook that hangs each time.
 
 use std::net::IpAddr;
 
@@ -7,7 +10,7 @@ use serde_json::Value;
 
 use super::{Request, annotations::Annotations};
 use crate::{
-    Claim, Key,
+    Claim, ClaimReason, Key,
     model::{
         json_patch::{add, annotation_path, condition_path, remove, set_not_ready, set_pod_ips},
         status::{SANDBOX_CONDITION, Status},
@@ -43,7 +46,7 @@ pub fn patch(request: &Request) -> Option<Vec<Value>> {
     {
         patch.push(remove(&condition_path(index, "lastTransitionTime")));
     }
-    if !(claim.has_free_repeats && is_repeat(old, new)) {
+    if !(claim.reason == ClaimReason::Renewed && is_repeat(old, new)) {
         if claim.keeps == 1 {
             patch.extend(drop_annotations(
                 &request.object.metadata.annotations,
@@ -53,10 +56,11 @@ pub fn patch(request: &Request) -> Option<Vec<Value>> {
         let spent = Claim {
             progress: new.progress(),
             keeps: claim.keeps - 1,
-            has_free_repeats: false,
+            reason: ClaimReason::Claimed,
             ..claim
         };
-        patch.push(add(&condition_path(index, "reason"), spent.reason().into()));
+        let reason = <&str>::from(spent.reason);
+        patch.push(add(&condition_path(index, "reason"), reason.into()));
         patch.push(add(
             &condition_path(index, "message"),
             spent.message().into(),

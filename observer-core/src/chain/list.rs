@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, de::Error as _};
-use serde_json::{Error, Value, json, value::RawValue};
+use serde::Deserialize;
+use serde_json::{Error, Value, value::RawValue};
 
-use super::{CNI_VERSIONS, ChainEntry};
+use super::{CNI_VERSIONS, ChainEntry, Network};
+
+/// The gate's call counts as the end of a pod's set-up. These may come later, since they change no
+/// address and need no pod to be without its IP. Linkerd's installer insists on the last place.
+const MAY_FOLLOW: [&str; 3] = ["linkerd-cni", "portmap", "bandwidth"];
 
 pub struct List<'a> {
     text: &'a str,
@@ -23,29 +27,14 @@ struct Fields<'a> {
     /// A boolean, or a string that spells one.
     #[serde(default)]
     load_only_inlined_plugins: Value,
-    #[serde(borrow)]
+    /// It may have none but drop-ins.
+    #[serde(default, borrow)]
     plugins: Vec<&'a RawValue>,
-}
-
-/// The list that a runtime makes of a lone plugin's configuration.
-pub fn wrap(plugin: &str) -> Result<String, Error> {
-    let fields: serde_json::Map<String, Value> = serde_json::from_str(plugin)?;
-    if !fields.contains_key("type") {
-        return Err(Error::missing_field("type"));
-    }
-    let field = |name| fields.get(name).cloned().unwrap_or(json!(""));
-    let (version, name) = (field("cniVersion"), field("name"));
-    Ok(format!(
-        "{{\"cniVersion\": {version}, \"name\": {name}, \"plugins\": [\n{plugin}\n]}}\n"
-    ))
 }
 
 impl<'a> List<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Error> {
-        let fields: Fields = serde_json::from_str(text)?;
-        if fields.plugins.is_empty() {
-            return Err(Error::custom("it has no plugins"));
-        }
+        let fields = serde_json::from_str(text)?;
         Ok(Self { text, fields })
     }
 
@@ -59,9 +48,8 @@ impl<'a> List<'a> {
             .cloned()
     }
 
-    pub fn first_plugin(&self) -> String {
-        let plugin: Value = serde_json::from_str(self.fields.plugins[0].get()).unwrap_or_default();
-        plugin["type"].as_str().unwrap_or_default().into()
+    pub fn first_plugin(&self) -> Option<String> {
+        plugin_name(self.fields.plugins.first()?)
     }
 
     /// `None` if the list takes no drop-ins, or its name is no plain name for a directory.
@@ -76,9 +64,20 @@ impl<'a> List<'a> {
         (self.fields.plugins.iter()).find_map(|plugin| ChainEntry::parse(plugin.get()))
     }
 
-    pub fn with(&self, entry: &ChainEntry) -> String {
-        let (head, tail) = (self.text).split_at(self.span(self.fields.plugins.len() - 1).end);
-        format!("{head},\n    {}{tail}", entry.to_json())
+    /// Whether it has this entry, with nothing behind it that must come first.
+    pub fn ends_in(&self, entry: &ChainEntry) -> bool {
+        let may_follow =
+            |it: &RawValue| plugin_name(it).is_some_and(|it| MAY_FOLLOW.contains(&&*it));
+        let last = self.fields.plugins.iter().rfind(|it| !may_follow(it));
+        let ours = (self.fields.plugins.iter()).filter_map(|it| ChainEntry::parse(it.get()));
+        ours.count() == 1 && last.and_then(|it| ChainEntry::parse(it.get())).as_ref() == Some(entry)
+    }
+
+    /// `None` if there is no plugin for it to follow.
+    pub fn with(&self, entry: &ChainEntry) -> Option<String> {
+        let last = self.fields.plugins.len().checked_sub(1)?;
+        let (head, tail) = self.text.split_at(self.span(last).end);
+        Some(format!("{head},\n    {}{tail}", entry.to_json()))
     }
 
     /// The text without one entry that `goes`, if there is one behind another plugin.
@@ -97,4 +96,8 @@ impl<'a> List<'a> {
         let start = plugin.as_ptr().addr() - self.text.as_ptr().addr();
         start..start + plugin.len()
     }
+}
+
+fn plugin_name(plugin: &RawValue) -> Option<String> {
+    Some(Network::parse(plugin.get()).ok()?.lone_plugin()?.to_owned())
 }

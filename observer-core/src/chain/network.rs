@@ -13,9 +13,19 @@ impl Network {
 
     /// Its drop-ins are in a directory of this name.
     pub fn name(&self) -> Option<&str> {
-        let mut fields = self.0.as_object()?.iter();
-        let (_, name) = fields.find(|(key, _)| key.eq_ignore_ascii_case("name"))?;
-        name.as_str()
+        field("name", &self.0)?.as_str()
+    }
+
+    /// `None` for a list.
+    pub fn lone_plugin(&self) -> Option<&str> {
+        field("type", &self.0)?.as_str()
+    }
+
+    /// Those that the runtime itself runs, but for drop-ins.
+    pub(super) fn plugins(&self) -> impl Iterator<Item = &str> {
+        let listed = field("plugins", &self.0).and_then(Value::as_array);
+        let listed = listed.into_iter().flatten();
+        (listed.filter_map(|it| field("type", it)?.as_str())).chain(self.lone_plugin())
     }
 
     /// At any depth, since thin Multus holds a copy of the list that it runs.
@@ -28,6 +38,11 @@ impl Network {
         let path = texts_under("clusterNetwork", &self.0).pop()?;
         path.rsplit('/').next()
     }
+}
+
+fn field<'a>(key: &str, value: &'a Value) -> Option<&'a Value> {
+    let mut fields = value.as_object()?.iter();
+    Some(fields.find(|(name, _)| name.eq_ignore_ascii_case(key))?.1)
 }
 
 fn texts_under<'a>(key: &str, value: &'a Value) -> Vec<&'a str> {

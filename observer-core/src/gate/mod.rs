@@ -29,8 +29,8 @@ impl Gate {
         waits.chain(self.engine.deadline()).min()
     }
 
-    pub fn awaits_keep_rule(&self) -> bool {
-        (self.waits.values()).any(|wait| wait.awaited == Some(Awaited::KeepRule))
+    pub fn awaits_backstop(&self) -> bool {
+        (self.waits.values()).any(|wait| wait.awaited == Some(Awaited::Backstop))
     }
 
     /// Why the gate is not in the CNI chain, if it is not.

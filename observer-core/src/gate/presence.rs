@@ -36,7 +36,8 @@ impl Presence {
             Self::Joined { bypassed_by, .. } => bypassed_by.as_ref().map(|pod| {
                 let text = format!(
                     "the runtime set up pod {pod} without calling the gate; check that \
-                     it uses one directory of CNI configurations for every runtime class"
+                     it uses one directory of CNI configurations for every runtime class, and \
+                     that Multus, if it has that, runs drop-ins and gave the pod its usual network"
                 );
                 text.into()
             }),

@@ -1,4 +1,4 @@
-use crate::{GateSettings, Protection, Settings, feed::Feed, pods::Pods, sandboxes::Sandboxes};
+use crate::{GateSettings, Settings, feed::Feed, pods::Pods, sandboxes::Sandboxes};
 
 /// What the gate reads of the node.
 pub struct View<'a> {
@@ -7,5 +7,5 @@ pub struct View<'a> {
     pub sandboxes: &'a Sandboxes,
     pub pods: &'a Pods,
     pub feed: &'a Feed,
-    pub protection: Protection,
+    pub has_backstop: bool,
 }

@@ -2,7 +2,7 @@
 
 use super::{engine::EngineEvidence, subscribers::Subscribers, view::View};
 use crate::{
-    Awaited, GateCall, GateSettings, Note, Passage, Protection, Time, pods::TrackedPod,
+    Awaited, Claim, GateCall, GateSettings, Note, Passage, Time, pods::TrackedPod,
     sandbox::Sandbox, step::Step,
 };
 
@@ -94,7 +94,7 @@ impl Wait {
             return Some(Passage::Ended);
         }
         let pod = view.pods.of(&call.pod).map(|tracked| tracked.pod());
-        self.has_seen_pod |= pod.is_some();
+        self.has_seen_pod |= pod.is_some() || view.pods.was_deleted(&call.pod);
         let sandbox = view.sandboxes.get(&call.sandbox);
         // Kubelet starts the containers of a pod that is deleted during its hold.
         let is_gone = self.has_seen_pod && !pod.is_some_and(|pod| pod.is_live());
@@ -129,7 +129,7 @@ impl Wait {
         let mut conditions = Vec::new();
         if view.settings.targets.writes() {
             conditions.push(Awaited::Write);
-            conditions.extend(self.needs_keep_rule(view).then_some(Awaited::KeepRule));
+            conditions.extend(self.needs_backstop(view).then_some(Awaited::Backstop));
             conditions.push(Awaited::SoleOwner);
             conditions.extend((!view.gate.settle.is_zero()).then_some(Awaited::Settle));
         }
@@ -193,13 +193,9 @@ impl Wait {
         };
         require(is_written, Awaited::Write)?;
 
-        if self.needs_keep_rule(view) {
-            let answers = matches!(
-                view.protection,
-                Protection::Prevented | Protection::Ineffective
-            );
-            let has_keeps = pod.active_claim().is_some_and(|claim| claim.keeps > 0);
-            require(answers && has_keeps, Awaited::KeepRule)?;
+        if self.needs_backstop(view) {
+            let is_pinned = pod.active_claim().is_some_and(Claim::is_pinned);
+            require(view.has_backstop && is_pinned, Awaited::Backstop)?;
         }
 
         require(!view.pods.others_show(ips, &pod.name), Awaited::SoleOwner)?;
@@ -211,8 +207,8 @@ impl Wait {
     }
 
     /// Without it, kubelet can erase the IP between the release and the pod's first instruction.
-    fn needs_keep_rule(&self, view: &View) -> bool {
-        self.is_strict && view.gate.awaits_keep_rule && view.settings.targets.status
+    fn needs_backstop(&self, view: &View) -> bool {
+        view.settings.pins_claims_of(&self.call.pod.name)
     }
 }
 

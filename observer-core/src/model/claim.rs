@@ -18,8 +18,20 @@ pub struct Claim {
     /// has moved on from there has brought the IPs along, so the claim is closed.
     pub progress: u64,
     pub keeps: u8,
-    /// A write that only repeats kubelet's last one spends no keep.
-    pub has_free_repeats: bool,
+    pub reason: ClaimReason,
+}
+
+/// Which of kubelet's overruled writes spend a keep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString, strum::IntoStaticStr)]
+pub enum ClaimReason {
+    /// All do.
+    #[default]
+    Claimed,
+    /// One that only repeats kubelet's last write does not.
+    Renewed,
+    /// None does while the chart's gate is strict, and the backstop denies what the keep rule misses.
+    /// Once the gate is turned down, the keep rule takes it for `Claimed`.
+    Pinned,
 }
 
 impl Claim {
@@ -31,8 +43,6 @@ impl Claim {
     pub const TRIAL_ANSWER: &str = "TrialAnswered";
     /// The reason that `Ready` is given when it is set to false for a new IP.
     pub const NOT_READY: &str = "NewSandbox";
-    const FRESH: &str = "Claimed";
-    const RENEWED: &str = "Renewed";
 
     /// `None` for a message that the daemon cannot have written.
     pub fn parse(reason: &str, message: &str) -> Option<Self> {
@@ -44,7 +54,7 @@ impl Claim {
             replaced: parse_list(field("replaced")?)?,
             progress: field("progress")?.parse().ok()?,
             keeps: field("keeps")?.parse().ok()?,
-            has_free_repeats: reason == Self::RENEWED,
+            reason: reason.parse().unwrap_or_default(),
         };
         (claim.keeps <= Self::KEEPS && claim.message() == message).then_some(claim)
     }
@@ -60,18 +70,15 @@ impl Claim {
         )
     }
 
-    pub(crate) fn reason(&self) -> &'static str {
-        match self.has_free_repeats {
-            true => Self::RENEWED,
-            false => Self::FRESH,
-        }
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.reason == ClaimReason::Pinned
     }
 
     pub(crate) fn condition(&self) -> Value {
         json!({
             "type": Self::TYPE,
             "status": if self.ips.is_empty() { "False" } else { "True" },
-            "reason": self.reason(),
+            "reason": <&str>::from(self.reason),
             "message": self.message(),
         })
     }

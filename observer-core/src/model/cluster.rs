@@ -16,6 +16,8 @@ pub struct Installed {
 pub enum Trial {
     /// It passes if the keep rule answers.
     Keeping,
+    /// It passes if the backstop denies it.
+    Backstop,
     /// It passes if admission denies a write that the daemon has no business making.
     Confinement,
 }
@@ -24,12 +26,19 @@ impl Trial {
     pub const UNCONFINED: &str = "the daemon is not confined, so its token can change any pod; \
         apply the policy podip-observer-confine and its binding, and use a service account whose \
         name ends in podip-observer";
+    pub const NO_BACKSTOP: &str = "the backstop does not answer, so kubelet could erase a pod's IP \
+        after its hold, and the strict gate refuses pods; apply the policy podip-observer-backstop \
+        and its binding, which the chart renders for gate.strict";
 
     /// A strategic merge patch for the pod's status.
     pub fn patch(self) -> Value {
-        let condition = json!({"type": Claim::TYPE, "status": "Unknown", "reason": Claim::TRIAL});
+        let claim_with = |reason| {
+            let condition = json!({"type": Claim::TYPE, "status": "Unknown", "reason": reason});
+            json!({"status": {"conditions": [condition]}})
+        };
         match self {
-            Self::Keeping => json!({"status": {"conditions": [condition]}}),
+            Self::Keeping => claim_with(Claim::TRIAL),
+            Self::Backstop => claim_with("BackstopTrial"),
             Self::Confinement => json!({"metadata": {"labels": {"podip-observer/trial": "true"}}}),
         }
     }

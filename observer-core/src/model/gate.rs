@@ -15,8 +15,10 @@ pub struct GateSettings {
     pub subscribers: Vec<Arc<str>>,
     pub engine: Option<Engine>,
     pub strictness: Strictness,
-    /// A strict hold also waits until a trial shows that the keep rule works.
-    pub awaits_keep_rule: bool,
+    /// A strict hold also waits for a pinned claim, and until a trial shows that the backstop works.
+    pub awaits_backstop: bool,
+    /// The daemon is not ready while a strict entry would not outlive a reboot.
+    pub requires_persistence: bool,
 }
 
 /// Whose sandboxes are refused, rather than let go, if their IPs are not in force.
@@ -26,6 +28,9 @@ pub struct Strictness {
     pub strict: bool,
     #[serde(skip_serializing_if = "Namespaces::is_empty")]
     pub included_namespaces: Namespaces,
+    /// Empty means all.
+    #[serde(skip_serializing_if = "Namespaces::is_empty")]
+    pub strict_namespaces: Namespaces,
     pub lenient_namespaces: Namespaces,
 }
 
@@ -33,15 +38,23 @@ impl Strictness {
     pub fn covers(&self, namespace: &str) -> bool {
         self.strict
             && self.included_namespaces.includes(namespace)
+            && self.strict_namespaces.includes(namespace)
             && !self.lenient_namespaces.contains(namespace)
     }
 
     /// Whether both cover the same namespaces, however their lists are written.
     pub fn works_like(&self, other: &Self) -> bool {
-        let lists = [self, other].map(|it| [&it.included_namespaces, &it.lenient_namespaces]);
-        let patterns = lists.into_iter().flatten().flat_map(Namespaces::patterns);
+        let patterns = [self, other].into_iter().flat_map(|it| {
+            let lists = [
+                &it.included_namespaces,
+                &it.strict_namespaces,
+                &it.lenient_namespaces,
+            ];
+            lists.into_iter().flat_map(Namespaces::patterns)
+        });
         let agree = |it| {
             self.included_namespaces.includes(it) == other.included_namespaces.includes(it)
+                && self.strict_namespaces.includes(it) == other.strict_namespaces.includes(it)
                 && self.lenient_namespaces.contains(it) == other.lenient_namespaces.contains(it)
         };
         self.strict == other.strict && (!self.strict || patterns.chain(["*"]).all(agree))
@@ -145,8 +158,8 @@ pub enum Awaited {
     Pod,
     /// the apiserver to accept the write
     Write,
-    /// the keep rule to work
-    KeepRule,
+    /// the backstop to guard the IP
+    Backstop,
     /// the IP to leave other pods of the node
     SoleOwner,
     /// the settle time
@@ -168,7 +181,7 @@ impl Awaited {
                 "unless the pod is gone, check this node's podip-observer's connection to the apiserver"
             }
             Self::Write => "podip-observer explain says what became of the write",
-            Self::KeepRule => "podip-observer status says why it does not",
+            Self::Backstop => "podip-observer status says why it does not",
             Self::SoleOwner => "find the pod whose status still shows this IP, and delete it",
             Self::Settle => "raise --gate-timeout, or lower --gate-settle",
             Self::Labels => {

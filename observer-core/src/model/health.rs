@@ -17,6 +17,8 @@ pub struct Health {
     pub targets: Targets,
     pub protection: Protection,
     pub gate: GateState,
+    /// Whether [`Part::Persistence`] keeps the daemon from being ready.
+    pub requires_persistence: bool,
     pub provisional: u32,
     pub confirmed: u32,
     pub pods: usize,
@@ -36,6 +38,8 @@ pub enum Part {
     NodeName,
     /// It should be confined, and no trial has shown that it is.
     Confinement,
+    /// The gate is strict, and no trial has shown that the backstop works.
+    Backstop,
     NetnsDirectory,
     /// An early IP has been wrong.
     EarlyAddresses,
@@ -43,6 +47,10 @@ pub enum Part {
     Writes,
     /// The gate is not in the CNI chain.
     Gate,
+    /// A strict gate holds, but its entry would not outlive a reboot.
+    Persistence,
+    /// A strict gate holds, but a pod's author can choose a network without it.
+    Bypass,
     /// The policy engine's evidence cannot be read.
     Engine,
     /// The NetworkPolicies cannot be listed.
@@ -78,6 +86,8 @@ impl Health {
         waiting
             .or(problem(Part::Confinement))
             .or(problem(Part::Gate))
+            .or(problem(Part::Backstop))
+            .or(problem(Part::Persistence).filter(|_| self.requires_persistence))
     }
 
     /// Whether a pod that starts now is published, and held if the gate is on.

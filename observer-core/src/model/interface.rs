@@ -35,9 +35,19 @@ impl Settings {
 
     /// A pod's author has no say under a strict gate, which could not let the pod start otherwise.
     pub(crate) fn withholds(&self, pod: &Pod) -> bool {
-        let gate = self.gate.as_ref();
-        let is_strict = gate.is_some_and(|it| it.strictness.covers(&pod.name.namespace));
-        self.excludes(&pod.name) || (pod.opted_out && !is_strict)
+        self.excludes(&pod.name) || (pod.opted_out && !self.is_strict_with(&pod.name))
+    }
+
+    pub(crate) fn needs_backstop(&self) -> bool {
+        self.targets.status && self.gate.as_ref().is_some_and(|it| it.awaits_backstop)
+    }
+
+    pub(crate) fn pins_claims_of(&self, pod: &PodName) -> bool {
+        self.needs_backstop() && self.is_strict_with(pod)
+    }
+
+    fn is_strict_with(&self, pod: &PodName) -> bool {
+        (self.gate.as_ref()).is_some_and(|it| it.strictness.covers(&pod.namespace))
     }
 }
 

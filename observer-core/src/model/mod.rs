@@ -23,7 +23,7 @@ mod time;
 mod write;
 
 pub use self::{
-    claim::Claim,
+    claim::{Claim, ClaimReason},
     cluster::{Installed, Protection, Trial},
     gate::{
         Awaited, CallId, Engine, Evidence, GateCall, GateSettings, GateState, Marks, Passage,

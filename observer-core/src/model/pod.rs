@@ -8,6 +8,7 @@ use super::{
     Claim, Ips, PodName, PodRef, SandboxId,
     status::{SANDBOX_CONDITION, Status},
 };
+use crate::chain::DAEMON_LABEL;
 
 /// The annotations that the daemon writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -233,8 +234,9 @@ impl Pod {
     }
 
     pub fn is_daemon(&self) -> bool {
-        let name = (self.identity.as_ref()).and_then(|it| it.labels.get("app.kubernetes.io/name"));
-        self.host_network && name.is_some_and(|name| name == "podip-observer")
+        let (key, value) = DAEMON_LABEL;
+        let name = (self.identity.as_ref()).and_then(|it| it.labels.get(key));
+        self.host_network && name.is_some_and(|name| name == value)
     }
 }
 

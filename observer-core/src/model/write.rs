@@ -238,7 +238,7 @@ impl Write {
         }
         // A renewal leaves the time of the publication as it is.
         if self.renewal().is_some() {
-            let (reason, message) = (claim.reason(), claim.message());
+            let (reason, message) = (<&str>::from(claim.reason), claim.message());
             patch.push(add(&condition_path(index, "reason"), reason.into()));
             patch.push(add(&condition_path(index, "message"), message.into()));
             return;

@@ -6,7 +6,7 @@ mod fight;
 mod tracked;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -17,8 +17,13 @@ use crate::{
     sandboxes::Sandboxes, step::Step,
 };
 
+/// Four times the pods of a large node.
+const MAX_DELETED: usize = 1024;
+
 pub struct Pods {
     all: BTreeMap<PodName, TrackedPod>,
+    /// The UIDs of those that went unfinished, oldest first. Kubelet may still set them up.
+    deleted: VecDeque<Arc<str>>,
     families: Families,
     listed_at: Option<Time>,
     daemon_started_at: Time,
@@ -32,6 +37,7 @@ impl Pods {
     pub fn new(configured_primary: Option<Family>, now: Time) -> Self {
         Self {
             all: BTreeMap::new(),
+            deleted: VecDeque::new(),
             families: Families::new(configured_primary),
             listed_at: None,
             daemon_started_at: now,
@@ -55,6 +61,10 @@ impl Pods {
 
     fn of_mut(&mut self, pod: &PodRef) -> Option<&mut TrackedPod> {
         self.named_mut(&pod.name).filter(|it| it.pod().is(pod))
+    }
+
+    pub fn was_deleted(&self, pod: &PodRef) -> bool {
+        self.deleted.contains(&pod.uid)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
@@ -145,8 +155,17 @@ impl Pods {
     }
 
     pub fn deleted(&mut self, name: PodName, step: &mut Step) {
-        self.all.remove(&name);
+        self.forget(&name);
         step.pods_to_judge.insert(name);
+    }
+
+    fn forget(&mut self, name: &PodName) {
+        if let Some(tracked) = self.all.remove(name).filter(|it| it.pod().is_live()) {
+            if self.deleted.len() == MAX_DELETED {
+                self.deleted.pop_front();
+            }
+            self.deleted.push_back(tracked.pod().uid.clone());
+        }
     }
 
     /// A list is taken as it is, in case the cluster was restored from a backup.
@@ -157,8 +176,10 @@ impl Pods {
         }
         self.listed_at = Some(step.now);
         let listed = BTreeSet::from_iter(pods.iter().map(|pod| &pod.name));
-        let gone = self.all.extract_if(.., |name, _| !listed.contains(name));
-        step.pods_to_judge.extend(gone.map(|(name, _)| name));
+        let gone = self.all.keys().filter(|name| !listed.contains(name));
+        for name in Vec::from_iter(gone.cloned()) {
+            self.deleted(name, step);
+        }
         for pod in pods {
             self.store(pod, sandboxes, step);
         }
@@ -177,6 +198,9 @@ impl Pods {
         step.changed_sandboxes
             .extend(sandboxes.of(&pod).map(|it| it.id().clone()));
 
+        if (self.named(&pod.name)).is_some_and(|it| it.pod().uid != pod.uid) {
+            self.forget(&pod.name);
+        }
         let new = || {
             let mut tracked = TrackedPod::new(pod.clone(), step.now);
             // A static pod runs before its mirror exists, and any pod may before the watch shows it.
@@ -188,9 +212,6 @@ impl Pods {
             tracked
         };
         let tracked = self.all.entry(pod.name.clone()).or_insert_with(new);
-        if tracked.pod().uid != pod.uid {
-            *tracked = new();
-        }
         let before = tracked.update(pod.clone(), step.now);
         if let Some(sandbox) = sandboxes.current(&pod) {
             tracked.note_status_change(&before, sandbox, self.daemon_started_at, step);

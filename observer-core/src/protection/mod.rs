@@ -1,11 +1,12 @@
 //! Finds out by trying whether the daemon is confined, and whether its early IPs are kept.
 
+mod denial;
 mod keeping;
 mod schedule;
 
 use std::sync::Arc;
 
-use self::{keeping::Keeping, schedule::Schedule};
+use self::{denial::Denial, keeping::Keeping, schedule::Schedule};
 use crate::{
     Pod, Protection, Settings, Time, Trial,
     pods::Pods,
@@ -17,9 +18,9 @@ use crate::{
 #[derive(Default)]
 pub struct Protections {
     keeping_trials: Option<Schedule>,
-    confinement_trials: Option<Schedule>,
     keeping: Keeping,
-    is_confined: Option<bool>,
+    backstop: Option<Denial>,
+    confinement: Option<Denial>,
 }
 
 impl Protections {
@@ -28,19 +29,29 @@ impl Protections {
         Self {
             keeping_trials: (settings.targets.status)
                 .then(|| schedule(Trial::Keeping, timers::TRY_KEEPING)),
-            confinement_trials: (settings.expects_confinement && settings.targets.writes())
-                .then(|| schedule(Trial::Confinement, timers::TRY_CONFINEMENT)),
+            backstop: (settings.needs_backstop())
+                .then(|| Denial::new(schedule(Trial::Backstop, timers::TRY_KEEPING))),
+            confinement: (settings.expects_confinement && settings.targets.writes())
+                .then(|| Denial::new(schedule(Trial::Confinement, timers::TRY_CONFINEMENT))),
             ..Self::default()
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        let schedules = self.keeping_trials.iter().chain(&self.confinement_trials);
+        let denials = self.backstop.iter().chain(&self.confinement);
+        let schedules = self
+            .keeping_trials
+            .iter()
+            .chain(denials.map(|it| &it.trials));
         schedules.filter_map(Schedule::deadline).min()
     }
 
-    pub fn hurry_keeping_trial(&mut self) {
-        self.keeping_trials.iter_mut().for_each(Schedule::hurry);
+    pub fn hurry_backstop_trial(&mut self) {
+        self.backstop.iter_mut().for_each(|it| it.trials.hurry());
+    }
+
+    pub fn has_backstop(&self) -> bool {
+        self.backstop.as_ref().is_some_and(Denial::works)
     }
 
     /// Claims are to have no keeps, so that kubelet's writes do not wait for a webhook.
@@ -55,31 +66,34 @@ impl Protections {
         }
     }
 
+    pub fn backstop_problem(&self) -> Option<Arc<str>> {
+        (self.backstop.as_ref()?).problem("the backstop works", Trial::NO_BACKSTOP)
+    }
+
     pub fn confinement_problem(&self) -> Option<Arc<str>> {
-        self.confinement_trials.as_ref()?;
-        match self.is_confined {
-            Some(true) => None,
-            Some(false) => Some(Trial::UNCONFINED.into()),
-            None => Some("waiting for a dry run to show that the daemon is confined".into()),
-        }
+        (self.confinement.as_ref()?).problem("the daemon is confined", Trial::UNCONFINED)
     }
 
     /// `has_passed` is `None` if the apiserver's answer shows nothing.
     pub fn tried(&mut self, trial: Trial, has_passed: Option<bool>, now: Time) {
-        let schedule = match trial {
-            Trial::Keeping => &mut self.keeping_trials,
-            Trial::Confinement => &mut self.confinement_trials,
+        let denial = match trial {
+            Trial::Keeping => return self.tried_keeping(has_passed, now),
+            Trial::Backstop => &mut self.backstop,
+            Trial::Confinement => &mut self.confinement,
         };
-        let Some(schedule) = schedule else { return };
+        if let Some(denial) = denial {
+            denial.tried(has_passed, now);
+        }
+    }
+
+    fn tried_keeping(&mut self, has_passed: Option<bool>, now: Time) {
+        let Some(schedule) = &mut self.keeping_trials else {
+            return;
+        };
         let took = schedule.finish(has_passed, now);
-        match trial {
-            Trial::Keeping => {
-                self.keeping.tried(has_passed, took, now);
-                if self.keeping.suspects_hang(now) {
-                    schedule.hurry();
-                }
-            }
-            Trial::Confinement => self.is_confined = has_passed.or(self.is_confined),
+        self.keeping.tried(has_passed, took, now);
+        if self.keeping.suspects_hang(now) {
+            schedule.hurry();
         }
     }
 
@@ -90,11 +104,12 @@ impl Protections {
             }
             schedule.hurry();
         }
+        self.hurry_backstop_trial();
     }
 
     pub fn try_if_due(&mut self, pods: &Pods, has_pod_news: bool, step: &mut Step) {
-        let schedules = self.keeping_trials.iter_mut();
-        for schedule in schedules.chain(&mut self.confinement_trials) {
+        let denials = self.backstop.iter_mut().chain(&mut self.confinement);
+        for schedule in (self.keeping_trials.iter_mut()).chain(denials.map(|it| &mut it.trials)) {
             if schedule.is_due(has_pod_news, step.now) {
                 let pod = Pod::best_for_trial(pods.iter());
                 schedule.begin(pod.map(|pod| pod.name.clone()), step);

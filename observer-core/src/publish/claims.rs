@@ -2,7 +2,11 @@
 
 use std::net::IpAddr;
 
-use crate::{Claim, ClaimChange, Family, Ips, Pod, SandboxId, pods::TrackedPod, sandbox::Sandbox};
+use super::View;
+use crate::{
+    Claim, ClaimChange, ClaimReason, Family, Ips, Pod, SandboxId, pods::TrackedPod,
+    sandbox::Sandbox,
+};
 
 /// Both families of the last few sandboxes.
 const MAX_REPLACED: usize = 8;
@@ -14,14 +18,21 @@ pub struct Claims<'a> {
     pod: &'a Pod,
     /// What a new or renewed claim gets: none while claims are withdrawn.
     keeps: u8,
+    /// A strict gate covers the pod, so its claims with IPs are not to lapse.
+    pins: bool,
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(tracked: &'a TrackedPod, are_withdrawn: bool) -> Self {
+    pub fn new(tracked: &'a TrackedPod, view: View) -> Self {
         Self {
             tracked,
             pod: tracked.pod(),
-            keeps: if are_withdrawn { 0 } else { Claim::KEEPS },
+            keeps: if view.are_claims_withdrawn {
+                0
+            } else {
+                Claim::KEEPS
+            },
+            pins: view.settings.pins_claims_of(&tracked.pod().name),
         }
     }
 
@@ -35,7 +46,7 @@ impl<'a> Claims<'a> {
         };
         let mut claim = self.claim(sandbox.id().clone(), self.earlier_ips(is_own));
         claim.ips = ips.in_order(primary).collect();
-        ClaimChange::Set(claim)
+        ClaimChange::Set(self.pinned_if_strict(claim))
     }
 
     /// For IPs that kubelet has reported. It is closed from the start, and only names their sandbox.
@@ -46,7 +57,7 @@ impl<'a> Claims<'a> {
             replaced: Vec::new(),
             progress: 0,
             keeps: 0,
-            has_free_repeats: false,
+            reason: ClaimReason::Claimed,
         })
     }
 
@@ -59,16 +70,20 @@ impl<'a> Claims<'a> {
     /// again. That a released IP is not the pod's stays true, so keeping it out may be free.
     pub fn renewed(&self, has: Ips) -> Option<ClaimChange> {
         let claim = self.pod.active_claim()?;
-        let mut renewed = Claim {
+        let mut renewed = self.pinned_if_strict(Claim {
             keeps: self.keeps,
-            has_free_repeats: claim.ips.is_empty(),
+            reason: match claim.ips.is_empty() {
+                true => ClaimReason::Renewed,
+                false => ClaimReason::Claimed,
+            },
             ..claim.clone()
-        };
+        });
         renewed.replaced.retain(|&ip| !has.contains(ip));
         if renewed.ips.is_empty() && renewed.replaced.is_empty() {
             return Some(ClaimChange::Remove);
         }
-        let is_due = match self.keeps {
+        let is_due = match renewed.keeps {
+            _ if renewed.is_pinned() != claim.is_pinned() => true,
             0 => claim.keeps > 0,
             _ => claim.keeps <= RENEWAL_AT,
         };
@@ -77,12 +92,12 @@ impl<'a> Claims<'a> {
 
     /// A pod that has needed one renewal will need the next, so its repeats are made free at once.
     pub fn with_free_repeats(&self) -> Option<ClaimChange> {
-        let claim = self.pod.active_claim().filter(|it| !it.has_free_repeats)?;
+        let claim = (self.pod.active_claim()).filter(|it| it.reason == ClaimReason::Claimed)?;
         let is_slow = self.tracked.has_renewed(&claim.sandbox);
         (is_slow && self.keeps > 0).then(|| {
             ClaimChange::Set(Claim {
                 keeps: self.keeps,
-                has_free_repeats: true,
+                reason: ClaimReason::Renewed,
                 ..claim.clone()
             })
         })
@@ -95,8 +110,16 @@ impl<'a> Claims<'a> {
             replaced,
             progress: self.pod.progress,
             keeps: self.keeps,
-            has_free_repeats: false,
+            reason: ClaimReason::Claimed,
         }
+    }
+
+    /// A pinned claim is never withdrawn, since no webhook is called for it.
+    fn pinned_if_strict(&self, mut claim: Claim) -> Claim {
+        if self.pins && !claim.ips.is_empty() {
+            (claim.reason, claim.keeps) = (ClaimReason::Pinned, Claim::KEEPS);
+        }
+        claim
     }
 
     /// The latest first.

@@ -140,6 +140,7 @@ impl Stage<'_> {
                     self.oracle.daemon_died();
                 }
                 News::Listed { sandbox } => self.oracle.listed(&mut self.world, sandbox)?,
+                News::AppStarts { sandbox } => self.oracle.app_started(&self.world, sandbox)?,
                 News::Patched { pod, before } => {
                     self.oracle.patched(&mut self.world, pod, &before)?
                 }

@@ -20,6 +20,7 @@ pub enum Situation {
     GateHoldsUntilInForce,
     GateLetsGoUnheld,
     GateRefuses,
+    BackstopDenies,
     HoldsOverlap,
     HoldOutlastsDaemon,
     KubeRouterVouches,
@@ -37,7 +38,7 @@ pub enum Situation {
 }
 
 impl Situation {
-    pub const ALL: [Self; 31] = [
+    pub const ALL: [Self; 32] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -55,6 +56,7 @@ impl Situation {
         Self::GateHoldsUntilInForce,
         Self::GateLetsGoUnheld,
         Self::GateRefuses,
+        Self::BackstopDenies,
         Self::HoldsOverlap,
         Self::HoldOutlastsDaemon,
         Self::KubeRouterVouches,

@@ -5,43 +5,53 @@ use std::time::Duration;
 use observer_core::{chain::*, *};
 use serde_json::Value;
 
-const LIST: &str = "{ \"name\": \"net\", \"cniVersion\": \"1.0.0\",\r\n\t\"plugins\": [ {\"type\": \"bridge\"} ] }";
-const LONE: &str = r#"{"cniVersion": "0.3.1", "name": "multi", "type": "multus"}"#;
-const NET_DROP_IN: &str = "net/zz-podip-observer.conf";
+pub const LIST: &str = "{ \"name\": \"net\", \"cniVersion\": \"1.0.0\",\r\n\t\"plugins\": [ {\"type\": \"bridge\"} ] }";
+pub const NET_DROP_IN: &str = "net/zz-podip-observer.conf";
 
-fn files(texts: &[(&str, &str)]) -> Files {
+pub fn files(texts: &[(&str, &str)]) -> Files {
     let file = |&(name, text): &(&str, &str)| {
         (
             name.into(),
             File {
                 text: text.into(),
                 mode: 0o640,
+                fault: None,
             },
         )
     };
     texts.iter().map(file).collect()
 }
 
-fn entry(strict: bool) -> ChainEntry {
+pub fn entry(strict: bool) -> ChainEntry {
     let mut settings = GateSettings::default();
     settings.strictness.strict = strict;
     ChainEntry::new(&settings, "/run/gate.sock".into())
 }
 
-fn host(loads_drop_ins: bool) -> Host<'static> {
+pub fn host(loads_drop_ins: bool) -> Host<'static> {
     Host {
         conf_dir: "/net.d",
         bin_dir: "/bin",
-        loads_drop_ins,
+        runtime: RuntimeTraits {
+            loads_drop_ins,
+            chooses_network: false,
+        },
         conf_dir_outlives_reboot: true,
         bin_dir_outlives_reboot: true,
-        finds_plugin_beside: &|_| true,
+        searches_bin_dir: None,
+        has_plugin: &|_| true,
+        is_alive: &|_| true,
+        last_drop_in: None,
     }
 }
 
-fn joined(files: &Files, strict: bool, host: &Host) -> Files {
+pub fn leave(files: &Files) -> Files {
+    chain::leave(files, &|_| true)
+}
+
+pub fn joined(files: &Files, strict: bool, host: &Host) -> Files {
     let (joined, outcome) = join(files, &entry(strict), host);
-    assert_eq!(outcome, Ok(()));
+    assert!(outcome.is_ok(), "{outcome:?}");
     assert_eq!(
         join(&joined, &entry(strict), host).0,
         joined,
@@ -50,7 +60,7 @@ fn joined(files: &Files, strict: bool, host: &Host) -> Files {
     joined
 }
 
-fn plugins(file: &File) -> Vec<Value> {
+pub fn plugins(file: &File) -> Vec<Value> {
     let list: Value = serde_json::from_str(&file.text).unwrap();
     list["plugins"]
         .as_array()
@@ -84,58 +94,44 @@ fn elsewhere_the_list_in_use_gains_an_entry_and_leaving_restores_every_byte() {
     }
 }
 
-#[test]
-fn a_lone_plugin_is_wrapped_in_a_list_and_its_owners_next_version_wins() {
-    let before = files(&[("00-multus.conf", LONE)]);
-    let mut after = joined(&before, false, &host(true));
-    let in_use = after
-        .iter()
-        .find(|(name, _)| name.ends_with(".conf") || name.ends_with(".conflist"));
-    assert_eq!(plugins(in_use.unwrap().1), ["multus", "podip-observer"]);
-    assert_eq!(leave(&after), before);
-
-    let next = files(&[("00-multus.conf", &LONE.replace("0.3.1", "0.4.0"))]);
-    after.extend(next.clone());
-    assert_eq!(leave(&joined(&after, false, &host(true))), next);
+fn persistence_problem(files: &Files, host: &Host) -> Option<String> {
+    join(files, &entry(true), host)
+        .1
+        .unwrap()
+        .persistence_problem
 }
 
 #[test]
-fn strict_is_refused_where_its_entry_would_not_outlive_a_reboot() {
-    let in_memory = Host {
+fn a_strict_entry_that_would_not_outlive_a_reboot_joins_and_is_a_problem() {
+    let before = files(&[("10-a.conflist", LIST)]);
+    let in_memory = |bin_dir_outlives_reboot| Host {
         conf_dir_outlives_reboot: false,
+        bin_dir_outlives_reboot,
         ..host(true)
     };
-    for (name, text, host) in [
-        ("10-a.conflist", LIST, host(false)),
-        ("10-a.conflist", LIST, in_memory),
-        ("00-multus.conf", LONE, host(true)),
+    for (host, lost) in [
+        (host(false), "entry"),
+        (in_memory(true), "entry"),
+        (in_memory(false), "binary"),
     ] {
-        let before = files(&[(name, text)]);
-        let (after, outcome) = join(&before, &entry(true), &host);
-        assert_eq!(after, before);
-        assert!(
-            matches!(outcome, Err(Obstacle::CannotBeStrict { .. })),
-            "{outcome:?}"
-        );
+        assert_ne!(joined(&before, true, &host), before);
+        let problem = persistence_problem(&before, &host).unwrap();
+        assert!(problem.contains(&format!("its {lost}")) && problem.contains("reboot"));
     }
+    assert_eq!(persistence_problem(&before, &host(true)), None);
 }
 
 #[test]
-fn the_printed_entry_makes_strict_possible_and_goes_when_the_gate_is_turned_down() {
-    let refusal = join(
-        &files(&[("10-a.conflist", LIST)]),
-        &entry(true),
-        &host(false),
-    )
-    .1;
-    let Err(Obstacle::CannotBeStrict { entry: printed, .. }) = refusal else {
-        panic!("{refusal:?}");
-    };
+fn the_printed_entry_makes_strict_last_and_goes_when_the_gate_is_turned_down() {
+    let before = files(&[("10-a.conflist", LIST)]);
+    let problem = persistence_problem(&before, &host(false)).unwrap();
+    let printed = &problem[problem.find('{').unwrap()..];
     let theirs = files(&[(
         "10-a.conflist",
         &LIST.replace(" ] }", &format!(", {printed}]}}")),
     )]);
     assert_eq!(joined(&theirs, true, &host(false)), theirs);
+    assert_eq!(persistence_problem(&theirs, &host(false)), None);
 
     let turned_down = &joined(&theirs, false, &host(false))["10-a.conflist"];
     assert_eq!(plugins(turned_down), ["bridge", "podip-observer"]);
@@ -172,7 +168,7 @@ fn a_list_in_a_version_that_the_gate_does_not_speak_is_left_alone() {
 fn no_entry_is_written_whose_binary_the_runtime_would_not_find() {
     let before = files(&[("10-a.conflist", LIST)]);
     let elsewhere = Host {
-        finds_plugin_beside: &|_| false,
+        searches_bin_dir: Some(false),
         ..host(true)
     };
     let in_memory = Host {
@@ -187,7 +183,10 @@ fn no_entry_is_written_whose_binary_the_runtime_would_not_find() {
 
 #[test]
 fn a_fight_over_the_list_ends_after_a_few_tries_but_a_new_list_is_joined() {
-    let (mut rejoins, undone) = (Rejoins::default(), files(&[("10-a.conflist", LIST)]));
+    let (mut rejoins, undone) = (
+        Rejoins::new(&entry(false)),
+        files(&[("10-a.conflist", LIST)]),
+    );
     let second = |count| Time(0) + Duration::from_secs(count);
     let tries = (0..100)
         .filter(|&it| rejoins.allow(&undone, second(it)))
@@ -203,10 +202,15 @@ fn drop_ins_are_known_by_the_runtimes_version() {
         ("containerd v2.0.5", false),
         ("containerd v2.1.4-k3s1", true),
         ("containerd 2.4.2+unknown", true),
-        ("cri-o 1.36.3", true),
+        ("cri-o 1.32.9", false),
+        ("cri-o 1.33.0", true),
         ("docker 28.0.1", false),
     ] {
-        assert_eq!(loads_drop_ins(runtime), loads, "{runtime}");
+        assert_eq!(
+            RuntimeTraits::of(runtime).loads_drop_ins,
+            loads,
+            "{runtime}"
+        );
     }
 }
 
@@ -226,6 +230,7 @@ fn the_runtime_is_up_to_date_only_with_the_same_socket_strictness_and_timeout() 
         (r#"{"lenientNamespaces": ["dns"]}"#, false),
         (r#"{"includedNamespaces": ["team-*"]}"#, false),
         (r#"{"includedNamespaces": ["team-a", "*"]}"#, true),
+        (r#"{"strictNamespaces": ["pay"]}"#, false),
         (r#"{"timeoutMs": 1}"#, false),
         (r#"{"timeoutMs": 1, "file": null}"#, true),
     ] {
@@ -238,10 +243,11 @@ fn the_runtime_is_up_to_date_only_with_the_same_socket_strictness_and_timeout() 
 }
 
 #[test]
-fn a_strict_gate_covers_the_included_namespaces_but_the_lenient() {
+fn a_strict_gate_covers_the_included_and_strict_namespaces_but_the_lenient() {
     let strictness = Strictness {
         strict: true,
-        included_namespaces: ["team-*", "shop"].into_iter().collect(),
+        included_namespaces: ["team-*", "shop", "wiki"].into_iter().collect(),
+        strict_namespaces: ["team*", "shop*"].into_iter().collect(),
         lenient_namespaces: ["*-system"].into_iter().collect(),
     };
     let names = [
@@ -251,6 +257,7 @@ fn a_strict_gate_covers_the_included_namespaces_but_the_lenient() {
         "my-team-a",
         "shop",
         "shops",
+        "wiki",
     ];
     let covered = Vec::from_iter(names.into_iter().filter(|it| strictness.covers(it)));
     assert_eq!(covered, ["team-", "team-a", "shop"]);
@@ -342,7 +349,7 @@ fn behind_an_obstacle_only_a_strict_entry_stays() {
 fn a_lost_fight_is_tried_once_every_five_minutes_and_an_entry_that_lasts_is_no_fight() {
     let undone = files(&[("10-a.conflist", LIST)]);
     let tries = |seconds: &mut dyn Iterator<Item = u64>| {
-        let mut rejoins = Rejoins::default();
+        let mut rejoins = Rejoins::new(&entry(false));
         let at = |second| Time(0) + Duration::from_secs(second);
         Vec::from_iter(seconds.filter(|&second| rejoins.allow(&undone, at(second))))
     };
@@ -353,7 +360,7 @@ fn a_lost_fight_is_tried_once_every_five_minutes_and_an_entry_that_lasts_is_no_f
 #[test]
 fn an_entry_names_its_file_and_needs_its_binary_beside_the_lists_first_plugin() {
     let host = Host {
-        finds_plugin_beside: &|plugin| plugin == "bridge",
+        has_plugin: &|plugin| plugin == "bridge",
         ..host(true)
     };
     let files = joined(&files(&[("10-a.conflist", LIST)]), false, &host);

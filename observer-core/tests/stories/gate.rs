@@ -8,6 +8,12 @@ use serde_json::json;
 use crate::story::*;
 
 pub fn gated(change: impl FnOnce(&mut GateSettings)) -> Story {
+    let mut story = gated_without_pod(change);
+    story.pod(&[]);
+    story
+}
+
+fn gated_without_pod(change: impl FnOnce(&mut GateSettings)) -> Story {
     let mut gate = GateSettings {
         timeout: Duration::from_secs(1),
         ..GateSettings::default()
@@ -15,7 +21,6 @@ pub fn gated(change: impl FnOnce(&mut GateSettings)) -> Story {
     change(&mut gate);
     let mut story = Story::with(|settings| settings.gate = Some(gate));
     story.step(Input::Chain(Ok(())));
-    story.pod(&[]);
     story
 }
 
@@ -197,8 +202,7 @@ fn an_ip_is_not_in_force_while_another_unfinished_pod_shows_it() {
 
 #[test]
 fn an_acknowledgement_of_a_record_without_labels_is_not_enough() {
-    let mut story = gated(with_firewall);
-    story.step(Input::PodDeleted(pod_of("web").name));
+    let mut story = gated_without_pod(with_firewall);
     story.open("web", X);
     story.acknowledge(1, &[], story.changes());
     story.call("web", X);

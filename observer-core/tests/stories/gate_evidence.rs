@@ -52,12 +52,14 @@ fn policies_that_could_not_be_counted_are_asked_for_again_after_half_a_second() 
 }
 
 #[test]
-fn a_strict_gate_waits_until_the_keep_rule_answers() {
-    let mut story = strict_with_keep_rule();
+fn a_strict_gate_waits_for_the_backstop_and_not_for_the_keep_rule() {
+    let mut story = strict_with_backstop();
     story.answer_trial(Trial::Keeping, Some(false), 1);
+    story.answer_trial(Trial::Backstop, Some(false), 1);
     story.arrive();
     assert_eq!(story.passage(), None);
-    story.answer_trial(Trial::Keeping, Some(true), 1);
+    assert!(story.node.health().problems[&Part::Backstop].contains("podip-observer-backstop"));
+    story.answer_trial(Trial::Backstop, Some(true), 1);
     assert_eq!(story.passage(), Some(Passage::InForce));
 }
 
@@ -173,38 +175,57 @@ fn a_call_that_lay_unread_leaves_no_sandbox_behind() {
     assert_eq!(story.node.starts().count(), 0);
 }
 
-fn strict_with_keep_rule() -> Story {
+fn strict_with_backstop() -> Story {
     gated(|it| {
         strict(it);
-        it.awaits_keep_rule = true;
+        it.awaits_backstop = true;
         it.timeout = Duration::from_secs(20);
     })
 }
 
 #[test]
-fn a_strict_gate_waits_for_a_claim_that_has_keeps_left() {
-    let mut story = strict_with_keep_rule();
-    story.answer_trial(Trial::Keeping, Some(true), 1);
-    story.open("web", X);
-    story.pod(&[status(X), claim_with_keeps("web", X, 0)]);
-    story.call("web", X);
-    assert_eq!(story.passage(), None);
-    story.apply_claim();
-    assert_eq!(story.passage(), Some(Passage::InForce));
+fn a_strict_gate_waits_for_a_pinned_claim_whatever_keeps_another_has() {
+    for keeps in [0, 3] {
+        let mut story = strict_with_backstop();
+        story.answer_trial(Trial::Backstop, Some(true), 1);
+        story.open("web", X);
+        story.pod(&[status(X), claim_with_keeps("web", X, keeps)]);
+        story.call("web", X);
+        assert_eq!(story.passage(), None);
+        story.apply_claim();
+        assert_eq!(story.passage(), Some(Passage::InForce));
+    }
 }
 
 #[test]
-fn a_pod_that_waits_for_the_keep_rule_has_it_tried_every_second() {
+fn a_pod_that_waits_for_the_backstop_has_it_tried_every_second() {
     for is_waiting in [true, false] {
-        let mut story = strict_with_keep_rule();
-        (0..25).for_each(|_| story.answer_trial(Trial::Keeping, Some(false), 0));
+        let mut story = strict_with_backstop();
+        (0..25).for_each(|_| story.answer_trial(Trial::Backstop, Some(false), 0));
         story.open("web", BOTH);
         story.apply();
         if is_waiting {
             story.call("web", BOTH);
         }
         story.wait(1);
-        let pause_ms = story.sleep_until(|it| matches!(it, Effect::Try(..)));
+        let pause_ms = story.sleep_until(|it| matches!(it, Effect::Try(Trial::Backstop, _)));
         assert_eq!(pause_ms <= 1000, is_waiting, "{pause_ms}");
+    }
+}
+
+#[test]
+fn a_pod_that_went_before_its_call_is_not_waited_for() {
+    let namesake = serde_json::json!({"metadata": {"uid": "another"}});
+    for news in [
+        Input::PodDeleted(parsed(&[]).name.clone()),
+        Input::Pods(PodList::default()),
+        Input::Pod(parsed(&[namesake])),
+    ] {
+        let mut story = gated(|_| {});
+        story.pod(&[]);
+        story.step(news);
+        story.open("web", X);
+        story.call("web", X);
+        assert_eq!(story.passage(), Some(Passage::Ended));
     }
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod annotations;
 mod chain;
+mod chain_neighbours;
 mod claims;
 mod cleanup;
 mod cost;

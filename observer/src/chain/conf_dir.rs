@@ -3,7 +3,7 @@
 use std::{
     fs::{self, Permissions},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
 
@@ -57,7 +57,19 @@ impl<'a> ConfDir<'a> {
             match read_file(self.root, &path) {
                 Ok(file) => files.extend([(name, file)]),
                 Err(error) if error.kind() == ErrorKind::NotFound && !is_link() => {}
-                Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
+                Err(error) if name.ends_with(DROP_IN) => {
+                    return Err(error).context(format!("cannot read {}", path.display()));
+                }
+                Err(error) => {
+                    let fault = Some(error.to_string());
+                    files.insert(
+                        name,
+                        File {
+                            fault,
+                            ..File::default()
+                        },
+                    );
+                }
             }
         }
         Ok(files)
@@ -105,6 +117,7 @@ pub fn read_file(root: &Root, path: &Path) -> io::Result<File> {
     Ok(File {
         text: io::read_to_string(file.take(MAX_FILE))?,
         mode: metadata.mode() & 0o777,
+        fault: None,
     })
 }
 
@@ -124,6 +137,9 @@ fn write_file(root: &Root, path: &Path, old: Option<&File>, new: &File) -> io::R
     let (directory, draft) = (path.with_file_name("."), path.with_file_name(DRAFT));
     let mut file = fs::File::create(&draft)?;
     file.set_permissions(Permissions::from_mode(new.mode))?;
+    if let Ok(owner) = path.metadata() {
+        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+    }
     file.write_all(new.text.as_bytes())?;
     file.sync_all()?;
 

@@ -268,8 +268,19 @@ async fn check_gate(
     }
     let runtime = runtime.context("not tried, as the runtime does not answer")?;
     let entry = ChainEntry::new(&settings, run.gate.paths.gate_socket.clone());
-    gate::plan(&entry, &runtime).await?;
+    let joined = gate::plan(&entry, &runtime).await?;
     findings.add("gate", Grade::Ok, "it can join the chain");
+    if let Some(problem) = joined.persistence_problem {
+        let grade = if settings.requires_persistence {
+            Grade::Fail
+        } else {
+            Grade::Warn
+        };
+        findings.add("gate persistence", grade, problem);
+    }
+    if let Some(problem) = joined.bypass_problem {
+        findings.add("gate bypass", Grade::Warn, problem);
+    }
     Ok(())
 }
 
@@ -372,5 +383,11 @@ async fn try_protections(run: &Run, api: &Api, node: &str, findings: &mut Findin
         let passed = "the keep rule answers a dry run";
         let result = attempt(Trial::Keeping, passed, Protection::NoRule.to_string()).await;
         findings.judge("policy keep-early-ip", Grade::Warn, result);
+    }
+    let gate = run.gate_settings().ok().flatten();
+    if run.publish.status && gate.is_some_and(|it| it.awaits_backstop) {
+        let passed = "the backstop denies a dry run";
+        let result = attempt(Trial::Backstop, passed, Trial::NO_BACKSTOP.into()).await;
+        findings.judge("policy backstop", Grade::Fail, result);
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -42,6 +43,20 @@ pub fn listen(text: &str) -> Result<Listen> {
     Ok(Listen(Some(address.context(
         "write it like 9784, 127.0.0.1:9784, [::1]:9784 or off",
     )?)))
+}
+
+/// `None` is `never`.
+#[derive(Clone, Copy)]
+pub struct Timeout(pub Option<Duration>);
+
+pub fn timeout(text: &str) -> Result<Timeout> {
+    if text.trim().eq_ignore_ascii_case("never") {
+        return Ok(Timeout(None));
+    }
+    let timeout = duration(text)
+        .ok()
+        .context("write it like 20m or 1h, or never")?;
+    Ok(Timeout(Some(timeout)))
 }
 
 /// In KiB; returns bytes.

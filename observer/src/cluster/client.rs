@@ -79,14 +79,20 @@ fn cure(code: u16, message: &str) -> &'static str {
     }
 }
 
+/// The names of all policies that confine the daemon begin so.
+pub(super) const CONFINEMENT: &str = "podip-observer-confine";
+
 fn is_confinement(message: &str) -> bool {
-    message.contains("AdmissionPolicy '") && message.contains("podip-observer-confine")
+    is_denial_by(CONFINEMENT, message)
+}
+
+fn is_denial_by(policy: &str, message: &str) -> bool {
+    message.contains("AdmissionPolicy '") && message.contains(policy)
 }
 
 impl ApiError {
-    /// One of the policies that confine the daemon has denied the request.
-    pub(super) fn is_confinement(&self) -> bool {
-        matches!(self, Self::Refused { message, .. } if is_confinement(message))
+    pub(super) fn is_denial_by(&self, policy: &str) -> bool {
+        matches!(self, Self::Refused { message, .. } if is_denial_by(policy, message))
     }
 
     pub(super) fn from_status(status: Status, retry_after: Option<Duration>) -> Self {

@@ -7,6 +7,7 @@ mod installed;
 mod json_stream;
 mod node;
 mod patch;
+mod placement;
 mod policies;
 mod registration;
 mod trials;

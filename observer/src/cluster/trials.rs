@@ -6,8 +6,9 @@ use http::{Request, header};
 use observer_core::{Claim, PodName, Trial};
 use serde::Deserialize;
 
-use super::{Api, ApiError};
+use super::{Api, ApiError, client::CONFINEMENT};
 
+const BACKSTOP: &str = "podip-observer-backstop";
 /// Long enough for the apiserver to give up on a webhook, and to say so.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -49,9 +50,9 @@ impl Api {
                     .flat_map(|it| it.reason);
                 Ok(reasons.any(|reason| reason == Claim::TRIAL_ANSWER))
             }
-            (Trial::Confinement, Ok(_)) => Ok(false),
-            (Trial::Confinement, Err(error)) if error.is_confinement() => Ok(true),
-            (Trial::Confinement, Err(error)) => Err(error),
+            (Trial::Backstop, Err(error)) if error.is_denial_by(BACKSTOP) => Ok(true),
+            (Trial::Confinement, Err(error)) if error.is_denial_by(CONFINEMENT) => Ok(true),
+            (Trial::Backstop | Trial::Confinement, reply) => reply.map(|_| false),
         }
     }
 }

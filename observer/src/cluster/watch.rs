@@ -125,6 +125,16 @@ impl Collection {
         }
     }
 
+    pub fn daemon_sets(namespace: &str) -> Self {
+        Self {
+            url: kube::core::Request::new(format!(
+                "/apis/apps/v1/namespaces/{namespace}/daemonsets"
+            )),
+            fields: None,
+            silence: SILENCE,
+        }
+    }
+
     /// A consistent list, fetched in pages.
     pub async fn list<T: Parsed>(&self, api: &Api) -> Result<Vec<T>, ApiError> {
         let mut params = ListParams {

@@ -1,17 +1,24 @@
-//! Starts the gate's adapters.
+//! Starts the gate's adapters, and takes the gate out of the chain if the daemon stops for good.
 
-use std::sync::{Arc, mpsc};
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
 use observer_core::{GateSettings, Input, Part, PodName, chain::ChainEntry};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
+use tracing::{info, warn};
 
 use super::{Daemon, Settings};
 use crate::{
     cluster::{Api, Collection, Update},
-    gate::{Installer, Server, engines},
+    gate::{Installer, Server, engines, leave_chain},
 };
+
+/// Well within what the pod's grace period leaves.
+const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Returns the installer, which has yet to run.
 pub fn start(
@@ -37,7 +44,12 @@ pub fn start(
     let (turned_off, is_turned_off) = watch::channel(false);
     if let (Some(api), Some((namespace, name))) = (&daemon.api, &settings.gate_config_map) {
         let config_map = Collection::config_map(namespace, name);
-        tokio::spawn(follow_config_map(config_map, api.clone(), turned_off));
+        tokio::spawn(follow_config_map(
+            config_map,
+            api.clone(),
+            gate.strictness.strict,
+            turned_off,
+        ));
     }
     let stepper = daemon.clone();
     let deliver = Arc::new(move |input| stepper.step(input));
@@ -47,14 +59,41 @@ pub fn start(
         server: Server::new(socket.clone(), daemon.gate_calls.clone(), deliver.clone()),
         runtime: daemon.runtime.clone(),
         is_turned_off,
+        own_pod_uid: settings.runtime.own_pod_uid.clone(),
+        orphan_timeout: settings.gate_orphan_timeout,
         deliver,
     })
 }
 
+/// For a daemon that has been told to stop.
+pub async fn leave_if_dismissed(daemon: &Daemon, settings: &Settings) {
+    let runtime = daemon.runtime.borrow().clone();
+    let ask = async {
+        let (runtime, api, _) = (runtime?, daemon.api.as_ref()?, settings.core.gate.as_ref()?);
+        let own = runtime.own_sandbox(settings.runtime.own_pod_uid.as_deref());
+        let own = own.await.ok()?.filter(|it| it.has_daemon_set())?;
+        let dismissal = api.dismissal(&own.pod.namespace, &daemon.node_name).await?;
+        Some((dismissal, runtime.cni_dirs().await.ok()?))
+    };
+    if let Ok(Some((dismissal, dirs))) = timeout(DISMISSAL_TIMEOUT, ask).await {
+        match leave_chain(&dirs, false) {
+            Ok(files) => info!(?files, "the gate has left the CNI chain, as {dismissal}"),
+            Err(error) => {
+                warn!("the gate cannot leave the CNI chain, although {dismissal}: {error:#}")
+            }
+        }
+    }
+}
+
 /// A ConfigMap that was never seen, or cannot be read, says nothing.
-async fn follow_config_map(config_map: Collection, api: Api, turned_off: watch::Sender<bool>) {
+async fn follow_config_map(
+    config_map: Collection,
+    api: Api,
+    is_strict: bool,
+    turned_off: watch::Sender<bool>,
+) {
     let mut updates = config_map.follow::<ConfigMap>(api);
-    let mut was_seen = false;
+    let (mut was_seen, mut has_said_strict) = (false, false);
     while let Some(update) = updates.recv().await {
         let latest = match update {
             Update::Listed(mut found) => found.pop(),
@@ -63,10 +102,18 @@ async fn follow_config_map(config_map: Collection, api: Api, turned_off: watch::
             Update::Connected(_) => continue,
         };
         was_seen |= latest.is_some();
-        let says_off = |it: ConfigMap| {
+        let mode = latest.map(|it| {
             it.data
-                .is_some_and(|data| data.get("gate").is_some_and(|it| it == "off"))
-        };
-        turned_off.send_replace(latest.map_or(was_seen, says_off));
+                .unwrap_or_default()
+                .remove("gate")
+                .unwrap_or_default()
+        });
+        has_said_strict |= mode.as_deref() == Some("strict");
+        turned_off.send_replace(match mode.as_deref() {
+            None => was_seen,
+            // The backstop goes with that, so this daemon would refuse every pod until it is replaced.
+            Some("on") => is_strict && has_said_strict,
+            Some(mode) => mode == "off",
+        });
     }
 }

@@ -58,6 +58,8 @@ pub struct Settings {
     pub gate_socket: PathBuf,
     /// Its namespace and name.
     pub gate_config_map: Option<(String, String)>,
+    /// `None` means never.
+    pub gate_orphan_timeout: Option<Duration>,
     pub startup_taint: Option<String>,
     pub nice: i32,
 }

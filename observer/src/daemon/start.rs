@@ -20,7 +20,7 @@ use tokio::{
 use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Daemon, Settings, State, chain, events, own_node, process, report::Reporter};
+use super::{Daemon, Settings, State, chain, events, gate, own_node, process, report::Reporter};
 use crate::{
     admin::{self, Metrics},
     clients::Limit,
@@ -149,6 +149,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         _ = interrupt.recv() => {}
     }
     info!("stopping");
+    gate::leave_if_dismissed(&daemon, &settings).await;
     daemon.hub.close();
     sleep(LAST_WORDS).await;
     // The next daemon finds whatever lands later by its receipt.

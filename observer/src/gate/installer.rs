@@ -1,11 +1,13 @@
 //! Keeps the gate in the CNI chain, and takes it out on an explicit word.
+//!
+//! The files come first and the runtime's word on them second, since that waits behind every hold.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use observer_core::{
-    Input,
-    chain::{ChainEntry, Files, Rejoins},
+    Input, Part,
+    chain::{ChainEntry, Files, Joined, Network, Rejoins},
 };
 use tokio::{
     sync::watch,
@@ -17,6 +19,7 @@ use super::{
     Server,
     binary::Binary,
     membership::{join, leave_chain, remove_entries},
+    owner::Owner,
 };
 use crate::{
     chain::{Changes, ConfDir},
@@ -35,17 +38,22 @@ pub struct Installer {
     pub entry: ChainEntry,
     pub server: Server,
     pub runtime: watch::Receiver<Option<Runtime>>,
-    /// True while the install's ConfigMap says that the gate is off.
+    /// True while the install's ConfigMap says that the gate is off, or no longer strict.
     pub is_turned_off: watch::Receiver<bool>,
+    pub own_pod_uid: Option<String>,
+    /// `None` means never.
+    pub orphan_timeout: Option<Duration>,
     pub deliver: Arc<dyn Fn(Input) + Send + Sync>,
 }
 
-#[derive(Default)]
 struct Progress {
     /// Where the last runtime had them, so that the gate can leave while that is down.
     dirs: Option<CniDirs>,
     binary: Binary,
+    /// `None` until the runtime has told whether the daemon has a pod.
+    owner: Option<Option<Owner>>,
     rejoins: Rejoins,
+    last_drop_in: Option<String>,
     /// The marker has appeared beside the binary of this daemon. One that was there before is stale.
     is_cleaned_up: bool,
     /// The files from which the runtime has loaded the gate.
@@ -54,7 +62,8 @@ struct Progress {
 
 impl Installer {
     pub async fn run(mut self) {
-        let (changes, mut progress) = (Changes::new(), Progress::default());
+        let changes = Changes::new();
+        let mut progress = Progress::new(&self.entry);
         let mut last_problem = String::new();
         loop {
             match self.reconcile(&mut progress, &changes).await {
@@ -63,14 +72,14 @@ impl Installer {
                     progress.loaded = None;
                     let problem = format!("{error:#}");
                     if problem != last_problem {
-                        (self.deliver)(Input::Chain(Err(problem.as_str().into())));
+                        self.report(Err(&problem));
                         last_problem = problem;
                     }
                 }
             }
             tokio::select! {
                 () = changes.next() => sleep(QUIET).await,
-                Ok(()) = self.runtime.changed() => progress.loaded = None,
+                Ok(()) = self.runtime.changed() => (progress.loaded, progress.owner) = (None, None),
                 Ok(()) = self.is_turned_off.changed() => {}
             }
         }
@@ -92,7 +101,10 @@ impl Installer {
 
         if is_turned_off {
             (progress.binary, progress.is_cleaned_up) = Default::default();
-            return self.leave(dirs, "its ConfigMap says off, or was deleted");
+            return self.leave(
+                dirs,
+                "its ConfigMap has turned it off or down, or was deleted",
+            );
         }
         progress.is_cleaned_up |= progress.binary.is_in_place(dirs) && Binary::is_marked_off(dirs);
         if progress.is_cleaned_up {
@@ -101,18 +113,62 @@ impl Installer {
         }
         self.server.open().await?;
         progress.binary.install(dirs)?;
-        self.join(progress, dirs, &runtime.context(NO_RUNTIME)?)
-            .await
+        let runtime = &runtime.context(NO_RUNTIME)?;
+        self.record_owner(progress, dirs, runtime).await?;
+        self.join(progress, dirs, runtime, changes).await
     }
 
-    async fn join(&self, progress: &mut Progress, dirs: &CniDirs, runtime: &Runtime) -> Result<()> {
-        if progress.loaded == Some(ConfDir::open(dirs)?.read()?) {
-            return Ok(());
+    /// Before the entry, which could not be left from the cluster without it.
+    async fn record_owner(
+        &self,
+        progress: &mut Progress,
+        dirs: &CniDirs,
+        runtime: &Runtime,
+    ) -> Result<()> {
+        if progress.owner.is_none() {
+            let owner = Owner::find(runtime, self.own_pod_uid.as_deref(), self.orphan_timeout);
+            progress.owner = Some(owner.await?);
         }
-        let status = runtime.cni_status().await?;
+        Owner::record(progress.owner.iter().flatten().next(), dirs)
+    }
+
+    async fn join(
+        &self,
+        progress: &mut Progress,
+        dirs: &CniDirs,
+        runtime: &Runtime,
+        changes: &Changes,
+    ) -> Result<()> {
+        while progress.loaded != Some(ConfDir::open(dirs)?.read()?) {
+            if *self.is_turned_off.borrow() || Binary::is_marked_off(dirs) {
+                break;
+            }
+            let (files, joined) = self.write_entry(progress, dirs, runtime)?;
+            tokio::select! {
+                () = await_other_files(&files, dirs, changes) => progress.loaded = None,
+                loaded = self.await_reload(runtime, dirs, &joined) => {
+                    // The runtime may have loaded files that came meanwhile.
+                    if ConfDir::open(dirs)?.read()? == files {
+                        loaded?;
+                        progress.loaded = Some(files);
+                        self.report(Ok(joined));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_entry(
+        &self,
+        progress: &mut Progress,
+        dirs: &CniDirs,
+        runtime: &Runtime,
+    ) -> Result<(Files, Joined)> {
         let conf_dir = ConfDir::open(dirs)?;
         let found = conf_dir.read()?;
-        let (wanted, outcome) = join(&found, dirs, &self.entry, runtime, status.as_ref());
+        let last_drop_in = progress.last_drop_in.as_ref();
+        let (wanted, outcome) = join(&found, dirs, &self.entry, runtime, last_drop_in)?;
         if wanted != found {
             ensure!(
                 progress.rejoins.allow(&found, clock::now()),
@@ -121,13 +177,9 @@ impl Installer {
             let files = conf_dir.change(&found, &wanted)?;
             info!(?files, "changed the CNI configuration");
         }
-        drop(conf_dir);
-        outcome?;
-        if self.await_reload(runtime, dirs, &wanted).await? {
-            progress.loaded = Some(wanted);
-            (self.deliver)(Input::Chain(Ok(())));
-        }
-        Ok(())
+        let joined = outcome?;
+        progress.last_drop_in.clone_from(&joined.drop_in);
+        Ok((wanted, joined))
     }
 
     fn leave(&mut self, dirs: &CniDirs, reason: &str) -> Result<()> {
@@ -139,17 +191,12 @@ impl Installer {
         bail!("the gate has left the CNI chain, as {reason}")
     }
 
-    /// False if the files have changed again meanwhile.
-    async fn await_reload(&self, runtime: &Runtime, dirs: &CniDirs, files: &Files) -> Result<bool> {
+    async fn await_reload(&self, runtime: &Runtime, dirs: &CniDirs, joined: &Joined) -> Result<()> {
         let deadline = Instant::now() + RELOAD_TIME;
         loop {
             let is_last_look = Instant::now() >= deadline;
-            let status = runtime.cni_status().await?;
-            if ConfDir::open(dirs)?.read()? != *files {
-                return Ok(false);
-            }
-            match status {
-                Some(status) if self.is_loaded(&status) => return Ok(true),
+            match runtime.cni_status().await? {
+                Some(status) if self.is_loaded(&status, joined) => return Ok(()),
                 Some(status) if is_last_look && status.dirs.conf != dirs.conf => bail!(
                     "the runtime has not loaded the gate's entry from {}, as it reads {}; unset --cni-conf-dir",
                     dirs.conf.display(),
@@ -159,19 +206,67 @@ impl Installer {
                     "the runtime has not loaded the gate's entry from {}; see its log, and restart it if that directory has been replaced",
                     dirs.conf.display(),
                 ),
-                None if is_last_look => return Ok(true),
+                None if is_last_look => return Ok(()),
                 _ => sleep(RELOAD_POLL).await,
             }
         }
     }
 
-    fn is_loaded(&self, status: &CniStatus) -> bool {
-        let mut entries = status.plugins.iter().filter_map(|it| ChainEntry::parse(it));
-        entries.any(|it| it.is_in_effect_for(&self.entry))
+    /// Multus reads its delegate's files for each pod.
+    fn is_loaded(&self, status: &CniStatus, joined: &Joined) -> bool {
+        status.plugins.iter().any(|plugin| match &joined.delegate {
+            Some(list) => Network::parse(plugin).is_ok_and(|it| it.delegate() == Some(list)),
+            None => ChainEntry::parse(plugin).is_some_and(|it| it.is_in_effect_for(&self.entry)),
+        })
+    }
+
+    /// The flaws go first, so that a gate that has one is at no moment called ready.
+    fn report(&self, state: Result<Joined, &str>) {
+        let tell_flaws = |joined: Joined| {
+            for (part, problem) in [
+                (Part::Persistence, joined.persistence_problem),
+                (Part::Bypass, joined.bypass_problem),
+            ] {
+                (self.deliver)(Input::Problem(part, problem.map(Into::into)));
+            }
+        };
+        match state {
+            Ok(joined) => {
+                tell_flaws(joined);
+                (self.deliver)(Input::Chain(Ok(())));
+            }
+            Err(problem) => {
+                (self.deliver)(Input::Chain(Err(problem.into())));
+                tell_flaws(Joined::default());
+            }
+        }
+    }
+}
+
+async fn await_other_files(files: &Files, dirs: &CniDirs, changes: &Changes) {
+    loop {
+        changes.next().await;
+        sleep(QUIET).await;
+        changes.watch(dirs);
+        if !(ConfDir::open(dirs).and_then(|it| it.read())).is_ok_and(|found| found == *files) {
+            return;
+        }
     }
 }
 
 impl Progress {
+    fn new(entry: &ChainEntry) -> Self {
+        Self {
+            dirs: None,
+            binary: Binary::default(),
+            owner: None,
+            rejoins: Rejoins::new(entry),
+            last_drop_in: None,
+            is_cleaned_up: false,
+            loaded: None,
+        }
+    }
+
     /// An entry in a directory that the runtime has left would be out of reach of an uninstall.
     fn move_to(&mut self, dirs: CniDirs) {
         if let Some(old) = &self.dirs

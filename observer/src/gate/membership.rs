@@ -1,52 +1,75 @@
 //! One step into the CNI chain or out of it, for the installer, `check` and `cleanup`.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::Result;
-use observer_core::chain::{self, ChainEntry, Files, Obstacle};
-use rustix::fs::statfs;
-
-use super::binary::Binary;
-use crate::{
-    chain::ConfDir,
-    host::CniDirs,
-    runtime::{CniStatus, Runtime},
+use std::{
+    fs,
+    path::{Path, PathBuf},
 };
 
-const RAMFS_MAGIC: u32 = 0x8584_58f6;
+use anyhow::Result;
+use observer_core::chain::{self, ChainEntry, Files, Joined, Obstacle, RuntimeTraits};
+
+use super::binary::Binary;
+use crate::{chain::ConfDir, host::CniDirs, runtime::Runtime};
+
+/// The programs that keep Multus's file: thick, thin, and thin before version 4.
+const MULTUS_PROGRAMS: [&str; 3] = ["multus-daemon", "thin_entrypoint", "entrypoint.sh"];
 
 /// Whether the gate can join, without changing anything.
-pub async fn plan(entry: &ChainEntry, runtime: &Runtime) -> Result<()> {
-    let (dirs, status) = (runtime.cni_dirs().await?, runtime.cni_status().await?);
+pub async fn plan(entry: &ChainEntry, runtime: &Runtime) -> Result<Joined> {
+    let dirs = runtime.cni_dirs().await?;
     let found = ConfDir::open(&dirs)?.read()?;
-    Ok(join(&found, &dirs, entry, runtime, status.as_ref()).1?)
+    let joined = join(&found, &dirs, entry, runtime, None)?.1?;
+    if !Binary::exists(&dirs) {
+        ensure_writable(&dirs, &dirs.bin)?;
+    }
+    Ok(joined)
 }
 
+/// As [`chain::join`]. It fails if the files must change and cannot.
 pub(super) fn join(
     found: &Files,
     dirs: &CniDirs,
     entry: &ChainEntry,
     runtime: &Runtime,
-    status: Option<&CniStatus>,
-) -> (Files, Result<(), Obstacle>) {
-    let finds_plugin_beside = |first: &str| match status {
-        Some(status) => (status.dirs.bins.iter()).any(|it| dirs.is_same_directory(it, &dirs.bin)),
-        None => dirs.root.has(dirs.bin.join(first)),
-    };
-    let outlives_reboot = |directory: &Path| {
-        let in_memory = [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC];
-        let kind = (dirs.root.resolve(directory)).and_then(|it| Ok(statfs(&*it)?.f_type));
-        kind.is_ok_and(|kind| !in_memory.contains(&(kind as u32)))
-    };
+    last_drop_in: Option<&String>,
+) -> Result<(Files, Result<Joined, Obstacle>)> {
+    let is_bin_dir = |it: &PathBuf| dirs.is_same_directory(it, &dirs.bin);
     let host = chain::Host {
         conf_dir: &dirs.conf.to_string_lossy(),
         bin_dir: &dirs.bin.to_string_lossy(),
-        loads_drop_ins: chain::loads_drop_ins(&runtime.description),
-        conf_dir_outlives_reboot: outlives_reboot(&dirs.conf),
-        bin_dir_outlives_reboot: outlives_reboot(&dirs.bin),
-        finds_plugin_beside: &finds_plugin_beside,
+        runtime: RuntimeTraits::of(&runtime.description),
+        conf_dir_outlives_reboot: dirs.root.outlives_reboot(&dirs.conf),
+        bin_dir_outlives_reboot: dirs.root.outlives_reboot(&dirs.bin),
+        searches_bin_dir: dirs.searched.as_ref().map(|it| it.iter().any(is_bin_dir)),
+        has_plugin: &|plugin| dirs.root.has(dirs.bin.join(plugin)),
+        is_alive: &|plugin| is_alive(dirs, plugin),
+        last_drop_in,
     };
-    chain::join(found, entry, &host)
+    let (wanted, outcome) = chain::join(found, entry, &host);
+    if wanted != *found {
+        ensure_writable(dirs, &dirs.conf)?;
+    }
+    Ok((wanted, outcome))
+}
+
+fn ensure_writable(dirs: &CniDirs, directory: &Path) -> Result<(), Obstacle> {
+    (dirs.root.may_write(directory)).map_err(|cause| Obstacle::Unwritable {
+        directory: directory.display().to_string(),
+        cause: cause.to_string(),
+    })
+}
+
+/// Multus leaves its binary behind, and writes its file anew whenever it starts.
+fn is_alive(dirs: &CniDirs, plugin: &str) -> bool {
+    let mut directories = dirs.searched.iter().flatten().chain([&dirs.bin]);
+    directories.any(|it| dirs.root.has(it.join(plugin)))
+        && (!plugin.starts_with("multus") || multus_runs())
+}
+
+fn multus_runs() -> bool {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut names = processes.flat_map(|it| fs::read_to_string(it.path().join("comm")));
+    names.any(|name| MULTUS_PROGRAMS.contains(&name.trim_end()))
 }
 
 /// Whether the gate has left its binary or an entry on this node. A swap can take either away.
@@ -69,7 +92,7 @@ pub(super) fn remove_entries(dirs: &CniDirs, dry_run: bool) -> Result<Vec<PathBu
     }
     let conf_dir = ConfDir::open(dirs)?;
     let found = conf_dir.read()?;
-    let wanted = chain::leave(&found);
+    let wanted = chain::leave(&found, &|plugin| is_alive(dirs, plugin));
     if !dry_run {
         return conf_dir.change(&found, &wanted);
     }

@@ -6,6 +6,7 @@ mod binary;
 pub mod engines;
 mod installer;
 mod membership;
+mod owner;
 pub mod plugin;
 mod protocol;
 mod server;

@@ -4,6 +4,7 @@
 //! afresh: the node's below the root of its PID 1, and the runtime's below that process's root.
 
 pub mod findings;
+mod persistence;
 mod root;
 
 use std::{
@@ -16,7 +17,6 @@ use std::{
 
 use anyhow::{Context, Result};
 use observer_core::chain::PLUGIN;
-use rustix::fs::{Access, access};
 
 use self::findings::Findings;
 pub use self::{
@@ -62,6 +62,8 @@ pub struct CniDirs {
     pub root: Root,
     pub conf: PathBuf,
     pub bin: PathBuf,
+    /// Where the runtime looks for plugins, if it tells.
+    pub searched: Option<Vec<PathBuf>>,
 }
 
 impl CniDirs {
@@ -170,6 +172,7 @@ impl Host {
                 named.and_then(|it| place_for_plugin(&it.bins, &root)),
                 USUAL_CNI_BIN_DIR,
             ),
+            searched: named.map(|it| it.bins.clone()),
             root,
         }
     }
@@ -192,10 +195,7 @@ impl Host {
 
 /// The runtime runs the first copy of a plugin that it finds, so that is the one to keep up to date.
 fn place_for_plugin<'a>(searched: &'a [PathBuf], root: &Root) -> Option<&'a PathBuf> {
-    let is_writable = |directory: &&PathBuf| {
-        (root.resolve(directory)).is_ok_and(|it| access(&*it, Access::WRITE_OK).is_ok())
-    };
     (searched.iter().find(|it| root.has(it.join(PLUGIN))))
-        .or_else(|| searched.iter().find(is_writable))
+        .or_else(|| searched.iter().find(|it| root.may_write(it).is_ok()))
         .or(searched.first())
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{Mode, OFlags, ResolveFlags, open, openat2},
+    fs::{Access, Mode, OFlags, ResolveFlags, access, open, openat2},
     io::Errno,
 };
 
@@ -51,6 +51,10 @@ impl Root {
 
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
         self.resolve(path).is_ok()
+    }
+
+    pub fn may_write(&self, path: &Path) -> io::Result<()> {
+        Ok(access(&*self.resolve(path)?, Access::WRITE_OK)?)
     }
 
     /// For reading. It does not wait for the writer of a FIFO.

@@ -27,6 +27,27 @@ pub struct ListRequest {
 pub struct Filter {
     #[prost(string, tag = "1")]
     pub id: String,
+    #[prost(map = "string, string", tag = "3")]
+    pub labels: HashMap<String, String>,
+}
+
+/// A [`List`] with labels, which are too large to decode for every pod.
+#[derive(Message)]
+pub struct LabelledList {
+    #[prost(message, repeated, tag = "1")]
+    pub items: Vec<LabelledItem>,
+}
+
+#[derive(Message)]
+pub struct LabelledItem {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(message, optional, tag = "2")]
+    pub metadata: Option<Metadata>,
+    #[prost(int32, tag = "3")]
+    pub state: i32,
+    #[prost(map = "string, string", tag = "5")]
+    pub labels: HashMap<String, String>,
 }
 
 #[derive(Message)]

@@ -2,6 +2,7 @@
 //! container started, and which CNI plugins the runtime calls.
 
 mod cni_status;
+mod daemons;
 mod endpoint;
 mod messages;
 mod search;
@@ -39,6 +40,7 @@ use crate::{
     host::{CniDirs, Host, NamedCniDirs},
 };
 
+const LIST_SANDBOXES: &str = "/runtime.v1.RuntimeService/ListPodSandbox";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A verbose status involves the sandbox's shim, which can hang.
 const VERBOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -77,6 +79,8 @@ pub struct Runtime {
     pub description: String,
     /// The process whose children's CNI calls may be believed.
     pub pid: Result<u32, UnusablePeer>,
+    /// The path at which it and its plugins see its socket.
+    pub socket: PathBuf,
     channel: Channel,
     inspections: Arc<Semaphore>,
     host: Arc<Host>,
@@ -104,6 +108,7 @@ impl Runtime {
         let mut runtime = Self {
             description: String::new(),
             pid: endpoint::runtime_pid(connection.peer_pid),
+            socket: (connection.peer_path.filter(|it| it.is_absolute())).unwrap_or(socket.into()),
             channel: connection.channel,
             inspections: Arc::new(Semaphore::new(CONCURRENT_INSPECTIONS)),
             host: host.clone(),
@@ -124,15 +129,10 @@ impl Runtime {
     pub async fn list(&self, only: Option<&SandboxId>) -> Result<Vec<Listed>, Status> {
         let filter = only.map(|id| messages::Filter {
             id: id.as_str().to_owned(),
+            ..messages::Filter::default()
         });
         let request = messages::ListRequest { filter };
-        let mut list: messages::List = self
-            .call(
-                "/runtime.v1.RuntimeService/ListPodSandbox",
-                request,
-                TIMEOUT,
-            )
-            .await?;
+        let mut list: messages::List = self.call(LIST_SANDBOXES, request, TIMEOUT).await?;
         list.items.sort_by_key(|item| item.created_at);
         Ok(list.items.into_iter().filter_map(listed).collect())
     }

@@ -40,7 +40,7 @@ struct Candidate {
 #[derive(Clone)]
 pub struct Search {
     host: Arc<Host>,
-    own_pod_uid: Option<String>,
+    pub own_pod_uid: Option<String>,
     /// It stays, so that no idle runtime is taken for the real one while that restarts.
     known: Option<(PathBuf, Evidence)>,
 }

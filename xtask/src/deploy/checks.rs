@@ -10,7 +10,8 @@ use tools::{image, progress, run};
 
 use super::expect::expect;
 use super::{
-    fleet_checks, manifests, monitoring_checks, policy_checks, refusal_checks, value_checks,
+    fleet_checks, gate_checks, manifests, monitoring_checks, policy_checks, refusal_checks,
+    value_checks,
 };
 
 pub fn check() -> Result<()> {
@@ -25,6 +26,7 @@ pub fn check() -> Result<()> {
     values_reach_the_daemon()?;
     only_the_folders_of_our_sockets_are_mounted()?;
     the_gate_has_its_namespaces_and_no_job()?;
+    gate_checks::check()?;
     policy_checks::check()?;
     fleet_checks::check()?;
     every_value_is_documented()?;

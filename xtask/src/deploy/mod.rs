@@ -3,6 +3,7 @@
 mod checks;
 mod expect;
 mod fleet_checks;
+mod gate_checks;
 mod manifests;
 mod monitoring_checks;
 mod policy_checks;

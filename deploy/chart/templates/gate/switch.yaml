@@ -22,6 +22,13 @@ rules:
     resources: [configmaps]
     resourceNames: [podip-observer-gate]
     verbs: [list, watch]
+  # A daemon that is stopped asks whether another will come.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

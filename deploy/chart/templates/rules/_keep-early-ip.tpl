@@ -32,15 +32,19 @@ mutating policy that has real ones.
 '/status/conditions/' + string(object.status.conditions.map(c, string(c.type)).indexOf('{{ . }}'))
 {{- end }}
 
-{{/* A claim's message has five fields: sandbox, ips, replaced, progress and keeps. */}}
-{{- define "podip-observer.keep-early-ip.match" -}}
+{{/*
+Holds for a dry run whose claim has the reason `trial`, and for a write of kubelet's that undoes one of
+`claims`. A claim's message has five fields: sandbox, ips, replaced, progress and keeps.
+*/}}
+{{- define "podip-observer.keep.undoes" -}}
 object.status.?conditions.orValue([]).filter(c, c.type == 'podip-observer/Published')[?0].optMap(claim,
-  request.dryRun && claim.?reason.orValue('') == 'Trial' ||
+  request.dryRun && claim.?reason.orValue('') == '{{ .trial }}' ||
+  {{ .claims }} &&
   'system:nodes' in request.userInfo.groups &&
   object.status.?podIPs != oldObject.status.?podIPs &&
   object.status.?phase.orValue('') in ['Pending', 'Running'] &&
   claim.?message.orValue('').matches(
-    '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[1-3]$') &&
+    '^sandbox=[^ ]* ips=[0-9a-f.:,]* replaced=[0-9a-f.:,]* progress=[0-9]+ keeps=[0-3]$') &&
   [claim.message.split(' ')].all(field,
     field[1] == 'ips=' + oldObject.status.?podIPs.orValue([]).map(p, string(p.ip)).join(',') &&
     field[3] == 'progress=' + string({{ include "podip-observer.keep.progress" "oldObject" | indent 4 | trim }}) &&
@@ -51,10 +55,19 @@ object.status.?conditions.orValue([]).filter(c, c.type == 'podip-observer/Publis
 ).orValue(false)
 {{- end }}
 
+{{- define "podip-observer.keep-early-ip.match" -}}
+{{- $claims := "!claim.?message.orValue('').endsWith('keeps=0')" }}
+{{- if and (include "podip-observer.hasBackstop" .) (not (include "podip-observer.mutatingVersion" .)) }}
+{{- $claims = print $claims " && claim.?reason.orValue('') != 'Pinned'" }}
+{{- end }}
+{{- include "podip-observer.keep.undoes" (dict "trial" "Trial" "claims" $claims) }}
+{{- end }}
+
 {{/* The list of IPs holds plain maps: a typed object there fails the request, whatever the failurePolicy. */}}
 {{- define "podip-observer.keep-early-ip.patch" -}}
 {{- $claim := include "podip-observer.keep.path" "podip-observer/Published" }}
-{{- $ready := include "podip-observer.keep.path" "Ready" -}}
+{{- $ready := include "podip-observer.keep.path" "Ready" }}
+{{- $progressed := printf "claim.message.split(' progress=')[0] + ' progress=' + string(%s) +\n' keeps='" (include "podip-observer.keep.progress" "object") -}}
 object.status.conditions.filter(c, c.type == 'podip-observer/Published').map(claim,
   request.dryRun && claim.?reason.orValue('') == 'Trial'
   ? [JSONPatch{op: 'add', path: {{ $claim }} + '/reason', value: 'TrialAnswered'}]
@@ -70,7 +83,13 @@ object.status.conditions.filter(c, c.type == 'podip-observer/Published').map(cla
       c.status == 'False' && c.?lastTransitionTime.orValue(null) != null)
     ? [JSONPatch{op: 'remove', path: {{ include "podip-observer.keep.path" "PodReadyToStartContainers" }} + '/lastTransitionTime'}]
     : []) +
-  (claim.?reason.orValue('') == 'Renewed' &&
+  (
+    {{- if include "podip-observer.hasBackstop" . -}}
+    claim.?reason.orValue('') == 'Pinned'
+    ? [JSONPatch{op: 'add', path: {{ $claim }} + '/message', value:
+        {{ $progressed | indent 8 | trim }} + claim.message.split(' keeps=')[1]}]
+    : {{ end -}}
+    claim.?reason.orValue('') == 'Renewed' &&
     object.status.?phase == oldObject.status.?phase &&
     {{ include "podip-observer.keep.states" "object" | indent 4 | trim }} ==
     {{ include "podip-observer.keep.states" "oldObject" | indent 4 | trim }} &&
@@ -82,8 +101,7 @@ object.status.conditions.filter(c, c.type == 'podip-observer/Published').map(cla
     ? []
     : [JSONPatch{op: 'add', path: {{ $claim }} + '/reason', value: 'Claimed'},
       JSONPatch{op: 'add', path: {{ $claim }} + '/message', value:
-        claim.message.split(' progress=')[0] + ' progress=' + string({{ include "podip-observer.keep.progress" "object" | indent 8 | trim }}) +
-        ' keeps=' + string(int(claim.message.split(' keeps=')[1]) - 1)}] +
+        {{ $progressed | indent 8 | trim }} + string(int(claim.message.split(' keeps=')[1]) - 1)}] +
       ['podip-observer/sandbox-id', 'podip-observer/pod-ips', 'cni.projectcalico.org/podIP',
         'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips'].filter(k,
         claim.message.endsWith('keeps=1') && has(oldObject.status.podIPs) &&

@@ -29,12 +29,13 @@ fn stories(joining: Joining) -> Result<()> {
 
     it_joins_a_busy_node_and_leaves_without_a_trace(lab, joining, &before)?;
     it_follows_the_installer(lab)?;
+    it_names_a_directory_that_is_read_only(lab)?;
     it_stops_fighting_an_installer_that_undoes_its_entry(lab)
 }
 
 impl Scene<'_> {
     /// A pod can slip through between the installer's write and the daemon's, but not after.
-    fn gates_the_next_pod(&self) -> Result<()> {
+    pub(super) fn gates_the_next_pod(&self) -> Result<()> {
         wait_until("the entry", || {
             Ok(cni_configuration(self.lab)?.contains("gate.sock"))
         })?;
@@ -122,18 +123,42 @@ fn it_follows_the_installer(lab: &Lab) -> Result<()> {
     }
 
     let (path, mut lone) = ("/etc/cni/net.d/00-lone.conf", list["plugins"][0].clone());
-    lab::merge(&mut lone, &json!({"cniVersion": "1.0.0", "name": "lab"}));
+    lab::merge(&mut lone, &json!({"cniVersion": "1.0.0", "Name": "lab"}));
     lab.write_file(path, 0o644, lone.to_string())?;
-    wait_until("the lone plugin to be wrapped", || {
-        Ok(lab.read_file(path).is_err())
-    })?;
+    scene.daemon.wait_problem("a lone plugin")?;
+    scene.run(PodSpec::new("beside-a-lone-file"))?;
+    assert_eq!(lab.read_file(path)?, lone.to_string());
+    scene.empty()?;
+    lab.remove_file(path)?;
+
+    let unused = "/etc/cni/net.d/99-latin1.conf";
+    lab.write_file(unused, 0o644, b"caf\xe9")?;
+    lab.run(&["chown", "7:8", CONFLIST])?;
     scene.gates_the_next_pod()?;
     tools::run(&mut scene.daemon.command(&["cleanup", "--only-gate"]))?;
     scene.daemon.wait_problem("cleanup has turned it off")?;
-    assert_eq!(lab.read_file(path)?, lone.to_string());
+    lab.remove_file(unused)?;
     assert!(!cni_configuration(lab)?.contains("podip-observer"));
-    scene.empty()?;
-    lab.remove_file(path)
+    assert_eq!(lab.run(&["stat", "--printf=%u:%g", CONFLIST])?, "7:8");
+    scene.empty()
+}
+
+fn it_names_a_directory_that_is_read_only(lab: &Lab) -> Result<()> {
+    lab.run(&[
+        "mount",
+        "--bind",
+        "-o",
+        "ro",
+        "/etc/cni/net.d",
+        "/etc/cni/net.d",
+    ])?;
+    let cause = "cannot write to /etc/cni/net.d: Read-only file system";
+    let daemon = Daemon::start(lab, &["--gate=on"])?;
+    daemon.wait_problem(cause)?;
+    let check = daemon.command(&["check", "--gate=on"]).output()?;
+    assert!(String::from_utf8(check.stdout)?.contains(cause));
+    lab.run(&["umount", "--lazy", "/etc/cni/net.d"])?;
+    daemon.wait_gate("holding")
 }
 
 fn it_stops_fighting_an_installer_that_undoes_its_entry(lab: &Lab) -> Result<()> {

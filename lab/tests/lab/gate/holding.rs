@@ -140,3 +140,15 @@ pub fn behind_a_plugin_that_waits_for_dad(lab: &Lab) -> Result<()> {
     }
     Ok(())
 }
+
+pub fn not_a_pod_that_was_force_deleted_before_its_call(lab: &Lab) -> Result<()> {
+    let cni = lab.scripted_cni()?;
+    let scene = gated(lab, "forced", &[PATIENT_GATE])?;
+    cni.pause("forced", lab::Step::AfterAddress, "")?;
+    scene.create(PodSpec::new("forced"))?;
+    cni.wait_paused("forced", lab::Step::AfterAddress)?;
+    scene.delete("forced")?;
+    scene.catch_up()?;
+    cni.resume("forced", lab::Step::AfterAddress)?;
+    scene.expect_passage("forced", "ended")
+}

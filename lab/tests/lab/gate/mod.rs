@@ -7,6 +7,8 @@ pub mod dataplanes;
 mod failing_open;
 mod felix;
 mod holding;
+mod installers;
+mod multus;
 mod refusing;
 mod taint;
 
@@ -52,6 +54,7 @@ fn holding_stories(lab: &Lab) -> Result<()> {
     holding::until_a_stalled_apiserver_has_the_ip(lab)?;
     holding::until_each_subscriber_of_the_name_has_acknowledged(lab)?;
     holding::not_what_cannot_be_waited_for(lab)?;
+    holding::not_a_pod_that_was_force_deleted_before_its_call(lab)?;
     holding::without_bpf_and_after_set_up(lab)?;
     holding::each_pod_by_itself_and_through_a_reload(lab)?;
     holding::behind_a_plugin_that_waits_for_dad(lab)?;

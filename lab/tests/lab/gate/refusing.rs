@@ -29,14 +29,14 @@ fn full_matrix_with_100_restarts() -> Result<()> {
 
 fn stories(joining: Joining, restarts: usize) -> Result<()> {
     let lab = &joining.start_lab(Options::default())?;
-    a_directory_in_memory_cannot_be_strict(lab)?;
+    a_directory_in_memory_is_a_problem(lab)?;
     one_pods_trouble_is_its_own(lab, joining)?;
     only_included_namespaces_are_published_held_and_refused(lab, joining)?;
     no_sandbox_gets_past_a_daemon_that_restarts(lab, joining, restarts)?;
     a_node_that_missed_the_uninstall_says_how_to_mend_it(lab, joining)
 }
 
-fn tracing(name: &str) -> PodSpec {
+pub(super) fn tracing(name: &str) -> PodSpec {
     let volume =
         json!({"name": "traces", "hostPath": {"path": TRACES, "type": "DirectoryOrCreate"}});
     (PodSpec::new(name).first_runs(&format!("touch /traces/{name}")))
@@ -44,11 +44,11 @@ fn tracing(name: &str) -> PodSpec {
         .spec(json!({"volumes": [volume]}))
 }
 
-fn has_run(lab: &Lab, pod: &str) -> bool {
+pub(super) fn has_run(lab: &Lab, pod: &str) -> bool {
     lab.read_file(format!("{TRACES}/{pod}")).is_ok()
 }
 
-fn strict<'a>(lab: &'a Lab, joining: Joining, flags: &[&str]) -> Result<Scene<'a>> {
+pub(super) fn strict<'a>(lab: &'a Lab, joining: Joining, flags: &[&str]) -> Result<Scene<'a>> {
     lab.write_conflist(&lab.default_conflist())?;
     let scene = Scene::on(
         lab,
@@ -56,32 +56,55 @@ fn strict<'a>(lab: &'a Lab, joining: Joining, flags: &[&str]) -> Result<Scene<'a
         DaemonSpec::new(&[&["--gate=strict"], flags].concat()),
     )?;
     if joining == Joining::EditedList {
-        lab.add_printed_entry(&scene.daemon.wait_problem("cannot be strict")?)?;
+        lab.add_printed_entry(&scene.daemon.wait_problem("would not outlive a reboot")?)?;
+        wait_until("the daemon to be ready", || {
+            Ok(scene.daemon.http("/readyz")?.0 == 200)
+        })?;
     }
     scene.daemon.wait_gate("holding")?;
     Ok(scene)
 }
 
-fn a_directory_in_memory_cannot_be_strict(lab: &Lab) -> Result<()> {
-    lab.write_file(
-        "/run/net.d/10-lab.conflist",
-        0o644,
-        lab.default_conflist().to_string(),
-    )?;
-    let mut check = lab.command(lab.daemon_binary()?);
-    let output = check
-        .args(["check", "--gate=strict", "--cni-conf-dir=/run/net.d/"])
-        .output()?;
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8(output.stdout)?.contains("would not outlive a reboot"));
-    Ok(())
+fn a_directory_in_memory_is_a_problem(lab: &Lab) -> Result<()> {
+    let list = lab.default_conflist().to_string();
+    lab.write_file("/run/net.d/10-lab.conflist", 0o644, list)?;
+    let overlay = "mkdir /run/upper /run/work /opt/overlay && mount -t overlay overlay /opt/overlay \
+        -o lowerdir=/etc/cni/net.d,upperdir=/run/upper,workdir=/run/work";
+    lab.run(&["sh", "-c", overlay])?;
+    for (directory, is_required) in [
+        ("/run/net.d/", "on"),
+        ("/opt/overlay", "on"),
+        ("/opt/overlay", "off"),
+    ] {
+        let mut check = lab.command(lab.daemon_binary()?);
+        check.args([
+            "check",
+            "--gate=strict",
+            "--cni-conf-dir",
+            directory,
+            "--output=json",
+        ]);
+        let output = check
+            .args(["--gate-require-persistence", is_required])
+            .output()?;
+        let findings: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+        let mut findings = tools::chart::items(&findings);
+        let found = findings.find(|it| it.to_string().contains("would not outlive a reboot"));
+        let found = found.context(directory)?.to_string();
+        assert_eq!(found.contains("\"fail\""), is_required == "on", "{found}");
+    }
+    lab.run(&["umount", "/opt/overlay"]).map(drop)
 }
 
 fn only_included_namespaces_are_published_held_and_refused(
     lab: &Lab,
     joining: Joining,
 ) -> Result<()> {
-    let flags = ["--include-namespaces=Strict-*, other", "--gate-timeout=3s"];
+    let flags = [
+        "--include-namespaces=Strict-*, other-*",
+        "--gate-strict-namespaces=strict-*,waiting-*",
+        "--gate-timeout=3s",
+    ];
     let mut scene = strict(lab, joining, &flags)?;
     let waiting = lab.namespace("waiting")?;
     waiting.run(PodSpec::new("beside"))?;
@@ -96,6 +119,7 @@ fn only_included_namespaces_are_published_held_and_refused(
     scene.daemon.kill()?;
     scene.create(tracing("unanswered"))?;
     waiting.run(PodSpec::new("alone"))?;
+    lab.namespace("other")?.run(PodSpec::new("not-strict"))?;
     scene.wait_event("unanswered", "FailedCreatePodSandBox")?;
     assert!(!has_run(lab, "unanswered"));
     Ok(())
@@ -232,13 +256,9 @@ fn a_node_that_missed_the_uninstall_says_how_to_mend_it(lab: &Lab, joining: Join
     assert!(!has_run(lab, "late"));
     let described = scene.describe("late")?;
     let (_, cure) = described
-        .split_once("If it has been uninstalled, ")
+        .split_once("If it has been uninstalled, create ")
         .context("no cure")?;
-    match Vec::from_iter(cure.split(' ').take(2))[..] {
-        ["delete", file] => lab.run(&["rm", file])?,
-        ["create", file] => lab.run(&["touch", file])?,
-        _ => anyhow::bail!("no cure in {cure}"),
-    };
+    lab.run(&["touch", cure.split(' ').next().unwrap_or_default()])?;
     scene.wait_first("late", "run", Pod::is_running)?;
 
     // The next install is strict again, until `cleanup` says otherwise.

@@ -4,6 +4,7 @@
 mod bench;
 mod follow;
 mod keep;
+mod pinned;
 mod strip;
 
 use std::cell::Cell;
@@ -19,10 +20,10 @@ use crate::kubelet_writes::with_kubelet_frozen;
 use bench::Bench;
 
 tests! {
-    the_webhook_gets_every_case_right: judge(Lab::shared()?, Rules::in_webhook_for),
+    the_webhook_gets_every_case_right: judge(Lab::shared()?, "none", Rules::in_webhook_for),
     the_policies_get_every_case_right: {
         let lab = Lab::start(Setting::Current.of(Options::default()))?;
-        judge(&lab, |lab, account| Rules::as_policies(lab, "v1", account))
+        judge(&lab, "v1", |lab, account| Rules::as_policies(lab, "v1", account))
     },
     full_matrix_the_beta_policies_get_every_case_right: judge_policies(Kubernetes::V1_34, "v1beta1"),
     full_matrix_the_alpha_policies_get_every_case_right: judge_policies(Kubernetes::V1_33, "v1alpha1"),
@@ -34,19 +35,23 @@ fn judge_policies(kubernetes: Kubernetes, version: &str) -> Result<()> {
         ..Options::default()
     })?;
     lab.serve_mutating_policies(&[version])?;
-    judge(&lab, |lab, account| {
+    judge(&lab, version, |lab, account| {
         Rules::as_policies(lab, version, account)
     })
 }
 
-fn judge<'a>(lab: &'a Lab, apply: impl Fn(&'a Lab, &str) -> Result<Rules<'a>>) -> Result<()> {
+fn judge<'a>(
+    lab: &'a Lab,
+    version: &str,
+    apply: impl Fn(&'a Lab, &str) -> Result<Rules<'a>>,
+) -> Result<()> {
     let pods = lab.namespace("cases")?;
     pods.create(PodSpec::new(strip::UNSCHEDULED).spec(json!({"schedulerName": "nobody"})))?;
     let rules = apply(lab, "agent")?;
     strip::only_the_named_account_may_set_a_receipt(lab, &pods)?;
     drop(rules);
 
-    let _rules = apply(lab, NAME)?;
+    let rules = apply(lab, NAME)?;
     strip::our_own_name_may_set_a_receipt_from_any_namespace(lab, &pods)?;
     what_matches_a_copied_receipt_goes_with_it(lab, &pods)?;
     with_kubelet_frozen(lab, || {
@@ -61,6 +66,12 @@ fn judge<'a>(lab: &'a Lab, apply: impl Fn(&'a Lab, &str) -> Result<Rules<'a>>) -
         keep::any_other_status_wins(&bench)?;
         keep::a_claim_lapses_unless_kubelet_only_repeats_itself(&bench)?;
         keep::annotations_go_with_the_last_keep(&bench)?;
-        strip::a_receipt_from_kubelet_is_stripped(&bench)
+        strip::a_receipt_from_kubelet_is_stripped(&bench)?;
+        pinned::a_pinned_claim_lapses(&bench)?;
+
+        drop(rules);
+        let _rules = Rules::of_strict_gate(lab, version)?;
+        pinned::a_pinned_ip_outlasts_any_number_of_writes(&bench, version != "none")?;
+        pinned::the_backstop_denies_nothing_else(&bench)
     })?
 }

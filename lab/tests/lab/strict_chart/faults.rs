@@ -1,12 +1,13 @@
 //! No client reaches the forbidden peer, whatever is down.
 
 use anyhow::{Result, ensure};
-use lab::deploy::Release;
+use lab::deploy::{ABSENT_IMAGE, Release};
 use lab::engines::{Dial, Engine, Iptables, Trial};
-use lab::{CONFLIST, Families, Lab, Options, Pod, PodSpec, ScriptedCni, Service, Step, wait_until};
+use lab::{CONFLIST, Lab, Options, Pod, PodSpec, ScriptedCni, Service, Step, wait_until};
+use serde_json::json;
 use tools::progress;
 
-use super::install;
+use super::{install, start_lab};
 use crate::gate::{Joining, dataplanes::start};
 
 const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
@@ -84,14 +85,10 @@ struct Stage<'a> {
 }
 
 fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
-    let lab = &joining.start_lab(Options {
-        families: Families::V4,
-        audit: false,
-        ..Options::default()
-    })?;
+    let lab = &start_lab(joining)?;
     let cni = lab.scripted_cni()?;
     let engine = Engine::KubeRouter.start_with(lab, iptables)?;
-    let release = install(lab, joining, "kube-router")?;
+    let release = install(lab, "kube-router", &json!({"gate": {"timeout": "5s"}}))?;
     pin_peers(&cni)?;
     let trial = Trial::set_up(lab, lab)?;
     let stage = Stage {
@@ -121,24 +118,11 @@ fn stories(joining: Joining, iptables: Iptables, size: Size) -> Result<()> {
         || lab.run(&["kill", "-KILL", &pid]).map(drop),
     )?;
 
-    let daemon_image = |image: &str| {
-        release
-            .kubectl(&[
-                "set",
-                "image",
-                "daemonset/podip-observer",
-                &format!("podip-observer={image}"),
-            ])
-            .map(drop)
-    };
-    daemon_image("localhost/absent:1")?;
-    wait_until("the next daemon's pod", || {
-        Ok(release.pod()?.phase() == "Pending")
-    })?;
+    release.set_image(ABSENT_IMAGE)?;
     stage.survives(
         "an upgrade to an image that is not there",
         "for the daemon",
-        || daemon_image(tools::image::NAME),
+        || release.set_image(tools::image::NAME),
     )?;
     release.wait_rollout()?;
 

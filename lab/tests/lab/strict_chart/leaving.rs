@@ -13,7 +13,7 @@ use crate::gate::{Joining, cni_configuration};
 #[ignore = "needs root: run cargo xtask test"]
 fn with_a_drop_in() -> Result<()> {
     let lab = &Joining::DropIn.start_lab(Options::default())?;
-    helm_uninstall_without_the_daemons_rights(lab, Joining::DropIn)?;
+    helm_uninstall_without_the_daemons_rights(lab)?;
     turning_it_off_rolling_back_and_a_shutdown(lab)?;
     kubectl_delete(lab)
 }
@@ -22,7 +22,7 @@ fn with_a_drop_in() -> Result<()> {
 #[ignore = "needs root: run cargo xtask test"]
 fn with_the_entry_in_the_cnis_own_list() -> Result<()> {
     let lab = &Joining::EditedList.start_lab(Options::default())?;
-    helm_uninstall_without_the_daemons_rights(lab, Joining::EditedList)
+    helm_uninstall_without_the_daemons_rights(lab)
 }
 
 fn run_helm(lab: &Lab, arguments: &[&str]) -> Result<String> {
@@ -45,9 +45,9 @@ fn is_in_chain(lab: &Lab) -> Result<bool> {
     Ok(cni_configuration(lab)?.contains("gate.sock"))
 }
 
-fn helm_uninstall_without_the_daemons_rights(lab: &Lab, joining: Joining) -> Result<()> {
+fn helm_uninstall_without_the_daemons_rights(lab: &Lab) -> Result<()> {
     let before = cni_configuration(lab)?;
-    let release = install(lab, joining, "none")?;
+    let release = install(lab, "none", &json!({}))?;
     let template = lab.read_file(CONFLIST)?;
     let pods = lab.namespace("leaving")?;
     pods.run(PodSpec::new("old"))?;
@@ -75,7 +75,7 @@ fn helm_uninstall_without_the_daemons_rights(lab: &Lab, joining: Joining) -> Res
 
 fn turning_it_off_rolling_back_and_a_shutdown(lab: &Lab) -> Result<()> {
     let before = cni_configuration(lab)?;
-    let release = install(lab, Joining::DropIn, "none")?;
+    let release = install(lab, "none", &json!({}))?;
     let pods = lab.namespace("leaving")?;
     let wait_left = || {
         wait_until(

@@ -71,7 +71,7 @@ impl<'a> Planner<'a> {
             sandboxes: view.sandboxes,
             search,
             settings: view.settings,
-            claims: Claims::new(tracked, view.are_claims_withdrawn),
+            claims: Claims::new(tracked, view),
             primary: pods.families().primary().unwrap_or_default(),
             targets: view.settings.targets,
             now,

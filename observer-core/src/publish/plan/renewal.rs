@@ -1,16 +1,19 @@
 //! When a claim is renewed, and whether kubelet's repeats of its status then spend no keeps.
 
 use super::{Plan, Planner};
-use crate::{Blocker, ClaimChange, Time, sandbox::Sandbox, timers};
+use crate::{Blocker, ClaimChange, ClaimReason, Time, sandbox::Sandbox, timers};
 
 impl Planner<'_> {
     pub(super) fn renewal(&self, sandbox: &Sandbox) -> Plan<Option<ClaimChange>> {
         match self.claims.renewed(sandbox.addresses().assigned()) {
-            Some(ClaimChange::Set(mut claim)) if claim.keeps > 0 => {
-                claim.has_free_repeats = self.await_proof_for_free_repeats(sandbox)?;
+            Some(ClaimChange::Set(mut claim)) if claim.keeps > 0 && !claim.is_pinned() => {
+                claim.reason = match self.await_proof_for_free_repeats(sandbox)? {
+                    true => ClaimReason::Renewed,
+                    false => ClaimReason::Claimed,
+                };
                 Ok(Some(ClaimChange::Set(claim)))
             }
-            Some(withdrawal_or_removal) => Ok(Some(withdrawal_or_removal)),
+            Some(change) => Ok(Some(change)),
             None => self.free_repeats_for_slow_pod(sandbox),
         }
     }

@@ -181,15 +181,15 @@ impl Daemon {
     }
 
     /// Where there is no rule, a slow answer looks like a webhook that hangs.
-    pub(super) fn try_keeping(&mut self, world: &mut World, trial: Trial) {
+    pub(super) fn try_protection(&mut self, world: &mut World, trial: Trial) {
         let is_busy = world.now <= world.busy_until;
         let takes = world.lag(Source::Writes) * u32::from(is_busy);
         if takes > ms(500) {
             // One write to withdraw each claim, and one to reinstate it.
             world.pods.iter_mut().for_each(|pod| pod.changes += 2);
         }
-        let has_passed =
-            (world.outages.apiserver <= world.now).then(|| world.history.has(Feature::KeepRule));
+        let is_installed = trial == Trial::Backstop || world.history.has(Feature::KeepRule);
+        let has_passed = (world.outages.apiserver <= world.now).then_some(is_installed);
         let answer = Deliver(Input::Tried(trial, has_passed), None);
         self.agenda.add(world.now + takes, answer);
     }

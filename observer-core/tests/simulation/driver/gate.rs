@@ -34,7 +34,8 @@ pub fn settings(world: &World) -> Option<GateSettings> {
             strict: world.has_strict_gate(),
             ..Strictness::default()
         },
-        awaits_keep_rule: world.history.has(Feature::KeepRule),
+        awaits_backstop: world.has_strict_gate(),
+        requires_persistence: true,
     })
 }
 

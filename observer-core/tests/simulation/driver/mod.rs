@@ -213,7 +213,7 @@ impl Daemon {
                 return Ok(());
             }
             Effect::Try(trial, _) => {
-                self.try_keeping(world, trial);
+                self.try_protection(world, trial);
                 return Ok(());
             }
             Effect::ReadVersion(pod) => {

@@ -99,6 +99,21 @@ impl Oracle {
         Ok(())
     }
 
+    /// Whatever has been away since the gate let the pod go.
+    pub fn app_started(&self, world: &World, sandbox: usize) -> Check {
+        let it = &world.sandboxes[sandbox];
+        let is_covered = world.has_strict_gate() && world.is_published() && it.has_called_gate;
+        let is_known = (world.pods[it.pod].object.as_ref()).is_some_and(|it| it.is_live());
+        let is_shown = |ip| it.shown_to_app.contains(ip);
+        promise!(
+            StrictPodStartsWithItsIp,
+            !is_covered || !is_known || world.ips_of(sandbox).iter().all(is_shown),
+            "the app of s{sandbox} starts while its status has {:?}",
+            it.shown_to_app
+        );
+        Ok(())
+    }
+
     fn is_in_force(&self, world: &mut World, sandbox: usize) -> Check {
         let pod = world.sandboxes[sandbox].pod;
         let mut ips = world.ips_of(sandbox);

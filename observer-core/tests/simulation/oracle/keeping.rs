@@ -75,7 +75,9 @@ impl Oracle {
             && sent
                 .iter()
                 .any(|ip| has.contains(ip) && !shown.contains(ip));
-        let is_untrue = was_overruled && (shows_lost_ip || hides_report);
+        // Under a strict gate only the daemon takes an IP back, and the end of the history shows that.
+        let may_stay = world.has_strict_gate() && !shown.is_empty();
+        let is_untrue = was_overruled && (shows_lost_ip || hides_report) && !may_stay;
         let has_lapsed = tally.untrue_keeps > 0 && !was_overruled;
         // Kubelet may repeat its status once more before it has noticed the loss, and that is free.
         let is_unaware = is_untrue && !tally.was_untrue && after == *before;

@@ -62,6 +62,7 @@ pub enum Promise {
     GateHoldsBriefly,
     GateAnswersOnce,
     OnlyAStrictGateRefuses,
+    StrictPodStartsWithItsIp,
     InForceMeansPoliced,
     PolicedMeansReleased,
     VerdictIsTrue,

@@ -1,9 +1,8 @@
-//! The apiserver: its versions, its watch, the keep rule, and the patches that reach it.
+//! The apiserver: its versions, its watch, and the patches that reach it.
 
 use std::time::Duration;
 
-use observer_core::admission::Rule;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{News, Step, World, pod_object::PodObject, tell};
 
@@ -99,16 +98,4 @@ impl World<'_> {
             version: stored.version().to_owned(),
         }
     }
-}
-
-/// The product's own keep rule, applied to a write of kubelet's. The oracle judges what comes of it.
-pub fn keep_early_ip(old: &PodObject, new: &PodObject) -> PodObject {
-    let request = json!({
-        "userInfo": {"groups": ["system:nodes"]},
-        "oldObject": *old.0,
-        "object": *new.0,
-    });
-    let request = serde_json::from_value(request).expect("it is an admission request");
-    let patch = Rule::KeepEarlyIp.patch(&request);
-    new.patched(&patch.into()).expect("the rule tests nothing")
 }

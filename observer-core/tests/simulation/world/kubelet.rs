@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::{
     News, Step, World,
-    apiserver::keep_early_ip,
     plugin::pool_ip,
     pod_object::{
         CALICO_KEYS, CLAIM, OPT_OUT, POLICY_LABEL, PodObject, RECEIPT_IPS, RECEIPT_SANDBOX,
@@ -366,10 +365,11 @@ impl World<'_> {
         if status.is_ready {
             it.ready_ips.clone_from(&status.ips);
         }
-        let mut new = self.with_status(&old, &status);
-        if self.history.has(Feature::KeepRule) {
-            new = keep_early_ip(&old, &new);
-        }
+        let Some(new) = self.admit(&old, self.with_status(&old, &status)) else {
+            tell!(self, "the backstop denies kubelet's write to p{pod}");
+            self.note(Situation::BackstopDenies, true);
+            return self.reconcile_on_next_tick(pod);
+        };
         if new.ips() != status.ips {
             self.reconcile_on_next_tick(pod);
         }

@@ -1,6 +1,7 @@
 //! A node and its apiserver, as they behave with or without a daemon. This is the truth that the
 //! oracle reads. Of the core it knows only the keep rule, which runs on the apiserver.
 
+mod admission;
 pub mod apiserver;
 pub mod engine;
 pub mod gate;
@@ -85,6 +86,9 @@ pub enum News {
     DaemonStarts,
     DaemonDies,
     Listed {
+        sandbox: usize,
+    },
+    AppStarts {
         sandbox: usize,
     },
     Patched {

@@ -241,6 +241,7 @@ impl World<'_> {
                     let it = &mut self.sandboxes[sandbox];
                     it.app_started_at = Some(self.now);
                     it.shown_to_app.clone_from(&self.pods[it.pod].last_shown);
+                    self.news.push(News::AppStarts { sandbox });
                 }
                 self.exec(netns);
             }

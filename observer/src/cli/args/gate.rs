@@ -7,7 +7,11 @@ use clap::{Args, ValueEnum};
 use observer_core::{Engine, GateSettings, MAX_GATE_TIMEOUT, Namespaces, Strictness, Targets};
 
 use super::{CniPaths, Switch};
-use crate::cli::values;
+use crate::cli::values::{self, Timeout};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// A refusal costs a slow engine two more syncs.
+const STRICT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
@@ -31,22 +35,31 @@ pub struct Gate {
     /// Whether to hold each new pod until its IP is in force; at the timeout, on lets it start and strict refuses it
     #[arg(long, value_enum, ignore_case = true, default_value = "off")]
     gate: Mode,
+    /// The only namespaces whose pods a strict gate refuses; * matches any characters [default: all but the lenient]
+    #[arg(long, value_name = "LIST", value_parser = values::namespaces)]
+    gate_strict_namespaces: Vec<Namespaces>,
     /// Namespaces that a strict gate treats as under on; * matches any characters
     #[arg(long, value_name = "LIST", default_value = "kube-system", value_parser = values::namespaces)]
     gate_lenient_namespaces: Vec<Namespaces>,
     /// The policy engine that must show that it polices each pod
     #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     gate_engine: EngineName,
-    /// The longest hold, from the call of the gate's CNI plugin; at most 20s
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration)]
-    gate_timeout: Duration,
+    /// The longest hold, from the call of the gate's CNI plugin; at most 20s [default: 5s, and 15s under strict]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    gate_timeout: Option<Duration>,
+    /// How long a strict gate goes on refusing once the node has no daemon's pod, or never
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = values::timeout)]
+    pub gate_orphan_timeout: Timeout,
+    /// Whether to be ready only while a strict gate's entry would outlive a reboot
+    #[arg(long, value_enum, ignore_case = true, default_value = "on")]
+    gate_require_persistence: Switch,
     /// How long a pod is held after the write, for policy engines to apply it
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
     gate_settle: Duration,
     /// The subscribers on the socket that must acknowledge each pod
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::object_name)]
     gate_subscribers: Vec<String>,
-    /// Whether a strict gate also waits until a dry run shows that the keep rule works
+    /// Whether a strict gate pins its claims, and waits until a dry run shows that the keep rule's backstop guards them
     #[arg(long, value_enum, ignore_case = true, default_value = "off")]
     gate_awaits_keep_rule: Switch,
     /// A ConfigMap whose deletion, or whose entry gate: off, takes the gate out of the CNI chain
@@ -68,7 +81,11 @@ impl Gate {
         }
         let is_strict = self.gate == Mode::Strict;
         let settings = GateSettings {
-            timeout: self.gate_timeout,
+            timeout: (self.gate_timeout).unwrap_or(if is_strict {
+                STRICT_TIMEOUT
+            } else {
+                TIMEOUT
+            }),
             settle: self.gate_settle,
             subscribers: distinct(&self.gate_subscribers)
                 .into_iter()
@@ -83,11 +100,13 @@ impl Gate {
                 true => Strictness {
                     strict: true,
                     included_namespaces: included.clone(),
+                    strict_namespaces: values::joined(&self.gate_strict_namespaces),
                     lenient_namespaces: values::joined(&self.gate_lenient_namespaces),
                 },
                 false => Strictness::default(),
             },
-            awaits_keep_rule: self.gate_awaits_keep_rule == Switch::On,
+            awaits_backstop: is_strict && self.gate_awaits_keep_rule == Switch::On,
+            requires_persistence: self.gate_require_persistence == Switch::On,
         };
         let GateSettings {
             timeout, settle, ..
@@ -108,14 +127,21 @@ impl Gate {
             targets.writes() || !settings.subscribers.is_empty() || settings.engine.is_some(),
             "with --publish none the gate has nothing to wait for; name --gate-subscribers"
         );
-        let lenient = &settings.strictness.lenient_namespaces;
-        if is_strict && let Some(namespace) = excluded.patterns().find(|it| !lenient.contains(it)) {
+        if is_strict && let Some(namespace) = strict_among(excluded, &settings.strictness) {
             bail!(
                 "no pod of the excluded namespace {namespace} could pass a strict gate; add it to --gate-lenient-namespaces"
             );
         }
         Ok(Some(settings))
     }
+}
+
+/// It finds only the patterns of which one takes in the other.
+fn strict_among<'a>(excluded: &'a Namespaces, strictness: &'a Strictness) -> Option<&'a str> {
+    let strict = &strictness.strict_namespaces;
+    (excluded.patterns().filter(|it| strict.includes(it)))
+        .chain(strict.patterns().filter(|it| excluded.contains(it)))
+        .find(|it| !strictness.lenient_namespaces.contains(it))
 }
 
 fn distinct(names: &[String]) -> Vec<String> {

@@ -182,6 +182,7 @@ impl Run {
             finds_write_after: self.write_after == WriteAfter::Auto,
             gate_socket: self.gate.paths.gate_socket,
             gate_config_map: self.gate.gate_config_map,
+            gate_orphan_timeout: self.gate.gate_orphan_timeout.0,
             startup_taint: self.startup_taint,
             nice: self.nice,
         })

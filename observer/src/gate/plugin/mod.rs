@@ -3,7 +3,7 @@
 mod config;
 
 use std::{
-    env,
+    env, fs,
     io::{self, BufRead, BufReader, Read, Write},
     os::unix::net::UnixStream,
     path::Path,
@@ -12,22 +12,22 @@ use std::{
     time::Duration,
 };
 
-use observer_core::{
-    GateCall, Time,
-    chain::{CNI_VERSIONS, ChainEntry},
-};
+use observer_core::{GateCall, Time, chain::CNI_VERSIONS};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, socket};
 use serde_json::json;
 
 use self::config::Config;
 use super::{
     binary,
+    owner::{Owner, Verdict},
     protocol::{self, MAX_LINE, Reply, Request},
 };
 use crate::{clock, kernel::Call};
 
 const NEWEST_VERSION: &str = CNI_VERSIONS[CNI_VERSIONS.len() - 1];
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Between questions to the runtime, which every held pod asks while the daemon is away.
+const CONSULT_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -114,46 +114,48 @@ fn add(call: &Call, config: Config, started_at: Time) -> Result<String, Error> {
         timeout: config.entry.timeout(),
         fails_closed: config.entry.strictness.covers(&pod.name.namespace),
     };
-    match wait_at_gate(&request, &config.entry) {
+    match wait_at_gate(&request, &config.entry.socket) {
         Some(refusal) => Err(Error::Refused(refusal)),
         None => Ok(config.result),
     }
 }
 
 /// Returns the refusal, if there is one. A strict hold outlasts a restart of the daemon.
-fn wait_at_gate(request: &Request, entry: &ChainEntry) -> Option<String> {
+fn wait_at_gate(request: &Request, socket: &Path) -> Option<String> {
     let call = GateCall::from(request);
-    let marker = (env::current_exe().unwrap_or_default()).with_file_name(binary::OFF_MARKER);
+    let bin_dir = (env::current_exe().unwrap_or_default()).with_file_name("");
+    let marker = bin_dir.join(binary::OFF_MARKER);
+    let (mut cure, mut consult_at) = (String::new(), call.at);
     loop {
-        let error = match ask(request, &entry.socket, call.gives_up_at()) {
+        let error = match ask(request, socket, call.gives_up_at()) {
             Ok(reply) => return reply.refusal,
             Err(error) => error,
         };
         let refusal = call.unanswered().refusal()?;
-        if marker.exists() || was_deleted(entry) {
+        if marker.exists() {
             return None;
         }
-        if clock::now() + RETRY_PAUSE >= call.at + call.timeout {
-            let removal = match &entry.file {
-                Some(file) => format!("delete {}", file.display()),
-                None => format!("create {}", marker.display()),
+        if consult_at <= clock::now() {
+            cure = match Owner::consult(&bin_dir) {
+                Ok(Verdict::Refuse(cure)) => cure,
+                Ok(Verdict::Pass) => return None,
+                Ok(Verdict::TurnOff) => {
+                    // Without it, the next plugin asks again.
+                    let _ = fs::write(&marker, "");
+                    return None;
+                }
+                Err(_) => format!(
+                    "If it has been uninstalled, create {} on the node",
+                    marker.display()
+                ),
             };
-            let socket = entry.socket.display();
-            return Some(format!(
-                "{refusal} ({socket}: {error}). If it has been uninstalled, {removal} on the node"
-            ));
+            consult_at = clock::now() + CONSULT_PAUSE;
+        }
+        if clock::now() + RETRY_PAUSE >= call.at + call.timeout {
+            return Some(format!("{refusal} ({}: {error}). {cure}", socket.display()));
         }
         sleep(RETRY_PAUSE);
     }
-}
-
-/// Runtimes do not notice that a drop-in has gone, and go on calling it.
-fn was_deleted(entry: &ChainEntry) -> bool {
-    let Some(file) = &entry.file else {
-        return false;
-    };
-    let sees_conf_dir = file.ancestors().nth(2).is_some_and(Path::exists);
-    sees_conf_dir && matches!(file.try_exists(), Ok(false))
 }
 
 fn ask(request: &Request, path: &Path, gives_up_at: Time) -> io::Result<Reply> {

@@ -1,0 +1,26 @@
+//! Undoes what 0.3 did to a lone `X.conf`: it renamed the file, and wrote a list that wraps it.
+
+use super::{Files, Network};
+
+pub const SUFFIX: &str = ".podip-observer";
+const WRAPPER_SUFFIX: &str = ".podip-observer.conflist";
+
+/// An owner that was uninstalled meanwhile could not delete its file, and its plugin would fail
+/// every pod. So the file of a plugin that is not alive stays aside, where no runtime reads it.
+pub fn put_back(found: &Files, is_alive: &dyn Fn(&str) -> bool) -> Files {
+    let mut files = found.clone();
+    for name in (found.keys()).filter_map(|path| path.strip_suffix(WRAPPER_SUFFIX)) {
+        files.remove(&format!("{name}{WRAPPER_SUFFIX}"));
+        let aside = format!("{name}{SUFFIX}");
+        let Some(original) = found.get(&aside) else {
+            continue;
+        };
+        let network = Network::parse(&original.text);
+        let is_wanted = network.is_ok_and(|it| it.lone_plugin().is_some_and(is_alive));
+        if is_wanted || found.contains_key(name) {
+            files.remove(&aside);
+            files.entry(name.into()).or_insert_with(|| original.clone());
+        }
+    }
+    files
+}

@@ -1,0 +1,43 @@
+//! Whether what is written to a directory of the node is still there after a reboot.
+
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
+
+use rustix::fs::{major, minor, statfs};
+
+use super::Root;
+
+const RAMFS_MAGIC: u32 = 0x8584_58f6;
+
+impl Root {
+    pub fn outlives_reboot(&self, directory: &Path) -> bool {
+        let upper = self.upper_layer_of(directory);
+        // A node that is a container cannot see its upper layer, only the mount that would hold it.
+        let mut places = upper.as_deref().map_or(directory, Path::new).ancestors();
+        let kind = places.find_map(|it| Some(statfs(&*self.resolve(it).ok()?).ok()?.f_type as u32));
+        let is_in_memory =
+            kind.is_some_and(|it| [libc::TMPFS_MAGIC as u32, RAMFS_MAGIC].contains(&it));
+        !is_in_memory && !self.is_wiped_at_boot(directory)
+    }
+
+    /// Bottlerocket keeps it on disk, and a service empties it.
+    fn is_wiped_at_boot(&self, directory: &Path) -> bool {
+        let release = || self.open("/etc/os-release").and_then(io::read_to_string);
+        directory.starts_with("/opt/cni")
+            && release().is_ok_and(|it| it.lines().any(|line| line == "ID=bottlerocket"))
+    }
+
+    /// `None` unless it is on an overlay.
+    fn upper_layer_of(&self, directory: &Path) -> Option<String> {
+        let device = self.resolve(directory).ok()?.metadata().ok()?.dev();
+        let device = format!("{}:{}", major(device), minor(device));
+        let mounts = fs::read("/proc/1/mountinfo").ok()?;
+        let mounts = String::from_utf8_lossy(&mounts);
+        let mount = (mounts.lines()).find(|line| line.split(' ').nth(2) == Some(&device))?;
+        let mut options = mount.rsplit(' ').next()?.split(',');
+        Some(
+            options
+                .find_map(|it| it.strip_prefix("upperdir="))?
+                .to_owned(),
+        )
+    }
+}
