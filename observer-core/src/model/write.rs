@@ -95,11 +95,17 @@ impl Write {
         self.status.is_some() || self.renewal().is_some()
     }
 
-    /// The pod's `Ready` condition, if this brings an IP that it was not found ready with.
+    /// The pod's `Ready` condition, if this brings an IP or a sandbox that it was not found ready with.
     fn outdated_ready_condition(&self) -> Option<usize> {
         let mut ips = self.status.iter().flatten();
         let brings_new_ip = ips.any(|ip| !self.pod.status_ips.contains(ip));
-        self.pod.ready_condition.filter(|_| brings_new_ip)
+        (self.pod.ready_condition).filter(|_| brings_new_ip || self.pins_new_sandbox())
+    }
+
+    /// The backstop may then deny the very write in which kubelet says that the pod is not ready.
+    fn pins_new_sandbox(&self) -> bool {
+        let is_pinned = matches!(&self.claim, Some(ClaimChange::Set(claim)) if claim.is_pinned());
+        is_pinned && self.renewal().is_none()
     }
 
     /// The pod as it is after this write.

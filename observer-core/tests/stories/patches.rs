@@ -31,6 +31,28 @@ fn a_patch_tests_the_receipt_and_the_keys_that_it_sets_unless_their_value_was_cu
 }
 
 #[test]
+fn a_pinned_claim_for_a_new_sandbox_ends_ready_even_if_the_ips_are_the_same() {
+    for (is_strict, last_sandbox, ends) in [
+        (true, "web1", true),
+        (true, "web2", false),
+        (false, "web1", false),
+    ] {
+        let mut story = crate::gate::gated(|it| {
+            it.strictness.strict = is_strict;
+            it.awaits_backstop = is_strict;
+        });
+        story.pod(&[
+            status(BOTH),
+            claim_with_keeps(last_sandbox, BOTH, 0),
+            ready(),
+        ]);
+        story.open("web2", BOTH);
+        let ready = "/status/conditions/1/status".into();
+        assert_eq!(paths(&mut story, "add").contains(&ready), ends);
+    }
+}
+
+#[test]
 fn ready_is_found_behind_a_claim_that_the_watch_has_yet_to_show() {
     let mut story = Story::new();
     story.open("web1", BOTH);

@@ -23,7 +23,7 @@ fn full_matrix_all_pods_start_with_few_refusals() -> Result<()> {
     for name in start(&trial.pods, 0, PODS, |name| trial.client(name))? {
         ensure!(trial.first_outcome(&name)?.follows_policy(), "{name}");
     }
-    let refusals = release.metric("gate_releases_total", &[("outcome", "refused")])?;
+    let refusals = release.metric("gate_releases_total", &[("cause", "refused")])?;
     progress(format_args!(
         "{PODS} pods in {:.0?}, with {refusals} refusals",
         since.elapsed()
