@@ -41,3 +41,24 @@ impl Root {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bottlerocket_wipes_its_plugins() {
+        let node = tempfile::tempdir().unwrap();
+        fs::create_dir(node.path().join("etc")).unwrap();
+        let root = Root::at(node.path()).unwrap();
+        for (system, directory, is_wiped) in [
+            ("bottlerocket", "/opt/cni/bin", true),
+            ("bottlerocket", "/var/lib/cni/bin", false),
+            ("talos", "/opt/cni/bin", false),
+        ] {
+            let release = format!("NAME=Linux\nID={system}\nVERSION_ID=1\n");
+            fs::write(node.path().join("etc/os-release"), release).unwrap();
+            assert_eq!(root.is_wiped_at_boot(Path::new(directory)), is_wiped);
+        }
+    }
+}

@@ -27,6 +27,7 @@ tests! {
     full_matrix_healthy_with_an_edited_list: under_kube_router(EditedList, healthy_daemons),
     full_matrix_dead_with_a_drop_in: under_kube_router(DropIn, dead_daemons),
     full_matrix_dead_with_an_edited_list: under_kube_router(EditedList, dead_daemons),
+    full_matrix_turning_it_down: under_kube_router(DropIn, turning_it_down),
     full_matrix_orphans_with_a_drop_in: under_kube_router(DropIn, orphans),
     full_matrix_orphans_with_an_edited_list: under_kube_router(EditedList, orphans),
     full_matrix_accidents_with_a_drop_in: under_kube_router(DropIn, accidents),
@@ -141,6 +142,29 @@ fn dead_daemons(lab: &Lab) -> Result<()> {
     let since = Instant::now();
     tenancy.apply(json!({"gate": {"enabled": false}}))?;
     tenancy.wait_started(&pod, "a node that was down", since)
+}
+
+/// The backstop goes at once, so the strict daemon must not wait for it until it is replaced.
+fn turning_it_down(lab: &Lab) -> Result<()> {
+    let tenancy = Tenancy::new(lab, "kube-router", json!({}))?;
+    let before = cni_configuration(lab)?;
+    tenancy.install_for(Way::TurnOff)?;
+    let since = Instant::now();
+    tenancy.apply(json!({"gate": {"strict": false}, "updateStrategy": {"type": "OnDelete"}}))?;
+    wait_until(
+        "the gate to leave",
+        || Ok(cni_configuration(lab)? == before),
+    )?;
+    tenancy.wait_started(&tenancy.create_pod()?, "a daemon that stays", since)?;
+    tenancy.clear()?;
+
+    tenancy.install_for(Way::TurnOff)?;
+    tenancy.break_daemon()?;
+    let pod = tenancy.create_pod()?;
+    tenancy.wait_refused(&pod, STEP)?;
+    let since = Instant::now();
+    tenancy.apply(json!({"gate": {"strict": false}, "image": {"tag": "absent"}}))?;
+    tenancy.wait_started(&pod, "a dead daemon", since)
 }
 
 /// The hook would run on another node, and this lab has one.
