@@ -11,7 +11,7 @@ use crate::erasures::ips_over_time;
 use crate::installs::{Install, Install::*, tests};
 
 tests! {
-    released_ips_go_on_a_current_cluster_with_the_chart: released_ips_go(CurrentChart),
+    full_matrix_released_ips_go_on_a_current_cluster_with_the_chart: released_ips_go(CurrentChart),
     released_ips_go_on_a_managed_cluster_with_the_chart: released_ips_go(ManagedChart),
     full_matrix_released_ips_go_on_a_current_cluster_with_the_manifest: released_ips_go(CurrentManifest),
     full_matrix_released_ips_go_on_a_managed_cluster_with_the_manifest: released_ips_go(ManagedManifest),

@@ -10,8 +10,8 @@ use super::{install, strict};
 use crate::gate::{Joining, cni_configuration};
 
 #[test]
-#[ignore = "needs root: run cargo xtask test"]
-fn with_a_drop_in() -> Result<()> {
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_with_a_drop_in() -> Result<()> {
     let lab = &Joining::DropIn.start_lab(Options::default())?;
     helm_uninstall_without_the_daemons_rights(lab)?;
     turning_it_off_rolling_back_and_a_shutdown(lab)?;
