@@ -104,8 +104,10 @@ impl Write {
 
     /// The backstop may then deny the very write in which kubelet says that the pod is not ready.
     fn pins_new_sandbox(&self) -> bool {
-        let is_pinned = matches!(&self.claim, Some(ClaimChange::Set(claim)) if claim.is_pinned());
-        is_pinned && self.renewal().is_none()
+        let Some(ClaimChange::Set(claim)) = &self.claim else {
+            return false;
+        };
+        claim.is_pinned() && (self.pod.claim()).is_none_or(|stored| stored.sandbox != claim.sandbox)
     }
 
     /// The pod as it is after this write.

@@ -53,6 +53,24 @@ fn a_pinned_claim_for_a_new_sandbox_ends_ready_even_if_the_ips_are_the_same() {
 }
 
 #[test]
+fn a_pinned_claim_for_fewer_ips_of_the_same_sandbox_leaves_ready_alone() {
+    let mut story = crate::gate::gated(|it| {
+        it.strictness.strict = true;
+        it.awaits_backstop = true;
+    });
+    story.pod(&[status(X), claim("web", BOTH), ready()]);
+    story.open("web", X);
+    let added = paths(&mut story, "add");
+    assert!(
+        added
+            .iter()
+            .any(|it| it.starts_with("/status/conditions/0")),
+        "{added:?}"
+    );
+    assert!(!added.contains(&"/status/conditions/1/status".into()));
+}
+
+#[test]
 fn ready_is_found_behind_a_claim_that_the_watch_has_yet_to_show() {
     let mut story = Story::new();
     story.open("web1", BOTH);

@@ -104,12 +104,22 @@ impl Oracle {
         let it = &world.sandboxes[sandbox];
         let is_covered = world.has_strict_gate() && world.is_published() && it.has_called_gate;
         let is_known = (world.pods[it.pod].object.as_ref()).is_some_and(|it| it.is_live());
-        let is_shown = |ip| it.shown_to_app.contains(ip);
+        if !is_covered || !is_known {
+            return Ok(());
+        }
+        let (ips, shown) = (world.ips_of(sandbox), &it.shown_to_app);
+        let is_whole = ips.iter().all(|ip| shown.contains(ip));
+        let were_all_of =
+            |earlier: usize| earlier < sandbox && world.sandboxes[earlier].result == *shown;
+        let is_ambiguous = !is_whole
+            && shown.iter().any(|ip| ips.contains(ip))
+            && world.sandboxes_of(it.pod).any(were_all_of);
         promise!(
             StrictPodStartsWithItsIp,
-            !is_covered || !is_known || world.ips_of(sandbox).iter().all(is_shown),
-            "the app of s{sandbox} starts while its status has {:?}",
-            it.shown_to_app
+            self.exemptions
+                .excuse(Exemption::KubeletIsAmbiguous, is_ambiguous)
+                || is_whole,
+            "the app of s{sandbox} starts while its status has {shown:?}"
         );
         Ok(())
     }
