@@ -112,7 +112,7 @@ impl Oracle {
         let were_all_of =
             |earlier: usize| earlier < sandbox && world.sandboxes[earlier].result == *shown;
         let is_ambiguous = !is_whole
-            && shown.iter().any(|ip| ips.contains(ip))
+            && shown.iter().any(|ip| it.result.contains(ip))
             && world.sandboxes_of(it.pod).any(were_all_of);
         promise!(
             StrictPodStartsWithItsIp,
