@@ -1,5 +1,6 @@
 //! The DaemonSet on a lab, installed and removed with the commands in the docs.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -87,6 +88,24 @@ fn apply_file<'a>(lab: &'a Lab, manifest: &Path) -> Result<Release<'a>> {
     lab.await_policies()?;
     release.wait_rollout()?;
     Ok(release)
+}
+
+/// A copy of `deploy/` in the lab's folder `base`, with the manifest for `values`, moved to `namespace`.
+pub fn write_kustomize_base(lab: &Lab, values: &Value, namespace: &str) -> Result<()> {
+    let base = lab.path("base");
+    tools::write(
+        &base.join("podip-observer.yaml"),
+        run(&mut template(values)?)?,
+    )?;
+    for file in [
+        "kustomization.yaml",
+        "kustomize/quota.yaml",
+        "kustomize/references.yaml",
+    ] {
+        let text = fs::read_to_string(path(file))?;
+        tools::write(&base.join(file), text.replace(NAMESPACE, namespace))?;
+    }
+    Ok(())
 }
 
 /// Gives the lab's runtime the daemon's image under `name`.

@@ -1,14 +1,13 @@
 //! The chart on a cluster of two nodes.
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use lab::engines::{Dial, Engine};
 use lab::{Api, Lab, NODE_IPV4, Options, Pod, PodSpec, Refusal, deploy, metric, wait_until};
 use serde_json::json;
-use tools::chart::{self, NAMESPACE, template};
-use tools::{image, run};
+use tools::chart::{self, NAMESPACE};
+use tools::image;
 
 use crate::gate::cni_configuration;
 
@@ -122,21 +121,13 @@ pub fn deny_all_traffic(lab: &Lab, namespace: &str) -> Result<()> {
 
 /// Its base is `deploy/`, with a manifest that has the gate, and the webhook on the second node.
 fn write_overlay(lab: &Lab) -> Result<PathBuf> {
-    let (base, overlay) = (lab.path("base"), lab.path("overlay"));
+    let overlay = lab.path("overlay");
     let second = &lab.second_node()?.identity().name;
     let values = json!({
         "gate": {"enabled": true, "engine": "kube-router", "timeout": "20s"},
         "webhook": {"nodeSelector": {"kubernetes.io/hostname": second}},
     });
-    let manifest = run(&mut template(&values)?)?;
-    tools::write(&base.join("podip-observer.yaml"), manifest)?;
-    for file in [
-        "kustomization.yaml",
-        "kustomize/quota.yaml",
-        "kustomize/references.yaml",
-    ] {
-        tools::write(&base.join(file), fs::read(chart::path(file))?)?;
-    }
+    deploy::write_kustomize_base(lab, &values, chart::NAMESPACE)?;
     let kustomization = json!({
         "namespace": "net",
         "resources": ["../base"],

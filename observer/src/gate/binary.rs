@@ -72,7 +72,8 @@ fn stamp(file: File) -> io::Result<Stamp> {
     Ok((it.dev(), it.ino(), it.ctime(), it.ctime_nsec()))
 }
 
-fn change(dirs: &CniDirs, name: &str, job: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+/// Runs `job` on the place of this file among the plugins.
+pub fn change(dirs: &CniDirs, name: &str, job: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let path = dirs.bin.join(name);
     (dirs.root.place(&path).and_then(|place| job(&place)))
         .with_context(|| format!("cannot write {}", path.display()))

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::SignedDuration;
 use observer_core::{
     Time,
@@ -17,13 +17,14 @@ use observer_core::{
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::binary;
 use crate::{
     clock,
     host::{CniDirs, Host, Overrides},
     runtime::{Runtime, Search},
 };
 
-pub const FILE: &str = "podip-observer.json";
+const FILE: &str = "podip-observer.json";
 /// A link to the time at which no daemon's pod was first found. A link is made whole or not at all.
 const FIRST_MISS: &str = "/run/podip-observer-gate/first-miss";
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
@@ -73,13 +74,11 @@ impl Owner {
         if dirs.root.open(&path).and_then(io::read_to_string).ok() == wanted {
             return Ok(());
         }
-        let change = |place: &Path| match wanted {
+        binary::change(dirs, FILE, |place| match wanted {
             // A plugin that reads half of it refuses, and tries again.
             Some(text) => fs::write(place, text).and_then(|()| fs::File::open(place)?.sync_all()),
             None => fs::remove_file(place),
-        };
-        (dirs.root.place(&path).and_then(|place| change(&place)))
-            .with_context(|| format!("cannot write {}", path.display()))
+        })
     }
 
     /// For the plugin, which is in `bin_dir`.

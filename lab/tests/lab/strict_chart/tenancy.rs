@@ -1,6 +1,5 @@
 //! An install in a namespace of its own, the ways to remove it, and a tenant whose pods meet its gate.
 
-use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -99,17 +98,7 @@ impl<'a> Tenancy<'a> {
     }
 
     fn apply_with_kustomize(&self) -> Result<()> {
-        let base = self.lab.path("base");
-        let manifest = run(&mut chart::template(&self.values)?)?;
-        tools::write(&base.join("podip-observer.yaml"), manifest)?;
-        for file in [
-            "kustomization.yaml",
-            "kustomize/quota.yaml",
-            "kustomize/references.yaml",
-        ] {
-            let text = fs::read_to_string(chart::path(file))?;
-            tools::write(&base.join(file), text.replace("kube-system", NAMESPACE))?;
-        }
+        deploy::write_kustomize_base(self.lab, &self.values, NAMESPACE)?;
         self.kubectl(&["create", "namespace", NAMESPACE])?;
         self.kubectl(&["apply", &self.kustomize_flag()])?;
         self.lab.await_policies()
