@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tools::progress;
 
 use super::Joining::{self, DropIn, EditedList};
+use super::STRICT_UNDER_KUBE_ROUTER;
 use super::refusing::{has_run, strict, tracing};
 use crate::installs::tests;
 use crate::scene::Scene;
@@ -81,18 +82,27 @@ fn wipes_and_a_new_name(joining: Joining) -> Result<()> {
         }
         sleep(Duration::from_secs(3));
     }
-    let passed = Vec::from_iter(names.iter().filter(|it| has_run(lab, it)));
+    let passed = || Vec::from_iter(names.iter().filter(|it| has_run(lab, it)));
     progress(format_args!(
         "{joining:?}: {} pods passed during 5 renames",
-        passed.len()
+        passed().len()
     ));
-    (passed.iter()).try_for_each(|name| scene.wait_event(name, "PodNotGated"))
+
+    // That window is too short to hit, so a frozen daemon holds it open. A template's entry has none.
+    if joining == DropIn {
+        scene.daemon.signal(libc::SIGSTOP)?;
+        install("true", &template.replace("\"lab\"", "\"unseen\""))?;
+        wait_until("every pod to pass", || Ok(passed().len() == names.len()))?;
+        scene.daemon.signal(libc::SIGCONT)?;
+    }
+    (passed().iter()).try_for_each(|name| scene.wait_event(name, "PodNotGated"))
 }
 
 fn an_installer_that_wants_the_last_place(joining: Joining) -> Result<()> {
     let lab = &joining.start_lab(Options::default())?;
     lab.run(&["cp", "/opt/cni/bin/tuning", "/opt/cni/bin/linkerd-cni"])?;
-    let spec = DaemonSpec::new(&["--gate=strict", "--gate-require-persistence=off"]);
+    let _engine = Engine::KubeRouter.start(lab)?;
+    let spec = DaemonSpec::new(&STRICT_UNDER_KUBE_ROUTER);
     for comes_first in [true, false] {
         lab.write_conflist(&lab.default_conflist())?;
         let start = || Scene::on(lab, "linkerd", spec.clone());

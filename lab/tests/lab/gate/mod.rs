@@ -18,6 +18,11 @@ use lab::{Containerd, DaemonSpec, Lab, Options, Setting, wait_for, wait_until};
 use crate::scene::Scene;
 
 const PATIENT_GATE: &str = "--gate-timeout=20s";
+const STRICT_UNDER_KUBE_ROUTER: [&str; 3] = [
+    "--gate=strict",
+    "--gate-engine=kube-router",
+    "--gate-require-persistence=off",
+];
 
 /// The two ways into the CNI chain, each with a runtime that needs it.
 #[derive(Clone, Copy, Debug, PartialEq)]

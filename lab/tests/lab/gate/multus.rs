@@ -1,11 +1,12 @@
 //! Multus comes, restarts and goes. Pods start at every step, and `status` says whether they are held.
 
 use anyhow::{Result, ensure};
+use lab::engines::Engine;
 use lab::{CONFLIST, DaemonSpec, Lab, Multus, Options, PodSpec, wait_until};
 use serde_json::{Value, json};
 
 use super::Joining::{self, DropIn, EditedList};
-use super::cni_configuration;
+use super::{STRICT_UNDER_KUBE_ROUTER, cni_configuration};
 use crate::installs::tests;
 use crate::scene::Scene;
 
@@ -14,8 +15,6 @@ tests! {
     full_matrix_with_an_edited_list: stories(EditedList),
     full_matrix_what_the_last_release_set_aside: migrations(),
 }
-
-const STRICT: [&str; 2] = ["--gate=strict", "--gate-require-persistence=off"];
 
 fn start_lab(joining: Joining) -> Result<Lab> {
     let lab = joining.start_lab(Options::default())?;
@@ -59,6 +58,7 @@ impl Scene<'_> {
 
 fn stories(joining: Joining) -> Result<()> {
     let lab = &start_lab(joining)?;
+    let _engine = Engine::KubeRouter.start(lab)?;
     for multus in [Multus::Thick, Multus::Thin, Multus::ThinWithList] {
         if multus == Multus::ThinWithList {
             lab.write_conflist(&lab.default_conflist())?;
@@ -76,7 +76,7 @@ fn stories(joining: Joining) -> Result<()> {
 fn comes_restarts_and_goes(lab: &Lab, multus: Multus, comes_first: bool) -> Result<()> {
     let list = lab.read_file(CONFLIST)?;
     let early = comes_first.then(|| multus.start(lab)).transpose()?;
-    let mut scene = Scene::on(lab, "multus", DaemonSpec::new(&STRICT))?;
+    let mut scene = Scene::on(lab, "multus", DaemonSpec::new(&STRICT_UNDER_KUBE_ROUTER))?;
     scene.is_true_beside(comes_first.then_some(multus))?;
     let mut process = early.map_or_else(|| multus.start(lab), Ok)?;
     scene.crash_daemon()?;
