@@ -13,7 +13,7 @@ pub const UNSEEN_NETNS_CURE: &str = "give the daemon hostPID and CAP_SYS_PTRACE,
 pub struct Diagnosis(Health);
 
 /// What the diagnosis reads of the node.
-pub struct View<'a> {
+pub struct HealthContext<'a> {
     pub settings: &'a Settings,
     pub sandboxes: &'a Sandboxes,
     pub pods: &'a Pods,
@@ -60,35 +60,35 @@ impl Diagnosis {
         }
     }
 
-    pub fn update(&mut self, view: &View, step: &mut Step) {
-        self.count(view, step);
+    pub fn update(&mut self, node: &HealthContext, step: &mut Step) {
+        self.count(node, step);
         let health = &mut self.0;
-        let protection = view.protections.protection(step.now);
+        let protection = node.protections.protection(step.now);
         if health.protection != protection {
             health.protection = protection;
             step.note(None, None, Note::Protection(protection));
         }
-        if !health.ready && view.sandboxes.is_rebuilt() {
+        if !health.ready && node.sandboxes.is_rebuilt() {
             health.ready = true;
             let sandboxes = health.provisional + health.confirmed;
             step.note(None, None, Note::Ready { sandboxes });
         }
 
-        let has_confirmed = view.sandboxes.just_confirmed().next().is_some();
-        if has_confirmed || !view.sandboxes.just_ended().is_empty() {
-            self.set_problem(Part::NetnsDirectory, missing_netns(view.sandboxes), step);
+        let has_confirmed = node.sandboxes.just_confirmed().next().is_some();
+        if has_confirmed || !node.sandboxes.just_ended().is_empty() {
+            self.set_problem(Part::NetnsDirectory, missing_netns(node.sandboxes), step);
         }
         if has_confirmed {
-            self.set_problem(Part::EarlyAddresses, misleading_addresses(view.pods), step);
+            self.set_problem(Part::EarlyAddresses, misleading_addresses(node.pods), step);
         }
         self.set_problem(
             Part::Confinement,
-            view.protections.confinement_problem(),
+            node.protections.confinement_problem(),
             step,
         );
-        self.set_problem(Part::Backstop, view.protections.backstop_problem(), step);
-        if view.settings.gate.is_some() {
-            let problem = view.gate.problem();
+        self.set_problem(Part::Backstop, node.protections.backstop_problem(), step);
+        if node.settings.gate.is_some() {
+            let problem = node.gate.problem();
             self.0.gate = match problem {
                 Some(_) => GateState::Disconnected,
                 None => GateState::Holding,
@@ -100,12 +100,12 @@ impl Diagnosis {
         }
     }
 
-    fn count(&mut self, view: &View, step: &Step) {
+    fn count(&mut self, node: &HealthContext, step: &Step) {
         let health = &mut self.0;
-        health.provisional = view.feed.count(State::Provisional);
-        health.confirmed = view.feed.count(State::Confirmed);
-        health.pods = view.pods.iter().len();
-        health.targets = view.settings.targets;
+        health.provisional = node.feed.count(State::Provisional);
+        health.confirmed = node.feed.count(State::Confirmed);
+        health.pods = node.pods.iter().len();
+        health.targets = node.settings.targets;
         for entry in &step.journal {
             match &entry.note {
                 Note::Lost { count, .. } => health.lost_events += count,

@@ -6,7 +6,7 @@
 
 use crate::Reading;
 
-pub trait Taps {
+pub trait KernelSources {
     type Event;
 
     /// The next netns that the core has asked for, if any.
@@ -64,23 +64,23 @@ impl<E> Drain<E> {
     }
 
     /// Does one stage, and returns the batch after the last.
-    pub fn advance(&mut self, taps: &mut impl Taps<Event = E>) -> Option<Drained<E>> {
+    pub fn advance(&mut self, sources: &mut impl KernelSources<Event = E>) -> Option<Drained<E>> {
         match self.next {
             Stage::Netns => {
-                self.reading = taps.read_netns();
+                self.reading = sources.read_netns();
                 self.next = Stage::Netlink;
             }
             Stage::Netlink => {
-                (self.netlink, self.has_backlog) = taps.drain_netlink();
+                (self.netlink, self.has_backlog) = sources.drain_netlink();
                 self.next = Stage::Ring;
             }
             Stage::Ring => {
-                self.ring = taps.drain_ring();
+                self.ring = sources.drain_ring();
                 self.next = Stage::Losses;
             }
             Stage::Losses => {
                 self.next = Stage::Netns;
-                return Some(self.finish(taps.count_losses()));
+                return Some(self.finish(sources.count_losses()));
             }
         }
         None

@@ -6,14 +6,14 @@ use crate::{Effect, Note, Record, SandboxId, State, pods::Pods, sandboxes::Sandb
 
 #[derive(Default)]
 pub struct Feed {
-    records: BTreeMap<SandboxId, Told>,
+    records: BTreeMap<SandboxId, SentRecord>,
     owners: BTreeMap<IpAddr, SandboxId>,
     /// The number of the last change. Subscribers see it, and acknowledge by it.
     sequence: u64,
     provisional: u32,
 }
 
-struct Told {
+struct SentRecord {
     record: Arc<Record>,
     /// The last change to what a policy goes by: the IPs and the labels.
     policy_sequence: u64,
@@ -121,8 +121,9 @@ impl Feed {
         let Some(record) = record.map(Arc::new) else {
             return effects.extend(last.map(|last| Effect::Remove(self.sequence, last.record)));
         };
-        let is_same_for_policy =
-            |last: &Told| last.record.ips == record.ips && last.record.identity == record.identity;
+        let is_same_for_policy = |last: &SentRecord| {
+            last.record.ips == record.ips && last.record.identity == record.identity
+        };
         let policy_sequence = last
             .filter(is_same_for_policy)
             .map_or(self.sequence, |last| last.policy_sequence);
@@ -134,14 +135,14 @@ impl Feed {
         effects.push(Effect::Upsert(self.sequence, record.clone()));
         self.records.insert(
             id.clone(),
-            Told {
+            SentRecord {
                 record,
                 policy_sequence,
             },
         );
     }
 
-    fn remove(&mut self, id: &SandboxId) -> Option<Told> {
+    fn remove(&mut self, id: &SandboxId) -> Option<SentRecord> {
         let told = self.records.remove(id)?;
         for ip in told.record.ips.iter() {
             self.owners.remove(&ip);

@@ -25,6 +25,7 @@ mod gate;
 mod model;
 mod node;
 mod pods;
+mod polling;
 mod protection;
 mod publish;
 mod rate_limit;

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use crate::{
-    Effect, Health, Input, Part, Passage, Pod, PodName, PodRef, Settings, Start, Time,
-    diagnosis::{self, Diagnosis},
+    Effect, GateOutcome, Health, Input, Part, Pod, PodName, PodRef, Settings, Start, Time,
+    diagnosis::{Diagnosis, HealthContext},
     feed::Feed,
-    gate::{self, Gate},
+    gate::{Gate, GateContext},
     pods::Pods,
     protection::Protections,
-    publish::{self, Publisher},
+    publish::{PublishContext, Publisher},
     sandboxes::Sandboxes,
-    starts::{self, Starts},
+    starts::{StartContext, Starts},
     step::Step,
 };
 
@@ -207,16 +207,16 @@ impl Node {
     }
 
     fn publish(&mut self, step: &mut Step) {
-        let view = publish::View {
+        let context = PublishContext {
             settings: &self.settings,
             sandboxes: &self.sandboxes,
             are_claims_withdrawn: self.protections.are_claims_withdrawn(),
         };
-        self.publisher.dispatch(&mut self.pods, view, step);
+        self.publisher.dispatch(&mut self.pods, context, step);
     }
 
     fn judge_starts(&mut self, step: &mut Step) {
-        let view = starts::View {
+        let context = StartContext {
             settings: &self.settings,
             sandboxes: &self.sandboxes,
             pods: &self.pods,
@@ -225,14 +225,14 @@ impl Node {
             daemon_started_at: self.started_at,
             now: step.now,
         };
-        self.starts.follow(&view, step);
+        self.starts.follow(&context, step);
     }
 
     fn review_gate(&mut self, step: &mut Step) {
         let Some(gate) = &self.settings.gate else {
             return;
         };
-        let view = gate::View {
+        let context = GateContext {
             settings: &self.settings,
             gate,
             sandboxes: &self.sandboxes,
@@ -240,9 +240,9 @@ impl Node {
             feed: &self.feed,
             has_backstop: self.protections.has_backstop(),
         };
-        for (call, passage) in self.gate.review(&view, step) {
-            match passage {
-                Passage::Refused(_) => {
+        for (call, outcome) in self.gate.review(&context, step) {
+            match outcome {
+                GateOutcome::Refused(_) => {
                     self.pods.sandbox_failed(&call.pod);
                     self.sandboxes.refused_at_gate(&call.sandbox, step);
                 }
@@ -264,7 +264,7 @@ impl Node {
     }
 
     fn diagnose(&mut self, step: &mut Step) {
-        let view = diagnosis::View {
+        let context = HealthContext {
             settings: &self.settings,
             sandboxes: &self.sandboxes,
             pods: &self.pods,
@@ -272,6 +272,6 @@ impl Node {
             protections: &self.protections,
             gate: &self.gate,
         };
-        self.diagnosis.update(&view, step);
+        self.diagnosis.update(&context, step);
     }
 }

@@ -16,7 +16,7 @@ use std::{
     time::Duration,
 };
 
-use super::view::View;
+use super::context::GateContext;
 use crate::{
     Effect, Engine, Evidence, GateCall, Ips, PodName, Policed, SandboxId, Time, sandbox::Sandbox,
     step::Step, timers,
@@ -109,13 +109,13 @@ impl EngineEvidence {
     pub(super) fn ask_if_due<'a>(
         &mut self,
         calls: impl Iterator<Item = &'a GateCall>,
-        view: &View,
+        node: &GateContext,
         step: &mut Step,
     ) {
-        let Some(engine) = view.gate.engine else {
+        let Some(engine) = node.gate.engine else {
             return;
         };
-        self.watch_new_sandboxes(view);
+        self.watch_new_sandboxes(node);
         // Each sandbox that wants a reading, and how long after the last one.
         let mut wanted = BTreeMap::new();
         for call in calls {
@@ -124,7 +124,7 @@ impl EngineEvidence {
                 timers::READ_ENGINE.after(step.now - call.at),
             );
             if engine == Engine::KubeRouter {
-                self.count_policies(call, view, step);
+                self.count_policies(call, node, step);
             }
         }
         if engine == Engine::KubeRouter {
@@ -153,22 +153,22 @@ impl EngineEvidence {
         }
     }
 
-    fn watch_new_sandboxes(&mut self, view: &View) {
+    fn watch_new_sandboxes(&mut self, node: &GateContext) {
         self.watched
-            .retain(|id, _| view.sandboxes.get(id).is_some_and(|it| !it.is_confirmed()));
-        for sandbox in view.sandboxes.unconfirmed() {
+            .retain(|id, _| node.sandboxes.get(id).is_some_and(|it| !it.is_confirmed()));
+        for sandbox in node.sandboxes.unconfirmed() {
             if sandbox.set_up().cni_add_at().is_some() || sandbox.set_up().has_called_gate() {
                 let watched = self.watched.entry(sandbox.id().clone()).or_default();
                 watched.pod.clone_from(&sandbox.pod().name);
-                if let Some(tracked) = view.pods.of(sandbox.pod()) {
+                if let Some(tracked) = node.pods.of(sandbox.pod()) {
                     watched.doubt_erased_ips(tracked.pod().status().unwrap_or_default());
                 }
             }
         }
     }
 
-    fn count_policies(&mut self, call: &GateCall, view: &View, step: &mut Step) {
-        let identity = view
+    fn count_policies(&mut self, call: &GateCall, node: &GateContext, step: &mut Step) {
+        let identity = node
             .pods
             .of(&call.pod)
             .and_then(|it| it.pod().identity.as_ref());

@@ -3,17 +3,17 @@
 //! Each call has a `Wait` of its own, and nothing that happens to one bears on another. `engine` and
 //! `subscribers` hold what the dataplanes have shown, and `presence` whether the gate is in the chain.
 
+mod context;
 mod engine;
 mod presence;
 mod subscribers;
-mod view;
 mod wait;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use self::view::View;
+pub use self::context::GateContext;
 use self::{engine::EngineEvidence, presence::Presence, subscribers::Subscribers, wait::Wait};
-use crate::{Awaited, CallId, Effect, GateCall, GateSettings, Passage, Time, step::Step};
+use crate::{Awaited, CallId, Effect, GateCall, GateOutcome, GateSettings, Time, step::Step};
 
 #[derive(Default)]
 pub struct Gate {
@@ -54,15 +54,15 @@ impl Gate {
     }
 
     /// Answers the calls that need wait no longer, and returns them.
-    pub fn review(&mut self, view: &View, step: &mut Step) -> Vec<(GateCall, Passage)> {
-        self.presence.look_for_bypass(view.sandboxes);
+    pub fn review(&mut self, node: &GateContext, step: &mut Step) -> Vec<(GateCall, GateOutcome)> {
+        self.presence.look_for_bypass(node.sandboxes);
         let mut answered = Vec::new();
         self.waits.retain(|&id, wait| {
-            let Some(passage) = wait.review(view, &self.subscribers, &self.engine, step) else {
+            let Some(outcome) = wait.review(node, &self.subscribers, &self.engine, step) else {
                 return true;
             };
-            step.effects.push(Effect::Answer(id, passage.clone()));
-            answered.push((wait.call.clone(), passage));
+            step.effects.push(Effect::Answer(id, outcome.clone()));
+            answered.push((wait.call.clone(), outcome));
             false
         });
         let awaits_engine = |wait: &&Wait| matches!(wait.awaited, Some(Awaited::Engine(_)));
@@ -71,7 +71,7 @@ impl Gate {
             .values()
             .filter(awaits_engine)
             .map(|wait| &wait.call);
-        self.engine.ask_if_due(calls, view, step);
+        self.engine.ask_if_due(calls, node, step);
         answered
     }
 }

@@ -1,8 +1,8 @@
 //! One call at the gate: what "in force" asks of its sandbox, and what happens without that.
 
-use super::{engine::EngineEvidence, subscribers::Subscribers, view::View};
+use super::{context::GateContext, engine::EngineEvidence, subscribers::Subscribers};
 use crate::{
-    Awaited, Claim, GateCall, GateSettings, Note, Passage, Time, pods::TrackedPod,
+    Awaited, Claim, GateCall, GateOutcome, GateSettings, Note, Time, pods::TrackedPod,
     sandbox::Sandbox, step::Step,
 };
 
@@ -46,13 +46,13 @@ impl Wait {
     /// `None` holds on.
     pub fn review(
         &mut self,
-        view: &View,
+        node: &GateContext,
         subscribers: &Subscribers,
         engine: &EngineEvidence,
         step: &mut Step,
-    ) -> Option<Passage> {
+    ) -> Option<GateOutcome> {
         let is_new = self.awaited.is_none();
-        let sandbox = view.sandboxes.get(&self.call.sandbox);
+        let sandbox = node.sandboxes.get(&self.call.sandbox);
         // The call has lain unread. A sandbox is counted as not gated when the runtime lists it.
         if is_new
             && sandbox.is_none_or(Sandbox::is_confirmed)
@@ -61,58 +61,58 @@ impl Wait {
             return Some(self.call.unanswered());
         }
         if is_new {
-            self.note(Note::Called(self.conditions(view).into()), step);
+            self.note(Note::Called(self.conditions(node).into()), step);
         }
-        let passage = match self.reason_not_to_wait(view, step.now) {
-            Some(passage) => passage,
-            None => match self.check(view, subscribers, engine, step.now) {
-                Ok(()) => Passage::InForce,
+        let outcome = match self.reason_not_to_wait(node, step.now) {
+            Some(outcome) => outcome,
+            None => match self.check(node, subscribers, engine, step.now) {
+                Ok(()) => GateOutcome::InForce,
                 Err(awaited) if step.now < self.deadline => {
                     if self.awaited.replace(awaited.clone()).as_ref() != Some(&awaited) {
                         self.note(Note::Waiting(awaited), step);
                     }
                     return None;
                 }
-                Err(awaited) if self.is_strict => Passage::Refused(awaited),
-                Err(awaited) => Passage::TimedOut(awaited),
+                Err(awaited) if self.is_strict => GateOutcome::Refused(awaited),
+                Err(awaited) => GateOutcome::TimedOut(awaited),
             },
         };
         let released = Note::Released {
-            passage: passage.clone(),
+            outcome: outcome.clone(),
             held: step.now.min(self.call.gives_up_at()) - self.call.at,
         };
         self.note(released, step);
-        Some(passage)
+        Some(outcome)
     }
 
-    fn reason_not_to_wait(&mut self, view: &View, now: Time) -> Option<Passage> {
+    fn reason_not_to_wait(&mut self, node: &GateContext, now: Time) -> Option<GateOutcome> {
         let call = &self.call;
         if now >= call.gives_up_at() {
             return Some(call.unanswered());
         }
         if self.has_hung_up {
-            return Some(Passage::Ended);
+            return Some(GateOutcome::Ended);
         }
-        let pod = view.pods.of(&call.pod).map(|tracked| tracked.pod());
-        self.has_seen_pod |= pod.is_some() || view.pods.was_deleted(&call.pod);
-        let sandbox = view.sandboxes.get(&call.sandbox);
+        let pod = node.pods.of(&call.pod).map(|tracked| tracked.pod());
+        self.has_seen_pod |= pod.is_some() || node.pods.was_deleted(&call.pod);
+        let sandbox = node.sandboxes.get(&call.sandbox);
         // Kubelet starts the containers of a pod that is deleted during its hold.
         let is_gone = self.has_seen_pod && !pod.is_some_and(|pod| pod.is_live());
         if self.is_strict {
-            return is_gone.then_some(Passage::Refused(Awaited::Pod));
+            return is_gone.then_some(GateOutcome::Refused(Awaited::Pod));
         }
-        let has_opted_out = pod.map_or(call.marks.opted_out, |pod| pod.opted_out);
-        if has_opted_out || view.settings.excludes(&call.pod.name) {
-            return Some(Passage::OptedOut);
+        let has_opted_out = pod.map_or(call.annotations.opted_out, |pod| pod.opted_out);
+        if has_opted_out || node.settings.excludes(&call.pod.name) {
+            return Some(GateOutcome::OptedOut);
         }
         match sandbox {
-            _ if is_gone => Some(Passage::Ended),
-            None => Some(Passage::Ended),
-            Some(_) if call.marks.is_static && pod.is_none() => Some(Passage::NoMirror),
+            _ if is_gone => Some(GateOutcome::Ended),
+            None => Some(GateOutcome::Ended),
+            Some(_) if call.annotations.is_static && pod.is_none() => Some(GateOutcome::NoMirror),
             Some(sandbox)
                 if sandbox.set_up().has_checked_result() && !self.is_addressed(sandbox) =>
             {
-                Some(Passage::NoAddress)
+                Some(GateOutcome::NoAddress)
             }
             Some(_) => None,
         }
@@ -125,52 +125,52 @@ impl Wait {
     }
 
     /// What `check` asks beyond the sandbox's IPs, for `explain`.
-    fn conditions(&self, view: &View) -> String {
+    fn conditions(&self, node: &GateContext) -> String {
         let mut conditions = Vec::new();
-        if view.settings.targets.writes() {
+        if node.settings.targets.writes() {
             conditions.push(Awaited::Write);
-            conditions.extend(self.needs_backstop(view).then_some(Awaited::Backstop));
+            conditions.extend(self.needs_backstop(node).then_some(Awaited::Backstop));
             conditions.push(Awaited::SoleOwner);
-            conditions.extend((!view.gate.settle.is_zero()).then_some(Awaited::Settle));
+            conditions.extend((!node.gate.settle.is_zero()).then_some(Awaited::Settle));
         }
         conditions.extend(
-            view.gate
+            node.gate
                 .subscribers
                 .iter()
                 .cloned()
                 .map(Awaited::Subscriber),
         );
-        conditions.extend(view.gate.engine.map(Awaited::Engine));
+        conditions.extend(node.gate.engine.map(Awaited::Engine));
         Vec::from_iter(conditions.iter().map(Awaited::to_string)).join(", ")
     }
 
     /// The engine comes last, so that its evidence is fresh when the pod goes.
     fn check(
         &mut self,
-        view: &View,
+        node: &GateContext,
         subscribers: &Subscribers,
         engine: &EngineEvidence,
         now: Time,
     ) -> Result<(), Awaited> {
-        let sandbox = view.sandboxes.get(&self.call.sandbox);
+        let sandbox = node.sandboxes.get(&self.call.sandbox);
         let sandbox = (sandbox.filter(|it| self.is_addressed(it))).ok_or(Awaited::Address)?;
-        if view.settings.has_apiserver {
-            let tracked = view.pods.of(&self.call.pod).ok_or(Awaited::Pod)?;
-            if view.settings.targets.writes() {
-                self.check_publication(sandbox, tracked, view, now)?;
+        if node.settings.has_apiserver {
+            let tracked = node.pods.of(&self.call.pod).ok_or(Awaited::Pod)?;
+            if node.settings.targets.writes() {
+                self.check_publication(sandbox, tracked, node, now)?;
             }
         }
-        for name in &view.gate.subscribers {
-            let told = view.feed.told(sandbox.id());
+        for name in &node.gate.subscribers {
+            let told = node.feed.told(sandbox.id());
             let told = told.filter(|(record, _)| record.ips == sandbox.ips());
             let (record, change) = told.ok_or(Awaited::Subscriber(name.clone()))?;
-            let has_labels = record.identity.is_some() || !view.settings.has_apiserver;
+            let has_labels = record.identity.is_some() || !node.settings.has_apiserver;
             require(has_labels, Awaited::Labels)?;
             let namespace = &sandbox.pod().name.namespace;
             let has_acknowledged = subscribers.have_acknowledged(name, namespace, change);
             require(has_acknowledged, Awaited::Subscriber(name.clone()))?;
         }
-        match view.gate.engine {
+        match node.gate.engine {
             Some(kind) if !engine.polices(sandbox, self.call.at, now) => Err(Awaited::Engine(kind)),
             _ => Ok(()),
         }
@@ -180,12 +180,12 @@ impl Wait {
         &mut self,
         sandbox: &Sandbox,
         tracked: &TrackedPod,
-        view: &View,
+        node: &GateContext,
         now: Time,
     ) -> Result<(), Awaited> {
         let (pod, ips) = (tracked.pod(), sandbox.ips());
         // The receipt must name this sandbox, or the IPs may be those of an earlier one.
-        let is_written = match view.settings.targets.status {
+        let is_written = match node.settings.targets.status {
             true => {
                 pod.receipt_names(sandbox.id()) && pod.status().is_some_and(|it| ips.is_within(it))
             }
@@ -193,22 +193,22 @@ impl Wait {
         };
         require(is_written, Awaited::Write)?;
 
-        if self.needs_backstop(view) {
+        if self.needs_backstop(node) {
             let is_pinned = pod.active_claim().is_some_and(Claim::is_pinned);
-            require(view.has_backstop && is_pinned, Awaited::Backstop)?;
+            require(node.has_backstop && is_pinned, Awaited::Backstop)?;
         }
 
-        require(!view.pods.others_show(ips, &pod.name), Awaited::SoleOwner)?;
+        require(!node.pods.others_show(ips, &pod.name), Awaited::SoleOwner)?;
         if self.awaited == Some(Awaited::SoleOwner) {
-            self.settles_at = now + view.gate.settle;
+            self.settles_at = now + node.gate.settle;
         }
-        self.settles_at = self.settles_at.max(tracked.changed_at() + view.gate.settle);
+        self.settles_at = self.settles_at.max(tracked.changed_at() + node.gate.settle);
         require(self.settles_at <= now, Awaited::Settle)
     }
 
     /// Without it, kubelet can erase the IP between the release and the pod's first instruction.
-    fn needs_backstop(&self, view: &View) -> bool {
-        view.settings.pins_claims_of(&self.call.pod.name)
+    fn needs_backstop(&self, node: &GateContext) -> bool {
+        node.settings.pins_claims_of(&self.call.pod.name)
     }
 }
 

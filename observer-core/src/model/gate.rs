@@ -73,7 +73,7 @@ pub struct GateCall {
     pub netns_path: Arc<str>,
     /// The primary interface's, from the CNI result.
     pub ips: Ips,
-    pub marks: Marks,
+    pub annotations: SandboxAnnotations,
     /// When the plugin started.
     pub at: Time,
     /// The timeout in the plugin's entry, which an operator may have written.
@@ -88,22 +88,22 @@ impl GateCall {
     }
 
     /// What the plugin does if the daemon is away or does not answer.
-    pub fn unanswered(&self) -> Passage {
+    pub fn unanswered(&self) -> GateOutcome {
         match self.fails_closed {
-            true => Passage::Refused(Awaited::Daemon),
-            false => Passage::NotGated,
+            true => GateOutcome::Refused(Awaited::Daemon),
+            false => GateOutcome::NotGated,
         }
     }
 }
 
 /// What a sandbox's annotations say about its pod, which the apiserver may not have shown yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct SandboxAnnotations {
     pub opted_out: bool,
     pub is_static: bool,
 }
 
-impl From<&BTreeMap<String, String>> for Marks {
+impl From<&BTreeMap<String, String>> for SandboxAnnotations {
     fn from(annotations: &BTreeMap<String, String>) -> Self {
         let source = annotations.get("kubernetes.io/config.source");
         Self {
@@ -196,7 +196,7 @@ impl Awaited {
 /// How a sandbox came through the gate.
 #[derive(Clone, Debug, Display, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Passage {
+pub enum GateOutcome {
     /// its IP is in force
     InForce,
     /// timed out waiting for {0}
@@ -215,7 +215,7 @@ pub enum Passage {
     NotGated,
 }
 
-impl Passage {
+impl GateOutcome {
     /// The pod goes on although its IP is not known to be in force, and nobody has chosen that.
     pub fn is_miss(&self) -> bool {
         matches!(

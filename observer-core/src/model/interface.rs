@@ -3,9 +3,10 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    App, Batch, CallId, Connection, Detail, Entry, Family, GateCall, GateSettings, HostLink,
-    Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds, Outcome, Part, Passage, Pod,
-    PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier, Trial, Warning, Write,
+    App, Batch, CallId, Connection, Detail, Entry, Family, GateCall, GateOutcome, GateSettings,
+    HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds, Outcome, Part,
+    Pod, PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier, Trial, Warning,
+    Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -146,8 +147,8 @@ pub enum Effect {
         with_start: bool,
     },
 
-    /// Let the plugin go on, unless the passage is a [refusal](Passage::refusal).
-    Answer(CallId, Passage),
+    /// Let the plugin go on, unless the outcome is a [refusal](GateOutcome::refusal).
+    Answer(CallId, GateOutcome),
     /// Find what the policy engine polices for pods of these names.
     ReadEngine(Vec<PodName>),
     /// Count the namespace's NetworkPolicies that select a pod with these labels.

@@ -5,8 +5,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use displaydoc::Display;
 
 use crate::{
-    Awaited, Ips, Loss, Outcome, Part, Passage, PodName, Protection, Rebuild, SandboxId, Source,
-    Time, Verdict,
+    Awaited, GateOutcome, Ips, Loss, Outcome, Part, PodName, Protection, Rebuild, SandboxId,
+    Source, Time, Verdict,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +35,11 @@ pub enum Note {
     Called(Arc<str>),
     /// the gate waits for {0}
     Waiting(Awaited),
-    /// at the gate for {held:.1?}: {passage}
-    Released { passage: Passage, held: Duration },
+    /// at the gate for {held:.1?}: {outcome}
+    Released {
+        outcome: GateOutcome,
+        held: Duration,
+    },
     /// the runtime reports [{0}]
     Confirmed(Ips),
     /// the kernel and the runtime disagree on who has these IPs

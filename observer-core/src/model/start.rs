@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use displaydoc::Display;
 
-use super::{Ips, Note, Passage, PodRef, SandboxId, Time};
+use super::{GateOutcome, Ips, Note, PodRef, SandboxId, Time};
 
 /// What is remembered of one sandbox, also after it has ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Start {
     pub published_at: Option<Time>,
     /// `None` until it can be told. It never changes after that.
     pub verdict: Option<Verdict>,
-    pub passage: Option<Passage>,
+    pub gate_outcome: Option<GateOutcome>,
     /// Its part of the journal: the first steps and the latest.
     pub steps: Vec<(Time, Note)>,
     pub steps_left_out: u32,
@@ -37,7 +37,7 @@ impl Start {
             app_started_at: None,
             published_at: None,
             verdict: None,
-            passage: None,
+            gate_outcome: None,
             steps: Vec::new(),
             steps_left_out: 0,
         }
@@ -49,7 +49,7 @@ impl Start {
             sandbox: self.sandbox.clone(),
             pod: self.pod.clone(),
             workload: self.workload.clone(),
-            passage: self.passage.clone(),
+            gate_outcome: self.gate_outcome.clone(),
             steps: Vec::new(),
             ..*self
         }
@@ -73,7 +73,7 @@ pub enum Verdict {
     /// late: {0}
     Late(Cause),
     /// unknown: {0}
-    Unknown(Doubt),
+    Unknown(UnknownReason),
 }
 
 impl Verdict {
@@ -178,7 +178,7 @@ impl Cause {
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Doubt {
+pub enum UnknownReason {
     /// no container was seen to start in this sandbox
     NoContainer,
     /// the IP was published at a time when the daemon was not watching

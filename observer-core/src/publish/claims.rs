@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::View;
+use super::PublishContext;
 use crate::{
     Claim, ClaimChange, ClaimReason, Family, Ips, Pod, SandboxId, pods::TrackedPod,
     sandbox::Sandbox,
@@ -23,16 +23,16 @@ pub struct Claims<'a> {
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(tracked: &'a TrackedPod, view: View) -> Self {
+    pub fn new(tracked: &'a TrackedPod, node: PublishContext) -> Self {
         Self {
             tracked,
             pod: tracked.pod(),
-            keeps: if view.are_claims_withdrawn {
+            keeps: if node.are_claims_withdrawn {
                 0
             } else {
                 Claim::KEEPS
             },
-            pins: view.settings.pins_claims_of(&tracked.pod().name),
+            pins: node.settings.pins_claims_of(&tracked.pod().name),
         }
     }
 

@@ -7,4 +7,4 @@ mod plan;
 mod publisher;
 mod search;
 
-pub use self::{contents::cleanup, plan::View, publisher::Publisher};
+pub use self::{contents::cleanup, plan::PublishContext, publisher::Publisher};

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    plan::{Blocked, Planner, View},
+    plan::{Blocked, Planner, PublishContext},
     search::Search,
 };
 use crate::{
@@ -82,7 +82,7 @@ impl Publisher {
     }
 
     /// Plans the step's pods, and sends the writes that the limits allow.
-    pub fn dispatch(&mut self, pods: &mut Pods, view: View, step: &mut Step) {
+    pub fn dispatch(&mut self, pods: &mut Pods, node: PublishContext, step: &mut Step) {
         let woken = self.wake_ups.extract_if(.., |(time, _)| *time <= step.now);
         step.pods_to_plan.extend(woken.map(|(_, name)| name));
         if step.unblocks_plans {
@@ -92,11 +92,11 @@ impl Publisher {
         for name in std::mem::take(&mut step.pods_to_plan) {
             step.pods_to_judge.insert(name.clone());
             if let Some(write) = self.in_flight.get(&name) {
-                let current = view.sandboxes.current(&write.pod).map(|it| it.ips());
+                let current = node.sandboxes.current(&write.pod).map(|it| it.ips());
                 if !write.published.is_within(current.unwrap_or_default()) {
                     step.effects.push(Effect::Cancel(name));
                 }
-            } else if !self.queue.contains(&name) && self.plan(&name, pods, view, step).is_some() {
+            } else if !self.queue.contains(&name) && self.plan(&name, pods, node, step).is_some() {
                 self.queue.push_back(name.clone());
                 newly_queued.insert(name);
             }
@@ -106,17 +106,17 @@ impl Publisher {
             && let Some(name) = self.queue.pop_front()
         {
             newly_queued.remove(&name);
-            self.send(name, pods, view, step);
+            self.send(name, pods, node, step);
         }
         for name in newly_queued {
             step.note(Some(&name), None, Note::NotWritten(Blocker::NodeBackoff));
         }
-        self.search.begin_if_wanted(view.sandboxes, step);
+        self.search.begin_if_wanted(node.sandboxes, step);
     }
 
-    fn send(&mut self, name: PodName, pods: &mut Pods, view: View, step: &mut Step) {
+    fn send(&mut self, name: PodName, pods: &mut Pods, node: PublishContext, step: &mut Step) {
         step.pods_to_judge.insert(name.clone());
-        if let Some(write) = self.plan(&name, pods, view, step)
+        if let Some(write) = self.plan(&name, pods, node, step)
             && let Some(tracked) = pods.named_mut(&name)
         {
             self.rate_limit.take(step.now);
@@ -132,11 +132,11 @@ impl Publisher {
         &mut self,
         name: &PodName,
         pods: &mut Pods,
-        view: View,
+        node: PublishContext,
         step: &mut Step,
     ) -> Option<Write> {
-        pods.review_fight(name, view.sandboxes);
-        let planner = Planner::new(pods.named(name)?, pods, &self.search, view, step.now);
+        pods.review_fight(name, node.sandboxes);
+        let planner = Planner::new(pods.named(name)?, pods, &self.search, node, step.now);
         let plan = planner.plan();
         if planner.may_show_released_ips() {
             self.blocked.insert(name.clone());

@@ -4,8 +4,8 @@
 //! |---|---|
 //! | [`Addresses`] | Which IPs the sandbox has, and on whose word. The safety argument is there. |
 //! | [`SetUp`] | What was seen of its CNI ADD and of its first programs. |
-//! | [`NetnsView`] | Where its netns is, and whether that is being read. |
-//! | [`RuntimeView`] | Whether the runtime lists it, and what it has reported. |
+//! | [`NetnsState`] | Where its netns is, and whether that is being read. |
+//! | [`RuntimeState`] | Whether the runtime lists it, and what it has reported. |
 //! | [`Veth`] | The node's end of its veth. |
 //!
 //! `from_kernel` and `from_runtime` take each piece of news to the parts that it concerns.
@@ -20,7 +20,7 @@ mod set_up;
 mod veth;
 
 use self::{
-    addresses::Addresses, netns::NetnsView, runtime::RuntimeView, set_up::SetUp, veth::Veth,
+    addresses::Addresses, netns::NetnsState, runtime::RuntimeState, set_up::SetUp, veth::Veth,
 };
 use crate::{
     CniAdd, Effect, Ips, Note, PodRef, SandboxId, Seal, Settings, Time, step::Step, timers,
@@ -33,8 +33,8 @@ pub struct Sandbox {
     created_at: Time,
     addresses: Addresses,
     set_up: SetUp,
-    netns: NetnsView,
-    runtime: RuntimeView,
+    netns: NetnsState,
+    runtime: RuntimeState,
     veth: Veth,
 }
 
@@ -44,7 +44,7 @@ impl Sandbox {
         Self {
             addresses: Addresses::open(),
             set_up: SetUp::began_at(add.at),
-            netns: NetnsView::at(add.netns_path, add.netns),
+            netns: NetnsState::at(add.netns_path, add.netns),
             ..Self::unseen(add.sandbox, add.pod, add.at)
         }
     }
@@ -57,8 +57,8 @@ impl Sandbox {
             created_at,
             addresses: Addresses::sealed(Seal::Unseen),
             set_up: SetUp::default(),
-            netns: NetnsView::default(),
-            runtime: RuntimeView::default(),
+            netns: NetnsState::default(),
+            runtime: RuntimeState::default(),
             veth: Veth::default(),
         }
     }
@@ -83,11 +83,11 @@ impl Sandbox {
         &self.set_up
     }
 
-    pub fn netns(&self) -> &NetnsView {
+    pub fn netns(&self) -> &NetnsState {
         &self.netns
     }
 
-    pub fn runtime(&self) -> &RuntimeView {
+    pub fn runtime(&self) -> &RuntimeState {
         &self.runtime
     }
 

@@ -6,7 +6,7 @@ use super::request::Request;
 use crate::NetnsIds;
 
 #[derive(Default)]
-pub struct NetnsView {
+pub struct NetnsState {
     location: Location,
     reading: Request,
     /// The ring has told of a change that the reading in flight may predate.
@@ -47,7 +47,7 @@ pub(super) enum Freshness {
     Stale,
 }
 
-impl NetnsView {
+impl NetnsState {
     pub(super) fn at(path: Arc<str>, ids: Option<NetnsIds>) -> Self {
         let location = match ids {
             Some(ids) => Location::Resolved { path, ids },

@@ -6,7 +6,7 @@ use crate::{Listed, Report};
 const INSPECTION_TRIES: u8 = 3;
 
 #[derive(Default)]
-pub struct RuntimeView {
+pub struct RuntimeState {
     listing: Listing,
     inspection: Inspection,
     failed_inspections: u8,
@@ -36,7 +36,7 @@ enum Inspection {
     Reported(Report),
 }
 
-impl RuntimeView {
+impl RuntimeState {
     pub fn is_listed(&self) -> bool {
         !matches!(self.listing, Listing::Unlisted)
     }

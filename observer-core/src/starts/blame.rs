@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::view::View;
+use super::context::StartContext;
 use crate::{Blocker, Cause, Seal, Time, sandbox::Sandbox};
 
 #[derive(Default)]
@@ -13,17 +13,17 @@ pub struct Blame {
 
 impl Blame {
     /// Accounts for the time before the daemon knew of the sandbox.
-    pub fn new(sandbox: &Sandbox, view: &View) -> Self {
-        let cause = unseen_cause(sandbox, view);
+    pub fn new(sandbox: &Sandbox, node: &StartContext) -> Self {
+        let cause = unseen_cause(sandbox, node);
         Self {
             waiting: None,
-            waited: [(cause, view.now - sandbox.created_at())].into(),
+            waited: [(cause, node.now - sandbox.created_at())].into(),
         }
     }
 
-    pub fn update(&mut self, sandbox: &Sandbox, view: &View) {
-        self.pause(view.now);
-        self.waiting = obstacle(sandbox, view).map(|cause| (cause, view.now));
+    pub fn update(&mut self, sandbox: &Sandbox, node: &StartContext) {
+        self.pause(node.now);
+        self.waiting = obstacle(sandbox, node).map(|cause| (cause, node.now));
     }
 
     pub fn pause(&mut self, now: Time) {
@@ -43,44 +43,44 @@ impl Blame {
 }
 
 /// Why the kernel's account of the sandbox's addresses came late, or not at all.
-fn unseen_cause(sandbox: &Sandbox, view: &View) -> Cause {
+fn unseen_cause(sandbox: &Sandbox, node: &StartContext) -> Cause {
     match sandbox.addresses().seal_cause() {
-        _ if sandbox.created_at() < view.daemon_started_at => Cause::DaemonStartedLater,
-        _ if !view.health.early_identity() => Cause::NoEarlyIdentity,
+        _ if sandbox.created_at() < node.daemon_started_at => Cause::DaemonStartedLater,
+        _ if !node.health.early_identity() => Cause::NoEarlyIdentity,
         Some(Seal::Misleading | Seal::RuntimeGone) => Cause::AwaitedRuntime,
-        _ if view.sandboxes.lost_at() >= Some(sandbox.created_at()) => Cause::EventsLost,
+        _ if node.sandboxes.lost_at() >= Some(sandbox.created_at()) => Cause::EventsLost,
         Some(Seal::Unseen | Seal::NoNetns) => Cause::NoEarlyIdentity,
         _ => Cause::DaemonSlow,
     }
 }
 
 /// `None` while the plugins are at work, and once there is nothing left to write.
-fn obstacle(sandbox: &Sandbox, view: &View) -> Option<Cause> {
+fn obstacle(sandbox: &Sandbox, node: &StartContext) -> Option<Cause> {
     let name = &sandbox.pod().name;
-    if !view.settings.targets.writes() {
+    if !node.settings.targets.writes() {
         return Some(Cause::ObserveOnly);
     }
     if sandbox.ips().is_empty() {
-        return (!sandbox.is_open()).then(|| unseen_cause(sandbox, view));
+        return (!sandbox.is_open()).then(|| unseen_cause(sandbox, node));
     }
-    let Some(tracked) = view.pods.of(sandbox.pod()) else {
+    let Some(tracked) = node.pods.of(sandbox.pod()) else {
         return Some(Cause::PodNotSeen);
     };
     let apiserver = match tracked.was_denied() {
         true => Cause::ApiserverRefused,
         false => Cause::ApiserverSlow,
     };
-    if view.publisher.is_rate_limiting(name, view.now) {
+    if node.publisher.is_rate_limiting(name, node.now) {
         return Some(Cause::WriteLimit);
     }
-    if view.publisher.has_write_for(name) {
+    if node.publisher.has_write_for(name) {
         return Some(apiserver);
     }
     Some(match tracked.blocker()? {
         Blocker::ObserveOnly => Cause::ObserveOnly,
         Blocker::OptedOut => Cause::OptedOut,
         Blocker::UnknownOrder | Blocker::OtherFamily => Cause::OtherFamily,
-        Blocker::Undone if view.settings.targets.only_annotates() => Cause::AnnotationsUndone,
+        Blocker::Undone if node.settings.targets.only_annotates() => Cause::AnnotationsUndone,
         // No fight holds back a write to a status that is free.
         Blocker::StatusDisagrees { .. } | Blocker::Undone => Cause::StatusTaken,
         Blocker::PodBackoff if tracked.has_failed_write() => apiserver,

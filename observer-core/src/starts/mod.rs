@@ -4,16 +4,16 @@
 mod app;
 mod blame;
 mod catch_up;
+mod context;
 mod race;
-mod view;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+pub use self::context::StartContext;
 use self::race::Race;
-pub use self::view::View;
 use crate::{
-    App, Effect, Entry, Note, Passage, PodName, SandboxId, Start, Time, sandbox::Sandbox,
+    App, Effect, Entry, GateOutcome, Note, PodName, SandboxId, Start, Time, sandbox::Sandbox,
     sandboxes::Sandboxes, step::Step,
 };
 
@@ -87,10 +87,10 @@ impl Starts {
 
     /// Kubelet tries a refused pod again every ten seconds, and reports each failure itself.
     fn repeats_refusal(&self, start: &Start, note: &Note) -> bool {
-        let is_refusal = |passage: &Passage| matches!(passage, Passage::Refused(_));
+        let is_refusal = |outcome: &GateOutcome| matches!(outcome, GateOutcome::Refused(_));
         let same_pod = self.of(&start.pod.name).filter(|it| it.pod == start.pod);
-        matches!(note, Note::Released { passage, .. } if is_refusal(passage))
-            && same_pod.flat_map(|it| &it.passage).any(is_refusal)
+        matches!(note, Note::Released { outcome, .. } if is_refusal(outcome))
+            && same_pod.flat_map(|it| &it.gate_outcome).any(is_refusal)
     }
 
     pub fn record(&mut self, journal: &[Entry]) {
@@ -105,8 +105,8 @@ impl Starts {
         let Some(Tracked { start, .. }) = tracked else {
             return;
         };
-        if let Note::Released { passage, .. } = &entry.note {
-            start.passage = Some(passage.clone());
+        if let Note::Released { outcome, .. } = &entry.note {
+            start.gate_outcome = Some(outcome.clone());
         }
         if start.steps.len() == MAX_STEPS {
             start.steps.remove(MAX_STEPS / 2);
@@ -134,13 +134,13 @@ impl Starts {
     }
 
     /// Looks again at the starts of the pods that this step has touched.
-    pub fn follow(&mut self, view: &View, step: &mut Step) {
+    pub fn follow(&mut self, node: &StartContext, step: &mut Step) {
         let woken = self.wake_ups.extract_if(.., |(time, _)| *time <= step.now);
         step.pods_to_judge.extend(woken.map(|(_, name)| name));
         for name in std::mem::take(&mut step.pods_to_judge) {
             let mut all = self.by_pod.remove(&name).unwrap_or_default();
-            begin_starts(&name, &mut all, view);
-            all.retain_mut(|tracked| self.follow_one(&name, tracked, view, step));
+            begin_starts(&name, &mut all, node);
+            all.retain_mut(|tracked| self.follow_one(&name, tracked, node, step));
             if !all.is_empty() {
                 self.by_pod.insert(name, all);
             }
@@ -153,11 +153,11 @@ impl Starts {
         &mut self,
         name: &PodName,
         tracked: &mut Tracked,
-        view: &View,
+        node: &StartContext,
         step: &mut Step,
     ) -> bool {
         let start = &mut tracked.start;
-        let sandbox = view
+        let sandbox = node
             .sandboxes
             .get(&start.sandbox)
             .filter(|it| it.pod().name == *name);
@@ -166,7 +166,7 @@ impl Starts {
             return false;
         }
         if let Some(race) = &mut tracked.race {
-            if let Some(time) = race.follow(start, sandbox, view, step) {
+            if let Some(time) = race.follow(start, sandbox, node, step) {
                 self.wake_ups.insert((time, name.clone()));
             }
             if sandbox.is_none() && start.verdict.is_some() {
@@ -180,13 +180,13 @@ impl Starts {
 }
 
 /// Sandboxes that had stopped before they were first seen are left out: a node can have thousands.
-fn begin_starts(name: &PodName, all: &mut Vec<Tracked>, view: &View) {
-    let ended = view
+fn begin_starts(name: &PodName, all: &mut Vec<Tracked>, node: &StartContext) {
+    let ended = node
         .sandboxes
         .just_ended()
         .iter()
         .filter(|it| it.pod().name == *name);
-    for sandbox in ended.chain(view.sandboxes.named(name)) {
+    for sandbox in ended.chain(node.sandboxes.named(name)) {
         let has_race = !sandbox.is_stopped() && !sandbox.is_host_network();
         if has_race && all.iter().all(|it| it.start.sandbox != *sandbox.id()) {
             all.reserve_exact(1);
@@ -196,7 +196,7 @@ fn begin_starts(name: &PodName, all: &mut Vec<Tracked>, view: &View) {
                     sandbox.pod().clone(),
                     sandbox.created_at(),
                 ),
-                race: Some(Box::new(Race::new(sandbox, view))),
+                race: Some(Box::new(Race::new(sandbox, node))),
             });
             all.sort_by_key(|it| it.start.created_at);
         }

@@ -1,6 +1,6 @@
 //! Which entries of the journal become Kubernetes Events. The usual pod gets none.
 
-use crate::{Ips, Note, Passage, PodRef, Start, Verdict, Warning, sandboxes::Sandboxes};
+use crate::{GateOutcome, Ips, Note, PodRef, Start, Verdict, Warning, sandboxes::Sandboxes};
 
 pub fn about(start: &Start, note: &Note, sandboxes: &Sandboxes) -> Vec<Warning> {
     match note {
@@ -9,21 +9,21 @@ pub fn about(start: &Start, note: &Note, sandboxes: &Sandboxes) -> Vec<Warning> 
             let message = format!("The pod started before its IP {ips} was published: {cause}");
             vec![warning(&start.pod, "PodIPLate", message)]
         }
-        Note::Released { passage, .. } => Vec::from_iter(at_gate(&start.pod, passage)),
+        Note::Released { outcome, .. } => Vec::from_iter(at_gate(&start.pod, outcome)),
         // Any sooner, the other sandbox has most likely ended unseen.
         Note::Confirmed(ips) => conflicts(&start.pod, *ips, sandboxes),
         _ => Vec::new(),
     }
 }
 
-fn at_gate(pod: &PodRef, passage: &Passage) -> Option<Warning> {
-    let reason = match passage {
-        Passage::Refused(_) => return Some(warning(pod, "GateRefused", passage.refusal()?)),
-        Passage::TimedOut(_) => "GateTimedOut",
-        _ if passage.is_miss() => "PodNotGated",
+fn at_gate(pod: &PodRef, outcome: &GateOutcome) -> Option<Warning> {
+    let reason = match outcome {
+        GateOutcome::Refused(_) => return Some(warning(pod, "GateRefused", outcome.refusal()?)),
+        GateOutcome::TimedOut(_) => "GateTimedOut",
+        _ if outcome.is_miss() => "PodNotGated",
         _ => return None,
     };
-    let message = format!("The pod may start before its network policy applies: {passage}");
+    let message = format!("The pod may start before its network policy applies: {outcome}");
     Some(warning(pod, reason, message))
 }
 

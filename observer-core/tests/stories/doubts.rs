@@ -32,7 +32,7 @@ fn a_new_list_may_hide_an_erasure() {
     });
     assert_eq!(
         story.start().verdict,
-        Some(Verdict::Unknown(Doubt::Unwatched))
+        Some(Verdict::Unknown(UnknownReason::Unwatched))
     );
 }
 
@@ -83,6 +83,6 @@ fn after_a_gap_the_program_that_the_probe_tells_of_may_not_be_the_first() {
     });
     assert_eq!(
         story.start().verdict,
-        Some(Verdict::Unknown(Doubt::TooClose))
+        Some(Verdict::Unknown(UnknownReason::TooClose))
     );
 }

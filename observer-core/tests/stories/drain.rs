@@ -5,7 +5,7 @@ use observer_core::{drain::*, *};
 /// A kernel that is silent, but for the losses that it is told to count.
 struct Losses(Vec<()>);
 
-impl Taps for Losses {
+impl KernelSources for Losses {
     type Event = ();
 
     fn read_netns(&mut self) -> Option<Reading> {

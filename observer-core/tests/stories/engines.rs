@@ -16,13 +16,13 @@ fn chain(name: &str, policies: usize) -> Vec<Policed> {
 
 impl Story {
     /// Waits for the next question about the engine, and answers it.
-    fn engine_shows(&mut self, found: Vec<Policed>) -> Option<Passage> {
+    fn engine_shows(&mut self, found: Vec<Policed>) -> Option<GateOutcome> {
         while !self.asks(|it| matches!(it, Effect::ReadEngine(_))) {
             self.wait(1);
-            assert_eq!(self.passage(), None);
+            assert_eq!(self.gate_outcome(), None);
         }
         self.step(Input::Engine(Some(found)));
-        self.passage()
+        self.gate_outcome()
     }
 }
 
@@ -53,7 +53,7 @@ fn felixs_file_counts_if_it_has_the_pods_ip_and_is_newer_than_the_address() {
     }
     assert_eq!(
         story.engine_shows(policed("web", X, file(now))),
-        Some(Passage::InForce)
+        Some(GateOutcome::InForce)
     );
 }
 
@@ -69,14 +69,17 @@ fn each_of_a_dual_stack_pods_ips_needs_evidence() {
     assert_eq!(story.engine_shows(v4.clone()), None);
     assert_eq!(
         story.engine_shows([v4, v6].concat()),
-        Some(Passage::InForce)
+        Some(GateOutcome::InForce)
     );
 }
 
 #[test]
 fn a_new_chain_with_all_of_the_pods_policies_counts_at_once() {
     let mut story = under_kube_router(Vec::new(), Some(2));
-    assert_eq!(story.engine_shows(chain("A", 2)), Some(Passage::InForce));
+    assert_eq!(
+        story.engine_shows(chain("A", 2)),
+        Some(GateOutcome::InForce)
+    );
 }
 
 #[test]
@@ -85,7 +88,10 @@ fn a_new_chain_that_may_lack_a_policy_counts_only_after_another_sync() {
         let mut story = under_kube_router(Vec::new(), policies);
         assert_eq!(story.engine_shows(chain("A", 1)), None);
         assert_eq!(story.engine_shows(chain("A", 1)), None);
-        assert_eq!(story.engine_shows(chain("B", 1)), Some(Passage::InForce));
+        assert_eq!(
+            story.engine_shows(chain("B", 1)),
+            Some(GateOutcome::InForce)
+        );
     }
 }
 
@@ -94,7 +100,10 @@ fn a_namesakes_chain_for_the_same_ip_counts_only_after_two_more_syncs() {
     let mut story = under_kube_router(chain("A", 2), Some(2));
     assert_eq!(story.engine_shows(chain("A", 2)), None);
     assert_eq!(story.engine_shows(chain("B", 2)), None);
-    assert_eq!(story.engine_shows(chain("C", 2)), Some(Passage::InForce));
+    assert_eq!(
+        story.engine_shows(chain("C", 2)),
+        Some(GateOutcome::InForce)
+    );
 }
 
 #[test]
@@ -105,5 +114,8 @@ fn after_an_erasure_two_more_chains_may_lack_a_policy() {
     story.apply();
     assert_eq!(story.engine_shows(chain("B", 1)), None);
     assert_eq!(story.engine_shows(chain("C", 1)), None);
-    assert_eq!(story.engine_shows(chain("D", 1)), Some(Passage::InForce));
+    assert_eq!(
+        story.engine_shows(chain("D", 1)),
+        Some(GateOutcome::InForce)
+    );
 }

@@ -43,7 +43,7 @@ impl Story {
             pod: pod_of(id),
             netns_path: id.into(),
             ips: addresses(ips).into_iter().collect(),
-            marks: Marks::default(),
+            annotations: SandboxAnnotations::default(),
             at: self.now,
             timeout: Duration::from_secs(20),
             fails_closed: false,
@@ -66,9 +66,9 @@ impl Story {
         self.apply();
     }
 
-    pub fn passage(&mut self) -> Option<Passage> {
+    pub fn gate_outcome(&mut self) -> Option<GateOutcome> {
         self.take(|it| match it {
-            Effect::Answer(_, passage) => Some(passage.clone()),
+            Effect::Answer(_, outcome) => Some(outcome.clone()),
             _ => None,
         })
     }
@@ -98,9 +98,9 @@ fn the_settle_time_counts_from_the_write_and_not_from_the_call() {
     story.wait(150);
     story.call("web", X);
     story.wait(49);
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     story.wait(2);
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -115,18 +115,21 @@ fn the_timeout_counts_from_the_call_and_is_the_shorter_of_the_entrys_and_the_dae
             ..story.gate_call("web", X)
         });
         story.wait(held_ms - 1);
-        assert_eq!(story.passage(), None);
+        assert_eq!(story.gate_outcome(), None);
         story.wait(2);
-        assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Write)));
+        assert_eq!(
+            story.gate_outcome(),
+            Some(GateOutcome::TimedOut(Awaited::Write))
+        );
         assert_eq!(story.node.health().gate, GateState::Holding);
     }
 }
 
 #[test]
 fn a_strict_gate_refuses_at_the_timeout_except_in_a_lenient_namespace() {
-    for (lenient, passage) in [
-        ("kube-system", Passage::Refused(firewall())),
-        ("default", Passage::TimedOut(firewall())),
+    for (lenient, outcome) in [
+        ("kube-system", GateOutcome::Refused(firewall())),
+        ("default", GateOutcome::TimedOut(firewall())),
     ] {
         let mut story = gated(|gate| {
             with_firewall(gate);
@@ -135,7 +138,7 @@ fn a_strict_gate_refuses_at_the_timeout_except_in_a_lenient_namespace() {
         });
         story.arrive();
         story.wait(1001);
-        assert_eq!(story.passage(), Some(passage));
+        assert_eq!(story.gate_outcome(), Some(outcome));
     }
 }
 
@@ -145,16 +148,16 @@ fn a_strict_gate_publishes_and_holds_a_pod_that_opted_out() {
     story.pod(&[opted_out()]);
     story.open("web", X);
     story.call("web", X);
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     assert_eq!(story.apply(), published("web", X));
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
 fn a_pod_that_is_deleted_during_its_hold_is_refused_by_a_strict_gate() {
-    for (is_strict, passage) in [
-        (true, Passage::Refused(Awaited::Pod)),
-        (false, Passage::Ended),
+    for (is_strict, outcome) in [
+        (true, GateOutcome::Refused(Awaited::Pod)),
+        (false, GateOutcome::Ended),
     ] {
         let mut story = gated(|gate| {
             with_firewall(gate);
@@ -162,7 +165,7 @@ fn a_pod_that_is_deleted_during_its_hold_is_refused_by_a_strict_gate() {
         });
         story.arrive();
         story.step(Input::PodDeleted(pod_of("web").name));
-        assert_eq!(story.passage(), Some(passage));
+        assert_eq!(story.gate_outcome(), Some(outcome));
     }
 }
 
@@ -195,9 +198,9 @@ fn an_ip_is_not_in_force_while_another_unfinished_pod_shows_it() {
     let old = json!({"metadata": {"name": "old", "uid": "old"}});
     story.pod(&[old.clone(), phase("Running"), status(X)]);
     story.arrive();
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     story.pod(&[old, phase("Failed"), status(X)]);
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -208,9 +211,9 @@ fn an_acknowledgement_of_a_record_without_labels_is_not_enough() {
     story.call("web", X);
     story.pod(&[]);
     story.apply();
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     story.acknowledge(1, &[], story.changes());
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -221,7 +224,10 @@ fn a_pod_whose_labels_fit_in_no_record_is_not_in_force() {
     story.arrive();
     story.acknowledge(1, &[], story.changes());
     story.wait(1001);
-    assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Labels)));
+    assert_eq!(
+        story.gate_outcome(),
+        Some(GateOutcome::TimedOut(Awaited::Labels))
+    );
 }
 
 #[test]
@@ -231,9 +237,9 @@ fn every_watch_of_a_name_must_acknowledge_unless_it_is_not_told_or_leaves() {
     story.acknowledge(2, &[], 0);
     story.arrive();
     story.acknowledge(3, &["default"], story.changes());
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     story.step(Input::Subscriber(2, None));
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -244,31 +250,34 @@ fn one_sandboxs_timeout_does_not_shorten_the_next_ones_hold() {
         story.events([address(id, AddressChange::Added, Y)]);
         story.call(id, Y);
         story.wait(999);
-        assert_eq!(story.passage(), None);
+        assert_eq!(story.gate_outcome(), None);
         story.wait(2);
-        assert_eq!(story.passage(), Some(Passage::TimedOut(Awaited::Pod)));
+        assert_eq!(
+            story.gate_outcome(),
+            Some(GateOutcome::TimedOut(Awaited::Pod))
+        );
         story.del(id);
     }
 }
 
 #[test]
 fn what_cannot_be_waited_for_passes_at_once() {
-    for (id, opted_out, is_static, passage) in [
-        ("unseen", true, false, Passage::OptedOut),
-        ("unseen", false, true, Passage::NoMirror),
-        ("web0", false, false, Passage::Ended),
+    for (id, opted_out, is_static, outcome) in [
+        ("unseen", true, false, GateOutcome::OptedOut),
+        ("unseen", false, true, GateOutcome::NoMirror),
+        ("web0", false, false, GateOutcome::Ended),
     ] {
         let mut story = gated(with_firewall);
         story.del("web0");
-        let marks = Marks {
+        let annotations = SandboxAnnotations {
             opted_out,
             is_static,
         };
         story.send_call(GateCall {
-            marks,
+            annotations,
             ..story.gate_call(id, X)
         });
-        assert_eq!(story.passage(), Some(passage));
+        assert_eq!(story.gate_outcome(), Some(outcome));
     }
 }
 
@@ -278,21 +287,21 @@ fn a_call_publishes_only_those_of_its_ips_that_the_netns_has_and_confirms_nothin
     story.call("web", X);
     story.read("web", contents("web", "10.0.0.99,10.0.0.7", ""));
     assert_eq!(story.apply(), published("web", X));
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
     assert_eq!(story.node.health().confirmed, 0);
 
     story.heard();
     story.call("ended", Y);
     story.read("ended", Contents::NoNetns);
-    assert_eq!(story.passage(), Some(Passage::NoAddress));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::NoAddress));
     assert_eq!(story.heard(), [""; 0]);
 }
 
 #[test]
 fn a_call_that_is_read_after_its_plugin_gave_up_is_not_in_force() {
-    for (fails_closed, passage) in [
-        (false, Passage::NotGated),
-        (true, Passage::Refused(Awaited::Daemon)),
+    for (fails_closed, outcome) in [
+        (false, GateOutcome::NotGated),
+        (true, GateOutcome::Refused(Awaited::Daemon)),
     ] {
         let mut story = gated(|_| {});
         story.open("web", X);
@@ -304,7 +313,7 @@ fn a_call_that_is_read_after_its_plugin_gave_up_is_not_in_force() {
             fails_closed,
             ..call
         });
-        assert_eq!(story.passage(), Some(passage));
+        assert_eq!(story.gate_outcome(), Some(outcome));
     }
 }
 
@@ -338,7 +347,10 @@ fn a_pod_gets_one_event_however_often_it_is_refused() {
         story.open(sandbox, ip);
         story.call(sandbox, ip);
         story.wait(1001);
-        assert!(matches!(story.passage(), Some(Passage::Refused(_))));
+        assert!(matches!(
+            story.gate_outcome(),
+            Some(GateOutcome::Refused(_))
+        ));
         story.del(sandbox);
     }
     assert_eq!(story.reasons(), ["GateRefused"]);
@@ -376,9 +388,9 @@ fn neither_an_earlier_sandboxs_ip_nor_an_erased_one_is_in_force() {
         story.pod(&pod);
         story.open("web", X);
         story.call("web", X);
-        assert_eq!(story.passage(), None);
+        assert_eq!(story.gate_outcome(), None);
         story.apply();
-        assert_eq!(story.passage(), Some(Passage::InForce));
+        assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
     }
 }
 

@@ -57,10 +57,10 @@ fn a_strict_gate_waits_for_the_backstop_and_not_for_the_keep_rule() {
     story.answer_trial(Trial::Keeping, Some(false), 1);
     story.answer_trial(Trial::Backstop, Some(false), 1);
     story.arrive();
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     assert!(story.node.health().problems[&Part::Backstop].contains("podip-observer-backstop"));
     story.answer_trial(Trial::Backstop, Some(true), 1);
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -72,9 +72,9 @@ fn the_settle_time_starts_again_when_another_pod_stops_showing_the_ip() {
     story.wait(300);
     story.step(Input::PodDeleted(pod_of("other").name));
     story.wait(199);
-    assert_eq!(story.passage(), None);
+    assert_eq!(story.gate_outcome(), None);
     story.wait(2);
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_hold_ends_when_its_plugin_hangs_up() {
     story.open("web", X);
     story.step(Input::GateCall(CallId(7), story.gate_call("web", X)));
     story.step(Input::HungUp(CallId(7)));
-    assert_eq!(story.passage(), Some(Passage::Ended));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::Ended));
     assert_eq!(story.reasons(), [""; 0]);
 }
 
@@ -121,7 +121,7 @@ fn an_ip_that_the_cni_result_lacks_is_not_in_force() {
     story.apply();
     story.call("web", BOTH);
     story.read("web", contents("web", X, ""));
-    assert_eq!(story.passage(), Some(Passage::NoAddress));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::NoAddress));
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_refused_sandbox_ends_with_its_netns_even_if_its_del_was_missed() {
 fn a_sandboxs_annotations_tell_whether_its_pod_is_static() {
     for (source, is_static) in [("file", true), ("api", false)] {
         let annotations = BTreeMap::from([("kubernetes.io/config.source".into(), source.into())]);
-        assert_eq!(Marks::from(&annotations).is_static, is_static);
+        assert_eq!(SandboxAnnotations::from(&annotations).is_static, is_static);
     }
 }
 
@@ -152,7 +152,7 @@ fn ips_that_are_in_the_status_already_get_a_receipt_only_at_the_gate() {
     story.call("web", BOTH);
     story.pod(&[status(BOTH)]);
     story.apply();
-    assert_eq!(story.passage(), Some(Passage::InForce));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_call_that_lay_unread_leaves_no_sandbox_behind() {
     let call = story.gate_call("web", X);
     story.wait(21_000);
     story.send_call(call);
-    assert_eq!(story.passage(), Some(Passage::NotGated));
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::NotGated));
     assert_eq!(story.node.starts().count(), 0);
 }
 
@@ -191,9 +191,9 @@ fn a_strict_gate_waits_for_a_pinned_claim_whatever_keeps_another_has() {
         story.open("web", X);
         story.pod(&[status(X), claim_with_keeps("web", X, keeps)]);
         story.call("web", X);
-        assert_eq!(story.passage(), None);
+        assert_eq!(story.gate_outcome(), None);
         story.apply_claim();
-        assert_eq!(story.passage(), Some(Passage::InForce));
+        assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
     }
 }
 
@@ -226,6 +226,6 @@ fn a_pod_that_went_before_its_call_is_not_waited_for() {
         story.step(news);
         story.open("web", X);
         story.call("web", X);
-        assert_eq!(story.passage(), Some(Passage::Ended));
+        assert_eq!(story.gate_outcome(), Some(GateOutcome::Ended));
     }
 }

@@ -133,7 +133,10 @@ fn an_erasure_that_the_reply_to_a_write_has_hidden_is_remembered_past_the_pods_d
         created_at,
         started_at,
     });
-    assert_eq!(story.start().verdict, Some(Verdict::Unknown(Doubt::Erased)));
+    assert_eq!(
+        story.start().verdict,
+        Some(Verdict::Unknown(UnknownReason::Erased))
+    );
 }
 
 #[test]
@@ -305,7 +308,7 @@ fn without_the_probe_an_ip_that_came_while_the_container_was_starting_is_not_cal
     });
     assert_eq!(
         story.start().verdict,
-        Some(Verdict::Unknown(Doubt::TooClose))
+        Some(Verdict::Unknown(UnknownReason::TooClose))
     );
 }
 
@@ -359,5 +362,8 @@ fn a_start_is_not_called_early_on_the_word_of_a_watch_that_lags() {
     story.wait(60_000);
     assert_eq!(story.start().verdict, None);
     story.pod_at(500, &[receipt("web", X)]);
-    assert_eq!(story.start().verdict, Some(Verdict::Unknown(Doubt::Erased)));
+    assert_eq!(
+        story.start().verdict,
+        Some(Verdict::Unknown(UnknownReason::Erased))
+    );
 }

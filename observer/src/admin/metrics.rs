@@ -1,7 +1,7 @@
 //! Every metric. None has a per-pod label, and labelled counters exist from the start.
 
 use observer_core::{
-    Cause, GateState, Health, Loss, Named, Outcome, Part, Passage, Protection, Rebuild, Tier,
+    Cause, GateOutcome, GateState, Health, Loss, Named, Outcome, Part, Protection, Rebuild, Tier,
     VariantNames, Verdict,
 };
 use prometheus_client::{
@@ -162,7 +162,7 @@ impl Metrics {
                 "gate_releases",
                 "Sandboxes by how they came through the gate",
                 "cause",
-                Passage::VARIANTS,
+                GateOutcome::VARIANTS,
             ),
             gate_last_miss: r.plain(
                 "gate_last_miss_timestamp_seconds",

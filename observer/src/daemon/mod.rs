@@ -137,7 +137,7 @@ impl Daemon {
                         |app| Input::App(pod, sandbox, app.flatten()),
                     );
                 }
-                Effect::Answer(call, passage) => self.gate_calls.answer(call, passage),
+                Effect::Answer(call, outcome) => self.gate_calls.answer(call, outcome),
                 Effect::ReadEngine(pods) => drop(self.engine_questions.send(pods)),
                 Effect::CountPolicies {
                     sandbox,

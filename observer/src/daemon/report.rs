@@ -6,7 +6,7 @@ use std::{
 };
 
 use observer_core::{
-    Blocker, Entry, Named, Note, Outcome, Part, Passage, PodName, Protection, Rebuild, Source,
+    Blocker, Entry, GateOutcome, Named, Note, Outcome, Part, PodName, Protection, Rebuild, Source,
     Time, Trial, Verdict,
 };
 use tonic::Status;
@@ -69,14 +69,14 @@ impl Reporter {
                 }
                 metrics.starts.get(verdict.name())
             }
-            Note::Released { passage, held } => {
-                if *passage != Passage::NotGated {
+            Note::Released { outcome, held } => {
+                if *outcome != GateOutcome::NotGated {
                     metrics.gate_hold.observe(held.as_secs_f64());
                 }
-                if passage.is_miss() {
+                if outcome.is_miss() {
                     (metrics.gate_last_miss).set(jiff::Timestamp::now().as_second());
                 }
-                metrics.gate_releases.get(passage.name())
+                metrics.gate_releases.get(outcome.name())
             }
             Note::Erased => metrics.erasures.clone(),
             Note::Retracted => metrics.retractions.clone(),
@@ -116,7 +116,7 @@ impl Reporter {
                     "the pod started before its IP was published: {cause}"
                 );
             }
-            Note::Released { passage, .. } if passage.is_miss() || passage.refusal().is_some() => {
+            Note::Released { outcome, .. } if outcome.is_miss() || outcome.refusal().is_some() => {
                 warn!(pod, sandbox, "{note}")
             }
             // Their adapters log these as they happen.

@@ -45,7 +45,7 @@ pub fn to_wire(start: Start) -> api::Start {
         ),
         Some(Verdict::Early) => ("", String::new(), ""),
         Some(Verdict::Late(cause)) => (cause.name(), cause.to_string(), Cause::cure(cause)),
-        Some(Verdict::Unknown(doubt)) => (doubt.name(), doubt.to_string(), ""),
+        Some(Verdict::Unknown(reason)) => (reason.name(), reason.to_string(), ""),
     };
     let steps = (start.steps.iter())
         .filter(|(_, note)| !matches!(note, Note::Judged(_)))
@@ -65,7 +65,7 @@ pub fn to_wire(start: Start) -> api::Start {
         cause: cause.into(),
         detail,
         cure: cure.into(),
-        gate: start.passage.map_or("", |it| it.name()).into(),
+        gate: start.gate_outcome.map_or("", |it| it.name()).into(),
         created_at: Some(time(start.created_at)),
         published_at: start.published_at.map(time),
         app_started_at: start.app_started_at.map(time),

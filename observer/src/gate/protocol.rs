@@ -3,7 +3,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use observer_core::{GateCall, Marks, PodName, PodRef, Time};
+use observer_core::{GateCall, PodName, PodRef, SandboxAnnotations, Time};
 use serde::{Deserialize, Serialize};
 
 pub const MAX_LINE: u64 = 16 << 10;
@@ -16,7 +16,7 @@ pub struct Request {
     pub uid: String,
     pub netns_path: String,
     pub ips: Vec<IpAddr>,
-    pub marks: Marks,
+    pub marks: SandboxAnnotations,
     /// On `CLOCK_MONOTONIC`, so that time spent in the socket's backlog counts.
     pub started_at_nanos: i64,
     pub timeout: Duration,
@@ -39,7 +39,7 @@ impl From<&Request> for GateCall {
             },
             netns_path: request.netns_path.as_str().into(),
             ips: request.ips.iter().copied().collect(),
-            marks: request.marks,
+            annotations: request.marks,
             at: Time(request.started_at_nanos),
             timeout: request.timeout,
             fails_closed: request.fails_closed,

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use observer_core::{CallId, GateCall, Input, MAX_GATE_TIMEOUT, Passage};
+use observer_core::{CallId, GateCall, GateOutcome, Input, MAX_GATE_TIMEOUT};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
@@ -35,18 +35,18 @@ pub struct Calls(Mutex<Unanswered>);
 #[derive(Default)]
 struct Unanswered {
     last_id: u64,
-    answers: HashMap<CallId, oneshot::Sender<Passage>>,
+    answers: HashMap<CallId, oneshot::Sender<GateOutcome>>,
 }
 
 impl Calls {
-    pub fn answer(&self, id: CallId, passage: Passage) {
+    pub fn answer(&self, id: CallId, outcome: GateOutcome) {
         if let Some(answer) = self.lock().answers.remove(&id) {
             // The plugin may have hung up.
-            let _ = answer.send(passage);
+            let _ = answer.send(outcome);
         }
     }
 
-    fn begin(&self) -> (CallId, oneshot::Receiver<Passage>) {
+    fn begin(&self) -> (CallId, oneshot::Receiver<GateOutcome>) {
         let mut calls = self.lock();
         calls.last_id += 1;
         let id = CallId(calls.last_id);
@@ -146,8 +146,8 @@ async fn serve(
     deliver(Input::GateCall(id, call));
     tokio::select! {
         biased;
-        passage = answered => {
-            let refusal = passage.map_err(io::Error::other)?.refusal();
+        outcome = answered => {
+            let refusal = outcome.map_err(io::Error::other)?.refusal();
             output.write_all(&protocol::line(&Reply { refusal })?).await
         }
         _ = input.read_u8() => {

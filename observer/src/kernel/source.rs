@@ -10,7 +10,7 @@ use std::{
 
 use observer_core::{
     Loss, Named, Reading, SandboxId, Tier,
-    drain::{Drain, Drained, Taps},
+    drain::{Drain, Drained, KernelSources},
 };
 use prometheus_client::metrics::counter::Counter;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -178,7 +178,7 @@ impl Source {
 
     /// The waiting events, with a reading of this sandbox's netns path from before them.
     pub fn drain(&mut self, unread: Option<(SandboxId, Arc<str>)>) -> Drained<Event> {
-        let mut taps = KernelTaps {
+        let mut sources = OpenSources {
             unread,
             lookup: &mut self.lookup,
             listeners: &mut self.listeners,
@@ -186,7 +186,7 @@ impl Source {
             malformed: 0,
         };
         let drained = loop {
-            if let Some(drained) = self.drain.advance(&mut taps) {
+            if let Some(drained) = self.drain.advance(&mut sources) {
                 break drained;
             }
         };
@@ -202,7 +202,7 @@ impl Source {
     }
 }
 
-struct KernelTaps<'a> {
+struct OpenSources<'a> {
     unread: Option<(SandboxId, Arc<str>)>,
     lookup: &'a mut Lookup,
     listeners: &'a mut [Listener],
@@ -211,7 +211,7 @@ struct KernelTaps<'a> {
     malformed: u64,
 }
 
-impl Taps for KernelTaps<'_> {
+impl KernelSources for OpenSources<'_> {
     type Event = Event;
 
     fn read_netns(&mut self) -> Option<Reading> {

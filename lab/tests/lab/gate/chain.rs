@@ -42,7 +42,7 @@ impl Scene<'_> {
         self.daemon.wait_gate("holding")?;
         let pod = format!("pod-{}", self.names().len());
         self.run(PodSpec::new(&pod))?;
-        self.expect_passage(&pod, "in-force")
+        self.expect_gate_outcome(&pod, "in-force")
     }
 }
 
@@ -177,5 +177,5 @@ fn it_stops_fighting_an_installer_that_undoes_its_entry(lab: &Lab) -> Result<()>
     assert!(undone < 10, "{undone}");
     scene.create(PodSpec::new("web"))?;
     scene.wait_first("web", "run", Pod::is_running)?;
-    scene.expect_passage("web", "not-gated")
+    scene.expect_gate_outcome("web", "not-gated")
 }

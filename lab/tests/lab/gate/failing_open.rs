@@ -23,14 +23,14 @@ pub fn on_a_dead_subscriber(lab: &Lab) -> Result<()> {
     subscriber.signal(libc::SIGSTOP)?;
     for pod in ["first", "second"] {
         runs_in_its_first_sandbox(&scene, PodSpec::new(pod))?;
-        scene.expect_passage(pod, "timed-out")?;
+        scene.expect_gate_outcome(pod, "timed-out")?;
         scene.wait_event(pod, "GateTimedOut")?;
     }
 
     subscriber.signal(libc::SIGCONT)?;
     let label = |spec: PodSpec, n| spec.label(&format!("label-{n}"), &"x".repeat(60));
     runs_in_its_first_sandbox(&scene, (0..260).fold(PodSpec::new("labelled"), label))?;
-    scene.expect_passage("labelled", "timed-out")?;
+    scene.expect_gate_outcome("labelled", "timed-out")?;
     scene.wait_event("labelled", "labels that fit")
 }
 
@@ -39,14 +39,14 @@ pub fn on_a_hung_stopped_or_killed_daemon(lab: &Lab) -> Result<()> {
     scene.daemon.signal(libc::SIGSTOP)?;
     runs_in_its_first_sandbox(&scene, PodSpec::new("hung"))?;
     scene.daemon.signal(libc::SIGCONT)?;
-    scene.expect_passage("hung", "not-gated")?;
+    scene.expect_gate_outcome("hung", "not-gated")?;
 
     for (pod, signal) in [("stopped", libc::SIGTERM), ("killed", libc::SIGKILL)] {
         scene.daemon.signal(signal)?;
         scene.daemon.wait()?;
         runs_in_its_first_sandbox(&scene, PodSpec::new(pod))?;
         scene.restart_daemon()?;
-        scene.expect_passage(pod, "not-gated")?;
+        scene.expect_gate_outcome(pod, "not-gated")?;
         scene.daemon.wait_gate("holding")?;
     }
     Ok(())

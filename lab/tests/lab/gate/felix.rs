@@ -54,5 +54,5 @@ pub fn only_a_file_about_this_sandbox_counts(lab: &Lab) -> Result<()> {
     lab.run(&["rm", "-r", DIRECTORY])?;
     scene.daemon.wait_problem("endpointStatusPathPrefix")?;
     write("web", &status(&ips[0]))?;
-    scene.expect_passage("web", "in-force")
+    scene.expect_gate_outcome("web", "in-force")
 }

@@ -24,7 +24,7 @@ pub fn starts_only_after(
     resume().and(held)?;
     let started_at = scene.own_view(pod)?.first_instruction;
     ensure!(started_at > resumed_at, "{pod} was not held");
-    scene.expect_passage(pod, "in-force")
+    scene.expect_gate_outcome(pod, "in-force")
 }
 
 pub fn until_a_stalled_apiserver_has_the_ip(lab: &Lab) -> Result<()> {
@@ -101,7 +101,7 @@ pub fn without_bpf_and_after_set_up(lab: &Lab) -> Result<()> {
         let scene = Scene::on(lab, "set-up", spec)?;
         scene.daemon.wait_gate("holding")?;
         scene.create(PodSpec::new("web"))?;
-        scene.expect_passage("web", "in-force")?;
+        scene.expect_gate_outcome("web", "in-force")?;
     }
     Ok(())
 }
@@ -119,10 +119,10 @@ pub fn each_pod_by_itself_and_through_a_reload(lab: &Lab) -> Result<()> {
     lab.write_conflist(&lab.default_conflist())?;
     let _subscriber = scene.daemon.acknowledging("fw")?;
     held.iter()
-        .try_for_each(|pod| scene.expect_passage(pod, "in-force"))?;
+        .try_for_each(|pod| scene.expect_gate_outcome(pod, "in-force"))?;
     scene.daemon.wait_gate("holding")?;
     scene.create(PodSpec::new("next"))?;
-    scene.expect_passage("next", "in-force")
+    scene.expect_gate_outcome("next", "in-force")
 }
 
 /// `ptp` waits a second or more between a dual-stack pod's addresses and its result.
@@ -150,5 +150,5 @@ pub fn not_a_pod_that_was_force_deleted_before_its_call(lab: &Lab) -> Result<()>
     scene.delete("forced")?;
     scene.catch_up()?;
     cni.resume("forced", lab::Step::AfterAddress)?;
-    scene.expect_passage("forced", "ended")
+    scene.expect_gate_outcome("forced", "ended")
 }

@@ -83,7 +83,7 @@ pub fn cni_configuration(lab: &Lab) -> Result<String> {
 }
 
 impl Scene<'_> {
-    fn expect_passage(&self, pod: &str, expected: &str) -> Result<()> {
+    fn expect_gate_outcome(&self, pod: &str, expected: &str) -> Result<()> {
         let start = wait_for("the pod to come through the gate", || {
             Ok(self.explain(pod)?.pop().filter(|it| it["gate"] != ""))
         })?;

@@ -121,9 +121,9 @@ fn a_list_around_the_shim_leaves_no_way_around(scene: &Scene) -> Result<()> {
         "/apis/k8s.cni.cncf.io/v1/namespaces/kube-system/network-attachment-definitions";
     lab.api()
         .apply(&format!("{definitions}/other"), &definition)?;
-    let elsewhere = |name, passage| {
+    let elsewhere = |name, outcome| {
         scene.run(PodSpec::new(name).annotation("v1.multus-cni.io/default-network", "other"))?;
-        scene.expect_passage(name, passage)?;
+        scene.expect_gate_outcome(name, outcome)?;
         scene.empty()
     };
     elsewhere("around", "not-gated")?;

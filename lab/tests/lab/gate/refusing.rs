@@ -150,7 +150,7 @@ fn one_pods_trouble_is_its_own(lab: &Lab, joining: Joining) -> Result<()> {
     let subscriber = scene.daemon.acknowledging("fw")?;
     scene.create(tracing("denied"))?;
     scene.run(tracing("opted-out").annotation("podip-observer/publish", "false"))?;
-    scene.expect_passage("opted-out", "in-force")?;
+    scene.expect_gate_outcome("opted-out", "in-force")?;
     scene.wait_event(
         "denied",
         "the apiserver to accept the write; podip-observer explain",

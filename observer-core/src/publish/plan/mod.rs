@@ -22,7 +22,7 @@ use crate::{
 
 /// What publishing reads of the node, besides the pods.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct PublishContext<'a> {
     pub settings: &'a Settings,
     pub sandboxes: &'a Sandboxes,
     pub are_claims_withdrawn: bool,
@@ -61,19 +61,19 @@ impl<'a> Planner<'a> {
         tracked: &'a TrackedPod,
         pods: &'a Pods,
         search: &'a Search,
-        view: View<'a>,
+        node: PublishContext<'a>,
         now: Time,
     ) -> Self {
         Self {
             tracked,
             pod: tracked.pod(),
             pods,
-            sandboxes: view.sandboxes,
+            sandboxes: node.sandboxes,
             search,
-            settings: view.settings,
-            claims: Claims::new(tracked, view),
+            settings: node.settings,
+            claims: Claims::new(tracked, node),
             primary: pods.families().primary().unwrap_or_default(),
-            targets: view.settings.targets,
+            targets: node.settings.targets,
             now,
         }
     }

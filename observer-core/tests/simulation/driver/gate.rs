@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use observer_core::{CallId, GateCall, GateSettings, Input, Marks, Strictness, Subscriber};
+use observer_core::{
+    CallId, GateCall, GateSettings, Input, SandboxAnnotations, Strictness, Subscriber,
+};
 
 use super::{Daemon, Step::Deliver, Step::Gate, id_of, path_of, pod_of, time};
 use crate::{
@@ -47,7 +49,7 @@ impl Daemon {
                 pod: pod_of(world, sandbox),
                 netns_path: path_of(sandbox).into(),
                 ips: world.sandboxes[sandbox].result.iter().copied().collect(),
-                marks: Marks {
+                annotations: SandboxAnnotations {
                     opted_out: false,
                     is_static: world.mirror_delay(world.sandboxes[sandbox].pod).is_some(),
                 },

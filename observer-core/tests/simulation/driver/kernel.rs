@@ -15,7 +15,7 @@ use crate::{
     oracle::Question,
     world::{
         World,
-        kernel::{Change, Number, Signal, Taps},
+        kernel::{Change, Number, Probes, Signal},
     },
 };
 
@@ -36,7 +36,7 @@ struct Sources<'a, 'w> {
     unread: &'a mut VecDeque<usize>,
 }
 
-impl drain::Taps for Sources<'_, '_> {
+impl drain::KernelSources for Sources<'_, '_> {
     type Event = Timed;
 
     fn read_netns(&mut self) -> Option<Reading> {
@@ -44,7 +44,7 @@ impl drain::Taps for Sources<'_, '_> {
     }
 
     fn drain_netlink(&mut self) -> (Vec<Timed>, bool) {
-        let (now, netlink) = (self.world.now, &mut taps(self.world).netlink);
+        let (now, netlink) = (self.world.now, &mut probes(self.world).netlink);
         let mut signals = Vec::new();
         while let Some((_, signal)) = netlink.pop_front_if(|(at, _)| *at <= now) {
             signals.push((now, signal));
@@ -53,11 +53,11 @@ impl drain::Taps for Sources<'_, '_> {
     }
 
     fn drain_ring(&mut self) -> Vec<Timed> {
-        std::mem::take(&mut taps(self.world).ring)
+        std::mem::take(&mut probes(self.world).ring)
     }
 
     fn count_losses(&mut self) -> Vec<Timed> {
-        let drops = std::mem::take(&mut taps(self.world).ring_drops);
+        let drops = std::mem::take(&mut probes(self.world).ring_drops);
         Vec::from_iter((drops > 0).then_some((self.world.now, Signal::RingOverflow(drops))))
     }
 }
@@ -106,10 +106,10 @@ impl Daemon {
             return;
         }
         let now = world.now;
-        let taps = taps(world);
-        let heard_at = taps.netlink.front().map(|&(at, _)| at);
-        let has_work = !taps.ring.is_empty()
-            || taps.ring_drops > 0
+        let probes = probes(world);
+        let heard_at = probes.netlink.front().map(|&(at, _)| at);
+        let has_work = !probes.ring.is_empty()
+            || probes.ring_drops > 0
             || !self.thread.unread.is_empty()
             || self.thread.drain.has_open_gap();
         if has_work || heard_at.is_some_and(|at| at <= now) {
@@ -189,8 +189,8 @@ impl Daemon {
     }
 }
 
-fn taps<'a>(world: &'a mut World) -> &'a mut Taps {
-    world.kernel.taps.as_mut().expect("a daemon is running")
+fn probes<'a>(world: &'a mut World) -> &'a mut Probes {
+    world.kernel.probes.as_mut().expect("a daemon is running")
 }
 
 fn resolve(world: &mut World, sandbox: usize) -> Option<NetnsIds> {

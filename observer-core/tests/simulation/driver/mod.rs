@@ -9,7 +9,7 @@ mod runtime;
 use std::time::Duration;
 
 use observer_core::{
-    Awaited, Effect, Entry, Event, Family, Input, Named, Node, Note, Passage, PodName, PodRef,
+    Awaited, Effect, Entry, Event, Family, GateOutcome, Input, Named, Node, Note, PodName, PodRef,
     Protection, Record, SandboxId, Settings, State, Tier, Time,
 };
 
@@ -191,9 +191,9 @@ impl Daemon {
                 }
                 return report(world, oracle, entry);
             }
-            Effect::Answer(id, passage) => {
-                let (sandbox, may_go_on) = (id.0 as usize, passage.refusal().is_none());
-                oracle.gate_answered(world, sandbox, may_go_on, passage == Passage::InForce)?;
+            Effect::Answer(id, outcome) => {
+                let (sandbox, may_go_on) = (id.0 as usize, outcome.refusal().is_none());
+                oracle.gate_answered(world, sandbox, may_go_on, outcome == GateOutcome::InForce)?;
                 world.answer_plugin(sandbox, may_go_on);
                 return Ok(());
             }

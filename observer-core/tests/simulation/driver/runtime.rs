@@ -120,8 +120,8 @@ impl Daemon {
             return self.connect_to_runtime(world);
         }
         self.connection.to = Some(world.outages.runtime);
-        if let Some(taps) = &mut world.kernel.taps {
-            taps.believed_runtime = self.connection.to;
+        if let Some(probes) = &mut world.kernel.probes {
+            probes.believed_runtime = self.connection.to;
         }
         let connection = observer_core::Connection {
             description: "runtime".into(),

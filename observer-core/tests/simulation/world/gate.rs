@@ -38,7 +38,7 @@ impl World<'_> {
         self.note(Situation::HoldsOverlap, !self.gate.holds.is_empty());
         self.gate.holds.insert(sandbox, self.now);
         self.after(GATE_TIMEOUT + GRACE, Step::PluginGivesUp(sandbox));
-        match self.kernel.taps {
+        match self.kernel.probes {
             Some(_) => self.gate.calls.push(sandbox),
             None => self.plugins_lose_daemon(),
         }

@@ -13,7 +13,7 @@ pub struct Kernel {
     /// Every netns that there has been.
     pub namespaces: Vec<Netns>,
     /// `None` while no daemon listens.
-    pub taps: Option<Taps>,
+    pub probes: Option<Probes>,
 }
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub struct Address {
 
 /// What waits for the daemon.
 #[derive(Default)]
-pub struct Taps {
+pub struct Probes {
     pub ring: Vec<(Duration, Signal)>,
     pub ring_drops: u64,
     /// Each with the time from which it can be read.
@@ -227,14 +227,14 @@ impl World<'_> {
     }
 
     pub(super) fn call_cni(&mut self, call: Signal) {
-        let believed = (self.kernel.taps.as_ref()).and_then(|taps| taps.believed_runtime);
+        let believed = (self.kernel.probes.as_ref()).and_then(|probes| probes.believed_runtime);
         if believed == Some(self.outages.runtime) {
             self.ring(call);
         }
     }
 
     fn ring(&mut self, signal: Signal) {
-        if self.history.tier == Tier::NoBpf || self.kernel.taps.is_none() {
+        if self.history.tier == Tier::NoBpf || self.kernel.probes.is_none() {
             return;
         }
         let is_lost = self.now < self.outages.ring || self.fails(Source::Ring);
@@ -244,15 +244,15 @@ impl World<'_> {
         // The stamp is taken before the place in the ring, so stamps can be out of order.
         let dice = self.dice(Source::Ring);
         let early = dice.up_to(ms(2)) * u32::from(dice.one_in(8));
-        match &mut self.kernel.taps {
-            Some(taps) if is_lost => taps.ring_drops += 1,
-            Some(taps) => taps.ring.push((self.now.saturating_sub(early), signal)),
+        match &mut self.kernel.probes {
+            Some(probes) if is_lost => probes.ring_drops += 1,
+            Some(probes) => probes.ring.push((self.now.saturating_sub(early), signal)),
             None => {}
         }
     }
 
     fn netlink(&mut self, mut signal: Signal) {
-        if self.kernel.taps.is_none() {
+        if self.kernel.probes.is_none() {
             return;
         }
         if self.now < self.outages.netlink || self.fails(Source::Netlink) {
@@ -260,8 +260,8 @@ impl World<'_> {
             signal = Signal::NetlinkOverflow;
         }
         let readable_at = self.now + self.lag(Source::Netlink);
-        if let Some(taps) = &mut self.kernel.taps {
-            taps.netlink.push_back((readable_at, signal));
+        if let Some(probes) = &mut self.kernel.probes {
+            probes.netlink.push_back((readable_at, signal));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     News, Step, World,
-    kernel::Taps,
+    kernel::Probes,
     script::{Act, Script},
     tell,
 };
@@ -76,19 +76,19 @@ impl World<'_> {
     }
 
     pub fn restart_daemon(&mut self, pause: Duration) {
-        self.kernel.taps = None;
+        self.kernel.probes = None;
         self.plugins_lose_daemon();
         self.news.push(News::DaemonDies);
         self.agenda.add(self.now + pause, Step::DaemonReturns);
     }
 
     pub(super) fn start_daemon(&mut self) {
-        if self.now < self.outages.daemon || self.kernel.taps.is_some() {
+        if self.now < self.outages.daemon || self.kernel.probes.is_some() {
             return;
         }
         tell!(self, "a daemon starts");
         self.daemons_started_at.push(self.now);
-        self.kernel.taps = Some(Taps::default());
+        self.kernel.probes = Some(Probes::default());
         self.plugins_find_daemon();
         self.news.push(News::DaemonStarts);
         self.pods.iter_mut().for_each(|pod| pod.changes += 1);

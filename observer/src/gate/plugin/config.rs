@@ -6,7 +6,9 @@ use std::{
     net::IpAddr,
 };
 
-use observer_core::{Marks, PRIMARY_INTERFACE, chain::ChainEntry, is_routable, parse_ip};
+use observer_core::{
+    PRIMARY_INTERFACE, SandboxAnnotations, chain::ChainEntry, is_routable, parse_ip,
+};
 use serde::{Deserialize, de::Error as _};
 use serde_json::value::RawValue;
 
@@ -21,7 +23,7 @@ pub struct Config {
     /// Byte for byte as it came.
     pub result: String,
     pub ips: Vec<IpAddr>,
-    pub marks: Marks,
+    pub marks: SandboxAnnotations,
 }
 
 #[derive(Deserialize)]
@@ -79,7 +81,7 @@ impl Config {
             entry: serde_json::from_str(&text)?,
             result: result.to_owned(),
             ips: pod_ips(serde_json::from_str(result)?)?,
-            marks: Marks::from(&annotations.unwrap_or_default()),
+            marks: SandboxAnnotations::from(&annotations.unwrap_or_default()),
         })
     }
 }

@@ -1,7 +1,7 @@
 use crate::{GateSettings, Settings, feed::Feed, pods::Pods, sandboxes::Sandboxes};
 
 /// What the gate reads of the node.
-pub struct View<'a> {
+pub struct GateContext<'a> {
     pub settings: &'a Settings,
     pub gate: &'a GateSettings,
     pub sandboxes: &'a Sandboxes,

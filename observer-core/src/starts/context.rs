@@ -1,7 +1,7 @@
 use crate::{Health, Settings, Time, pods::Pods, publish::Publisher, sandboxes::Sandboxes};
 
 /// What judging a start reads of the node.
-pub struct View<'a> {
+pub struct StartContext<'a> {
     pub settings: &'a Settings,
     pub sandboxes: &'a Sandboxes,
     pub pods: &'a Pods,
