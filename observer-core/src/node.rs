@@ -197,9 +197,9 @@ impl Node {
             }
             Input::PodDeleted(name) => pods.deleted(name, step),
             Input::NodeIps(ips) => pods.set_node_ips(ips, step.now),
-            Input::Written(name, outcome) => self
+            Input::Written(name, outcome, stored) => self
                 .publisher
-                .written(&name, outcome, pods, sandboxes, step),
+                .written(&name, outcome, stored, pods, sandboxes, step),
             Input::Tried(trial, has_passed) => self.protections.tried(trial, has_passed, step.now),
             Input::Problem(part, text) => self.diagnosis.set_problem(part, text, step),
             Input::Tick => {}

@@ -86,8 +86,10 @@ pub const UNSEEN_START: Duration = secs(20);
 pub const KUBELET_LAG: Duration = secs(30);
 /// Kubelet must have seen the Node's new addresses before it is made to look at a pod again.
 pub const NODE_SETTLING: Duration = ms(300);
-/// How long a claim's renewal waits for the runtime, which is well within kubelet's ten seconds.
-pub const RENEWAL_DELAY: Duration = secs(1);
+/// From the repeat that leaves a claim with one keep until its renewal. The next comes after ten seconds.
+pub const RENEWAL_DELAY: Duration = secs(5);
+/// How long a renewal that is due waits for the runtime to show the sandbox as ready.
+pub const PROOF_FOR_RENEWAL: Duration = secs(1);
 /// For a receipt's IPs, while an unknown netns has them.
 pub const SEARCH_AGAIN: Pauses = Pauses::between(ms(200), secs(30));
 pub const SEARCH_RESULT_LIFE: Duration = secs(60);

@@ -1,5 +1,21 @@
 //! Kubelet writes the status that it worked out before the sandbox existed, with no IP or with an
-//! earlier sandbox's. This keeps the claimed IPs through those writes, while the claim has keeps.
+//! earlier sandbox's. This rule keeps the claimed IPs through those writes, while the claim has keeps.
+//!
+//! A pod in a burst, whose image then takes minutes to pull:
+//!
+//! | Second | Write | Keeps left | Why |
+//! |--:|---|--:|---|
+//! | 0 | The daemon publishes the IPs | 3 | |
+//! | 2 | Kubelet's first status, with no IP | 3 | It comes once for a pod. |
+//! | 4 | Kubelet announces the sandbox, with no IP | 3 | It comes once for a sandbox. |
+//! | 10 | Kubelet repeats that status | 2 | Repeats come every ten seconds. They are the rule's only clock. |
+//! | 20 | Another repeat | 1 | |
+//! | 25 | The daemon renews the claim as `Renewed` | 3 | The runtime has shown the sandbox as ready. |
+//! | 30, 40, … | More repeats | 3 | They are free now, so the pod does not change and nothing is stored. |
+//! | 180 | Kubelet reports the containers, with the IPs | | The claim is closed. |
+//!
+//! If the daemon had died at second 1, the repeat at 30 would spend the last keep, and the one at 40
+//! would erase the IPs.
 //!
 //! Under a strict gate the webhook is not called for pinned claims. Kubelet tries a write that the
 //! backstop has denied again at every turn, and would wait for a webhook that hangs each time.
@@ -46,30 +62,63 @@ pub fn patch(request: &Request) -> Option<Vec<Value>> {
     {
         patch.push(remove(&condition_path(index, "lastTransitionTime")));
     }
-    if !(claim.reason == ClaimReason::Renewed && is_repeat(old, new)) {
-        if claim.keeps == 1 {
-            patch.extend(drop_annotations(
-                &request.object.metadata.annotations,
-                &claimed,
-            ));
-        }
-        let spent = Claim {
-            progress: new.progress(),
-            keeps: claim.keeps - 1,
-            reason: ClaimReason::Claimed,
-            ..claim
-        };
-        let reason = <&str>::from(spent.reason);
-        patch.push(add(&condition_path(index, "reason"), reason.into()));
-        patch.push(add(
-            &condition_path(index, "message"),
-            spent.message().into(),
-        ));
+    let keeps = match KubeletWrite::between(old, new) {
+        KubeletWrite::Repeat if claim.reason == ClaimReason::Renewed => return Some(patch),
+        KubeletWrite::FirstStatus | KubeletWrite::Announcement => claim.keeps,
+        KubeletWrite::Repeat | KubeletWrite::Other => claim.keeps - 1,
+    };
+    if keeps == 0 {
+        let annotations = &request.object.metadata.annotations;
+        patch.extend(drop_annotations(annotations, &claimed));
     }
+    // Any news ends the free repeats, since it may be about a later sandbox than the claim's.
+    let left = Claim {
+        progress: new.progress(),
+        keeps,
+        reason: ClaimReason::Claimed,
+        ..claim
+    };
+    let (reason, message) = (<&str>::from(left.reason), left.message());
+    patch.push(add(&condition_path(index, "reason"), reason.into()));
+    patch.push(add(&condition_path(index, "message"), message.into()));
     Some(patch)
 }
 
-/// They go with the last keep, as Calico would fall back on them once the status has no IP.
+/// What a write of kubelet's says, beside the stored status.
+enum KubeletWrite {
+    FirstStatus,
+    /// `PodReadyToStartContainers` turns true.
+    Announcement,
+    /// The same as kubelet's last write.
+    Repeat,
+    Other,
+}
+
+impl KubeletWrite {
+    fn between(old: &Status, new: &Status) -> Self {
+        let Some((_, now)) = new.condition(SANDBOX_CONDITION) else {
+            return Self::Other;
+        };
+        let Some((_, before)) = old.condition(SANDBOX_CONDITION) else {
+            return Self::FirstStatus;
+        };
+        let (stored_time, time) = (&before.last_transition_time, &now.last_transition_time);
+        let is_same_sandbox = match (before.status.as_str(), now.status.as_str()) {
+            ("False", "True") => return Self::Announcement,
+            ("True", "True") => stored_time == time,
+            // After a reboot kubelet copies the stored time, and would seem to repeat itself. So the
+            // rule stores no time here, and only the kubelet that made the last write still has one.
+            ("False", "False") => stored_time.is_none() && time.is_some(),
+            _ => false,
+        };
+        match is_same_sandbox && old.phase == new.phase && old.has_containers_of(new) {
+            true => Self::Repeat,
+            false => Self::Other,
+        }
+    }
+}
+
+/// Our annotations go with the last keep, as Calico would fall back on them once the status has no IP.
 fn drop_annotations(annotations: &Annotations, claimed: &[String]) -> Vec<Value> {
     let list = claimed.join(",");
     let is_ours = |&key: &Key| match annotations.get(key) {
@@ -94,24 +143,4 @@ fn undoes(claim: &Claim, new: &Status) -> bool {
         return puts_back && !(has_sandbox && new.progress() != claim.progress);
     }
     puts_back || new.pod_ips.is_empty()
-}
-
-/// A kubelet that has no sandbox yet writes the same status after a reboot as before it, as it
-/// copies the stored times. So the rule stores no time there: a write that still has one is from
-/// the kubelet that made the last.
-fn is_repeat(old: &Status, new: &Status) -> bool {
-    let sandbox_is_same = match (
-        old.condition(SANDBOX_CONDITION),
-        new.condition(SANDBOX_CONDITION),
-    ) {
-        (Some((_, old)), Some((_, new))) if old.status == new.status => {
-            let (old_time, new_time) = (&old.last_transition_time, &new.last_transition_time);
-            match new.status.as_str() {
-                "False" => old_time.is_none() && new_time.is_some(),
-                _ => old_time == new_time,
-            }
-        }
-        _ => false,
-    };
-    sandbox_is_same && old.phase == new.phase && old.has_containers_of(new)
 }

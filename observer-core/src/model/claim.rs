@@ -24,10 +24,10 @@ pub struct Claim {
 /// Which of kubelet's overruled writes spend a keep.
 #[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 pub enum ClaimReason {
-    /// All do.
+    /// All do but the pod's first status and the announcement of a sandbox.
     #[default]
     Claimed,
-    /// One that only repeats kubelet's last write does not.
+    /// Nor does one that only repeats kubelet's last write.
     Renewed,
     /// None does while the chart's gate is strict, and the backstop denies what the keep rule misses.
     /// Once the gate is turned down, the keep rule takes it for `Claimed`.

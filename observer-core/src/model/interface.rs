@@ -96,8 +96,8 @@ pub enum Input {
     PodDeleted(PodName),
     /// The Node's own IPs, under `--host-network follow`.
     NodeIps(Ips),
-    /// The answer to [`Effect::Write`].
-    Written(PodName, Outcome),
+    /// The answer to [`Effect::Write`], with the pod as it was stored, unless that was too large to read.
+    Written(PodName, Outcome, Option<Arc<Pod>>),
     /// The answer to [`Effect::Try`]: whether the trial passed, unless it showed nothing.
     Tried(Trial, Option<bool>),
 

@@ -152,6 +152,10 @@ pub enum Blocker {
     NodeSettling,
     /// another program keeps undoing the daemon's annotations or condition on this pod, so they are no longer put back; have it ignore those that start with podip-observer/, and Calico's or AWS's
     Undone,
+    /// the claim's renewal can wait, and kubelet may yet spare it
+    RenewalNotDue,
+    /// the watch has yet to show the last write
+    Watch,
     /// the pod's last writes failed, or were too many
     PodBackoff,
     /// the node's write limit is reached, or the apiserver asked for a pause

@@ -8,7 +8,7 @@ use displaydoc::Display;
 pub enum Outcome {
     /// was applied
     #[strum(serialize = "ok")]
-    Written { resource_version: String },
+    Written,
     /// was not applied, as the pod had changed since it was planned
     Conflict,
     /// found the pod gone

@@ -10,7 +10,7 @@ use super::{
     },
     pod::MAX_ANNOTATION_BYTES,
 };
-use crate::{Claim, ClaimCondition, Ips, Key, Pod, SandboxId};
+use crate::{Claim, ClaimReason, Ips, Key, Pod, SandboxId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClaimChange {
@@ -67,8 +67,12 @@ impl Write {
         self.status.is_some() || self.claim.is_some()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.changes_status() && self.annotations.is_empty()
+    }
+
     pub(crate) fn unless_empty(self) -> Option<Self> {
-        (self.changes_status() || !self.annotations.is_empty()).then_some(self)
+        (!self.is_empty()).then_some(self)
     }
 
     /// Whether this takes an IP back and publishes none.
@@ -95,65 +99,21 @@ impl Write {
         self.status.is_some() || self.renewal().is_some()
     }
 
-    /// The pod's `Ready` condition, if this brings an IP or a sandbox that it was not found ready with.
+    /// The index of a true `Ready` condition, if this write brings an IP or a sandbox that kubelet has
+    /// not checked yet.
     fn outdated_ready_condition(&self) -> Option<usize> {
         let mut ips = self.status.iter().flatten();
         let brings_new_ip = ips.any(|ip| !self.pod.status_ips.contains(ip));
         (self.pod.ready_condition).filter(|_| brings_new_ip || self.pins_new_sandbox())
     }
 
-    /// The backstop may then deny the very write in which kubelet says that the pod is not ready.
+    /// With a pinned claim, the backstop may deny the very write in which kubelet says that the pod is
+    /// not ready.
     fn pins_new_sandbox(&self) -> bool {
         let Some(ClaimChange::Set(claim)) = &self.claim else {
             return false;
         };
         claim.is_pinned() && (self.pod.claim()).is_none_or(|stored| stored.sandbox != claim.sandbox)
-    }
-
-    /// The pod as it is after this write.
-    pub(crate) fn applied(&self, resource_version: String) -> Pod {
-        let mut pod = Pod {
-            resource_version,
-            ..Pod::clone(&self.pod)
-        };
-        if let Some(ips) = &self.status {
-            pod.status_ips.clone_from(ips);
-        }
-        pod.host_ips.extend_from_slice(&self.host_ips);
-        for (&key, value) in &self.annotations {
-            match value {
-                Some(value) => pod.annotations.insert(key, value.clone()),
-                None => pod.annotations.remove(&key),
-            };
-        }
-        if self.outdated_ready_condition().is_some() {
-            pod.ready_condition = None;
-        }
-        let stored_at = self.pod.claim_condition.as_ref().map(|it| it.index);
-        match &self.claim {
-            None => {}
-            Some(ClaimChange::Set(claim)) => {
-                let index = stored_at.unwrap_or(0);
-                let claim = Some(claim.clone());
-                pod.claim_condition = Some(Box::new(ClaimCondition { index, claim }));
-                pod.condition_count += usize::from(stored_at.is_none());
-                if let (Some(ready), None) = (&mut pod.ready_condition, stored_at) {
-                    *ready += 1;
-                }
-            }
-            Some(ClaimChange::Remove) => {
-                pod.claim_condition = None;
-                pod.condition_count -= 1;
-                if let Some(ready) = pod
-                    .ready_condition
-                    .as_mut()
-                    .filter(|it| stored_at < Some(**it))
-                {
-                    *ready -= 1;
-                }
-            }
-        }
-        pod
     }
 
     /// Tests everything that the plan rested on, then changes it. `now` is in RFC 3339, and no
@@ -203,7 +163,7 @@ impl Write {
             };
             for key in Key::ALL.into_iter().filter(is_tested) {
                 let value = pod.annotation(key);
-                // Of a value that may have been cut, the whole is not known.
+                // A value that was cut when it was parsed cannot be tested.
                 if value.is_none_or(|it| it.len() + size_of::<char>() <= MAX_ANNOTATION_BYTES) {
                     patch.push(test(&annotation_path(key), json!(value)));
                 }
@@ -235,13 +195,16 @@ impl Write {
         if stored.is_none() && pod.condition_count > 0 && !pod.is_first_condition_probed {
             patch.push(test(&condition_path(0, "lastProbeTime"), Value::Null));
         }
-        // No other test would show that the containers have moved on, or that a claim has come.
+        // Only the version shows that running containers have moved on, that a claim has come unseen, or
+        // that kubelet has announced a later sandbox, whose repeats must not be free.
         let may_miss_claim = self.status.is_none() || pod.is_first_condition_probed;
-        if pod.progress > 0 || (stored.is_none() && may_miss_claim) {
+        let frees_repeats = claim.reason == ClaimReason::Renewed;
+        if pod.progress > 0 || (stored.is_none() && may_miss_claim) || frees_repeats {
             let version = json!(pod.resource_version);
             patch.push(test("/metadata/resourceVersion", version));
         } else if let Some(list) = pod.first_container_list {
-            // A start would close the claim at once. The version would conflict with harmless writes too.
+            // A container's start would close the claim at once. Testing the version for that would also
+            // conflict with harmless writes.
             patch.push(test(&format!("/status/{list}/0/containerID"), Value::Null));
         }
         // A renewal leaves the time of the publication as it is.

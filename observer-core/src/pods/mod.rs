@@ -22,15 +22,14 @@ const MAX_DELETED: usize = 1024;
 
 pub struct Pods {
     all: BTreeMap<PodName, TrackedPod>,
-    /// The UIDs of those that went unfinished, oldest first. Kubelet may still set them up.
+    /// The UIDs of pods that were deleted before they finished, oldest first. Kubelet may still set them up.
     deleted: VecDeque<Arc<str>>,
     families: Families,
     listed_at: Option<Time>,
     daemon_started_at: Time,
     node_ips: Option<(Time, Ips)>,
-    /// The runtime classes in which an early IP has been wrong. The next would most likely be too.
+    /// The runtime classes in which an early IP has been wrong. Their pods wait for the runtime's report.
     misleading_classes: BTreeSet<Arc<str>>,
-    kubelet_announces_sandboxes: bool,
 }
 
 impl Pods {
@@ -43,7 +42,6 @@ impl Pods {
             daemon_started_at: now,
             node_ips: None,
             misleading_classes: BTreeSet::new(),
-            kubelet_announces_sandboxes: false,
         }
     }
 
@@ -75,7 +73,7 @@ impl Pods {
         &self.families
     }
 
-    /// When the last list came. What had changed in that list did so at an unknown time.
+    /// When the last list came. A list does not tell when the changes in it happened.
     pub fn listed_at(&self) -> Option<Time> {
         self.listed_at
     }
@@ -87,11 +85,6 @@ impl Pods {
 
     pub fn default_class_misleads(&self) -> bool {
         self.misleading_classes.contains("")
-    }
-
-    /// Kubelet says that a sandbox is ready before it reports any container, as it does from 1.36.
-    pub fn kubelet_announces_sandboxes(&self) -> bool {
-        self.kubelet_announces_sandboxes
     }
 
     /// Whether the status of another unfinished pod holds one of the IPs.
@@ -191,9 +184,6 @@ impl Pods {
             return note_left_out(1, step);
         }
         self.families.learn_from_pod(&pod);
-        if pod.kubelet_has_sandbox && pod.progress == 0 && pod.active_claim().is_some() {
-            self.kubelet_announces_sandboxes = true;
-        }
         step.pods_to_plan.insert(pod.name.clone());
         step.changed_sandboxes
             .extend(sandboxes.of(&pod).map(|it| it.id().clone()));

@@ -23,6 +23,7 @@ const WRITE_BURST: u32 = 8;
 pub struct TrackedPod {
     pod: Arc<Pod>,
     changed_at: Time,
+    is_outdated: bool,
     watched_version: String,
     skipped_erasure_at: Option<Time>,
     /// The IPs of earlier sandboxes, latest first. Kubelet may still write them back.
@@ -32,8 +33,6 @@ pub struct TrackedPod {
     published_sandbox: Option<SandboxId>,
     /// The last sandbox that the pod was seen to have a claim for.
     claimed_sandbox: Option<SandboxId>,
-    /// The sandbox whose claim was last renewed, as kubelet is slow to report it.
-    renewed_sandbox: Option<SandboxId>,
     kept_at: Option<Time>,
     blocker: Option<Blocker>,
     rate_limit: RateLimit,
@@ -50,11 +49,11 @@ impl TrackedPod {
             skipped_erasure_at: None,
             pod,
             changed_at: now,
+            is_outdated: false,
             former_ips: Vec::new(),
             has_failed_sandbox: false,
             published_sandbox: None,
             claimed_sandbox: None,
-            renewed_sandbox: None,
             kept_at: None,
             blocker: None,
             rate_limit: RateLimit::new(timers::BETWEEN_WRITES_TO_POD, WRITE_BURST),
@@ -68,12 +67,17 @@ impl TrackedPod {
         &self.pod
     }
 
-    /// When what the pod says about its IPs last changed. An older answer cannot prove that wrong.
+    /// When the pod last changed what it says about its IPs. Only a later answer can prove that wrong.
     pub fn changed_at(&self) -> Time {
         self.changed_at
     }
 
-    /// The watch has yet to come as far as this version. The reply to a write may have.
+    /// A write has changed the pod, and neither its reply nor the watch has shown the result yet.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// Whether the watch has yet to deliver this version of the pod.
     pub fn is_watch_behind(&self, version: &str) -> bool {
         is_older(&self.watched_version, version)
     }
@@ -96,13 +100,9 @@ impl TrackedPod {
         self.has_failed_sandbox
     }
 
-    /// Also if somebody has removed the claim since.
+    /// Whether the pod has had a claim for the sandbox, even if somebody has removed that since.
     pub fn has_claimed(&self, sandbox: &SandboxId) -> bool {
         self.claimed_sandbox.as_ref() == Some(sandbox)
-    }
-
-    pub fn has_renewed(&self, sandbox: &SandboxId) -> bool {
-        self.renewed_sandbox.as_ref() == Some(sandbox)
     }
 
     /// When the keep rule last spent a keep, and so overruled kubelet.
@@ -135,7 +135,7 @@ impl TrackedPod {
         self.backoff.has_failed() || self.was_denied()
     }
 
-    /// Returns the last one.
+    /// Returns the blocker that this replaces.
     pub fn set_blocker(&mut self, blocker: Option<Blocker>) -> Option<Blocker> {
         std::mem::replace(&mut self.blocker, blocker)
     }
@@ -150,12 +150,19 @@ impl TrackedPod {
     }
 
     /// Planning on from the reply keeps a lagging watch from causing a second write.
-    pub fn write_applied(&mut self, write: &Write, resource_version: String, now: Time) {
-        let written = write.applied(resource_version);
-        if Arc::ptr_eq(&self.pod, &write.pod)
-            || is_older(&self.pod.resource_version, &written.resource_version)
-        {
-            self.replace(Arc::new(written), now);
+    pub fn write_applied(&mut self, write: &Write, stored: Option<Arc<Pod>>, now: Time) {
+        let was_undone =
+            (stored.as_ref()).is_some_and(|it| it.resource_version == write.pod.resource_version);
+        let has_no_news = Arc::ptr_eq(&self.pod, &write.pod);
+        match stored {
+            Some(stored)
+                if has_no_news
+                    || is_older(&self.pod.resource_version, &stored.resource_version) =>
+            {
+                self.replace(stored, now);
+            }
+            Some(_) => {}
+            None => self.is_outdated = has_no_news,
         }
         let is_same_sandbox = write
             .sandbox
@@ -164,11 +171,12 @@ impl TrackedPod {
         if write.status.is_some() && !is_same_sandbox {
             self.remember_former(write.pod.status().unwrap_or_default());
         }
-        if let Some(claim) = write.renewal() {
-            self.renewed_sandbox = Some(claim.sandbox.clone());
-        }
         if !write.serves_status() {
             self.fight.wrote(now);
+        }
+        // A mutating admission rule can undo all of a write, and would do so again.
+        if was_undone {
+            return self.backoff.fail(false, now);
         }
         self.backoff.succeed();
         if !write.annotations.is_empty() {
@@ -211,7 +219,7 @@ impl TrackedPod {
         }
     }
 
-    /// Takes a version from the apiserver, and returns the last one.
+    /// Takes a version from the watch, and returns the one that it replaces.
     pub(super) fn update(&mut self, pod: Arc<Pod>, now: Time) -> Arc<Pod> {
         self.watched_version.clone_from(&pod.resource_version);
         let before = self.replace(pod, now);
@@ -220,11 +228,6 @@ impl TrackedPod {
             || before.receipt_sandbox() != self.pod.receipt_sandbox()
         {
             self.fight.saw_change(now);
-        }
-        if let (Some(before), Some(after)) = (before.claim(), self.pod.claim())
-            && after.keeps < before.keeps
-        {
-            self.kept_at = Some(now);
         }
         before
     }
@@ -241,6 +244,12 @@ impl TrackedPod {
         {
             self.changed_at = now;
         }
+        if let (Some(before), Some(after)) = (before.claim(), self.pod.claim())
+            && after.keeps < before.keeps
+        {
+            self.kept_at = Some(now);
+        }
+        self.is_outdated = false;
         before
     }
 

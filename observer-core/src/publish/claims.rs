@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::PublishContext;
+use super::context::PublishContext;
 use crate::{
     Claim, ClaimChange, ClaimReason, Family, Ips, Pod, SandboxId, pods::TrackedPod,
     sandbox::Sandbox,
@@ -10,12 +10,11 @@ use crate::{
 
 /// Both families of the last few sandboxes.
 const MAX_REPLACED: usize = 8;
-/// A usual pod spends one keep at most. The last one is for a write that crosses the renewal.
-const RENEWAL_AT: u8 = 1;
 
 pub struct Claims<'a> {
     tracked: &'a TrackedPod,
     pod: &'a Pod,
+    primary: Family,
     /// What a new or renewed claim gets: none while claims are withdrawn.
     keeps: u8,
     /// A strict gate covers the pod, so its claims with IPs are not to lapse.
@@ -23,10 +22,11 @@ pub struct Claims<'a> {
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(tracked: &'a TrackedPod, node: PublishContext) -> Self {
+    pub fn new(tracked: &'a TrackedPod, primary: Family, node: PublishContext) -> Self {
         Self {
             tracked,
             pod: tracked.pod(),
+            primary,
             keeps: if node.are_claims_withdrawn {
                 0
             } else {
@@ -37,7 +37,7 @@ impl<'a> Claims<'a> {
     }
 
     /// For IPs that kubelet has yet to report.
-    pub fn fresh(&self, sandbox: &Sandbox, ips: Ips, primary: Family) -> ClaimChange {
+    pub fn fresh(&self, sandbox: &Sandbox, ips: Ips) -> ClaimChange {
         // An address that this sandbox has had may yet be the one that the runtime reports.
         let is_former = |ip| self.tracked.former_ips().iter().any(|ips| ips.contains(ip));
         let is_own = |ip: &IpAddr| {
@@ -45,15 +45,15 @@ impl<'a> Claims<'a> {
                 || (sandbox.addresses().had_early(*ip) && !is_former(*ip))
         };
         let mut claim = self.claim(sandbox.id().clone(), self.earlier_ips(is_own));
-        claim.ips = ips.in_order(primary).collect();
+        claim.ips = ips.in_order(self.primary).collect();
         ClaimChange::Set(self.pinned_if_strict(claim))
     }
 
-    /// For IPs that kubelet has reported. It is closed from the start, and only names their sandbox.
-    pub fn receipt(sandbox: &Sandbox, ips: Ips, primary: Family) -> ClaimChange {
+    /// For IPs that kubelet has reported. It has no keeps, and only names their sandbox.
+    pub fn receipt(&self, sandbox: &Sandbox, ips: Ips) -> ClaimChange {
         ClaimChange::Set(Claim {
             sandbox: sandbox.id().clone(),
-            ips: ips.in_order(primary).collect(),
+            ips: ips.in_order(self.primary).collect(),
             replaced: Vec::new(),
             progress: 0,
             keeps: 0,
@@ -61,46 +61,25 @@ impl<'a> Claims<'a> {
         })
     }
 
-    /// For IPs that leave the status, and that kubelet would write back.
-    pub fn taken_back(&self, sandbox: SandboxId, has: Ips) -> ClaimChange {
-        ClaimChange::Set(self.claim(sandbox, self.earlier_ips(|ip| has.contains(*ip))))
+    /// For IPs that leave the status, and that kubelet would write back. `own` are not kept out.
+    pub fn taken_back(&self, sandbox: SandboxId, own: Ips) -> ClaimChange {
+        ClaimChange::Set(self.claim(sandbox, self.earlier_ips(|ip| own.contains(*ip))))
     }
 
-    /// Tops up or withdraws an active claim, and stops it from keeping out an IP that the pod `has`
-    /// again. That a released IP is not the pod's stays true, so keeping it out may be free.
-    pub fn renewed(&self, has: Ips) -> Option<ClaimChange> {
-        let claim = self.pod.active_claim()?;
+    /// The stored claim with all its keeps, or with none while claims are withdrawn. It no longer
+    /// keeps out any of `own`, which the pod has been given again.
+    pub fn renewed(&self, stored: &Claim, own: Ips) -> Claim {
         let mut renewed = self.pinned_if_strict(Claim {
             keeps: self.keeps,
-            reason: match claim.ips.is_empty() {
+            // Keeping an IP out of the status can put no wrong one in, so that need not lapse.
+            reason: match stored.ips.is_empty() {
                 true => ClaimReason::Renewed,
                 false => ClaimReason::Claimed,
             },
-            ..claim.clone()
+            ..stored.clone()
         });
-        renewed.replaced.retain(|&ip| !has.contains(ip));
-        if renewed.ips.is_empty() && renewed.replaced.is_empty() {
-            return Some(ClaimChange::Remove);
-        }
-        let is_due = match renewed.keeps {
-            _ if renewed.is_pinned() != claim.is_pinned() => true,
-            0 => claim.keeps > 0,
-            _ => claim.keeps <= RENEWAL_AT,
-        };
-        (is_due || renewed.replaced != claim.replaced).then_some(ClaimChange::Set(renewed))
-    }
-
-    /// A pod that has needed one renewal will need the next, so its repeats are made free at once.
-    pub fn with_free_repeats(&self) -> Option<ClaimChange> {
-        let claim = (self.pod.active_claim()).filter(|it| it.reason == ClaimReason::Claimed)?;
-        let is_slow = self.tracked.has_renewed(&claim.sandbox);
-        (is_slow && self.keeps > 0).then(|| {
-            ClaimChange::Set(Claim {
-                keeps: self.keeps,
-                reason: ClaimReason::Renewed,
-                ..claim.clone()
-            })
-        })
+        renewed.replaced.retain(|&ip| !own.contains(ip));
+        renewed
     }
 
     fn claim(&self, sandbox: SandboxId, replaced: Vec<IpAddr>) -> Claim {
@@ -122,7 +101,7 @@ impl<'a> Claims<'a> {
         claim
     }
 
-    /// The latest first.
+    /// The IPs that kubelet may still write back, the latest first.
     fn earlier_ips(&self, is_left_out: impl Fn(&IpAddr) -> bool) -> Vec<IpAddr> {
         let in_status = self.pod.status().unwrap_or_default().iter();
         let claim = self.pod.claim().into_iter();

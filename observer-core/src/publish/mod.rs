@@ -1,10 +1,11 @@
-//! Keeps each pod on the apiserver in step with its sandbox: `plan` says whether a pod needs a
-//! write, `contents` and `claims` what is in it, and `publisher` when it goes.
+//! Keeps each pod on the apiserver in step with its sandbox. `plan` says whether a pod needs a
+//! write, `annotations` and `claims` what goes into it, and `publisher` when it is sent.
 
+mod annotations;
 mod claims;
-mod contents;
+mod context;
 mod plan;
 mod publisher;
 mod search;
 
-pub use self::{contents::cleanup, plan::PublishContext, publisher::Publisher};
+pub use self::{annotations::cleanup, context::PublishContext, publisher::Publisher};

@@ -9,11 +9,12 @@ use std::{
 };
 
 use super::{
-    plan::{Blocked, Planner, PublishContext},
+    context::PublishContext,
+    plan::{Blocked, Planner},
     search::Search,
 };
 use crate::{
-    Blocker, Effect, Note, Outcome, PodName, Settings, Source, Time, Write,
+    Blocker, Effect, Note, Outcome, Pod, PodName, Settings, Source, Time, Write,
     pods::{Pods, TrackedPod},
     rate_limit::RateLimit,
     sandboxes::Sandboxes,
@@ -27,9 +28,9 @@ pub struct Publisher {
     /// The pods that need a write, oldest first.
     queue: VecDeque<PodName>,
     in_flight: BTreeMap<PodName, Write>,
-    /// When to plan again those that only wait for a time.
+    /// The pods that only wait for a time, and when to plan each again.
     wake_ups: BTreeSet<(Time, PodName)>,
-    /// The pods whose plans may wait for news that is not about their own sandboxes.
+    /// The pods to plan again after each list, search or change of an IP's owner.
     blocked: BTreeSet<PodName>,
     rate_limit: RateLimit,
     /// The apiserver has asked for a pause.
@@ -170,6 +171,7 @@ impl Publisher {
         &mut self,
         name: &PodName,
         outcome: Outcome,
+        stored: Option<Arc<Pod>>,
         pods: &mut Pods,
         sandboxes: &Sandboxes,
         step: &mut Step,
@@ -197,9 +199,9 @@ impl Publisher {
                 self.paused_until = self.paused_until.max(Some(step.now + retry_after));
             }
             (None, _) => {}
-            (Some(tracked), Outcome::Written { resource_version }) => {
-                tracked.write_applied(&write, resource_version, step.now);
-                for note in what_it_did(&write, tracked, sandboxes, step.now) {
+            (Some(tracked), Outcome::Written) => {
+                tracked.write_applied(&write, stored, step.now);
+                for note in account_for(&write, tracked, sandboxes, step.now) {
                     step.note(Some(name), write.sandbox.as_ref(), note);
                 }
             }
@@ -216,7 +218,8 @@ impl Publisher {
     }
 }
 
-fn what_it_did(
+/// Marks the sandbox as published if the write did that, and returns the notes for the journal.
+fn account_for(
     write: &Write,
     tracked: &mut TrackedPod,
     sandboxes: &Sandboxes,

@@ -31,7 +31,8 @@ impl Search {
         self.wanted.extend(ips.iter());
     }
 
-    /// Each answer has every waiting pod planned again, so what is wanted meanwhile can be dropped.
+    /// IPs that are wanted while a search is in flight are dropped. Its answer has their pods planned
+    /// again, and those then ask anew.
     pub fn begin_if_wanted(&mut self, sandboxes: &Sandboxes, step: &mut Step) {
         let wanted = Vec::from_iter(std::mem::take(&mut self.wanted));
         if self.in_flight.is_none() && !wanted.is_empty() {

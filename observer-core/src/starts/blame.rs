@@ -83,11 +83,13 @@ fn obstacle(sandbox: &Sandbox, node: &StartContext) -> Option<Cause> {
         Blocker::Undone if node.settings.targets.only_annotates() => Cause::AnnotationsUndone,
         // No fight holds back a write to a status that is free.
         Blocker::StatusDisagrees { .. } | Blocker::Undone => Cause::StatusTaken,
+        Blocker::Watch => Cause::ApiserverSlow,
         Blocker::PodBackoff if tracked.has_failed_write() => apiserver,
         Blocker::PodBackoff | Blocker::NodeBackoff => Cause::WriteLimit,
         Blocker::SetUp
         | Blocker::EarlierFailure
         | Blocker::LeftToKubelet
+        | Blocker::RenewalNotDue
         | Blocker::Listing
         | Blocker::Report
         | Blocker::Search(_)

@@ -116,6 +116,40 @@ fn only_a_true_repeat_is_free() {
 }
 
 #[test]
+fn kubelets_first_status_and_its_announcement_spend_no_keep_and_end_free_repeats() {
+    let message = |keeps| format!("sandbox=web ips={X} replaced= progress=0 keeps={keeps}");
+    let (none, no, yes) = (
+        json!({}),
+        kubelet_has_sandbox(false),
+        kubelet_has_sandbox(true),
+    );
+    for (old, new, keeps_left) in [
+        (&none, &no, 1),
+        (&none, &yes, 1),
+        (&no, &yes, 1),
+        (&none, &none, 0),
+        (&no, &no, 0),
+        (&yes, &no, 0),
+    ] {
+        let mut request = kubelet();
+        request["oldObject"] = pod_json(&[status(X), old.clone()]);
+        request["object"] = pod_json(&[
+            condition("Renewed", &message(1)),
+            receipt("web", X),
+            new.clone(),
+        ]);
+        let patch = Rule::KeepEarlyIp.patch(&serde_json::from_value(request).unwrap());
+        let [.., reason, left] = &patch[..] else {
+            panic!("no claim in {patch:?}");
+        };
+        assert_eq!(reason["value"], "Claimed");
+        assert_eq!(left["value"], message(keeps_left), "{old} {new}");
+        let drops_annotations = patch.iter().any(|it| it["op"] == "remove");
+        assert_eq!(drops_annotations, keeps_left == 0);
+    }
+}
+
+#[test]
 fn a_claim_that_the_daemon_cannot_have_written_keeps_nothing() {
     for end in ["keeps=4", "keeps=3 more"] {
         let claim = condition(

@@ -25,7 +25,7 @@ fn a_publication_is_told_once_and_a_renewal_and_a_retraction_as_what_they_are() 
     story.pod(&[]);
     story.open("web", BOTH);
     story.apply();
-    story.pod(&[status(BOTH), claim_with_keeps("web", BOTH, 1)]);
+    story.pod(&[status(BOTH), claim_with_keeps("web", BOTH, 0)]);
     story.apply();
     story.del("web");
     story.list();

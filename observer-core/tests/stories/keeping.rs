@@ -35,19 +35,40 @@ fn a_claim_is_renewed_at_its_last_keep_and_for_good_only_once_the_sandbox_is_see
     keeps_left(&mut story, 2);
     assert_eq!(story.write(), None);
     keeps_left(&mut story, 1);
+    assert_eq!(story.sleep_until(is_write), 5_000);
     assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
 
     story.confirm("web", BOTH);
-    assert_eq!(story.apply_claim(), format!("Renewed: {message}"));
-
-    keeps_left(&mut story, 2);
+    keeps_left(&mut story, 1);
+    story.wait(5_001);
     assert_eq!(story.write(), None);
     story.list();
     assert_eq!(story.apply_claim(), format!("Renewed: {message}"));
 
     keeps_left(&mut story, 1);
-    story.wait(1_001);
+    assert_eq!(story.sleep_until(is_write), 6_000);
     assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
+}
+
+#[test]
+fn a_claim_with_no_keep_left_is_renewed_at_once() {
+    let mut story = in_a_hook();
+    keeps_left(&mut story, 0);
+    assert!(story.apply_claim().ends_with("keeps=3"));
+}
+
+#[test]
+fn repeats_become_free_only_if_kubelet_has_written_nothing_meanwhile() {
+    for is_ready in [false, true] {
+        let mut story = in_a_hook();
+        if is_ready {
+            story.confirm("web", BOTH);
+        }
+        keeps_left(&mut story, 0);
+        story.list();
+        let patch = story.write().unwrap().json_patch(NOON).to_string();
+        assert_eq!(patch.contains("resourceVersion"), is_ready);
+    }
 }
 
 #[test]
@@ -63,7 +84,7 @@ fn a_claim_that_kubelet_has_caught_up_with_is_not_renewed() {
 #[test]
 fn only_the_write_that_brings_the_ips_says_when_they_were_published() {
     let mut story = in_a_hook();
-    keeps_left(&mut story, 1);
+    keeps_left(&mut story, 0);
     let renewal = story.write().unwrap().json_patch(NOON).to_string();
     assert!(!renewal.contains(NOON) && !renewal.contains("remove"));
 
@@ -195,7 +216,7 @@ fn the_rule_is_not_blamed_for_a_claim_whose_keeps_had_run_out() {
 fn two_slow_trials_withdraw_even_a_renewed_claim_at_once_and_one_does_not() {
     let mut story = in_a_hook();
     story.confirm("web", BOTH);
-    keeps_left(&mut story, 1);
+    keeps_left(&mut story, 0);
     story.list();
     story.apply_claim();
     story.answer_trial(Trial::Keeping, Some(false), 1_000);
@@ -209,26 +230,9 @@ fn two_slow_trials_withdraw_even_a_renewed_claim_at_once_and_one_does_not() {
 }
 
 #[test]
-fn repeats_become_free_only_after_the_announcement_of_a_kubelet_that_makes_one() {
-    let mut story = in_a_hook();
-    story.confirm("neighbour", Y);
-    story.neighbour(&[status(Y), claim("neighbour", Y), kubelet_has_sandbox(true)]);
-    keeps_left(&mut story, 1);
-    story.apply_claim();
-    story.confirm("web", BOTH);
-    story.list();
-    assert_eq!(story.write(), None);
-
-    let published = [status(BOTH), claim("web", BOTH)];
-    story.pod(&[&published[..], &[kubelet_has_sandbox(true)]].concat());
-    story.list();
-    assert!(story.apply_claim().starts_with("Renewed"));
-}
-
-#[test]
 fn a_pod_that_opts_out_has_its_claim_renewed_for_as_long_as_its_sandbox_lives() {
     let mut story = in_a_hook();
-    let claim = claim_with_keeps("web", BOTH, 1);
+    let claim = claim_with_keeps("web", BOTH, 0);
     story.pod(&[status(BOTH), receipt("web", BOTH), claim, opted_out()]);
     assert!(story.write().is_some_and(|it| it.claim.is_some()));
     story.del("web");

@@ -206,11 +206,9 @@ fn a_fight_over_the_status_slows_to_one_write_a_second() {
     story.open("web", BOTH);
     let mut writes = 0;
     for _ in 0..1_000 {
-        if story.write().is_some() {
+        if let Some(write) = story.write() {
             writes += 1;
-            story.answer(Outcome::Written {
-                resource_version: "1".into(),
-            });
+            story.store(&write);
             story.pod(&[claim("web", BOTH)]);
         }
         story.wait(10);
@@ -312,4 +310,34 @@ fn a_write_that_keeps_failing_waits_ever_longer_until_one_succeeds() {
             story.apply();
         }
     }
+}
+
+#[test]
+fn after_a_reply_that_was_too_large_to_read_the_pod_waits_for_the_watch() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    story.write().unwrap();
+    story.answer(Outcome::Written);
+    story.wait(60_000);
+    assert_eq!(story.write(), None);
+    story.pod(&[claim("web", BOTH)]);
+    assert_eq!(story.apply(), published("web", BOTH));
+}
+
+#[test]
+fn a_write_that_admission_undoes_is_tried_ever_more_rarely() {
+    let mut story = Story::new();
+    story.pod(&[]);
+    story.open("web", BOTH);
+    let pauses = [(); 4].map(|()| {
+        let unchanged = story.write().unwrap().pod;
+        story.step(Input::Written(
+            unchanged.name.clone(),
+            Outcome::Written,
+            Some(unchanged),
+        ));
+        story.sleep_until(is_write)
+    });
+    assert_eq!(pauses, [100, 200, 400, 800]);
 }

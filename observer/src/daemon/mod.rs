@@ -92,7 +92,7 @@ impl Daemon {
     /// Effects are started under the lock, so that the socket hears them in the core's order.
     fn step(self: &Arc<Self>, input: Input) {
         let mut state = self.lock();
-        if let Input::Written(pod, _) = &input {
+        if let Input::Written(pod, ..) = &input {
             state.writes.remove(pod);
         }
         let mut entries = Vec::new();
@@ -203,23 +203,23 @@ impl Daemon {
         self.tasks.spawn(async move {
             let pod = write.pod.name.clone();
             let patch = write.json_patch(&format!("{:.0}", Timestamp::now()));
-            let outcome = tokio::select! {
+            let (outcome, stored) = tokio::select! {
                 biased;
-                _ = cancelled => Outcome::Cancelled,
+                _ = cancelled => (Outcome::Cancelled, None),
                 result = api.patch_status(&pod, &patch) => match result {
-                    Ok(resource_version) => {
+                    Ok(stored) => {
                         daemon.report(Part::Writes, None);
-                        Outcome::Written { resource_version }
+                        (Outcome::Written, stored)
                     }
                     Err(error) => {
                         if error.outcome() == Outcome::Denied {
                             daemon.report(Part::Writes, Some(format!("the last write, to {pod}, was denied: {error}")));
                         }
-                        daemon.reporter.write_failed(&pod, &error)
+                        (daemon.reporter.write_failed(&pod, &error), None)
                     }
                 },
             };
-            daemon.step(Input::Written(pod, outcome));
+            daemon.step(Input::Written(pod, outcome, stored));
         });
     }
 

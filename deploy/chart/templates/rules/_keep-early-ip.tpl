@@ -1,7 +1,7 @@
 {{/*
 Kubelet writes the status that it worked out before the sandbox existed, with no IP or with an earlier
 sandbox's. This keeps the claimed IPs through those writes, while the claim has keeps.
-observer-core/src/admission/keep.rs is the same rule for the webhook, and gives the reasons.
+observer-core/src/admission/keep.rs is the same rule for the webhook. It gives the reasons, and a timeline.
 
 `[value].map(name, …)[0]` stands for a variable: a freshly started 1.33 apiserver refuses the first
 mutating policy that has real ones.
@@ -25,6 +25,12 @@ mutating policy that has real ones.
 
 {{- define "podip-observer.keep.sandbox" -}}
 {{ . }}.status.?conditions.orValue([]).filter(c, c.type == 'PodReadyToStartContainers')
+{{- end }}
+
+{{- define "podip-observer.keep.isFirstOrAnnouncement" -}}
+{{ include "podip-observer.keep.sandbox" "object" }}.exists(now,
+{{ include "podip-observer.keep.sandbox" "oldObject" }}.all(old,
+  old.status == 'False' && now.status == 'True'))
 {{- end }}
 
 {{/* Takes a condition's type. */}}
@@ -99,14 +105,15 @@ object.status.conditions.filter(c, c.type == 'podip-observer/Published').map(cla
         ? old.?lastTransitionTime.orValue(null) == null && now.?lastTransitionTime.orValue(null) != null
         : old.?lastTransitionTime.orValue(null) == now.?lastTransitionTime.orValue(null))))
     ? []
-    : [JSONPatch{op: 'add', path: {{ $claim }} + '/reason', value: 'Claimed'},
+    : [int(claim.message.split(' keeps=')[1]) - ({{ include "podip-observer.keep.isFirstOrAnnouncement" . | indent 6 | trim }} ? 0 : 1)].map(keeps,
+      [JSONPatch{op: 'add', path: {{ $claim }} + '/reason', value: 'Claimed'},
       JSONPatch{op: 'add', path: {{ $claim }} + '/message', value:
-        {{ $progressed | indent 8 | trim }} + string(int(claim.message.split(' keeps=')[1]) - 1)}] +
+        {{ $progressed | indent 8 | trim }} + string(keeps)}] +
       ['podip-observer/sandbox-id', 'podip-observer/pod-ips', 'cni.projectcalico.org/podIP',
         'cni.projectcalico.org/podIPs', 'vpc.amazonaws.com/pod-ips'].filter(k,
-        claim.message.endsWith('keeps=1') && has(oldObject.status.podIPs) &&
+        keeps == 0 && has(oldObject.status.podIPs) &&
         object.metadata.?annotations[?k].optMap(value, k == 'podip-observer/sandbox-id' ||
           oldObject.status.podIPs.exists(p, p.ip == value) || 'ips=' + value == claim.message.split(' ')[1]).orValue(false)
-      ).map(k, JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(k)}))
+      ).map(k, JSONPatch{op: 'remove', path: '/metadata/annotations/' + jsonpatch.escapeKey(k)}))[0])
 )[0]
 {{- end }}

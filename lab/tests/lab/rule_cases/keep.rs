@@ -17,7 +17,14 @@ pub fn a_status_that_undoes_the_claim_loses(bench: &Bench) -> Result<()> {
     for (case, before, progress, ips, written, next) in [
         ("no IP yet", new(), 0, EARLY, new(), 0),
         ("one family", new(), 0, &EARLY[..1], new(), 0),
-        ("an announced sandbox", new(), 0, EARLY, announced(), 0),
+        (
+            "an announcement again",
+            announced(),
+            0,
+            EARLY,
+            announced(),
+            0,
+        ),
         ("the old IPs", killed(), 2, EARLY, killed().ips(OLD), 2),
         (
             "one of the old IPs",
@@ -54,7 +61,7 @@ pub fn a_status_that_undoes_the_claim_loses(bench: &Bench) -> Result<()> {
         ("released IPs", killed(), 2, NONE, killed().ips(OLD), 2),
         (
             "released IPs, announced",
-            killed(),
+            running(),
             2,
             NONE,
             running().ips(OLD),
@@ -226,6 +233,32 @@ pub fn a_claim_lapses_unless_kubelet_only_repeats_itself(bench: &Bench) -> Resul
         assert_eq!(shown, [true, true, true, is_free], "{case}");
         let is_stored_again = versions[1]["metadata"] != versions[2]["metadata"];
         assert_eq!(is_stored_again, !is_free, "{case}");
+    }
+    Ok(())
+}
+
+pub fn the_first_status_and_an_announcement_spend_no_keep(bench: &Bench) -> Result<()> {
+    let scheduled = Status(json!({"phase": "Pending", "conditions": []}));
+    let (first, announced) = (Status::new(), Status::new().sandbox("True", Some(2)));
+    let annotated = json!({"metadata": {"annotations": {"cni.projectcalico.org/podIP": EARLY[0]}}});
+    for (before, written) in [
+        (&scheduled, &first),
+        (&scheduled, &announced),
+        (&first, &announced),
+    ] {
+        let last_keep = claim("Renewed", EARLY, 0, 1);
+        let pod = bench.pod(annotated.clone(), &before.clone().ips(EARLY), &last_keep)?;
+        let after = bench.write(&pod, written)?;
+        assert_eq!(after.ips(), EARLY);
+        assert_eq!(after.condition(CLAIM)["message"], last_keep["message"]);
+        assert_eq!(after.condition(CLAIM)["reason"], "Claimed");
+        assert_eq!(
+            after["metadata"]["annotations"],
+            pod["metadata"]["annotations"]
+        );
+
+        assert!(bench.write(&pod, written)?.has_ip());
+        assert!(!bench.write(&pod, written)?.has_ip());
     }
     Ok(())
 }

@@ -65,6 +65,7 @@ fn judge<'a>(
         keep::a_status_that_undoes_the_claim_loses(&bench)?;
         keep::any_other_status_wins(&bench)?;
         keep::a_claim_lapses_unless_kubelet_only_repeats_itself(&bench)?;
+        keep::the_first_status_and_an_announcement_spend_no_keep(&bench)?;
         keep::annotations_go_with_the_last_keep(&bench)?;
         strip::a_receipt_from_kubelet_is_stripped(&bench)?;
         pinned::a_pinned_claim_lapses(&bench)?;

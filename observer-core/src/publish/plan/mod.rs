@@ -1,32 +1,27 @@
 //! From what is known about a pod to a write, or the reason for none. Planning changes nothing, so
 //! the same knowledge gives the same plan in whatever order it came.
 //!
-//! Filling an empty status needs only a sandbox (`publication`). Taking an IP away (`retraction`)
-//! needs `proof` that the pod does not have it. `renewal` keeps a claim alive in between.
+//! `status` says whose IPs the pod shows, and [`Planner::write_for`] picks the write for that. The
+//! writes are in `publication`, `renewal` and `retraction`. One that takes an IP away first needs
+//! `proof` that the pod does not have it.
 
 mod proof;
 mod publication;
 mod renewal;
 mod retraction;
+mod status;
 
 use std::sync::Arc;
 
-use super::{claims::Claims, search::Search};
+use self::status::{Lease, Shown};
+use super::{claims::Claims, context::PublishContext, search::Search};
 use crate::{
-    Blocker, Family, Pod, Settings, Targets, Time, Write,
+    Blocker, Family, Pod, Settings, Time, Write,
     pods::{Pods, Stance, TrackedPod},
     sandbox::Sandbox,
     sandboxes::Sandboxes,
     timers,
 };
-
-/// What publishing reads of the node, besides the pods.
-#[derive(Clone, Copy)]
-pub struct PublishContext<'a> {
-    pub settings: &'a Settings,
-    pub sandboxes: &'a Sandboxes,
-    pub are_claims_withdrawn: bool,
-}
 
 /// Why nothing is written.
 pub struct Blocked {
@@ -41,18 +36,20 @@ impl From<Blocker> for Blocked {
     }
 }
 
+/// `Ok(None)` if the pod is as it should be.
 pub type Plan<T = Option<Write>> = Result<T, Blocked>;
 
 pub struct Planner<'a> {
     tracked: &'a TrackedPod,
     pod: &'a Arc<Pod>,
+    /// The sandbox whose IPs are the pod's.
+    sandbox: Option<&'a Sandbox>,
     pods: &'a Pods,
     sandboxes: &'a Sandboxes,
     search: &'a Search,
     settings: &'a Settings,
     claims: Claims<'a>,
     primary: Family,
-    targets: Targets,
     now: Time,
 }
 
@@ -64,21 +61,26 @@ impl<'a> Planner<'a> {
         node: PublishContext<'a>,
         now: Time,
     ) -> Self {
+        let pod = tracked.pod();
+        let primary = pods.families().primary().unwrap_or_default();
         Self {
             tracked,
-            pod: tracked.pod(),
+            pod,
+            sandbox: node.sandboxes.current(pod).filter(|_| !pod.host_network),
             pods,
             sandboxes: node.sandboxes,
             search,
             settings: node.settings,
-            claims: Claims::new(tracked, node),
-            primary: pods.families().primary().unwrap_or_default(),
-            targets: node.settings.targets,
+            claims: Claims::new(tracked, primary, node),
+            primary,
             now,
         }
     }
 
     pub fn plan(&self) -> Plan {
+        if self.tracked.is_outdated() {
+            return Err(Blocker::Watch.into());
+        }
         let Some(write) = self.wanted_write()? else {
             return Ok(None);
         };
@@ -91,58 +93,60 @@ impl<'a> Planner<'a> {
         Ok(Some(write))
     }
 
-    /// Another pod may be given an IP that this one's status shows.
+    /// Whether the status shows an IP that the pod may have lost, and another pod may be given.
     pub fn may_show_released_ips(&self) -> bool {
         let pod = self.pod;
-        let current = self.sandboxes.current(pod).map(Sandbox::ips);
-        pod.is_live() && !pod.host_network && !pod.status_ips.is_empty() && pod.status() != current
-    }
-
-    /// `None` if all of the write has been undone too often.
-    fn avoid_fight(&self, mut write: Write) -> Option<Write> {
-        match self.tracked.stance() {
-            Stance::Insist => {}
-            // Wrong annotations go with a dead sandbox's claim at no further cost.
-            _ if write.is_retraction() && write.changes_status() => {}
-            Stance::Retreat => {
-                write.give_way();
-                write.remove_orphaned_keys(self.targets);
-            }
-            Stance::KeepAway => write.give_way(),
-        }
-        write.unless_empty()
+        let own = self.sandbox.map(Sandbox::ips);
+        pod.is_live() && !pod.host_network && !pod.status_ips.is_empty() && pod.status() != own
     }
 
     fn wanted_write(&self) -> Plan {
-        let pod = self.pod;
-        if !pod.is_live() {
+        if !self.pod.is_live() {
             return Ok(None);
         }
         if let Some(write) = self.follow_node()? {
             return Ok(Some(write));
         }
-        // Even a retraction would make a plugin's own update of the pod conflict.
-        let is_being_set_up = |it: &Sandbox| !it.is_set_up() && it.netns().ids().is_some();
-        if self.settings.writes_after_set_up
-            && self.sandboxes.youngest(pod).is_some_and(is_being_set_up)
-        {
-            return Err(Blocker::SetUp.into());
-        }
-        let Some(sandbox) = self.sandboxes.current(pod).filter(|_| !pod.host_network) else {
-            return self.retract(false);
+        self.await_end_of_set_up()?;
+        let Some(sandbox) = self.sandbox else {
+            return self.write_for(self.shown_without_lease());
         };
-        match self.reason_to_withhold(sandbox) {
-            None => {
-                self.await_all_ips(sandbox)?;
-                self.publish(sandbox, sandbox.ips(), true)
-            }
-            Some(reason) => {
-                // A lost fight must not hide why the IP is held back.
-                let correction = self
-                    .correct_only(sandbox)?
-                    .and_then(|it| self.avoid_fight(it));
-                correction.map(Some).ok_or(reason.into())
-            }
+        if let Some(reason) = self.reason_to_withhold(sandbox) {
+            // If the correction is given up in a fight, the journal should still name this reason.
+            let correction = self.correction(sandbox)?;
+            let correction = correction.and_then(|it| self.avoid_fight(it));
+            return correction.map(Some).ok_or(reason.into());
+        }
+        self.await_both_families(sandbox)?;
+        let ips = sandbox.ips();
+        self.write_for(self.shown_beside(Lease { sandbox, ips }))
+    }
+
+    /// The decision. Each arm says why its write is safe.
+    fn write_for(&self, shown: Shown) -> Plan {
+        match shown {
+            // Filling an empty status takes nothing from anybody.
+            Shown::Empty(lease) => self.set_ips(lease),
+            // They are our own IPs, and they go only once the runtime has named the pod's sandboxes.
+            Shown::Outdated(lease) => self.set_ips(lease),
+            // Kubelet is known to lag here, and the runtime is asked first in the same way.
+            Shown::LeftOver(lease) => self.set_ips(lease),
+            // Whoever wrote them may know better, so they stay, and only our own receipt is mended.
+            Shown::Foreign(lease) => self.report_disagreement(lease),
+
+            // The sandbox still has the IPs, so their claim may last longer.
+            Shown::Claimed(lease) => self.renew(lease),
+            // The IPs stay as they are, and a claim only stops kubelet from erasing them.
+            Shown::Unprotected(lease) => self.protect(lease),
+            // The IPs stay as they are, and a receipt asks nothing of the keep rule.
+            Shown::Reported(lease) => self.leave_receipt(lease),
+
+            // We wrote them, and they go only once their sandbox is proven to have ended.
+            Shown::Released => self.take_back_ips(),
+            // They go only once no netns that could be this pod's has them.
+            Shown::Reused => self.clear_reused_ips(),
+            // The IPs stay as they are, and only our own receipt goes.
+            Shown::NotOurs => self.take_back_receipt(),
         }
     }
 
@@ -159,28 +163,41 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Nothing new is published, and what is published already stays for as long as it is right.
-    fn correct_only(&self, sandbox: &Sandbox) -> Plan {
+    /// For a pod whose IPs are withheld. Nothing new is published, and what is published already
+    /// stays for as long as it is right.
+    fn correction(&self, sandbox: &'a Sandbox) -> Plan {
         let pod = self.pod;
-        let receipt = pod.receipt_ips().unwrap_or_default();
-        let still_right = receipt.only(|ip| sandbox.ips().contains(ip));
-        if still_right.is_empty() {
-            return self.retract(true);
+        let published = pod.receipt_ips().unwrap_or_default();
+        let ips = published.only(|ip| sandbox.ips().contains(ip));
+        if ips.is_empty() {
+            return self.write_for(self.shown_without_lease());
         }
-        let needs_no_correction = still_right == receipt
+        let is_receipt_right = ips == published
             && pod.receipt_names(sandbox.id())
-            && (pod.annotated_ips().is_none() || pod.is_annotated_with(sandbox.id(), receipt));
-        if !needs_no_correction {
-            return self.publish(sandbox, still_right, false);
+            && (pod.annotated_ips().is_none() || pod.is_annotated_with(sandbox.id(), ips));
+        if is_receipt_right {
+            let mut write = Write::nothing(pod);
+            write.published = ips;
+            write.claim = self.renewal(sandbox)?;
+            return Ok(write.unless_empty());
         }
-        let write = Write {
-            published: receipt,
-            claim: self.renewal(sandbox)?,
-            ..Write::nothing(pod)
-        };
-        Ok(write.unless_empty())
+        self.write_for(match self.shown_beside(Lease { sandbox, ips }) {
+            Shown::Empty(lease) | Shown::LeftOver(lease) => Shown::Foreign(lease),
+            shown => shown,
+        })
     }
 
+    /// Under `--write-after set-up`, any write would make a plugin's own update of the pod conflict.
+    fn await_end_of_set_up(&self) -> Plan<()> {
+        let is_being_set_up = |it: &Sandbox| !it.is_set_up() && it.netns().ids().is_some();
+        let youngest = self.sandboxes.youngest(self.pod);
+        match self.settings.writes_after_set_up && youngest.is_some_and(is_being_set_up) {
+            true => Err(Blocker::SetUp.into()),
+            false => Ok(()),
+        }
+    }
+
+    /// The write that makes kubelet give a hostNetwork pod the node's new IPs.
     fn follow_node(&self) -> Plan {
         let pod = self.pod;
         let follows = pod.host_network && !pod.is_deleting() && !self.settings.withholds(pod);
@@ -189,12 +206,25 @@ impl<'a> Planner<'a> {
         };
         let write = Write::prompt(pod, ips, self.primary);
         if write.is_some() {
-            self.wait_until(
-                Some(changed_at + timers::NODE_SETTLING),
-                Blocker::NodeSettling,
-            )?;
+            let settled_at = changed_at + timers::NODE_SETTLING;
+            self.wait_until(Some(settled_at), Blocker::NodeSettling)?;
         }
         Ok(write)
+    }
+
+    /// Leaves out what another program keeps undoing. `None` if that is all of the write.
+    fn avoid_fight(&self, mut write: Write) -> Option<Write> {
+        match self.tracked.stance() {
+            Stance::Insist => {}
+            // This write is sent anyway, so it may as well remove the wrong annotations.
+            _ if write.is_retraction() && write.changes_status() => {}
+            Stance::Retreat => {
+                write.give_way();
+                write.remove_orphaned_keys(self.settings.targets);
+            }
+            Stance::KeepAway => write.give_way(),
+        }
+        write.unless_empty()
     }
 
     fn wait_until(&self, until: Option<Time>, by: Blocker) -> Plan<()> {

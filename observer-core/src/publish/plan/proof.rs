@@ -18,7 +18,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Waits while the receipt names an IP that an earlier daemon saw, and this one has had no chance to.
+    /// An earlier daemon may have published an IP that this one has not seen. Then only the runtime
+    /// can say whether the sandbox has it.
     pub(super) fn await_ips_of_receipt(&self, sandbox: &Sandbox) -> Plan<()> {
         let addresses = sandbox.addresses();
         let receipt = self.pod.receipt_ips().unwrap_or_default();
@@ -28,7 +29,7 @@ impl Planner<'_> {
         Err(Blocker::Report.into())
     }
 
-    /// Returns a time at which no unknown netns had one of the IPs.
+    /// Waits for a search that finds the IPs in no unknown netns, and returns when that was.
     pub(super) fn await_absence(&self, ips: Ips) -> Plan<Time> {
         let changed_at = self.tracked.changed_at();
         let mut absent_at = changed_at;

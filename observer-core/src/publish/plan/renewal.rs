@@ -1,59 +1,74 @@
 //! When a claim is renewed, and whether kubelet's repeats of its status then spend no keeps.
+//! `admission::keep` has the timeline.
 
 use super::{Plan, Planner};
-use crate::{Blocker, ClaimChange, ClaimReason, Time, sandbox::Sandbox, timers};
+use crate::{Blocker, Claim, ClaimChange, ClaimReason, Ips, Time, sandbox::Sandbox, timers};
+
+/// The last keep is not waited for. Our annotations go with it, and it must be there for a write of
+/// kubelet's that crosses the renewal.
+const RENEWAL_AT: u8 = 1;
 
 impl Planner<'_> {
+    /// For the claim on the sandbox's IPs.
     pub(super) fn renewal(&self, sandbox: &Sandbox) -> Plan<Option<ClaimChange>> {
-        match self.claims.renewed(sandbox.addresses().assigned()) {
-            Some(ClaimChange::Set(mut claim)) if claim.keeps > 0 && !claim.is_pinned() => {
-                claim.reason = match self.await_proof_for_free_repeats(sandbox)? {
-                    true => ClaimReason::Renewed,
-                    false => ClaimReason::Claimed,
-                };
-                Ok(Some(ClaimChange::Set(claim)))
-            }
-            Some(change) => Ok(Some(change)),
-            None => self.free_repeats_for_slow_pod(sandbox),
+        let mut change = self.due_renewal(sandbox.addresses().assigned())?;
+        if let Some(ClaimChange::Set(claim)) = &mut change
+            && claim.keeps > 0
+            && claim.reason == ClaimReason::Claimed
+        {
+            claim.reason = self.await_reason(sandbox)?;
         }
+        Ok(change)
     }
 
-    /// A renewal that is due waits a moment for the proof, since that would spare the next renewal.
-    fn await_proof_for_free_repeats(&self, sandbox: &Sandbox) -> Plan<bool> {
-        if self.may_repeat_for_free(sandbox) {
-            return Ok(true);
+    /// What the active claim should become, if anything else. `own` are the IPs that the pod has.
+    pub(super) fn due_renewal(&self, own: Ips) -> Plan<Option<ClaimChange>> {
+        let Some(stored) = self.pod.active_claim() else {
+            return Ok(None);
+        };
+        let renewed = self.claims.renewed(stored, own);
+        if renewed.ips.is_empty() && renewed.replaced.is_empty() {
+            return Ok(Some(ClaimChange::Remove));
         }
-        if !sandbox.is_stopped() && (sandbox.is_confirmed() || self.pod.kubelet_has_sandbox) {
-            let until = self.status_written_at() + timers::RENEWAL_DELAY;
-            self.wait_until(Some(until), Blocker::Listing)?;
+        let is_withdrawal = renewed.keeps == 0 && stored.keeps > 0;
+        if is_withdrawal
+            || renewed.is_pinned() != stored.is_pinned()
+            || renewed.replaced != stored.replaced
+        {
+            return Ok(Some(ClaimChange::Set(renewed)));
         }
-        Ok(false)
-    }
-
-    fn free_repeats_for_slow_pod(&self, sandbox: &Sandbox) -> Plan<Option<ClaimChange>> {
-        // An announcement differs from the last status, and so would end the free repeats at once.
-        let awaits_announcement =
-            self.pods.kubelet_announces_sandboxes() && !self.pod.kubelet_has_sandbox;
-        if !sandbox.is_ready() || awaits_announcement {
+        if stored.keeps > RENEWAL_AT || renewed.keeps == 0 {
             return Ok(None);
         }
-        let renewal = self.claims.with_free_repeats();
-        if renewal.is_some() && !self.may_repeat_for_free(sandbox) {
-            return Err(Blocker::Listing.into());
+        self.wait_until(self.top_up_at(stored), Blocker::RenewalNotDue)?;
+        Ok(Some(ClaimChange::Set(renewed)))
+    }
+
+    /// Just after one of kubelet's repeats there is time until the next, and kubelet may use it to
+    /// report the IPs. `None` means at once.
+    fn top_up_at(&self, claim: &Claim) -> Option<Time> {
+        let repeated_at = self.tracked.kept_at().filter(|_| claim.keeps > 0)?;
+        Some(repeated_at + timers::RENEWAL_DELAY)
+    }
+
+    /// Repeats may be free only if the runtime has shown the sandbox as ready after kubelet wrote the
+    /// status. Otherwise that status may be the one that kubelet has for the sandbox's failure.
+    fn await_reason(&self, sandbox: &Sandbox) -> Plan<ClaimReason> {
+        let written_at = (self.tracked.kept_at()).map_or(self.tracked.changed_at(), |kept_at| {
+            kept_at.max(self.tracked.changed_at())
+        });
+        if sandbox.is_ready() && self.sandboxes.listed_at() >= Some(written_at) {
+            return Ok(ClaimReason::Renewed);
         }
-        Ok(renewal)
-    }
-
-    /// Only if the runtime has shown the sandbox ready after kubelet wrote the status. Otherwise that
-    /// status may be the one that kubelet has for the sandbox's failure.
-    fn may_repeat_for_free(&self, sandbox: &Sandbox) -> bool {
-        sandbox.is_ready() && self.sandboxes.listed_at() >= Some(self.status_written_at())
-    }
-
-    fn status_written_at(&self) -> Time {
-        let changed_at = self.tracked.changed_at();
-        self.tracked
-            .kept_at()
-            .map_or(changed_at, |kept_at| kept_at.max(changed_at))
+        // The runtime's answer is worth a short wait, since it spares all later renewals.
+        if !sandbox.is_stopped() && (sandbox.is_confirmed() || self.pod.kubelet_has_sandbox) {
+            let top_up_at = self.pod.active_claim().and_then(|it| self.top_up_at(it));
+            let due_at = top_up_at.filter(|&at| at <= self.now).max(Some(written_at));
+            self.wait_until(
+                due_at.map(|at| at + timers::PROOF_FOR_RENEWAL),
+                Blocker::Listing,
+            )?;
+        }
+        Ok(ClaimReason::Claimed)
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{Daemon, Step::Cluster, Step::Deliver, name_of};
 use crate::{
     agenda::{Dice, ms, secs},
-    history::{Feature, Source},
+    history::{Feature, Source, Trouble},
     oracle::{Check, Oracle, Question},
     world::{World, apiserver::Reply, pod_object::PodObject, tell},
 };
@@ -106,15 +106,14 @@ impl Daemon {
             }
         }
         for (ticket, reply) in std::mem::take(&mut world.apiserver.replies) {
-            let outcome = match reply {
-                Reply::Stored { version } => Outcome::Written {
-                    resource_version: version,
-                },
-                Reply::TestFailed => Outcome::Conflict,
-                Reply::NotFound => Outcome::Gone,
-                Reply::Unavailable => Outcome::Failed,
+            let (outcome, stored) = match reply {
+                Reply::Stored(object) => (Outcome::Written, Some(parse(&object))),
+                Reply::TestFailed => (Outcome::Conflict, None),
+                Reply::NotFound => (Outcome::Gone, None),
+                Reply::Unavailable => (Outcome::Failed, None),
             };
-            self.finish(world, oracle, ticket, outcome);
+            let stored = stored.filter(|_| !world.history.suffers(Trouble::LargePods));
+            self.finish_with(world, oracle, ticket, outcome, stored);
         }
     }
 
@@ -207,6 +206,17 @@ impl Daemon {
     }
 
     fn finish(&mut self, world: &mut World, oracle: &mut Oracle, ticket: u64, outcome: Outcome) {
+        self.finish_with(world, oracle, ticket, outcome, None);
+    }
+
+    fn finish_with(
+        &mut self,
+        world: &mut World,
+        oracle: &mut Oracle,
+        ticket: u64,
+        outcome: Outcome,
+        stored: Option<Arc<Pod>>,
+    ) {
         let Some(place) = self
             .client
             .in_flight
@@ -225,12 +235,12 @@ impl Daemon {
         }
         if !matches!(
             outcome,
-            Outcome::Written { .. } | Outcome::Conflict | Outcome::Gone
+            Outcome::Written | Outcome::Conflict | Outcome::Gone
         ) {
             oracle.write_failed(world.now, pod);
         }
         let answer = Deliver(
-            Input::Written(name_of(world, pod), outcome),
+            Input::Written(name_of(world, pod), outcome, stored),
             Some(question(world, pod)),
         );
         let takes = world.lag(Source::Writes);

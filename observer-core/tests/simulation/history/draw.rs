@@ -69,6 +69,11 @@ impl History {
         if history.has(Gate) && !dice.one_in(3) {
             history.add_engine(dice, is_calm);
         }
+        if !is_calm {
+            history
+                .troubles
+                .extend(some_of(dice, [(Trouble::LargePods, 12)]));
+        }
         history
     }
 

@@ -76,6 +76,8 @@ pub enum Trouble {
     Slow(Source),
     Flaky(Source),
     TightWriteLimit,
+    /// The reply to a write is too large to read.
+    LargePods,
     DaemonStartsAfter(Duration),
 }
 

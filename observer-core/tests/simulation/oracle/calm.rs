@@ -62,8 +62,8 @@ impl Oracle {
         for (pod, tally) in self.tallies.iter().enumerate() {
             if is_usual(world, pod) {
                 // However long kubelet takes, it is renewed at most before the runtime lists it,
-                // after that, and after kubelet announces it.
-                let most = if tally.overruled < 2 { 1 } else { 4 };
+                // after that, and after kubelet announces it. Each renewal takes two of kubelet's repeats.
+                let most = 1 + (tally.overruled / 2).min(3);
                 let extra = u32::from(tally.was_overruled_in_vain)
                     + u32::from(tally.has_crossed_kubelets_first_write);
                 promise!(

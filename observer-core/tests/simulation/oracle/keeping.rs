@@ -6,7 +6,10 @@ use super::{Check, Exemption, Oracle, promise};
 use crate::{
     history::Feature,
     situation::Situation,
-    world::{World, pod_object::PodObject},
+    world::{
+        World,
+        pod_object::{PodObject, SANDBOX_CONDITION},
+    },
 };
 
 /// Kubelet writes every ten seconds, and a released IP must be gone within 45.
@@ -62,8 +65,9 @@ impl Oracle {
 
         let tally = &mut self.tallies[pod];
         tally.was_overruled_in_vain |= was_overruled && has.is_empty();
-        tally.overruled += u32::from(was_overruled);
-        if was_overruled && after != *before {
+        let may_spend_keep = was_overruled && !comes_once_for_a_sandbox(before, &after);
+        tally.overruled += u32::from(may_spend_keep);
+        if may_spend_keep && after != *before {
             tally.renewal.keep_was_spent();
         }
         tally.kubelet_sent.extend(sent);
@@ -83,7 +87,7 @@ impl Oracle {
         let is_unaware = is_untrue && !tally.was_untrue && after == *before;
         tally.was_untrue = is_untrue;
         tally.untrue_keeps = match is_untrue {
-            true => tally.untrue_keeps + u32::from(!is_unaware),
+            true => tally.untrue_keeps + u32::from(may_spend_keep && !is_unaware),
             false => 0,
         };
         promise!(
@@ -145,6 +149,13 @@ impl Oracle {
         }
         Ok(())
     }
+}
+
+/// Kubelet's first status and its announcement of a sandbox. They come on top of its write every ten
+/// seconds, so they neither hasten nor put off the lapse of a claim.
+fn comes_once_for_a_sandbox(before: &PodObject, after: &PodObject) -> bool {
+    let [before, after] = [before, after].map(|it| it.condition(SANDBOX_CONDITION));
+    before.is_null() || (before["status"] == "False" && after["status"] == "True")
 }
 
 pub fn is_not_ready_too_soon(world: &World, pod: usize, object: &PodObject) -> Check {

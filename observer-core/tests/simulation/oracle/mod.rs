@@ -157,7 +157,7 @@ struct Tally {
     writes_since_settling: u32,
     was_in_status: Vec<IpAddr>,
     kubelet_sent: Vec<IpAddr>,
-    /// Writes of kubelet's that the keep rule changed.
+    /// Writes of kubelet's that the keep rule changed, besides its first status and its announcements.
     overruled: u32,
     /// One came after the end of the pod's sandbox, so its IP had to be taken back.
     was_overruled_in_vain: bool,

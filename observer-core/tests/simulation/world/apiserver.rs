@@ -26,9 +26,8 @@ pub struct Request {
     patch: Value,
 }
 
-#[derive(Debug)]
 pub enum Reply {
-    Stored { version: String },
+    Stored(PodObject),
     TestFailed,
     NotFound,
     Unavailable,
@@ -93,9 +92,6 @@ impl World<'_> {
         self.store(pod, after, "THE DAEMON patches");
         self.news.push(News::Patched { pod, before });
         self.reconcile_on_next_tick(pod);
-        let stored = self.pods[pod].object.as_ref().expect("it was stored");
-        Reply::Stored {
-            version: stored.version().to_owned(),
-        }
+        Reply::Stored(self.pods[pod].object.clone().expect("it was stored"))
     }
 }

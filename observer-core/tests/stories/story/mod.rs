@@ -28,6 +28,8 @@ pub struct Story {
     /// When the runtime says that it created them, if not at the very start.
     pub born: BTreeMap<String, Time>,
     version: u64,
+    /// The pod `web` as the apiserver has it.
+    stored: Value,
 }
 
 pub fn is_list(effect: &Effect) -> bool {
@@ -87,6 +89,7 @@ impl Story {
             listed: Vec::new(),
             born: BTreeMap::new(),
             version: 0,
+            stored: pod_json(&[]),
         };
         story.connect(true);
         story
@@ -261,7 +264,12 @@ impl Story {
 
     pub fn pod_at(&mut self, version: u64, changes: &[Value]) {
         let version = json!({"metadata": {"resourceVersion": version.to_string()}});
-        self.step(Input::Pod(parsed(&[&[version], changes].concat())));
+        let changes = [&[version], changes].concat();
+        let pod = pod_json(&changes);
+        if pod["metadata"]["name"] == "web" {
+            self.stored = pod;
+        }
+        self.step(Input::Pod(parsed(&changes)));
     }
 
     pub fn neighbour(&mut self, changes: &[Value]) {
@@ -280,16 +288,29 @@ impl Story {
     }
 
     pub fn answer(&mut self, outcome: Outcome) {
-        self.step(Input::Written(pod_of("web").name, outcome));
+        self.step(Input::Written(pod_of("web").name, outcome, None));
+    }
+
+    /// Answers the write with the pod that it leaves. The watch does not show that version.
+    pub fn store(&mut self, write: &Write) {
+        self.version += 10;
+        self.stored["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let mut patch: json_patch::Patch = serde_json::from_value(write.json_patch(NOON)).unwrap();
+        (patch.0).retain(|it| !matches!(it, json_patch::PatchOperation::Test(_)));
+        json_patch::patch(&mut self.stored, &patch).expect("a valid patch");
+        let stored = serde_json::from_value(self.stored.clone()).unwrap();
+        self.step(Input::Written(
+            pod_of("web").name,
+            Outcome::Written,
+            Some(stored),
+        ));
     }
 
     /// Applies the write that is due, and returns the reason and message of the claim in it.
     pub fn apply_claim(&mut self) -> String {
-        let patch = self.write().expect("a write").json_patch(NOON);
-        self.version += 10;
-        self.answer(Outcome::Written {
-            resource_version: self.version.to_string(),
-        });
+        let write = self.write().expect("a write");
+        self.store(&write);
+        let patch = write.json_patch(NOON);
         let (reason, message) = match &patch.as_array().unwrap()[..] {
             [.., whole] if whole["value"].is_object() => {
                 (&whole["value"]["reason"], &whole["value"]["message"])
@@ -313,10 +334,7 @@ impl Story {
     /// Applies the write that is due, and describes what it changes. A removal shows as `-`.
     pub fn apply(&mut self) -> String {
         let write = self.write().expect("a write");
-        self.version += 10;
-        self.answer(Outcome::Written {
-            resource_version: self.version.to_string(),
-        });
+        self.store(&write);
         let status = write.status.map(|ips| match &write.claim {
             Some(ClaimChange::Set(claim)) if !ips.is_empty() => {
                 published(claim.sandbox.as_str(), &ips.join(","))

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use super::NOON;
 
 pub fn status(ips: &str) -> Value {
-    json!({"status": {"podIPs": ips.split(',').map(|ip| json!({"ip": ip})).collect::<Value>()}})
+    let list = Value::from_iter(ips.split(',').map(|ip| json!({"ip": ip})));
+    json!({"status": {"podIP": list[0]["ip"], "podIPs": list}})
 }
 
 pub fn phase(phase: &str) -> Value {

@@ -8,34 +8,23 @@ use std::sync::Arc;
 use crate::{Family, Ips, Key, Phase, Pod, SandboxId, Targets, Write, parse_ip};
 
 impl Write {
-    /// Where it does not annotate, it leaves true annotations as they are and removes wrong ones.
-    pub(super) fn publication(
+    /// Makes the annotations name these IPs, where the targets ask for any.
+    pub(super) fn annotating(
         pod: &Arc<Pod>,
         sandbox: &SandboxId,
         ips: Ips,
         primary: Family,
         targets: Targets,
-        may_annotate: bool,
     ) -> Self {
-        let mut write = Self {
-            sandbox: Some(sandbox.clone()),
-            published: ips,
-            ..Self::nothing(pod)
-        };
         let is_annotated = pod.is_annotated_with(sandbox, ips);
-        // While kubelet may erase the IP, the keys of a Calico that came later are worth a write.
-        if is_annotated && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending {
-            return write;
-        }
+        // Once kubelet can no longer erase the IP, the keys of a Calico that came later are not worth a write.
+        let is_settled = is_annotated && pod.kubelet_has_sandbox && pod.phase() != Phase::Pending;
         // A key that is ours shows that the cluster has Calico, before `auto` has found that out.
         let is_wanted = targets.annotates() || our_shared_keys(pod, targets).next().is_some();
-        if !(is_wanted && may_annotate) {
-            // A shared key that is right goes too: without the receipt, nothing would ever take it back.
-            if !is_annotated {
-                write.annotations = Self::retraction(pod, targets, false).annotations;
-            }
-            return write;
+        if is_settled || !is_wanted {
+            return Self::removing_wrong_annotations(pod, sandbox, ips, targets);
         }
+        let mut write = Self::nothing(pod);
         let list = ips.ordered(primary).join(",");
         if !is_annotated {
             write.annotate(Key::PodIps, Some(&list));
@@ -55,18 +44,36 @@ impl Write {
         write
     }
 
-    /// Calico reads an empty key as "its IP is free", and cuts the pod off for good.
-    pub(super) fn retraction(pod: &Arc<Pod>, targets: Targets, cuts_off: bool) -> Self {
-        let mut write = Self::nothing(pod);
-        for key in our_shared_keys(pod, targets) {
-            write.annotate(key, cuts_off.then_some(""));
+    /// If our own two are wrong, a shared key that is right goes too. Without its receipt, nothing
+    /// would ever take it back.
+    pub(super) fn removing_wrong_annotations(
+        pod: &Arc<Pod>,
+        sandbox: &SandboxId,
+        ips: Ips,
+        targets: Targets,
+    ) -> Self {
+        match pod.is_annotated_with(sandbox, ips) {
+            true => Self::nothing(pod),
+            false => Self::removing_annotations(pod, targets),
         }
-        write.annotate(Key::PodIps, None);
-        write.annotate(Key::SandboxId, None);
+    }
+
+    pub(super) fn removing_annotations(pod: &Arc<Pod>, targets: Targets) -> Self {
+        let mut write = Self::nothing(pod);
+        for key in our_shared_keys(pod, targets).chain([Key::PodIps, Key::SandboxId]) {
+            write.annotate(key, None);
+        }
         write
     }
 
-    /// Leaves out what another program keeps undoing. What the status needs stays in.
+    /// Calico reads an empty key as "this pod's IP is free", and cuts the pod off for good.
+    pub(super) fn mark_ips_as_released(&mut self, targets: Targets) {
+        for key in our_shared_keys(&self.pod.clone(), targets) {
+            self.annotate(key, Some(""));
+        }
+    }
+
+    /// Drops the annotations and a mere receipt from the write. The IPs and their claim stay in.
     pub(super) fn give_way(&mut self) {
         self.annotations.clear();
         if !self.serves_status() {
@@ -100,7 +107,7 @@ impl Write {
 
 /// Removes all that the daemon wrote, except for IPs that kubelet stands behind.
 pub fn cleanup(pod: &Arc<Pod>) -> Option<Write> {
-    let mut write = Write::retraction(pod, Targets::ALL, false);
+    let mut write = Write::removing_annotations(pod, Targets::ALL);
     write.remove_claim();
     let is_early = pod.is_live() && !pod.kubelet_has_sandbox && !pod.host_network;
     if is_early
