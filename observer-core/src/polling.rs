@@ -42,4 +42,20 @@ impl Polling {
     pub fn ask_again(&mut self, pauses: Pauses, now: Time) {
         self.due_at = Some(now + pauses.after(now - self.began_at));
     }
+
+    /// Like [`Self::ask_again`], for an answer that is unlikely to change. The pauses grow faster.
+    pub fn ask_again_rarely(&mut self, pauses: Pauses, now: Time) {
+        self.due_at = Some(now + pauses.after_steady(now - self.began_at));
+    }
+
+    /// Brings the next question forward to `time`. It does nothing while one is in flight.
+    pub fn hurry(&mut self, time: Time) {
+        self.due_at = self.due_at.map(|due_at| due_at.min(time));
+    }
+
+    /// There is a new reason to ask, so the pauses start again from the shortest.
+    pub fn restart(&mut self, pauses: Pauses, now: Time) {
+        self.began_at = now;
+        self.hurry(now + pauses.shortest);
+    }
 }

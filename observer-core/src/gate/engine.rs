@@ -18,8 +18,8 @@ use std::{
 
 use super::context::GateContext;
 use crate::{
-    Effect, Engine, Evidence, GateCall, Ips, PodName, Policed, SandboxId, Time, sandbox::Sandbox,
-    step::Step, timers,
+    Effect, Engine, Evidence, GateCall, Ips, PodName, Policed, SandboxId, Time, polling::Polling,
+    sandbox::Sandbox, step::Step, timers,
 };
 
 /// The age of a chain that was there before its sandbox.
@@ -37,7 +37,6 @@ pub struct EngineEvidence {
     next_reading: Option<Time>,
 }
 
-#[derive(Default)]
 struct Watched {
     pod: PodName,
     read_at: Option<Time>,
@@ -54,12 +53,9 @@ struct AgedEvidence {
 }
 
 /// How many NetworkPolicies select the pod.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy)]
 enum PolicyCount {
-    #[default]
-    Unasked,
-    Asked,
-    FailedAt(Time),
+    Unknown(Polling),
     Known(usize),
 }
 
@@ -101,7 +97,8 @@ impl EngineEvidence {
 
     pub fn policies_counted(&mut self, sandbox: &SandboxId, count: Option<usize>, now: Time) {
         if let Some(watched) = self.watched.get_mut(sandbox) {
-            watched.policies = count.map_or(PolicyCount::FailedAt(now), PolicyCount::Known);
+            let retry = Polling::first_after(timers::AFTER_FAILED_ENGINE_READ, now);
+            watched.policies = count.map_or(PolicyCount::Unknown(retry), PolicyCount::Known);
         }
     }
 
@@ -115,7 +112,7 @@ impl EngineEvidence {
         let Some(engine) = node.gate.engine else {
             return;
         };
-        self.watch_new_sandboxes(node);
+        self.watch_new_sandboxes(node, step.now);
         // Each sandbox that wants a reading, and how long after the last one.
         let mut wanted = BTreeMap::new();
         for call in calls {
@@ -153,12 +150,13 @@ impl EngineEvidence {
         }
     }
 
-    fn watch_new_sandboxes(&mut self, node: &GateContext) {
+    fn watch_new_sandboxes(&mut self, node: &GateContext, now: Time) {
         self.watched
             .retain(|id, _| node.sandboxes.get(id).is_some_and(|it| !it.is_confirmed()));
         for sandbox in node.sandboxes.unconfirmed() {
             if sandbox.set_up().cni_add_at().is_some() || sandbox.set_up().has_called_gate() {
-                let watched = self.watched.entry(sandbox.id().clone()).or_default();
+                let entry = self.watched.entry(sandbox.id().clone());
+                let watched = entry.or_insert_with(|| Watched::new(now));
                 watched.pod.clone_from(&sandbox.pod().name);
                 if let Some(tracked) = node.pods.of(sandbox.pod()) {
                     watched.doubt_erased_ips(tracked.pod().status().unwrap_or_default());
@@ -176,13 +174,10 @@ impl EngineEvidence {
         else {
             return;
         };
-        let is_due = match watched.policies {
-            PolicyCount::Unasked => true,
-            PolicyCount::FailedAt(time) => time + timers::AFTER_FAILED_ENGINE_READ <= step.now,
-            PolicyCount::Asked | PolicyCount::Known(_) => false,
-        };
-        if is_due {
-            watched.policies = PolicyCount::Asked;
+        if let PolicyCount::Unknown(polling) = &mut watched.policies
+            && polling.is_due(step.now)
+        {
+            polling.mark_asked();
             step.effects.push(Effect::CountPolicies {
                 sandbox: call.sandbox.clone(),
                 namespace: watched.pod.namespace.clone(),
@@ -193,6 +188,15 @@ impl EngineEvidence {
 }
 
 impl Watched {
+    fn new(now: Time) -> Self {
+        Self {
+            pod: PodName::default(),
+            read_at: None,
+            evidence_by_ip: BTreeMap::new(),
+            policies: PolicyCount::Unknown(Polling::first_after(Duration::ZERO, now)),
+        }
+    }
+
     fn update(&mut self, found: &[Policed], now: Time) {
         let is_first_reading = self.read_at.replace(now).is_none();
         let before = std::mem::take(&mut self.evidence_by_ip);

@@ -90,7 +90,8 @@ impl Protections {
         let Some(schedule) = &mut self.keeping_trials else {
             return;
         };
-        let took = schedule.finish(has_passed, now);
+        let took = schedule.time_since_asking(now);
+        schedule.finish(has_passed, now);
         self.keeping.tried(has_passed, took, now);
         if self.keeping.suspects_hang(now) {
             schedule.hurry();
@@ -110,9 +111,11 @@ impl Protections {
     pub fn try_if_due(&mut self, pods: &Pods, has_pod_news: bool, step: &mut Step) {
         let denials = self.backstop.iter_mut().chain(&mut self.confinement);
         for schedule in (self.keeping_trials.iter_mut()).chain(denials.map(|it| &mut it.trials)) {
-            if schedule.is_due(has_pod_news, step.now) {
-                let pod = Pod::best_for_trial(pods.iter());
-                schedule.begin(pod.map(|pod| pod.name.clone()), step);
+            if schedule.is_due(step.now) || (schedule.awaits_pod() && has_pod_news) {
+                match Pod::best_for_trial(pods.iter()) {
+                    Some(pod) => schedule.begin(pod.name.clone(), step),
+                    None => schedule.wait_for_pod(),
+                }
             }
         }
     }

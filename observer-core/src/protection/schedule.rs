@@ -2,24 +2,18 @@
 
 use std::time::Duration;
 
-use crate::{Effect, PodName, Time, Trial, step::Step, timers::Pauses};
+use crate::{Effect, PodName, Time, Trial, polling::Polling, step::Step, timers::Pauses};
 
+/// Trials become rarer for as long as they all have the same result.
 pub struct Schedule {
     trial: Trial,
     pauses: Pauses,
-    /// Since when all trials have ended alike. They become rarer while that lasts.
-    steady_since: Time,
+    polling: Polling,
+    /// A trial is due, but the node has no pod to make it on.
+    awaits_pod: bool,
     last_result: Option<bool>,
-    /// Of the last trial, or else of the schedule.
-    began_at: Time,
-    state: State,
-}
-
-enum State {
-    Due(Time),
-    /// It is due, and the node has no pod to try on.
-    AwaitingPod,
-    InFlight,
+    /// When the last trial began. Before the first trial, when the daemon started.
+    asked_at: Time,
 }
 
 impl Schedule {
@@ -27,54 +21,53 @@ impl Schedule {
         Self {
             trial,
             pauses,
-            steady_since: now,
+            polling: Polling::first_after(Duration::ZERO, now),
+            awaits_pod: true,
             last_result: None,
-            began_at: now,
-            state: State::AwaitingPod,
+            asked_at: now,
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        match self.state {
-            State::Due(time) => Some(time),
-            State::AwaitingPod | State::InFlight => None,
-        }
+        self.polling.deadline().filter(|_| !self.awaits_pod)
+    }
+
+    pub fn is_due(&self, now: Time) -> bool {
+        !self.awaits_pod && self.polling.is_due(now)
+    }
+
+    pub fn awaits_pod(&self) -> bool {
+        self.awaits_pod
     }
 
     pub fn hurry(&mut self) {
-        if let State::Due(time) = &mut self.state {
-            *time = self.began_at + self.pauses.shortest;
-        }
+        self.polling.hurry(self.asked_at + self.pauses.shortest);
     }
 
-    pub fn is_due(&self, has_pod_news: bool, now: Time) -> bool {
-        match self.state {
-            State::Due(time) => time <= now,
-            State::AwaitingPod => has_pod_news,
-            State::InFlight => false,
-        }
+    pub fn wait_for_pod(&mut self) {
+        self.awaits_pod = true;
     }
 
-    pub fn begin(&mut self, pod: Option<PodName>, step: &mut Step) {
-        self.state = State::AwaitingPod;
-        if let Some(pod) = pod {
-            self.state = State::InFlight;
-            self.began_at = step.now;
-            step.effects.push(Effect::Try(self.trial, pod));
-        }
+    pub fn begin(&mut self, pod: PodName, step: &mut Step) {
+        self.awaits_pod = false;
+        self.asked_at = step.now;
+        self.polling.mark_asked();
+        step.effects.push(Effect::Try(self.trial, pod));
     }
 
-    /// Returns how long the trial took.
-    pub fn finish(&mut self, result: Option<bool>, now: Time) -> Duration {
-        if std::mem::replace(&mut self.last_result, result) != result {
-            self.steady_since = now;
+    pub fn time_since_asking(&self, now: Time) -> Duration {
+        now - self.asked_at
+    }
+
+    pub fn finish(&mut self, result: Option<bool>, now: Time) {
+        self.awaits_pod = false;
+        if result != self.last_result {
+            self.last_result = result;
+            self.polling.restart(self.pauses, now);
         }
-        let steady_for = now - self.steady_since;
-        let pause = match result {
-            Some(true) => self.pauses.after_steady(steady_for),
-            _ => self.pauses.after(steady_for),
-        };
-        self.state = State::Due(now + pause);
-        now - self.began_at
+        match result {
+            Some(true) => self.polling.ask_again_rarely(self.pauses, now),
+            _ => self.polling.ask_again(self.pauses, now),
+        }
     }
 }

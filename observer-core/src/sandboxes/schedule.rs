@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     Effect, Rebuild, SandboxId, Time,
+    polling::Polling,
     step::Step,
     timers::{self, Pauses},
 };
@@ -15,38 +16,6 @@ pub struct ListRequest {
     pub asked_at: Time,
     pub only: Option<SandboxId>,
     pub rebuild: Option<Rebuild>,
-}
-
-/// A reason to poll, which fades.
-#[derive(Clone, Copy, Default)]
-enum Expectation {
-    #[default]
-    None,
-    Since {
-        since: Time,
-        due: Time,
-    },
-}
-
-impl Expectation {
-    fn due(self) -> Option<Time> {
-        match self {
-            Self::None => None,
-            Self::Since { due, .. } => Some(due),
-        }
-    }
-
-    fn renew(&mut self, pauses: Pauses, now: Time) {
-        let soon = now + pauses.shortest;
-        let due = self.due().map_or(soon, |due| due.min(soon));
-        *self = Self::Since { since: now, due };
-    }
-
-    fn postpone(&mut self, pauses: Pauses, now: Time) {
-        if let Self::Since { since, due } = self {
-            *due = now + pauses.after(now - *since);
-        }
-    }
 }
 
 pub struct Schedule {
@@ -60,9 +29,13 @@ pub struct Schedule {
     is_provoked: bool,
     /// A write waits for a list of all sandboxes.
     is_needed: bool,
-    set_up: Expectation,
-    confirmation: Expectation,
-    unseen: Expectation,
+    // The reasons to poll. One list serves them all, so `in_flight` tracks it for them.
+    /// A sandbox is being set up.
+    set_up: Option<Polling>,
+    /// A sandbox's set-up is ending, so the runtime should list it soon.
+    confirmation: Option<Polling>,
+    /// A sandbox may be starting or ending without a CNI call that the daemon sees.
+    unseen: Option<Polling>,
 }
 
 impl Schedule {
@@ -76,9 +49,9 @@ impl Schedule {
             wanted_rebuild: Some(Rebuild::Start),
             is_provoked: false,
             is_needed: false,
-            set_up: Expectation::None,
-            confirmation: Expectation::None,
-            unseen: Expectation::None,
+            set_up: None,
+            confirmation: None,
+            unseen: None,
         }
     }
 
@@ -104,20 +77,20 @@ impl Schedule {
     }
 
     pub fn suspect_unseen(&mut self, now: Time) {
-        self.unseen.renew(timers::LIST_ALL, now);
+        start_or_restart(&mut self.unseen, timers::LIST_ALL, now);
     }
 
     pub fn expect_set_up(&mut self, now: Time) {
-        self.set_up.renew(timers::LIST_WHILE_OPEN, now);
+        start_or_restart(&mut self.set_up, timers::LIST_WHILE_OPEN, now);
     }
 
     pub fn expect_confirmation(&mut self, now: Time) {
-        self.confirmation.renew(timers::LIST_ONE, now);
+        start_or_restart(&mut self.confirmation, timers::LIST_ONE, now);
     }
 
     pub fn forget_set_ups(&mut self) {
-        self.set_up = Expectation::None;
-        self.confirmation = Expectation::None;
+        self.set_up = None;
+        self.confirmation = None;
     }
 
     /// If a list is in flight, its answer has the write planned again, and that asks again if need be.
@@ -129,9 +102,11 @@ impl Schedule {
 
     /// `None` while an answer is awaited.
     pub fn deadline(&self, unconfirmed: &BTreeSet<SandboxId>) -> Option<Time> {
-        let set_ups = self.set_up.due().into_iter().chain(self.confirmation.due());
+        let set_ups = self.set_up.iter().chain(&self.confirmation);
         let set_ups = set_ups.filter(|_| !unconfirmed.is_empty());
-        let due = set_ups.fold(self.all_due(), Time::min);
+        let due = set_ups
+            .filter_map(Polling::deadline)
+            .fold(self.all_due(), Time::min);
         self.in_flight.is_none().then_some(due.max(self.not_before))
     }
 
@@ -149,7 +124,8 @@ impl Schedule {
     /// When a list of all sandboxes is due.
     fn all_due(&self) -> Time {
         let needed = self.is_needed.then_some(self.not_before);
-        let due = needed.into_iter().chain(self.unseen.due());
+        let unseen = self.unseen.and_then(|it| it.deadline());
+        let due = needed.into_iter().chain(unseen);
         due.fold(self.rebuild_due(), Time::min)
     }
 
@@ -182,17 +158,30 @@ impl Schedule {
             return None;
         }
         self.not_before = now + timers::BETWEEN_LISTS;
-        self.set_up.postpone(timers::LIST_WHILE_OPEN, now);
+        ask_again(&mut self.set_up, timers::LIST_WHILE_OPEN, now);
         if request.only.is_some() {
-            self.confirmation.postpone(timers::LIST_ONE, now);
+            ask_again(&mut self.confirmation, timers::LIST_ONE, now);
         } else {
-            self.confirmation.postpone(timers::LIST_ALL, now);
-            self.unseen.postpone(timers::LIST_ALL, now);
+            ask_again(&mut self.confirmation, timers::LIST_ALL, now);
+            ask_again(&mut self.unseen, timers::LIST_ALL, now);
             self.listed_at = Some(request.asked_at);
         }
         if request.rebuild.is_some() {
             self.rebuilt_at = Some(now);
         }
         Some(request)
+    }
+}
+
+fn start_or_restart(polling: &mut Option<Polling>, pauses: Pauses, now: Time) {
+    match polling {
+        Some(polling) => polling.restart(pauses, now),
+        None => *polling = Some(Polling::first_after(pauses.shortest, now)),
+    }
+}
+
+fn ask_again(polling: &mut Option<Polling>, pauses: Pauses, now: Time) {
+    if let Some(polling) = polling {
+        polling.ask_again(pauses, now);
     }
 }
