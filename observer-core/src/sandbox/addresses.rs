@@ -50,8 +50,8 @@ struct Past {
     found_missing_at: Option<Time>,
     /// An IP went from the netns before any code of the pod can have run.
     has_lost_ip_in_set_up: bool,
-    has_noted_late_address: bool,
-    has_seen_removal: bool,
+    has_journaled_late_address: bool,
+    has_removal_since_confirmation: bool,
 }
 
 impl Addresses {
@@ -218,13 +218,12 @@ impl Addresses {
     ///
     /// It also goes if another of its family is in its place, since the seal may have come too soon to
     /// show the plugin replacing it. The CNI result rules that out, as the runtime will report just that.
-    pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], has_cni_result: bool, now: Time) {
+    pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], replacements: &[IpAddr], now: Time) {
         let missing = self.assigned().only(|ip| !in_netns.contains(&ip));
         match &mut self.trust {
             Trust::Open { .. } if !missing.is_empty() => self.past.has_lost_ip_in_set_up = true,
             Trust::Sealed { ips, .. } => {
-                let is_replaced =
-                    |ip| !has_cni_result && has_family_of(in_netns.iter().copied(), ip);
+                let is_replaced = |ip| has_family_of(replacements.iter().copied(), ip);
                 let dropped =
                     missing.only(|ip| is_replaced(ip) || self.past.contested.contains(ip));
                 for ip in missing.iter() {
@@ -239,8 +238,9 @@ impl Addresses {
         }
     }
 
-    pub(super) fn note_gone(&mut self, ip: IpAddr) {
+    pub(super) fn record_removal(&mut self, ip: IpAddr) {
         self.past.gone.insert(ip);
+        self.past.has_removal_since_confirmation |= self.is_confirmed();
     }
 
     /// Whether this new address may stand in the place of an IP that has left the netns.
@@ -250,7 +250,7 @@ impl Addresses {
     }
 
     /// The runtime did not list the sandbox at that time, so no pod can have removed an IP before.
-    pub(super) fn was_unlisted_at(&mut self, time: Time) {
+    pub(super) fn record_unlisted_at(&mut self, time: Time) {
         if self
             .found_missing_at()
             .is_some_and(|missing_at| missing_at < time)
@@ -299,14 +299,16 @@ impl Addresses {
         self.past.contested.insert(ip);
     }
 
-    /// True only once, so that a pod cannot fill the journal.
-    pub(super) fn is_first_late_address(&mut self) -> bool {
-        !std::mem::replace(&mut self.past.has_noted_late_address, true)
+    pub(super) fn has_journaled_late_address(&self) -> bool {
+        self.past.has_journaled_late_address
     }
 
-    /// True only once, so that a pod cannot keep the daemon asking the runtime.
-    pub(super) fn is_first_removal(&mut self) -> bool {
-        !std::mem::replace(&mut self.past.has_seen_removal, true)
+    pub(super) fn mark_late_address_journaled(&mut self) {
+        self.past.has_journaled_late_address = true;
+    }
+
+    pub(super) fn has_removal_since_confirmation(&self) -> bool {
+        self.past.has_removal_since_confirmation
     }
 }
 

@@ -5,80 +5,96 @@ use std::net::IpAddr;
 use super::{
     Sandbox,
     addresses::Addresses,
-    netns::{Freshness, LastReading},
+    netns::{Freshness, LastReading, NetlinkQueue},
 };
 use crate::{
-    AddressChange, AddressEvent, Contents, End, HostLink, LinkChange, Note, Reading, Seal, Tier,
-    Time, step::Step,
+    AddressChange, AddressEvent, Contents, End, HostLink, LinkChange, NetnsIds, Note, Reading,
+    Seal, Tier, Time, step::Step,
 };
 
 impl Sandbox {
     /// A probe's event is in order with the seal, so an open sandbox believes it as it comes.
-    pub fn ring_event(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) {
+    pub fn apply_ring_event(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) {
         let AddressEvent { change, ip, at, .. } = event;
         let now = step.now;
         match change {
             AddressChange::DadCompleted => return,
             _ if self.is_open() => {
-                self.kernel_shows(step, |it| it.take_event(change, ip, at, tier, now));
+                self.change_addresses_from_kernel(step, |it| {
+                    it.take_event(change, ip, at, tier, now)
+                });
             }
             AddressChange::DadFailed if self.addresses.assigned().contains(ip) => {
                 self.set_failed_dad(Some(ip), step);
             }
             // The runtime's coming report may name this address.
             AddressChange::DadFailed if !self.is_confirmed() => {}
-            _ => return self.hint(event, step),
+            _ => return self.apply_hint(event, step),
         }
         self.netns.spoil_reading_in_flight();
     }
 
     /// Netlink names a netns by a number that is reused, and an IPv6 address's interface not at all.
     /// So most of its events are only a hint.
-    pub fn netlink_event(&mut self, event: AddressEvent, step: &mut Step) {
+    pub fn apply_netlink_event(&mut self, event: AddressEvent, step: &mut Step) {
         let AddressEvent { change, ip, at, .. } = event;
         if change == AddressChange::Added && ip.is_ipv4() && self.netns.netlink_is_reliable() {
             let now = step.now;
-            self.kernel_shows(step, |it| it.take_event(change, ip, at, Tier::Netlink, now));
+            self.change_addresses_from_kernel(step, |it| {
+                it.take_event(change, ip, at, Tier::Netlink, now)
+            });
         }
-        self.hint(event, step);
+        self.apply_hint(event, step);
     }
 
-    /// After the seal few events are worth a reading, so that a pod cannot keep the daemon reading.
-    fn hint(&mut self, AddressEvent { change, ip, .. }: AddressEvent, step: &mut Step) {
+    /// Handles an event that is not believed by itself, but may be a reason to read the netns.
+    fn apply_hint(&mut self, event: AddressEvent, step: &mut Step) {
+        if self.is_worth_reading_after(event) {
+            self.read_netns(step);
+        }
+        if !self.is_open() {
+            self.record_change_after_seal(event, step);
+        }
+    }
+
+    /// After the seal, few events lead to a reading, so that a pod cannot keep the daemon busy.
+    fn is_worth_reading_after(&self, AddressEvent { change, ip, .. }: AddressEvent) -> bool {
         let is_own = self.addresses.assigned().contains(ip);
         let may_end_dad_failure_or_sandbox =
             self.addresses.failed_dad().is_some() || self.is_stopped();
-        let is_worth_reading = match change {
+        match change {
             _ if self.is_open() => true,
             _ if is_own && may_end_dad_failure_or_sandbox => true,
             AddressChange::DadFailed => is_own || !self.is_confirmed(),
             AddressChange::Removed => is_own && !self.is_confirmed(),
             AddressChange::Added => !is_own && self.addresses.may_be_replaced_by(ip),
             AddressChange::DadCompleted => false,
-        };
-        if is_worth_reading {
-            self.read_netns(step);
-        }
-        if self.is_open() {
-            return;
-        }
-        if change == AddressChange::Removed && is_own {
-            self.addresses.note_gone(ip);
-        }
-        if change == AddressChange::Added && !is_own && self.addresses.is_first_late_address() {
-            self.note(Note::AddedAfterSeal(ip), step);
         }
     }
 
-    /// Whether the event suggests that the sandbox is ending. A pod can make that true only once.
-    pub fn is_ending_hinted_by(&mut self, event: AddressEvent) -> bool {
+    fn record_change_after_seal(&mut self, event: AddressEvent, step: &mut Step) {
+        let is_own = self.addresses.assigned().contains(event.ip);
+        match event.change {
+            AddressChange::Removed if is_own => self.addresses.record_removal(event.ip),
+            // Only the first is journaled, so that a pod cannot fill the journal.
+            AddressChange::Added if !is_own && !self.addresses.has_journaled_late_address() => {
+                self.addresses.mark_late_address_journaled();
+                self.note(Note::AddedAfterSeal(event.ip), step);
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the event, which has not been applied yet, suggests that the sandbox is ending. For a
+    /// confirmed sandbox only the first removal does, so that a pod cannot keep the daemon polling.
+    pub fn seems_to_end_with(&self, event: AddressEvent) -> bool {
         event.change == AddressChange::Removed
             && self.addresses.assigned().contains(event.ip)
-            && (!self.is_confirmed() || self.addresses.is_first_removal())
+            && !self.addresses.has_removal_since_confirmation()
     }
 
     /// Says whether the program is among the first few.
-    pub fn program_started(&mut self, at: Time) -> bool {
+    pub fn record_exec(&mut self, at: Time) -> bool {
         self.set_up.add_exec(at)
     }
 
@@ -90,73 +106,101 @@ impl Sandbox {
         }
     }
 
-    pub fn was_read(
+    /// Returns how the sandbox has ended, if the reading shows that it has.
+    pub fn apply_reading(
         &mut self,
         reading: Reading,
-        has_backlog: bool,
+        netlink: NetlinkQueue,
         step: &mut Step,
     ) -> Option<End> {
         let freshness = self.netns.finish_reading();
-        self.netns.set_last_reading(LastReading::Inconclusive);
         if reading.contents == Contents::Unreadable {
-            self.netns.set_last_reading(LastReading::Failed);
-            // Some runtimes go on reporting released IPs, which only the netns would give away.
-            if self.is_stopped() && self.runtime.take_report().is_some() {
-                self.runtime.inspection_failed();
+            self.record_failed_reading();
+        }
+        // The runtime's report and the CNI result each wait for a reading that began after them.
+        let cni_result = match freshness {
+            Freshness::Latest => {
+                self.confirm_if_reported(step);
+                self.set_up.take_unchecked_result()
             }
-        }
-        let mut cni_result = None;
-        if freshness == Freshness::Latest {
-            cni_result = self.set_up.take_unchecked_result();
-            self.confirm(step);
-        } else {
-            self.read_netns(step);
-        }
-        if freshness == Freshness::Stale {
-            return None;
-        }
-
-        let may_end =
-            freshness == Freshness::Latest && (self.is_stopped() || self.set_up.is_refused());
-        let was_resolved = self.netns.ids().is_some();
+            Freshness::Overtaken => {
+                self.read_netns(step);
+                None
+            }
+            Freshness::Stale => {
+                self.read_netns(step);
+                return None;
+            }
+        };
+        let may_end = freshness == Freshness::Latest && self.awaits_teardown();
         match reading.contents {
             Contents::Addresses {
                 netns,
                 usable,
                 failed_dad,
-            } if self.netns.resolve(netns) => {
-                // The events that came with this reading found no sandbox, and one may be a failed DAD.
-                if !was_resolved && usable.iter().any(IpAddr::is_ipv6) {
-                    self.read_netns(step);
-                }
-                if !has_backlog {
+            } if self.netns.matches(netns) => {
+                self.resolve_netns(netns, &usable, step);
+                if netlink == NetlinkQueue::Drained {
                     self.netns.set_last_reading(LastReading::DrainedNetlink);
                 }
                 let in_netns = [&usable[..], &failed_dad].concat();
                 if let Some(result) = cni_result {
                     self.take_cni_result(result, &in_netns, step);
                 }
-                let holds_an_ip = self
-                    .addresses
-                    .assigned()
-                    .iter()
-                    .any(|ip| in_netns.contains(&ip));
                 self.take_addresses(usable, &failed_dad, reading.at, step);
-                (may_end && self.is_confirmed() && !holds_an_ip).then_some(End::TornDown)
+                (may_end && self.has_released_ips(&in_netns)).then_some(End::TornDown)
             }
             Contents::Unreadable => {
                 self.note(Note::Unreadable, step);
                 None
             }
             Contents::Addresses { .. } | Contents::NoNetns if may_end => Some(End::TornDown),
-            // A missing path alone ends no sandbox, since the daemon's own mounts may be at fault.
+            // A missing netns alone ends no sandbox, since the daemon's own mounts may be at fault.
             Contents::Addresses { .. } | Contents::NoNetns => {
-                if self.netns.unresolve() && !self.runtime.is_listed() {
-                    self.seal(Seal::NoNetns, step);
-                    self.change_addresses(step, Addresses::drop_all);
-                }
+                self.forget_netns(step);
                 None
             }
+        }
+    }
+
+    fn record_failed_reading(&mut self) {
+        self.netns.set_last_reading(LastReading::Failed);
+        // Some runtimes go on reporting a stopped sandbox's released IPs. Only the netns would
+        // show that, so the report is dropped.
+        if self.is_stopped() && self.runtime.take_report().is_some() {
+            self.runtime.fail_inspection();
+        }
+    }
+
+    fn awaits_teardown(&self) -> bool {
+        self.is_stopped() || self.set_up.is_refused()
+    }
+
+    fn has_released_ips(&self, in_netns: &[IpAddr]) -> bool {
+        let mut ips = self.addresses.assigned().iter();
+        self.is_confirmed() && !ips.any(|ip| in_netns.contains(&ip))
+    }
+
+    fn resolve_netns(&mut self, ids: NetnsIds, usable: &[IpAddr], step: &mut Step) {
+        if self.netns.is_resolved() {
+            return;
+        }
+        self.netns.resolve(ids);
+        // Until now no event of this netns reached the sandbox, so a failed DAD may have been missed.
+        if usable.iter().any(IpAddr::is_ipv6) {
+            self.read_netns(step);
+        }
+    }
+
+    /// The path no longer leads to the netns. A sandbox that the runtime does not list loses its IPs.
+    fn forget_netns(&mut self, step: &mut Step) {
+        if !self.netns.is_resolved() {
+            return;
+        }
+        self.netns.unresolve();
+        if !self.runtime.is_listed() {
+            self.seal(Seal::NoNetns, step);
+            self.change_addresses(step, Addresses::drop_all);
         }
     }
 
@@ -171,16 +215,25 @@ impl Sandbox {
         let assigned = self.addresses.assigned();
         let failed_dad = failed_dad.iter().copied().find(|&ip| assigned.contains(ip));
         let present = Vec::from_iter(usable.iter().copied().chain(failed_dad));
-        let has_cni_result = self.set_up.has_called_gate();
-        self.change_addresses(step, |it| it.drop_missing(&present, has_cni_result, now));
-        self.kernel_shows(step, |it| it.take_dump(usable, seen_at, now));
+        // The runtime will report exactly the CNI result, so no other address can replace its IPs.
+        let replacements: &[IpAddr] = if self.set_up.has_called_gate() {
+            &[]
+        } else {
+            &present
+        };
+        self.change_addresses(step, |it| it.drop_missing(&present, replacements, now));
+        self.change_addresses_from_kernel(step, |it| it.take_dump(usable, seen_at, now));
         self.set_failed_dad(failed_dad.filter(|_| !self.is_open()), step);
         if self.veth.link().is_none() && self.is_confirmed() {
             self.find_veth(step);
         }
     }
 
-    fn kernel_shows(&mut self, step: &mut Step, change: impl FnOnce(&mut Addresses)) {
+    fn change_addresses_from_kernel(
+        &mut self,
+        step: &mut Step,
+        change: impl FnOnce(&mut Addresses),
+    ) {
         let had_address = self.addresses.first_seen().is_some();
         self.change_addresses(step, change);
         // Usually the veth's own event has led to it already.
@@ -198,13 +251,13 @@ impl Sandbox {
         self.addresses.set_failed_dad(failed);
     }
 
-    pub fn found_veth(&mut self, link: Option<HostLink>, step: &mut Step) {
+    pub fn finish_veth_lookup(&mut self, link: Option<HostLink>, step: &mut Step) {
         if self.veth.finish_lookup(link) {
             self.find_veth(step);
         }
     }
 
-    pub fn host_link_changed(&mut self, change: &LinkChange, step: &mut Step) {
+    pub fn apply_link_change(&mut self, change: &LinkChange, step: &mut Step) {
         if self
             .veth
             .is_affected_by(change, self.netns.ids().map(|it| it.nsid))

@@ -9,23 +9,23 @@ use crate::{
 
 impl Sandbox {
     /// The call does not confirm a sandbox, since the gate or the runtime can still fail it.
-    pub fn called_gate(&mut self, call: &GateCall, step: &mut Step) {
+    pub fn apply_gate_call(&mut self, call: &GateCall, step: &mut Step) {
         if self.is_confirmed() {
-            return self.set_up.result_needs_no_check();
+            return self.set_up.mark_result_checked();
         }
         self.pod = call.pod.clone();
         self.netns.learn_path(call.netns_path.clone());
         if !call.ips.is_empty() && call.ips == self.addresses.assigned() {
-            self.set_up.result_needs_no_check();
+            self.set_up.mark_result_checked();
             self.take_cni_result(call.ips, &[], step);
         } else {
             // The call may have lain unread until its sandbox ended, or be ahead of the kernel's events.
-            self.set_up.result_needs_check(call.ips);
+            self.set_up.set_unchecked_result(call.ips);
             self.read_netns(step);
         }
     }
 
-    pub fn refused_at_gate(&mut self) {
+    pub fn mark_refused(&mut self) {
         self.set_up.refuse();
     }
 
@@ -37,21 +37,14 @@ impl Sandbox {
         }
     }
 
-    pub fn was_listed(&mut self, line: Listed, step: &mut Step) -> Option<End> {
+    pub fn apply_listing(&mut self, line: Listed, step: &mut Step) -> Option<End> {
         // Asking again at every list would put off the answer for ever where readings are slow.
         let is_being_read = self.is_stopped() && self.netns.is_being_read();
-        self.runtime.listed(&line);
+        self.runtime.apply_listing(&line);
         self.pod = line.pod;
         self.created_at = line.created_at;
-        if !self.is_confirmed() && self.runtime.begin_inspection() {
-            step.effects.push(Effect::Inspect {
-                sandbox: line.sandbox,
-                detail: match self.netns.path() {
-                    Some(_) => Detail::Ips,
-                    None if line.ready => Detail::IpsAndNetnsPath,
-                    None => Detail::NetnsPathIfItHasIps,
-                },
-            });
+        if !self.is_confirmed() {
+            self.inspect(step);
         }
         if !line.ready && !is_being_read {
             self.read_netns(step);
@@ -59,33 +52,45 @@ impl Sandbox {
         (self.is_confirmed() && self.is_stopped_without_netns()).then_some(End::TornDown)
     }
 
+    fn inspect(&mut self, step: &mut Step) {
+        if self.runtime.begin_inspection() {
+            let detail = match self.netns.path() {
+                Some(_) => Detail::Ips,
+                None if self.is_stopped() => Detail::NetnsPathIfItHasIps,
+                None => Detail::IpsAndNetnsPath,
+            };
+            let sandbox = self.id.clone();
+            step.effects.push(Effect::Inspect { sandbox, detail });
+        }
+    }
+
     /// One list is asked for at a time, so an absence is newer than any earlier line.
-    pub fn was_absent(&mut self, asked_at: Time, now: Time) -> Option<End> {
+    pub fn apply_absence(&mut self, asked_at: Time, now: Time) -> Option<End> {
         if self.runtime.is_listed() {
             return Some(End::Removed);
         }
-        self.addresses.was_unlisted_at(asked_at);
+        self.addresses.record_unlisted_at(asked_at);
         (self.created_at + timers::MAX_SET_UP <= now).then_some(End::Expired)
     }
 
-    pub fn was_inspected(&mut self, inspected: Inspected, step: &mut Step) -> Option<End> {
+    pub fn apply_inspection(&mut self, inspected: Inspected, step: &mut Step) -> Option<End> {
         match inspected {
             Inspected::NotFound => return Some(End::Removed),
             Inspected::Failed => {
-                self.runtime.inspection_failed();
+                self.runtime.fail_inspection();
                 return None;
             }
             Inspected::Report(report) if report.ips.is_empty() && !report.host_network => {
-                self.runtime.reported_no_ips();
+                self.runtime.finish_inspection_without_ips();
             }
             Inspected::Report(report) => {
                 if let Some(path) = report.netns_path.clone().filter(|_| !report.host_network) {
                     self.netns.learn_path(path);
                 }
-                self.runtime.reported(report);
+                self.runtime.hold_report(report);
                 match self.netns.path() {
                     Some(_) => self.read_netns(step),
-                    None => self.confirm(step),
+                    None => self.confirm_if_reported(step),
                 }
             }
         }
@@ -97,8 +102,7 @@ impl Sandbox {
         self.is_stopped() && self.netns.path().is_none()
     }
 
-    /// Applies the runtime's report, if one is waiting.
-    pub(super) fn confirm(&mut self, step: &mut Step) {
+    pub(super) fn confirm_if_reported(&mut self, step: &mut Step) {
         let Some(report) = self.runtime.take_report() else {
             return;
         };

@@ -19,6 +19,7 @@ mod runtime;
 mod set_up;
 mod veth;
 
+pub use self::netns::NetlinkQueue;
 use self::{
     addresses::Addresses, netns::NetnsState, runtime::RuntimeState, set_up::SetUp, veth::Veth,
 };
@@ -140,7 +141,8 @@ impl Sandbox {
     }
 
     pub fn delays_readiness(&self) -> bool {
-        self.runtime.delays_readiness(self.is_confirmed())
+        self.runtime.expects_report()
+            || (!self.is_confirmed() && self.runtime.has_failed_with_tries_left())
     }
 
     pub fn note(&self, note: Note, step: &mut Step) {

@@ -36,6 +36,13 @@ pub(super) enum LastReading {
     DrainedNetlink,
 }
 
+/// The state in which the daemon left the netlink socket after a reading.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NetlinkQueue {
+    Drained,
+    Backlogged,
+}
+
 /// What a reading that has just come is worth.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Freshness {
@@ -93,22 +100,30 @@ impl NetnsState {
         }
     }
 
-    /// Says whether these are the numbers of the sandbox's netns, as the first that are found are.
-    pub(super) fn resolve(&mut self, ids: NetnsIds) -> bool {
+    /// Whether a netns that was found at the path is the sandbox's. The first to be found always is.
+    pub(super) fn matches(&self, found: NetnsIds) -> bool {
+        match self.location {
+            Location::Unknown => false,
+            Location::Unresolved { .. } => true,
+            Location::Resolved { ids, .. } => ids == found,
+        }
+    }
+
+    pub(super) fn is_resolved(&self) -> bool {
+        self.ids().is_some()
+    }
+
+    pub(super) fn resolve(&mut self, ids: NetnsIds) {
         if let Location::Unresolved { path } = &self.location {
             let path = path.clone();
             self.location = Location::Resolved { path, ids };
         }
-        self.ids() == Some(ids)
     }
 
-    /// Says whether the path had led to a netns.
-    pub(super) fn unresolve(&mut self) -> bool {
-        let Location::Resolved { path, .. } = &self.location else {
-            return false;
-        };
-        self.location = Location::Unresolved { path: path.clone() };
-        true
+    pub(super) fn unresolve(&mut self) {
+        if let Location::Resolved { path, .. } = &self.location {
+            self.location = Location::Unresolved { path: path.clone() };
+        }
     }
 
     /// The path to read, if a reading is to be asked for now.
@@ -125,6 +140,7 @@ impl NetnsState {
     }
 
     pub(super) fn finish_reading(&mut self) -> Freshness {
+        self.last_reading = LastReading::Inconclusive;
         let is_overtaken = self.reading.finish();
         if std::mem::take(&mut self.is_reading_stale) {
             Freshness::Stale

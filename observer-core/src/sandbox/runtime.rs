@@ -53,16 +53,20 @@ impl RuntimeState {
         }
     }
 
-    pub(super) fn delays_readiness(&self, is_confirmed: bool) -> bool {
-        let has_tries_left = self.failed_inspections < INSPECTION_TRIES;
+    /// Whether a report is on its way, or has come and waits to be applied.
+    pub(super) fn expects_report(&self) -> bool {
         match self.inspection {
+            Inspection::Idle => false,
+            Inspection::InFlight => self.failed_inspections < INSPECTION_TRIES,
             Inspection::Reported(_) => true,
-            Inspection::InFlight => has_tries_left,
-            Inspection::Idle => self.failed_inspections > 0 && has_tries_left && !is_confirmed,
         }
     }
 
-    pub(super) fn listed(&mut self, line: &Listed) {
+    pub(super) fn has_failed_with_tries_left(&self) -> bool {
+        (1..INSPECTION_TRIES).contains(&self.failed_inspections)
+    }
+
+    pub(super) fn apply_listing(&mut self, line: &Listed) {
         let attempt = line.attempt;
         self.listing = match line.ready {
             true => Listing::Ready { attempt },
@@ -79,16 +83,16 @@ impl RuntimeState {
         is_idle
     }
 
-    pub(super) fn reported(&mut self, report: Report) {
+    pub(super) fn hold_report(&mut self, report: Report) {
         self.inspection = Inspection::Reported(report);
     }
 
-    pub(super) fn reported_no_ips(&mut self) {
+    pub(super) fn finish_inspection_without_ips(&mut self) {
         self.inspection = Inspection::Idle;
         self.failed_inspections = 0;
     }
 
-    pub(super) fn inspection_failed(&mut self) {
+    pub(super) fn fail_inspection(&mut self) {
         self.inspection = Inspection::Idle;
         self.failed_inspections = self.failed_inspections.saturating_add(1);
     }

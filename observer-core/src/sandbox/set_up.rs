@@ -67,11 +67,11 @@ impl SetUp {
         has_room
     }
 
-    pub(super) fn result_needs_check(&mut self, ips: Ips) {
+    pub(super) fn set_unchecked_result(&mut self, ips: Ips) {
         self.result = CniResult::Unchecked(ips);
     }
 
-    pub(super) fn result_needs_no_check(&mut self) {
+    pub(super) fn mark_result_checked(&mut self) {
         self.result = CniResult::Checked;
     }
 

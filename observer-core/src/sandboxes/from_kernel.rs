@@ -3,7 +3,9 @@
 use super::{Key, Sandboxes};
 use crate::{
     AddressEvent, Batch, CniAdd, Contents, End, Event, HostLink, Loss, Netns, Note, PodRef,
-    Reading, Rebuild, SandboxId, Seal, Tier, Time, sandbox::Sandbox, step::Step,
+    Reading, Rebuild, SandboxId, Seal, Tier, Time,
+    sandbox::{NetlinkQueue, Sandbox},
+    step::Step,
 };
 
 impl Sandboxes {
@@ -35,8 +37,9 @@ impl Sandboxes {
                 }
                 Event::Exec { inode, at } => self.program_started(inode, at, step),
                 Event::Address(event) => {
-                    let hints_at_unseen_sandbox = self.address_changed(event, tier, step);
-                    if hints_at_unseen_sandbox && !sees_cni_calls {
+                    let suggests_unseen = !sees_cni_calls && self.is_unexplained(event);
+                    self.apply_address_event(event, tier, step);
+                    if suggests_unseen {
                         self.schedule.suspect_unseen(step.now);
                     }
                 }
@@ -48,24 +51,35 @@ impl Sandboxes {
                 Event::NetnsGone(netns) => self.netns_gone(netns, step),
                 Event::HostLink(change) => {
                     for sandbox in self.all.values_mut() {
-                        sandbox.host_link_changed(&change, step);
+                        sandbox.apply_link_change(&change, step);
                     }
                 }
                 Event::Lost { stage, count } => {
                     step.note(None, None, Note::Lost { stage, count });
-                    // A pod can overflow netlink at will, and no CNI call is among what is lost there.
-                    let is_provoked = stage == Loss::Netlink && sees_cni_calls;
-                    self.events_lost(is_provoked, step);
+                    self.lost_at = Some(step.now);
+                    self.read_unconfirmed(step);
+                    if stage == Loss::Netlink && sees_cni_calls {
+                        // A pod can overflow netlink at will, and no CNI call is lost that way.
+                        self.schedule.request_slow_rebuild();
+                    } else {
+                        self.schedule.request_rebuild(Rebuild::Loss, step.now);
+                    }
                 }
             }
         }
         if let Some(reading) = batch.reading {
-            self.was_read(reading, batch.has_backlog, step);
+            let netlink = match batch.has_backlog {
+                true => NetlinkQueue::Backlogged,
+                false => NetlinkQueue::Drained,
+            };
+            self.apply_reading(reading, netlink, step);
         }
     }
 
     pub fn found_veth(&mut self, id: &SandboxId, link: Option<HostLink>, step: &mut Step) {
-        self.edit(id, step, |sandbox, step| sandbox.found_veth(link, step));
+        self.edit(id, step, |sandbox, step| {
+            sandbox.finish_veth_lookup(link, step)
+        });
     }
 
     fn in_netns(&self, netns: Netns) -> Vec<SandboxId> {
@@ -104,7 +118,7 @@ impl Sandboxes {
     fn program_started(&mut self, inode: u32, at: Time, step: &mut Step) {
         for id in self.in_netns(Netns::Inode(inode)) {
             if let Some(sandbox) = self.all.get_mut(&id)
-                && sandbox.program_started(at)
+                && sandbox.record_exec(at)
             {
                 step.pods_to_judge.insert(sandbox.pod().name.clone());
             }
@@ -125,24 +139,22 @@ impl Sandboxes {
         }
     }
 
-    /// Says whether the change suggests a sandbox that is starting or ending unseen.
-    fn address_changed(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) -> bool {
-        let mut is_explained = false;
+    /// Whether the event suggests that a sandbox is starting or ending without the daemon's knowledge.
+    fn is_unexplained(&self, event: AddressEvent) -> bool {
+        self.find(Key::Netns(event.netns))
+            .all(|it| it.seems_to_end_with(event))
+    }
+
+    fn apply_address_event(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) {
         for id in self.in_netns(event.netns) {
             if self.get(&id).is_some_and(Sandbox::is_open) {
                 self.schedule.expect_set_up(step.now);
             }
-            self.edit(&id, step, |sandbox, step| {
-                if !sandbox.is_ending_hinted_by(event) {
-                    is_explained = true;
-                }
-                match event.netns {
-                    Netns::Inode(_) => sandbox.ring_event(event, tier, step),
-                    Netns::Nsid(_) => sandbox.netlink_event(event, step),
-                }
+            self.edit(&id, step, |sandbox, step| match event.netns {
+                Netns::Inode(_) => sandbox.apply_ring_event(event, tier, step),
+                Netns::Nsid(_) => sandbox.apply_netlink_event(event, step),
             });
         }
-        !is_explained
     }
 
     /// Netlink's event may be about an earlier holder of the nsid.
@@ -155,24 +167,18 @@ impl Sandboxes {
         }
     }
 
-    fn events_lost(&mut self, is_provoked: bool, step: &mut Step) {
-        self.lost_at = Some(step.now);
+    fn read_unconfirmed(&mut self, step: &mut Step) {
         for id in self.unconfirmed.clone() {
             self.edit(&id, step, Sandbox::read_netns);
         }
-        if is_provoked {
-            self.schedule.rebuild_slowly();
-        } else {
-            self.schedule.rebuild(Rebuild::Loss, step.now);
-        }
     }
 
-    fn was_read(&mut self, reading: Reading, has_backlog: bool, step: &mut Step) {
+    fn apply_reading(&mut self, reading: Reading, netlink: NetlinkQueue, step: &mut Step) {
         let id = reading.sandbox.clone();
         let had_netns = self.get(&id).is_some_and(|it| it.netns().ids().is_some());
         let has_lost_netns = had_netns && reading.contents == Contents::NoNetns;
         self.edit_or_end(&id, step, |sandbox, step| {
-            sandbox.was_read(reading, has_backlog, step)
+            sandbox.apply_reading(reading, netlink, step)
         });
         if has_lost_netns && self.all.contains_key(&id) {
             self.schedule.suspect_unseen(step.now);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Sandboxes;
+use super::{Sandboxes, schedule::ListRequest};
 use crate::{
     GateCall, Inspected, Listed, Note, PodRef, Rebuild, SandboxId, Seal, Time, sandbox::Sandbox,
     step::Step,
@@ -10,7 +10,7 @@ use crate::{
 
 impl Sandboxes {
     pub fn runtime_connected(&mut self, now: Time) {
-        self.schedule.rebuild(Rebuild::Reconnect, now);
+        self.schedule.request_rebuild(Rebuild::Reconnect, now);
     }
 
     /// The probe tells a container from a plugin by the inode of the runtime's mount namespace,
@@ -27,53 +27,65 @@ impl Sandboxes {
         }
         self.admit_unseen(&call.sandbox, &call.pod, call.at, step);
         self.schedule.expect_set_up(step.now);
-        // Any other sandbox of the pod that is not listed has failed, and its DEL was not seen.
+        self.read_failed_predecessors(call, step);
+        self.edit(&call.sandbox, step, |it, step| {
+            it.apply_gate_call(call, step)
+        });
+    }
+
+    /// Any other sandbox of the pod that the runtime does not list has failed, and its DEL was missed.
+    fn read_failed_predecessors(&mut self, call: &GateCall, step: &mut Step) {
         let named = self.named(&call.pod.name);
         let failed = named.filter(|it| !it.runtime().is_listed() && *it.id() != call.sandbox);
         for id in Vec::from_iter(failed.map(|it| it.id().clone())) {
             self.edit(&id, step, Sandbox::read_netns);
         }
-        self.edit(&call.sandbox, step, |it, step| it.called_gate(call, step));
     }
 
     pub fn refused_at_gate(&mut self, id: &SandboxId, step: &mut Step) {
-        self.edit(id, step, |it, _| it.refused_at_gate());
+        self.edit(id, step, |it, _| it.mark_refused());
     }
 
     pub fn inspected(&mut self, id: &SandboxId, inspected: Inspected, step: &mut Step) {
         self.edit_or_end(id, step, |sandbox, step| {
-            sandbox.was_inspected(inspected, step)
+            sandbox.apply_inspection(inspected, step)
         });
     }
 
     /// `None` if the runtime gave no answer.
     pub fn listed(&mut self, lines: Option<Vec<Listed>>, step: &mut Step) {
-        let request = self.schedule.finish(lines.is_some(), step.now);
-        let (Some(request), Some(mut lines)) = (request, lines) else {
+        let Some(mut lines) = lines else {
+            return self.schedule.fail_list(step.now);
+        };
+        let Some(request) = self.schedule.finish_list(step.now) else {
             return;
         };
-        let ready = BTreeMap::from_iter(lines.iter().map(|it| (&it.sandbox, it.ready)));
-        let was_asked_for = |id: &SandboxId| request.only.as_ref().is_none_or(|only| only == id);
-        self.ended
-            .forget_torn_down(|id| was_asked_for(id) && ready.get(id) != Some(&false));
-        let is_absent = |id: &&SandboxId| was_asked_for(id) && !ready.contains_key(id);
-        for id in Vec::from_iter(self.all.keys().filter(is_absent).cloned()) {
-            self.edit_or_end(&id, step, |it, step| {
-                it.was_absent(request.asked_at, step.now)
-            });
-        }
-
-        // Those that are ready come first, in case there is no room for all.
+        self.apply_absences(&request, &lines, step);
+        // Ready sandboxes come first, in case the table has no room for all.
         lines.sort_by_key(|line| !line.ready);
         for line in lines {
-            self.take_line(line, step);
+            self.apply_line(line, step);
         }
         if let Some(rebuild) = request.rebuild {
             self.rebuild(rebuild, step);
         }
     }
 
-    fn take_line(&mut self, line: Listed, step: &mut Step) {
+    /// Handles the sandboxes that the request covered and the answer leaves out.
+    fn apply_absences(&mut self, request: &ListRequest, lines: &[Listed], step: &mut Step) {
+        let ready = BTreeMap::from_iter(lines.iter().map(|it| (&it.sandbox, it.ready)));
+        let is_listed_as_stopped = |id: &SandboxId| ready.get(id) == Some(&false);
+        self.ended
+            .forget_torn_down(|id| request.covers(id) && !is_listed_as_stopped(id));
+        let is_absent = |id: &&SandboxId| request.covers(id) && !ready.contains_key(id);
+        for id in Vec::from_iter(self.all.keys().filter(is_absent).cloned()) {
+            self.edit_or_end(&id, step, |it, step| {
+                it.apply_absence(request.asked_at, step.now)
+            });
+        }
+    }
+
+    fn apply_line(&mut self, line: Listed, step: &mut Step) {
         let id = line.sandbox.clone();
         match self.get(&id) {
             Some(known) if known.is_confirmed() && !known.is_stopped() && line.ready => return,
@@ -83,7 +95,7 @@ impl Sandboxes {
             }
             _ => {}
         }
-        self.edit_or_end(&id, step, |sandbox, step| sandbox.was_listed(line, step));
+        self.edit_or_end(&id, step, |sandbox, step| sandbox.apply_listing(line, step));
     }
 
     fn admit_unseen(&mut self, id: &SandboxId, pod: &PodRef, created_at: Time, step: &mut Step) {

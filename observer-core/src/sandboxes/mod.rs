@@ -266,13 +266,13 @@ impl Sandboxes {
             } else if !before.contains(key) {
                 ids.push(id.clone());
                 if let Key::Ip(ip) = *key {
-                    self.ip_was_taken(ip, step);
+                    self.handle_new_holder(ip, step);
                 }
             }
         }
     }
 
-    fn ip_was_taken(&mut self, ip: IpAddr, step: &mut Step) {
+    fn handle_new_holder(&mut self, ip: IpAddr, step: &mut Step) {
         step.unblocks_plans = true;
         let claimants = Vec::from_iter(self.with_ip(ip));
         let [.., earlier, later] = claimants[..] else {

@@ -18,6 +18,12 @@ pub struct ListRequest {
     pub rebuild: Option<Rebuild>,
 }
 
+impl ListRequest {
+    pub fn covers(&self, id: &SandboxId) -> bool {
+        self.only.as_ref().is_none_or(|only| only == id)
+    }
+}
+
 pub struct Schedule {
     resync_interval: Duration,
     in_flight: Option<ListRequest>,
@@ -60,7 +66,7 @@ impl Schedule {
     }
 
     /// A sandbox whose ADD was missed is listed only once it is set up, so the polling goes on.
-    pub fn rebuild(&mut self, rebuild: Rebuild, now: Time) {
+    pub fn request_rebuild(&mut self, rebuild: Rebuild, now: Time) {
         self.wanted_rebuild.get_or_insert(rebuild);
         self.is_provoked = false;
         if rebuild == Rebuild::Reconnect {
@@ -69,7 +75,7 @@ impl Schedule {
         self.suspect_unseen(now);
     }
 
-    pub fn rebuild_slowly(&mut self) {
+    pub fn request_slow_rebuild(&mut self) {
         if self.wanted_rebuild.is_none() {
             self.wanted_rebuild = Some(Rebuild::Loss);
             self.is_provoked = true;
@@ -147,16 +153,19 @@ impl Schedule {
         });
     }
 
-    /// Returns the request, if it was answered.
-    pub fn finish(&mut self, is_answered: bool, now: Time) -> Option<ListRequest> {
-        let request = self.in_flight.take()?;
-        if !is_answered {
-            self.not_before = now + timers::AFTER_FAILED_LIST;
-            if request.rebuild.is_some_and(|it| it != Rebuild::Timer) {
-                self.wanted_rebuild = request.rebuild;
-            }
-            return None;
+    pub fn fail_list(&mut self, now: Time) {
+        let Some(request) = self.in_flight.take() else {
+            return;
+        };
+        self.not_before = now + timers::AFTER_FAILED_LIST;
+        if request.rebuild.is_some_and(|it| it != Rebuild::Timer) {
+            self.wanted_rebuild = request.rebuild;
         }
+    }
+
+    /// Returns the request that the runtime has answered.
+    pub fn finish_list(&mut self, now: Time) -> Option<ListRequest> {
+        let request = self.in_flight.take()?;
         self.not_before = now + timers::BETWEEN_LISTS;
         ask_again(&mut self.set_up, timers::LIST_WHILE_OPEN, now);
         if request.only.is_some() {
