@@ -61,19 +61,34 @@ impl Diagnosis {
     }
 
     pub fn update(&mut self, node: &HealthContext, step: &mut Step) {
-        self.count(node, step);
+        self.update_counts(node, step);
+        self.update_protection(node, step);
+        self.update_readiness(node, step);
+        self.update_problems(node, step);
+        if self.0.obstacle().is_none() {
+            self.0.has_worked = true;
+        }
+    }
+
+    fn update_protection(&mut self, node: &HealthContext, step: &mut Step) {
         let health = &mut self.0;
         let protection = node.protections.protection(step.now);
         if health.protection != protection {
             health.protection = protection;
             step.note(None, None, Note::Protection(protection));
         }
+    }
+
+    fn update_readiness(&mut self, node: &HealthContext, step: &mut Step) {
+        let health = &mut self.0;
         if !health.ready && node.sandboxes.is_rebuilt() {
             health.ready = true;
             let sandboxes = health.provisional + health.confirmed;
             step.note(None, None, Note::Ready { sandboxes });
         }
+    }
 
+    fn update_problems(&mut self, node: &HealthContext, step: &mut Step) {
         let has_confirmed = node.sandboxes.just_confirmed().next().is_some();
         if has_confirmed || !node.sandboxes.just_ended().is_empty() {
             self.set_problem(Part::NetnsDirectory, missing_netns(node.sandboxes), step);
@@ -95,12 +110,9 @@ impl Diagnosis {
             };
             self.set_problem(Part::Gate, problem, step);
         }
-        if self.0.obstacle().is_none() {
-            self.0.has_worked = true;
-        }
     }
 
-    fn count(&mut self, node: &HealthContext, step: &Step) {
+    fn update_counts(&mut self, node: &HealthContext, step: &Step) {
         let health = &mut self.0;
         health.provisional = node.feed.count(State::Provisional);
         health.confirmed = node.feed.count(State::Confirmed);

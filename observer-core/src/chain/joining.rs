@@ -5,6 +5,8 @@ use super::{
     set_aside, without_entries,
 };
 
+const ACCEPT_VOLATILE: &str = "to accept that, set gate.requirePersistence=false";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Joined {
     pub drop_in: Option<String>,
@@ -78,7 +80,13 @@ impl Joining<'_> {
         };
         joined.delegate = (name != in_use).then(|| name.clone());
         if self.entry.strictness.strict {
-            joined.persistence_problem = self.persistence_problem(name, outlives_reboot);
+            joined.persistence_problem = if !self.host.bin_dir_outlives_reboot {
+                Some(self.volatile_binary_problem())
+            } else if !outlives_reboot {
+                Some(self.volatile_entry_problem(name))
+            } else {
+                None
+            };
             joined.bypass_problem = (name != in_use).then(|| self.bypass_problem(in_use));
         }
         Ok((files, joined))
@@ -169,24 +177,22 @@ impl Joining<'_> {
         })
     }
 
-    fn persistence_problem(&self, name: &str, entry_outlives_reboot: bool) -> Option<String> {
-        const ACCEPT: &str = "to accept that, set gate.requirePersistence=false";
-        if !self.host.bin_dir_outlives_reboot {
-            return Some(format!(
-                "the gate holds, but its binary in {} would not outlive a reboot, after which pods \
-                 pass until the daemon is back; {ACCEPT}",
-                self.host.bin_dir
-            ));
-        }
-        (!entry_outlives_reboot).then(|| {
-            format!(
-                "the gate holds, but its entry would not outlive a reboot, after which pods pass \
-                 until the daemon is back; {ACCEPT}, or else make this the last plugin in the \
-                 template that the CNI writes {} from: {}",
-                self.path(name),
-                self.entry.to_json()
-            )
-        })
+    fn volatile_binary_problem(&self) -> String {
+        format!(
+            "the gate holds, but its binary in {} would not outlive a reboot, after which pods \
+             pass until the daemon is back; {ACCEPT_VOLATILE}",
+            self.host.bin_dir
+        )
+    }
+
+    fn volatile_entry_problem(&self, name: &str) -> String {
+        format!(
+            "the gate holds, but its entry would not outlive a reboot, after which pods pass \
+             until the daemon is back; {ACCEPT_VOLATILE}, or else make this the last plugin in \
+             the template that the CNI writes {} from: {}",
+            self.path(name),
+            self.entry.to_json()
+        )
     }
 
     fn bypass_problem(&self, multus: &str) -> String {

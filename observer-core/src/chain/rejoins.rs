@@ -1,6 +1,8 @@
 //! Stops a fight with an installer that undoes the gate's entry each time, since every change makes
 //! the runtime reload.
 
+use std::time::Duration;
+
 use super::{ChainEntry, Files};
 use crate::{Time, timers};
 
@@ -35,24 +37,25 @@ impl Rejoins {
         }
     }
 
-    /// Whether to write the entry to a directory that holds `found`.
+    /// Asks leave to write the entry to a directory that holds `found`, and counts the try if granted.
     pub fn allow(&mut self, found: &Files, now: Time) -> bool {
-        let since_last = (self.last.as_ref()).map(|(time, files)| (now - *time, files == found));
-        match since_last {
-            Some((passed, true)) if self.is_paused && passed < timers::AFTER_LOST_FIGHT => {
-                return false;
-            }
-            Some((_, true)) if self.is_paused => self.is_paused = false,
-            Some((passed, true)) if passed < timers::LASTING_ENTRY => {
+        match self.time_since_undone_write(found, now) {
+            Some(passed) if self.is_paused => self.is_paused = passed < timers::AFTER_LOST_FIGHT,
+            Some(passed) if passed < timers::LASTING_ENTRY => {
                 self.is_paused = self.tries >= self.most_tries;
-                if self.is_paused {
-                    return false;
-                }
             }
             _ => (self.tries, self.is_paused) = (0, false),
         }
-        self.tries += 1;
-        self.last = Some((now, found.clone()));
-        true
+        if !self.is_paused {
+            self.tries += 1;
+            self.last = Some((now, found.clone()));
+        }
+        !self.is_paused
+    }
+
+    /// `None` unless the files are back to what they were before the gate's last write.
+    fn time_since_undone_write(&self, found: &Files, now: Time) -> Option<Duration> {
+        let (written_at, before) = self.last.as_ref()?;
+        (before == found).then(|| now - *written_at)
     }
 }

@@ -103,32 +103,39 @@ impl EngineEvidence {
     }
 
     /// `calls` are those that wait for nothing but the engine.
-    pub(super) fn ask_if_due<'a>(
-        &mut self,
-        calls: impl Iterator<Item = &'a GateCall>,
-        node: &GateContext,
-        step: &mut Step,
-    ) {
+    pub(super) fn ask_if_due(&mut self, calls: &[&GateCall], node: &GateContext, step: &mut Step) {
         let Some(engine) = node.gate.engine else {
             return;
         };
-        self.watch_new_sandboxes(node, step.now);
-        // Each sandbox that wants a reading, and how long after the last one.
-        let mut wanted = BTreeMap::new();
-        for call in calls {
-            wanted.insert(
-                call.sandbox.clone(),
-                timers::READ_ENGINE.after(step.now - call.at),
-            );
-            if engine == Engine::KubeRouter {
+        self.update_watched(node, step.now);
+        if engine == Engine::KubeRouter {
+            for call in calls {
                 self.count_policies(call, node, step);
             }
         }
+        let wanted = self.wanted_readings(engine, calls, step.now);
+        self.read_if_due(wanted, step);
+    }
+
+    /// Each sandbox that needs a reading, with the pause that it asks for after the last reading.
+    fn wanted_readings(
+        &self,
+        engine: Engine,
+        calls: &[&GateCall],
+        now: Time,
+    ) -> BTreeMap<SandboxId, Duration> {
+        let pause = |call: &GateCall| timers::READ_ENGINE.after(now - call.at);
+        let mut wanted =
+            BTreeMap::from_iter(calls.iter().map(|it| (it.sandbox.clone(), pause(it))));
         if engine == Engine::KubeRouter {
             let unread = self.watched.iter().filter(|(_, it)| it.read_at.is_none());
             wanted.extend(unread.map(|(id, _)| (id.clone(), Duration::ZERO)));
         }
+        wanted
+    }
 
+    /// One reading serves all sandboxes, so the shortest of their pauses applies.
+    fn read_if_due(&mut self, wanted: BTreeMap<SandboxId, Duration>, step: &mut Step) {
         self.next_reading = None;
         let Some(&pause) = wanted.values().min().filter(|_| self.reading.is_none()) else {
             return;
@@ -150,7 +157,7 @@ impl EngineEvidence {
         }
     }
 
-    fn watch_new_sandboxes(&mut self, node: &GateContext, now: Time) {
+    fn update_watched(&mut self, node: &GateContext, now: Time) {
         self.watched
             .retain(|id, _| node.sandboxes.get(id).is_some_and(|it| !it.is_confirmed()));
         for sandbox in node.sandboxes.unconfirmed() {

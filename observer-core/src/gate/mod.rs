@@ -25,7 +25,7 @@ pub struct Gate {
 
 impl Gate {
     pub fn deadline(&self) -> Option<Time> {
-        let waits = self.waits.values().map(Wait::wake_up);
+        let waits = self.waits.values().map(Wait::next_review_at);
         waits.chain(self.engine.deadline()).min()
     }
 
@@ -43,7 +43,7 @@ impl Gate {
     }
 
     pub fn called(&mut self, id: CallId, call: GateCall, settings: &GateSettings) {
-        self.presence.was_called();
+        self.presence.clear_bypass();
         self.waits.insert(id, Wait::new(call, settings));
     }
 
@@ -71,7 +71,7 @@ impl Gate {
             .values()
             .filter(awaits_engine)
             .map(|wait| &wait.call);
-        self.engine.ask_if_due(calls, node, step);
+        self.engine.ask_if_due(&Vec::from_iter(calls), node, step);
         answered
     }
 }

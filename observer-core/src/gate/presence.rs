@@ -44,7 +44,7 @@ impl Presence {
         }
     }
 
-    pub(super) fn was_called(&mut self) {
+    pub(super) fn clear_bypass(&mut self) {
         if let Self::Joined { bypassed_by, .. } = self {
             *bypassed_by = None;
         }

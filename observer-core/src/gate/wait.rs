@@ -1,5 +1,7 @@
 //! One call at the gate: what "in force" asks of its sandbox, and what happens without that.
 
+use std::time::Duration;
+
 use super::{context::GateContext, engine::EngineEvidence, subscribers::Subscribers};
 use crate::{
     Awaited, Claim, GateCall, GateOutcome, GateSettings, Note, Time, pods::TrackedPod,
@@ -32,7 +34,7 @@ impl Wait {
         }
     }
 
-    pub fn wake_up(&self) -> Time {
+    pub fn next_review_at(&self) -> Time {
         match self.awaited {
             Some(Awaited::Settle) => self.settles_at.min(self.deadline),
             _ => self.deadline,
@@ -61,16 +63,16 @@ impl Wait {
             return Some(self.call.unanswered());
         }
         if is_new {
-            self.note(Note::Called(self.conditions(node).into()), step);
+            self.note(Note::Called(self.describe_conditions(node).into()), step);
         }
+        self.has_seen_pod |=
+            node.pods.of(&self.call.pod).is_some() || node.pods.was_deleted(&self.call.pod);
         let outcome = match self.reason_not_to_wait(node, step.now) {
             Some(outcome) => outcome,
-            None => match self.check(node, subscribers, engine, step.now) {
+            None => match self.advance(node, subscribers, engine, step.now) {
                 Ok(()) => GateOutcome::InForce,
                 Err(awaited) if step.now < self.deadline => {
-                    if self.awaited.replace(awaited.clone()).as_ref() != Some(&awaited) {
-                        self.note(Note::Waiting(awaited), step);
-                    }
+                    self.wait_for(awaited, step);
                     return None;
                 }
                 Err(awaited) if self.is_strict => GateOutcome::Refused(awaited),
@@ -85,7 +87,14 @@ impl Wait {
         Some(outcome)
     }
 
-    fn reason_not_to_wait(&mut self, node: &GateContext, now: Time) -> Option<GateOutcome> {
+    fn wait_for(&mut self, awaited: Awaited, step: &mut Step) {
+        if self.awaited.as_ref() != Some(&awaited) {
+            self.awaited = Some(awaited.clone());
+            self.note(Note::Waiting(awaited), step);
+        }
+    }
+
+    fn reason_not_to_wait(&self, node: &GateContext, now: Time) -> Option<GateOutcome> {
         let call = &self.call;
         if now >= call.gives_up_at() {
             return Some(call.unanswered());
@@ -94,7 +103,6 @@ impl Wait {
             return Some(GateOutcome::Ended);
         }
         let pod = node.pods.of(&call.pod).map(|tracked| tracked.pod());
-        self.has_seen_pod |= pod.is_some() || node.pods.was_deleted(&call.pod);
         let sandbox = node.sandboxes.get(&call.sandbox);
         // Kubelet starts the containers of a pod that is deleted during its hold.
         let is_gone = self.has_seen_pod && !pod.is_some_and(|pod| pod.is_live());
@@ -110,7 +118,7 @@ impl Wait {
             None => Some(GateOutcome::Ended),
             Some(_) if call.annotations.is_static && pod.is_none() => Some(GateOutcome::NoMirror),
             Some(sandbox)
-                if sandbox.set_up().has_checked_result() && !self.is_addressed(sandbox) =>
+                if sandbox.set_up().has_checked_result() && !self.has_ips_of_call(sandbox) =>
             {
                 Some(GateOutcome::NoAddress)
             }
@@ -118,14 +126,14 @@ impl Wait {
         }
     }
 
-    fn is_addressed(&self, sandbox: &Sandbox) -> bool {
+    fn has_ips_of_call(&self, sandbox: &Sandbox) -> bool {
         sandbox.set_up().has_checked_result()
             && sandbox.addresses().assigned() == self.call.ips
             && !sandbox.ips().is_empty()
     }
 
-    /// What `check` asks beyond the sandbox's IPs, for `explain`.
-    fn conditions(&self, node: &GateContext) -> String {
+    /// What `advance` asks beyond the sandbox's IPs, for `explain`.
+    fn describe_conditions(&self, node: &GateContext) -> String {
         let mut conditions = Vec::new();
         if node.settings.targets.writes() {
             conditions.push(Awaited::Write);
@@ -145,7 +153,7 @@ impl Wait {
     }
 
     /// The engine comes last, so that its evidence is fresh when the pod goes.
-    fn check(
+    fn advance(
         &mut self,
         node: &GateContext,
         subscribers: &Subscribers,
@@ -153,23 +161,16 @@ impl Wait {
         now: Time,
     ) -> Result<(), Awaited> {
         let sandbox = node.sandboxes.get(&self.call.sandbox);
-        let sandbox = (sandbox.filter(|it| self.is_addressed(it))).ok_or(Awaited::Address)?;
+        let sandbox = (sandbox.filter(|it| self.has_ips_of_call(it))).ok_or(Awaited::Address)?;
         if node.settings.has_apiserver {
             let tracked = node.pods.of(&self.call.pod).ok_or(Awaited::Pod)?;
             if node.settings.targets.writes() {
-                self.check_publication(sandbox, tracked, node, now)?;
+                self.check_publication(sandbox, tracked, node)?;
+                self.extend_settle_time(tracked, node.gate.settle, now);
+                require(self.settles_at <= now, Awaited::Settle)?;
             }
         }
-        for name in &node.gate.subscribers {
-            let told = node.feed.told(sandbox.id());
-            let told = told.filter(|(record, _)| record.ips == sandbox.ips());
-            let (record, change) = told.ok_or(Awaited::Subscriber(name.clone()))?;
-            let has_labels = record.identity.is_some() || !node.settings.has_apiserver;
-            require(has_labels, Awaited::Labels)?;
-            let namespace = &sandbox.pod().name.namespace;
-            let has_acknowledged = subscribers.have_acknowledged(name, namespace, change);
-            require(has_acknowledged, Awaited::Subscriber(name.clone()))?;
-        }
+        check_subscribers(sandbox, subscribers, node)?;
         match node.gate.engine {
             Some(kind) if !engine.polices(sandbox, self.call.at, now) => Err(Awaited::Engine(kind)),
             _ => Ok(()),
@@ -177,11 +178,10 @@ impl Wait {
     }
 
     fn check_publication(
-        &mut self,
+        &self,
         sandbox: &Sandbox,
         tracked: &TrackedPod,
         node: &GateContext,
-        now: Time,
     ) -> Result<(), Awaited> {
         let (pod, ips) = (tracked.pod(), sandbox.ips());
         // The receipt must name this sandbox, or the IPs may be those of an earlier one.
@@ -198,18 +198,39 @@ impl Wait {
             require(node.has_backstop && is_pinned, Awaited::Backstop)?;
         }
 
-        require(!node.pods.others_show(ips, &pod.name), Awaited::SoleOwner)?;
+        require(!node.pods.others_show(ips, &pod.name), Awaited::SoleOwner)
+    }
+
+    /// The settle time starts again when the IPs leave another pod's status, or this pod's change.
+    fn extend_settle_time(&mut self, tracked: &TrackedPod, settle: Duration, now: Time) {
         if self.awaited == Some(Awaited::SoleOwner) {
-            self.settles_at = now + node.gate.settle;
+            self.settles_at = now + settle;
         }
-        self.settles_at = self.settles_at.max(tracked.changed_at() + node.gate.settle);
-        require(self.settles_at <= now, Awaited::Settle)
+        self.settles_at = self.settles_at.max(tracked.changed_at() + settle);
     }
 
     /// Without it, kubelet can erase the IP between the release and the pod's first instruction.
     fn needs_backstop(&self, node: &GateContext) -> bool {
         node.settings.pins_claims_of(&self.call.pod.name)
     }
+}
+
+fn check_subscribers(
+    sandbox: &Sandbox,
+    subscribers: &Subscribers,
+    node: &GateContext,
+) -> Result<(), Awaited> {
+    for name in &node.gate.subscribers {
+        let told = node.feed.told(sandbox.id());
+        let told = told.filter(|(record, _)| record.ips == sandbox.ips());
+        let (record, change) = told.ok_or(Awaited::Subscriber(name.clone()))?;
+        let has_labels = record.identity.is_some() || !node.settings.has_apiserver;
+        require(has_labels, Awaited::Labels)?;
+        let namespace = &sandbox.pod().name.namespace;
+        let has_acknowledged = subscribers.have_acknowledged(name, namespace, change);
+        require(has_acknowledged, Awaited::Subscriber(name.clone()))?;
+    }
+    Ok(())
 }
 
 fn require(holds: bool, otherwise: Awaited) -> Result<(), Awaited> {
