@@ -6,65 +6,18 @@
 mod annotations;
 mod follow;
 mod keep;
+mod request;
 mod strip;
 
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::status::Status;
+pub use self::request::Request;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rule {
     KeepEarlyIp,
     FollowHostIp,
     StripAnnotations,
-}
-
-/// What the rules read of an admission request.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Request {
-    pub uid: String,
-    user_info: User,
-    dry_run: bool,
-    object: Object,
-    /// `None` when a pod is created.
-    old_object: Option<Object>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct User {
-    groups: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Object {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Metadata {
-    annotations: annotations::Annotations,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    host_network: bool,
-}
-
-impl Request {
-    /// The old status, if this is kubelet's write of a new one.
-    fn status_before_kubelet(&self) -> Option<&Status> {
-        let is_kubelet = self.user_info.groups.iter().any(|it| it == "system:nodes");
-        let old = self.old_object.as_ref().filter(|_| is_kubelet)?;
-        Some(&old.status)
-    }
 }
 
 impl Rule {

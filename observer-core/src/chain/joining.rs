@@ -1,8 +1,8 @@
 //! Which list the gate joins, and how: by a drop-in, by an entry at its end, or by the operator's entry.
 
 use super::{
-    ChainEntry, DROP_IN, File, Files, Host, List, Network, Obstacle, is_drop_in, is_network,
-    set_aside, without_entries,
+    ChainEntry, DROP_IN, File, Files, Host, Network, Obstacle, files::is_drop_in, is_network,
+    leaving::without_entries, list::List, set_aside,
 };
 
 const ACCEPT_VOLATILE: &str = "to accept that, set gate.requirePersistence=false";

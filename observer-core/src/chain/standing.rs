@@ -1,7 +1,5 @@
 //! What the daemon's own pod says of the gate. The runtime knows that pod also while the daemon cannot run.
 
-/// The key and the value that every daemon's pod has.
-pub const DAEMON_LABEL: (&str, &str) = ("app.kubernetes.io/name", "podip-observer");
 /// Its value is `off`, `on` or `strict`.
 pub const GATE_LABEL: &str = "podip-observer/gate";
 

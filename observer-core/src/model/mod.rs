@@ -4,6 +4,7 @@ mod claim;
 mod cluster;
 mod gate;
 mod health;
+mod ids;
 mod interface;
 mod ips;
 mod journal;
@@ -30,6 +31,7 @@ pub use self::{
         SandboxAnnotations, Strictness, Subscriber,
     },
     health::{Health, Part},
+    ids::{DAEMON_LABEL, PodName, PodRef, SandboxId},
     interface::{Effect, Input, Settings},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
     journal::{Blocker, End, Entry, Note, Seal},
@@ -42,7 +44,7 @@ pub use self::{
     outcome::Outcome,
     pod::{ClaimCondition, ContainerList, Identity, Key, Phase, Pod},
     pod_list::PodList,
-    record::{PodName, PodRef, Record, SandboxId, Source, State},
+    record::{Record, Source, State},
     runtime::{Connection, Detail, Inspected, Listed, Rebuild, Report},
     start::{App, Cause, Start, UnknownReason, Verdict, Warning},
     targets::{InvalidTargets, Targets},

@@ -8,7 +8,7 @@ use super::{
     Claim, Ips, PodName, PodRef, SandboxId,
     status::{SANDBOX_CONDITION, Status},
 };
-use crate::chain::DAEMON_LABEL;
+use crate::DAEMON_LABEL;
 
 /// The annotations that the daemon writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
