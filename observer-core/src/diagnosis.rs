@@ -130,12 +130,12 @@ impl Diagnosis {
 
 /// The youngest sandbox shows best whether the runtime's new mounts reach the daemon.
 fn missing_netns(sandboxes: &Sandboxes) -> Option<Arc<str>> {
-    let is_telling = |it: &&Sandbox| {
+    let is_conclusive = |it: &&Sandbox| {
         it.is_ready() && !it.netns().has_failed_reading() && it.netns().path().is_some()
     };
     let netns = sandboxes
         .iter()
-        .filter(is_telling)
+        .filter(is_conclusive)
         .max_by_key(|it| it.created_at())?
         .netns();
     if netns.ids().is_some() {

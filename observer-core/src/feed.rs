@@ -43,19 +43,19 @@ impl Feed {
                     );
                 }
             }
-            self.tell(&id, record, &mut effects);
+            self.send(&id, record, &mut effects);
         }
         effects
     }
 
     /// The sandbox's record, and the number of the change that a subscriber must have applied for it.
-    pub fn told(&self, id: &SandboxId) -> Option<(&Record, u64)> {
-        let told = self.records.get(id)?;
-        Some((&told.record, told.policy_sequence))
+    pub fn sent(&self, id: &SandboxId) -> Option<(&Record, u64)> {
+        let sent = self.records.get(id)?;
+        Some((&sent.record, sent.policy_sequence))
     }
 
     fn last_record(&self, id: &SandboxId) -> Option<&Arc<Record>> {
-        self.records.get(id).map(|told| &told.record)
+        self.records.get(id).map(|sent| &sent.record)
     }
 
     fn record(&self, id: &SandboxId, sandboxes: &Sandboxes, pods: &Pods) -> Option<Record> {
@@ -100,7 +100,7 @@ impl Feed {
                     ips,
                     ..Record::clone(&loser)
                 });
-                self.tell(&loser.sandbox, rest, effects);
+                self.send(&loser.sandbox, rest, effects);
             }
         }
         // The runtime names another pod than CNI's variables did.
@@ -108,11 +108,11 @@ impl Feed {
             .last_record(&record.sandbox)
             .is_some_and(|last| last.pod.name != record.pod.name)
         {
-            self.tell(&record.sandbox, None, effects);
+            self.send(&record.sandbox, None, effects);
         }
     }
 
-    fn tell(&mut self, id: &SandboxId, record: Option<Record>, effects: &mut Vec<Effect>) {
+    fn send(&mut self, id: &SandboxId, record: Option<Record>, effects: &mut Vec<Effect>) {
         if self.last_record(id).map(Arc::as_ref) == record.as_ref() {
             return;
         }
@@ -143,13 +143,13 @@ impl Feed {
     }
 
     fn remove(&mut self, id: &SandboxId) -> Option<SentRecord> {
-        let told = self.records.remove(id)?;
-        for ip in told.record.ips.iter() {
+        let sent = self.records.remove(id)?;
+        for ip in sent.record.ips.iter() {
             self.owners.remove(&ip);
         }
-        if told.record.state == State::Provisional {
+        if sent.record.state == State::Provisional {
             self.provisional -= 1;
         }
-        Some(told)
+        Some(sent)
     }
 }

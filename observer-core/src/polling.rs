@@ -50,7 +50,9 @@ impl Polling {
 
     /// Brings the next question forward to `time`. It does nothing while one is in flight.
     pub fn hurry(&mut self, time: Time) {
-        self.due_at = self.due_at.map(|due_at| due_at.min(time));
+        if !self.is_in_flight() {
+            self.due_at = self.due_at.min(Some(time));
+        }
     }
 
     /// There is a new reason to ask, so the pauses start again from the shortest.

@@ -20,7 +20,7 @@ pub fn patch(request: &Request) -> Vec<Value> {
     // tell that they were copied.
     let is_forged = |&key: &Key| match (changed(key), changed(Key::PodIps)) {
         (Some(_), _) if Key::OWN.contains(&key) => true,
-        (Some(value), Some(receipt)) => items(value).all(|item| names(receipt, item)),
+        (Some(value), Some(receipt)) => items(value).all(|item| receipt_lists(receipt, item)),
         _ => false,
     };
     let undo = |key| match old(key) {
@@ -30,7 +30,7 @@ pub fn patch(request: &Request) -> Vec<Value> {
     Key::ALL.into_iter().filter(is_forged).map(undo).collect()
 }
 
-fn names(receipt: &str, item: &str) -> bool {
+fn receipt_lists(receipt: &str, item: &str) -> bool {
     let prefix_lengths = ["", "/32", "/128"];
     let is_ip = |ip| (item.strip_prefix(ip)).is_some_and(|rest| prefix_lengths.contains(&rest));
     !item.is_empty() && items(receipt).any(is_ip)

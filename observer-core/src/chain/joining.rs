@@ -23,12 +23,12 @@ pub fn join(found: &Files, entry: &ChainEntry, host: &Host) -> (Files, Result<Jo
     let mut present = set_aside::put_back(found, host.is_alive);
     let is_strict = entry.strictness.strict;
     // An operator's entry is not ours to change, unless the gate has been turned down.
-    let theirs = without_entries(present.clone(), |it| {
+    let without_ours = without_entries(present.clone(), |it| {
         it.file.is_some() || (it.strictness.strict && !is_strict)
     });
     let joining = Joining {
         present: &present,
-        theirs: &theirs,
+        without_ours: &without_ours,
         entry,
         host,
     };
@@ -41,14 +41,14 @@ pub fn join(found: &Files, entry: &ChainEntry, host: &Host) -> (Files, Result<Jo
             (present, Err(obstacle))
         }
         Err(obstacle) if is_strict => (present, Err(obstacle)),
-        Err(obstacle) => (theirs, Err(obstacle)),
+        Err(obstacle) => (without_ours, Err(obstacle)),
     }
 }
 
 struct Joining<'a> {
     present: &'a Files,
     /// Without the entries that a daemon has made.
-    theirs: &'a Files,
+    without_ours: &'a Files,
     entry: &'a ChainEntry,
     host: &'a Host<'a>,
 }
@@ -58,9 +58,9 @@ impl Joining<'_> {
         let in_use = self.network_in_use()?;
         let name = self.list_run_by(in_use)?;
         let list = List::parse(self.text(name)?).map_err(|cause| self.malformed(name, cause))?;
-        self.check(name, &list)?;
+        self.check_compatibility(name, &list)?;
 
-        let mut files = self.theirs.clone();
+        let mut files = self.without_ours.clone();
         let mut joined = Joined::default();
         let outlives_reboot = if let Some(operators) = list.entry() {
             if !operators.works_like(self.entry) {
@@ -93,7 +93,11 @@ impl Joining<'_> {
     }
 
     fn network_in_use(&self) -> Result<&String, Obstacle> {
-        let networks = || self.theirs.iter().filter(|(path, _)| is_network(path));
+        let networks = || {
+            self.without_ours
+                .iter()
+                .filter(|(path, _)| is_network(path))
+        };
         let can_run = |file: &File| {
             let has_all = |it: Network| it.plugins().all(self.host.has_plugin);
             !self.host.runtime.chooses_network || Network::parse(&file.text).is_ok_and(has_all)
@@ -109,14 +113,16 @@ impl Joining<'_> {
             return Ok(name);
         }
         let lone = Network::parse(self.text(name)?).map_err(|cause| self.malformed(name, cause))?;
-        let delegate = lone.delegate().and_then(|it| self.theirs.get_key_value(it));
+        let delegate = lone
+            .delegate()
+            .and_then(|it| self.without_ours.get_key_value(it));
         let delegate = delegate.map(|(name, _)| name).filter(|it| is_list(it));
         delegate.ok_or_else(|| Obstacle::LonePlugin(self.path(name)))
     }
 
-    fn check(&self, name: &str, list: &List) -> Result<(), Obstacle> {
+    fn check_compatibility(&self, name: &str, list: &List) -> Result<(), Obstacle> {
         let host = self.host;
-        if let Some(version) = list.unspoken_version() {
+        if let Some(version) = list.unsupported_version() {
             let file = self.path(name);
             return Err(Obstacle::Version { file, version });
         }
@@ -141,9 +147,12 @@ impl Joining<'_> {
 
     /// Such a runtime does not tell which network it has chosen.
     fn drop_ins_for_other_choices(&self) -> impl Iterator<Item = String> {
-        let lists = self.theirs.values().flat_map(|it| List::parse(&it.text));
+        let lists = self
+            .without_ours
+            .values()
+            .flat_map(|it| List::parse(&it.text));
         lists
-            .filter(|it| self.host.runtime.chooses_network && it.unspoken_version().is_none())
+            .filter(|it| self.host.runtime.chooses_network && it.unsupported_version().is_none())
             .filter(|it| it.entry().is_none())
             .filter_map(|it| self.drop_in_for(&it))
     }
@@ -205,7 +214,7 @@ impl Joining<'_> {
     }
 
     fn text(&self, name: &str) -> Result<&str, Obstacle> {
-        let file = &self.theirs[name];
+        let file = &self.without_ours[name];
         (file.fault.as_ref()).map_or(Ok(&file.text), |cause| Err(self.malformed(name, cause)))
     }
 

@@ -8,10 +8,15 @@ pub fn leave(files: &Files, is_alive: &dyn Fn(&str) -> bool) -> Files {
     without_entries(set_aside::put_back(files, is_alive), |_| true)
 }
 
-pub(super) fn without_entries(mut files: Files, goes: impl Fn(&ChainEntry) -> bool) -> Files {
+pub(super) fn without_entries(
+    mut files: Files,
+    should_remove: impl Fn(&ChainEntry) -> bool,
+) -> Files {
     files.retain(|path, _| !is_drop_in(path));
     for file in files.values_mut() {
-        while let Some(text) = (List::parse(&file.text).ok()).and_then(|it| it.without(&goes)) {
+        while let Some(text) =
+            (List::parse(&file.text).ok()).and_then(|it| it.without(&should_remove))
+        {
             file.text = text;
         }
     }

@@ -39,7 +39,7 @@ impl<'a> List<'a> {
     }
 
     /// An old runtime uses `cniVersion`, and a new one the highest that it knows of both fields.
-    pub fn unspoken_version(&self) -> Option<String> {
+    pub fn unsupported_version(&self) -> Option<String> {
         let own = &self.fields.cni_version;
         let higher = self.fields.cni_versions.iter().filter(|it| *it > own);
         let mut versions = [own].into_iter().chain(higher);
@@ -80,11 +80,12 @@ impl<'a> List<'a> {
         Some(format!("{head},\n    {}{tail}", entry.to_json()))
     }
 
-    /// The text without one entry that `goes`, if there is one behind another plugin.
-    pub fn without(&self, goes: impl Fn(&ChainEntry) -> bool) -> Option<String> {
+    /// The text without one entry that `should_remove`, if there is one behind another plugin.
+    pub fn without(&self, should_remove: impl Fn(&ChainEntry) -> bool) -> Option<String> {
         let mut plugins = self.fields.plugins.iter().enumerate().skip(1);
-        let (index, _) = plugins
-            .find(|(_, plugin)| ChainEntry::parse(plugin.get()).is_some_and(|it| goes(&it)))?;
+        let (index, _) = plugins.find(|(_, plugin)| {
+            ChainEntry::parse(plugin.get()).is_some_and(|it| should_remove(&it))
+        })?;
         let mut text = self.text.to_owned();
         text.replace_range(self.span(index - 1).end..self.span(index).end, "");
         Some(text)

@@ -30,12 +30,12 @@ impl Network {
 
     /// At any depth, since thin Multus holds a copy of the list that it runs.
     pub fn has_istio(&self) -> bool {
-        texts_under("type", &self.0).contains(&ISTIO_PLUGIN)
+        strings_under("type", &self.0).contains(&ISTIO_PLUGIN)
     }
 
     /// The name of the file whose list thick Multus runs.
     pub fn delegate(&self) -> Option<&str> {
-        let path = texts_under("clusterNetwork", &self.0).pop()?;
+        let path = strings_under("clusterNetwork", &self.0).pop()?;
         path.rsplit('/').next()
     }
 }
@@ -45,14 +45,14 @@ fn field<'a>(key: &str, value: &'a Value) -> Option<&'a Value> {
     Some(fields.find(|(name, _)| name.eq_ignore_ascii_case(key))?.1)
 }
 
-fn texts_under<'a>(key: &str, value: &'a Value) -> Vec<&'a str> {
+fn strings_under<'a>(key: &str, value: &'a Value) -> Vec<&'a str> {
     let in_field = |(name, value): (&String, &'a Value)| match value.as_str() {
         Some(text) if name.eq_ignore_ascii_case(key) => vec![text],
-        _ => texts_under(key, value),
+        _ => strings_under(key, value),
     };
     match value {
         Value::Object(fields) => fields.iter().flat_map(in_field).collect(),
-        Value::Array(items) => items.iter().flat_map(|it| texts_under(key, it)).collect(),
+        Value::Array(items) => items.iter().flat_map(|it| strings_under(key, it)).collect(),
         _ => Vec::new(),
     }
 }

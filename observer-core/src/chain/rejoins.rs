@@ -11,9 +11,9 @@ const TRIES: u32 = 5;
 const STRICT_TRIES: u32 = 100;
 
 pub struct Rejoins {
-    most_tries: u32,
+    max_tries: u32,
     /// When the gate last wrote its entry, and what it found then.
-    last: Option<(Time, Files)>,
+    last_write: Option<(Time, Files)>,
     /// Those in a row that were undone.
     tries: u32,
     is_paused: bool,
@@ -26,12 +26,12 @@ impl Rejoins {
 
     pub fn new(entry: &ChainEntry) -> Self {
         Self {
-            most_tries: if entry.strictness.strict {
+            max_tries: if entry.strictness.strict {
                 STRICT_TRIES
             } else {
                 TRIES
             },
-            last: None,
+            last_write: None,
             tries: 0,
             is_paused: false,
         }
@@ -42,20 +42,20 @@ impl Rejoins {
         match self.time_since_undone_write(found, now) {
             Some(passed) if self.is_paused => self.is_paused = passed < timers::AFTER_LOST_FIGHT,
             Some(passed) if passed < timers::LASTING_ENTRY => {
-                self.is_paused = self.tries >= self.most_tries;
+                self.is_paused = self.tries >= self.max_tries;
             }
             _ => (self.tries, self.is_paused) = (0, false),
         }
         if !self.is_paused {
             self.tries += 1;
-            self.last = Some((now, found.clone()));
+            self.last_write = Some((now, found.clone()));
         }
         !self.is_paused
     }
 
     /// `None` unless the files are back to what they were before the gate's last write.
     fn time_since_undone_write(&self, found: &Files, now: Time) -> Option<Duration> {
-        let (written_at, before) = self.last.as_ref()?;
+        let (written_at, before) = self.last_write.as_ref()?;
         (before == found).then(|| now - *written_at)
     }
 }

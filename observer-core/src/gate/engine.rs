@@ -23,13 +23,13 @@ use crate::{
 };
 
 /// The age of a chain that was there before its sandbox.
-const INHERITED: i8 = -2;
+const INHERITED_AGE: i8 = -2;
 /// The next chain that is read may be from before the IP is back, and the one after it may have begun before.
-const DOUBTFUL_CHAINS_AFTER_ERASURE: i8 = 2;
+const INCOMPLETE_CHAINS_AFTER_ERASURE: i8 = 2;
 
 #[derive(Default)]
 pub struct EngineEvidence {
-    watched: BTreeMap<SandboxId, Watched>,
+    watched: BTreeMap<SandboxId, SandboxEvidence>,
     /// The sandboxes that the reading in flight is for.
     reading: Option<Vec<SandboxId>>,
     read_at: Option<Time>,
@@ -37,7 +37,7 @@ pub struct EngineEvidence {
     next_reading: Option<Time>,
 }
 
-struct Watched {
+struct SandboxEvidence {
     pod: PodName,
     read_at: Option<Time>,
     evidence_by_ip: BTreeMap<IpAddr, AgedEvidence>,
@@ -49,7 +49,7 @@ struct AgedEvidence {
     /// For a chain: 0 from the first sync that began after the sandbox, and one more for each since.
     age: i8,
     /// Up to this age, a chain may lack policies.
-    doubtful_until: i8,
+    incomplete_until: i8,
 }
 
 /// How many NetworkPolicies select the pod.
@@ -77,7 +77,7 @@ impl EngineEvidence {
             (Evidence::Chain { policies, .. }, PolicyCount::Known(all)) if *policies >= all => {
                 it.age >= 0
             }
-            (Evidence::Chain { .. }, _) => it.age > it.doubtful_until,
+            (Evidence::Chain { .. }, _) => it.age > it.incomplete_until,
         };
         (sandbox.ips().iter()).all(|ip| watched.evidence_by_ip.get(&ip).is_some_and(is_proof))
     }
@@ -163,10 +163,11 @@ impl EngineEvidence {
         for sandbox in node.sandboxes.unconfirmed() {
             if sandbox.set_up().cni_add_at().is_some() || sandbox.set_up().has_called_gate() {
                 let entry = self.watched.entry(sandbox.id().clone());
-                let watched = entry.or_insert_with(|| Watched::new(now));
+                let watched = entry.or_insert_with(|| SandboxEvidence::new(now));
                 watched.pod.clone_from(&sandbox.pod().name);
                 if let Some(tracked) = node.pods.of(sandbox.pod()) {
-                    watched.doubt_erased_ips(tracked.pod().status().unwrap_or_default());
+                    watched
+                        .distrust_chains_of_erased_ips(tracked.pod().status().unwrap_or_default());
                 }
             }
         }
@@ -194,7 +195,7 @@ impl EngineEvidence {
     }
 }
 
-impl Watched {
+impl SandboxEvidence {
     fn new(now: Time) -> Self {
         Self {
             pod: PodName::default(),
@@ -209,28 +210,28 @@ impl Watched {
         let before = std::mem::take(&mut self.evidence_by_ip);
         for Policed { ip, evidence, .. } in found.iter().filter(|it| it.pod == self.pod) {
             let age = match before.get(ip) {
-                None if is_first_reading => INHERITED,
+                None if is_first_reading => INHERITED_AGE,
                 None => 0,
                 Some(last) if is_same_chain(&last.evidence, evidence) => last.age,
                 Some(last) => last.age.saturating_add(1),
             };
             let evidence = evidence.clone();
-            let doubtful_until = before.get(ip).map_or(0, |last| last.doubtful_until);
+            let incomplete_until = before.get(ip).map_or(0, |last| last.incomplete_until);
             self.evidence_by_ip.insert(
                 *ip,
                 AgedEvidence {
                     evidence,
                     age,
-                    doubtful_until,
+                    incomplete_until,
                 },
             );
         }
     }
 
-    fn doubt_erased_ips(&mut self, status: Ips) {
+    fn distrust_chains_of_erased_ips(&mut self, status: Ips) {
         for (&ip, it) in &mut self.evidence_by_ip {
             if !status.contains(ip) {
-                it.doubtful_until = it.age.saturating_add(DOUBTFUL_CHAINS_AFTER_ERASURE);
+                it.incomplete_until = it.age.saturating_add(INCOMPLETE_CHAINS_AFTER_ERASURE);
             }
         }
     }

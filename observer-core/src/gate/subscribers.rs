@@ -19,8 +19,9 @@ impl Subscribers {
     /// Every subscriber of that name must have, since any one of them may be the one in charge.
     pub fn have_acknowledged(&self, name: &str, namespace: &str, change: u64) -> bool {
         let is_done = |it: &Subscriber| {
-            let is_told = it.namespaces.is_empty() || it.namespaces.iter().any(|n| n == namespace);
-            !is_told || it.acknowledged >= change
+            let watches_namespace =
+                it.namespaces.is_empty() || it.namespaces.iter().any(|n| n == namespace);
+            !watches_namespace || it.acknowledged >= change
         };
         let mut named = self.0.values().filter(|it| *it.name == *name).peekable();
         named.peek().is_some() && named.all(is_done)

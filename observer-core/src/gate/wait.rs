@@ -221,9 +221,9 @@ fn check_subscribers(
     node: &GateContext,
 ) -> Result<(), Awaited> {
     for name in &node.gate.subscribers {
-        let told = node.feed.told(sandbox.id());
-        let told = told.filter(|(record, _)| record.ips == sandbox.ips());
-        let (record, change) = told.ok_or(Awaited::Subscriber(name.clone()))?;
+        let sent = node.feed.sent(sandbox.id());
+        let sent = sent.filter(|(record, _)| record.ips == sandbox.ips());
+        let (record, change) = sent.ok_or(Awaited::Subscriber(name.clone()))?;
         let has_labels = record.identity.is_some() || !node.settings.has_apiserver;
         require(has_labels, Awaited::Labels)?;
         let namespace = &sandbox.pod().name.namespace;

@@ -35,13 +35,13 @@ impl FromIterator<Arc<Pod>> for PodList {
 
 impl<'de> Deserialize<'de> for PodList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(OneByOne)
+        deserializer.deserialize_seq(PodListVisitor)
     }
 }
 
-struct OneByOne;
+struct PodListVisitor;
 
-impl<'de> Visitor<'de> for OneByOne {
+impl<'de> Visitor<'de> for PodListVisitor {
     type Value = PodList;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -1,12 +1,12 @@
 //! Finds out by trying whether the daemon is confined, and whether its early IPs are kept.
 
-mod denial;
-mod keeping;
+mod keep_rule;
+mod policy;
 mod schedule;
 
 use std::sync::Arc;
 
-use self::{denial::Denial, keeping::Keeping, schedule::Schedule};
+use self::{keep_rule::KeepRule, policy::ValidatingPolicy, schedule::Schedule};
 use crate::{
     Pod, Protection, Settings, Time, Trial,
     pods::Pods,
@@ -18,9 +18,9 @@ use crate::{
 #[derive(Default)]
 pub struct Protections {
     keeping_trials: Option<Schedule>,
-    keeping: Keeping,
-    backstop: Option<Denial>,
-    confinement: Option<Denial>,
+    keep_rule: KeepRule,
+    backstop: Option<ValidatingPolicy>,
+    confinement: Option<ValidatingPolicy>,
 }
 
 impl Protections {
@@ -30,19 +30,20 @@ impl Protections {
             keeping_trials: (settings.targets.status)
                 .then(|| schedule(Trial::Keeping, timers::TRY_KEEPING)),
             backstop: (settings.needs_backstop())
-                .then(|| Denial::new(schedule(Trial::Backstop, timers::TRY_KEEPING))),
-            confinement: (settings.expects_confinement && settings.targets.writes())
-                .then(|| Denial::new(schedule(Trial::Confinement, timers::TRY_CONFINEMENT))),
+                .then(|| ValidatingPolicy::new(schedule(Trial::Backstop, timers::TRY_KEEPING))),
+            confinement: (settings.expects_confinement && settings.targets.writes()).then(|| {
+                ValidatingPolicy::new(schedule(Trial::Confinement, timers::TRY_CONFINEMENT))
+            }),
             ..Self::default()
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        let denials = self.backstop.iter().chain(&self.confinement);
+        let policies = self.backstop.iter().chain(&self.confinement);
         let schedules = self
             .keeping_trials
             .iter()
-            .chain(denials.map(|it| &it.trials));
+            .chain(policies.map(|it| &it.trials));
         schedules.filter_map(Schedule::deadline).min()
     }
 
@@ -51,17 +52,17 @@ impl Protections {
     }
 
     pub fn has_backstop(&self) -> bool {
-        self.backstop.as_ref().is_some_and(Denial::works)
+        self.backstop.as_ref().is_some_and(ValidatingPolicy::works)
     }
 
     /// Claims are to have no keeps, so that kubelet's writes do not wait for a webhook.
     pub fn are_claims_withdrawn(&self) -> bool {
-        self.keeping.is_withdrawn()
+        self.keep_rule.is_withdrawn()
     }
 
     pub fn protection(&self, now: Time) -> Protection {
         match self.keeping_trials {
-            Some(_) => self.keeping.protection(now),
+            Some(_) => self.keep_rule.protection(now),
             None => Protection::Needless,
         }
     }
@@ -76,13 +77,13 @@ impl Protections {
 
     /// `has_passed` is `None` if the apiserver's answer shows nothing.
     pub fn tried(&mut self, trial: Trial, has_passed: Option<bool>, now: Time) {
-        let denial = match trial {
+        let policy = match trial {
             Trial::Keeping => return self.tried_keeping(has_passed, now),
             Trial::Backstop => &mut self.backstop,
             Trial::Confinement => &mut self.confinement,
         };
-        if let Some(denial) = denial {
-            denial.tried(has_passed, now);
+        if let Some(policy) = policy {
+            policy.tried(has_passed, now);
         }
     }
 
@@ -92,8 +93,8 @@ impl Protections {
         };
         let took = schedule.time_since_asking(now);
         schedule.finish(has_passed, now);
-        self.keeping.tried(has_passed, took, now);
-        if self.keeping.suspects_hang(now) {
+        self.keep_rule.tried(has_passed, took, now);
+        if self.keep_rule.suspects_hang(now) {
             schedule.hurry();
         }
     }
@@ -101,7 +102,7 @@ impl Protections {
     pub fn erased(&mut self, erasure: Erasure, now: Time) {
         if let Some(schedule) = &mut self.keeping_trials {
             if erasure == Erasure::DespiteClaim {
-                self.keeping.erased(now);
+                self.keep_rule.erased(now);
             }
             schedule.hurry();
         }
@@ -109,8 +110,8 @@ impl Protections {
     }
 
     pub fn try_if_due(&mut self, pods: &Pods, has_pod_news: bool, step: &mut Step) {
-        let denials = self.backstop.iter_mut().chain(&mut self.confinement);
-        for schedule in (self.keeping_trials.iter_mut()).chain(denials.map(|it| &mut it.trials)) {
+        let policies = self.backstop.iter_mut().chain(&mut self.confinement);
+        for schedule in (self.keeping_trials.iter_mut()).chain(policies.map(|it| &mut it.trials)) {
             if schedule.is_due(step.now) || (schedule.awaits_pod() && has_pod_news) {
                 match Pod::best_for_trial(pods.iter()) {
                     Some(pod) => schedule.begin(pod.name.clone(), step),

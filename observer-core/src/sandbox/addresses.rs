@@ -31,19 +31,19 @@ pub struct Addresses {
     failed_dad: Option<IpAddr>,
     /// The sandbox has no further IP. Events alone miss what a plugin did before the daemon started.
     is_complete: bool,
-    past: Past,
+    history: History,
 }
 
 /// How the addresses came to be what they are.
 #[derive(Default)]
-struct Past {
+struct History {
     first_seen: Option<(Time, Source)>,
     /// When the kernel showed the IP of each family.
     assigned_at: [Option<Time>; 2],
     /// The IPs from before the runtime's report, including those that went again.
     early_ips: Vec<IpAddr>,
     /// The IPs that a later sandbox has been given too.
-    contested: Ips,
+    reassigned: Ips,
     /// The IPs that have left the netns after the seal, whether or not they are still the pod's.
     gone: Ips,
     /// When a reading last took an IP away after the seal.
@@ -73,7 +73,7 @@ impl Addresses {
             trust,
             failed_dad: None,
             is_complete: false,
-            past: Past::default(),
+            history: History::default(),
         }
     }
 
@@ -114,11 +114,11 @@ impl Addresses {
     }
 
     pub fn first_seen(&self) -> Option<(Time, Source)> {
-        self.past.first_seen
+        self.history.first_seen
     }
 
     pub fn assigned_at(&self, family: Family) -> Option<Time> {
-        self.past.assigned_at[family as usize]
+        self.history.assigned_at[family as usize]
     }
 
     pub fn last_assigned_at(&self) -> Option<Time> {
@@ -127,11 +127,11 @@ impl Addresses {
     }
 
     pub fn had_early(&self, ip: IpAddr) -> bool {
-        self.past.early_ips.contains(&ip)
+        self.history.early_ips.contains(&ip)
     }
 
     pub fn found_missing_at(&self) -> Option<Time> {
-        self.past.found_missing_at
+        self.history.found_missing_at
     }
 
     /// The runtime's report shows that an early IP was wrong, or was taken back for nothing.
@@ -139,7 +139,8 @@ impl Addresses {
         let Trust::Confirmed { ips, .. } = self.trust else {
             return false;
         };
-        self.past.has_lost_ip_in_set_up || self.past.early_ips.iter().any(|&ip| !ips.contains(ip))
+        self.history.has_lost_ip_in_set_up
+            || self.history.early_ips.iter().any(|&ip| !ips.contains(ip))
     }
 
     pub(super) fn seal(&mut self, cause: Seal) {
@@ -158,13 +159,13 @@ impl Addresses {
         addresses.truncate(MAX_ADDRESSES);
         *oldest_first = addresses;
         for ip in self.assigned().only(|ip| !before.contains(ip)).iter() {
-            self.past.assigned_at[Family::of(ip) as usize] = Some(now);
-            self.past.early_ips.insert(0, ip);
-            self.past
+            self.history.assigned_at[Family::of(ip) as usize] = Some(now);
+            self.history.early_ips.insert(0, ip);
+            self.history
                 .first_seen
                 .get_or_insert((seen_at, Source::Kernel(tier)));
         }
-        self.past.early_ips.truncate(MAX_ADDRESSES);
+        self.history.early_ips.truncate(MAX_ADDRESSES);
     }
 
     pub(super) fn take_event(
@@ -180,7 +181,7 @@ impl Addresses {
         };
         let mut addresses = oldest_first.clone();
         if change == AddressChange::Removed && self.assigned().contains(ip) {
-            self.past.has_lost_ip_in_set_up = true;
+            self.history.has_lost_ip_in_set_up = true;
         }
         if change != AddressChange::Added {
             addresses.retain(|&other| other != ip);
@@ -221,17 +222,17 @@ impl Addresses {
     pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], replacements: &[IpAddr], now: Time) {
         let missing = self.assigned().only(|ip| !in_netns.contains(&ip));
         match &mut self.trust {
-            Trust::Open { .. } if !missing.is_empty() => self.past.has_lost_ip_in_set_up = true,
+            Trust::Open { .. } if !missing.is_empty() => self.history.has_lost_ip_in_set_up = true,
             Trust::Sealed { ips, .. } => {
                 let is_replaced = |ip| has_family_of(replacements.iter().copied(), ip);
                 let dropped =
-                    missing.only(|ip| is_replaced(ip) || self.past.contested.contains(ip));
+                    missing.only(|ip| is_replaced(ip) || self.history.reassigned.contains(ip));
                 for ip in missing.iter() {
-                    self.past.gone.insert(ip);
+                    self.history.gone.insert(ip);
                 }
                 if !dropped.is_empty() {
                     *ips = ips.only(|ip| !dropped.contains(ip));
-                    self.past.found_missing_at = Some(now);
+                    self.history.found_missing_at = Some(now);
                 }
             }
             Trust::Open { .. } | Trust::Confirmed { .. } => {}
@@ -239,13 +240,13 @@ impl Addresses {
     }
 
     pub(super) fn record_removal(&mut self, ip: IpAddr) {
-        self.past.gone.insert(ip);
-        self.past.has_removal_since_confirmation |= self.is_confirmed();
+        self.history.gone.insert(ip);
+        self.history.has_removal_since_confirmation |= self.is_confirmed();
     }
 
     /// Whether this new address may stand in the place of an IP that has left the netns.
     pub(super) fn may_be_replaced_by(&self, address: IpAddr) -> bool {
-        let gone = self.assigned().only(|ip| self.past.gone.contains(ip));
+        let gone = self.assigned().only(|ip| self.history.gone.contains(ip));
         !self.is_confirmed() && has_family_of(gone.iter(), address)
     }
 
@@ -255,7 +256,7 @@ impl Addresses {
             .found_missing_at()
             .is_some_and(|missing_at| missing_at < time)
         {
-            self.past.has_lost_ip_in_set_up = true;
+            self.history.has_lost_ip_in_set_up = true;
         }
     }
 
@@ -279,8 +280,8 @@ impl Addresses {
             self.is_complete = true;
         }
         if *ips != before {
-            self.past.early_ips.extend(ips.iter());
-            self.past.first_seen.get_or_insert((now, Source::Cri));
+            self.history.early_ips.extend(ips.iter());
+            self.history.first_seen.get_or_insert((now, Source::Cri));
         }
     }
 
@@ -288,27 +289,27 @@ impl Addresses {
         let seal = self.seal_cause();
         self.trust = Trust::Confirmed { seal, ips };
         self.is_complete = true;
-        self.past.first_seen.get_or_insert((now, Source::Cri));
+        self.history.first_seen.get_or_insert((now, Source::Cri));
     }
 
     pub(super) fn set_failed_dad(&mut self, ip: Option<IpAddr>) {
         self.failed_dad = ip;
     }
 
-    pub(super) fn contest(&mut self, ip: IpAddr) {
-        self.past.contested.insert(ip);
+    pub(super) fn mark_reassigned(&mut self, ip: IpAddr) {
+        self.history.reassigned.insert(ip);
     }
 
     pub(super) fn has_journaled_late_address(&self) -> bool {
-        self.past.has_journaled_late_address
+        self.history.has_journaled_late_address
     }
 
     pub(super) fn mark_late_address_journaled(&mut self) {
-        self.past.has_journaled_late_address = true;
+        self.history.has_journaled_late_address = true;
     }
 
     pub(super) fn has_removal_since_confirmation(&self) -> bool {
-        self.past.has_removal_since_confirmation
+        self.history.has_removal_since_confirmation
     }
 }
 

@@ -31,14 +31,14 @@ impl Sandbox {
             AddressChange::DadFailed if !self.is_confirmed() => {}
             _ => return self.apply_hint(event, step),
         }
-        self.netns.spoil_reading_in_flight();
+        self.netns.mark_reading_stale();
     }
 
     /// Netlink names a netns by a number that is reused, and an IPv6 address's interface not at all.
     /// So most of its events are only a hint.
     pub fn apply_netlink_event(&mut self, event: AddressEvent, step: &mut Step) {
         let AddressEvent { change, ip, at, .. } = event;
-        if change == AddressChange::Added && ip.is_ipv4() && self.netns.netlink_is_reliable() {
+        if change == AddressChange::Added && ip.is_ipv4() && self.netns.is_netlink_reliable() {
             let now = step.now;
             self.change_addresses_from_kernel(step, |it| {
                 it.take_event(change, ip, at, Tier::Netlink, now)
@@ -99,9 +99,9 @@ impl Sandbox {
     }
 
     /// A later sandbox has been given the IP too.
-    pub fn contest(&mut self, ip: IpAddr, step: &mut Step) {
+    pub fn mark_reassigned(&mut self, ip: IpAddr, step: &mut Step) {
         if !self.is_confirmed() {
-            self.addresses.contest(ip);
+            self.addresses.mark_reassigned(ip);
             self.read_netns(step);
         }
     }

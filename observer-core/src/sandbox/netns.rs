@@ -89,7 +89,7 @@ impl NetnsState {
     }
 
     /// A netlink event with the netns's nsid is about this netns, and newer than any reading.
-    pub(super) fn netlink_is_reliable(&self) -> bool {
+    pub(super) fn is_netlink_reliable(&self) -> bool {
         self.last_reading == LastReading::DrainedNetlink && !self.is_being_read()
     }
 
@@ -132,7 +132,7 @@ impl NetnsState {
         self.reading.begin().then_some(path)
     }
 
-    pub(super) fn spoil_reading_in_flight(&mut self) {
+    pub(super) fn mark_reading_stale(&mut self) {
         if self.is_being_read() {
             self.is_reading_stale = true;
             self.reading = Request::Overtaken;

@@ -20,7 +20,7 @@ pub struct SetUp {
 enum CniResult {
     /// The sandbox has not called the gate.
     #[default]
-    Untold,
+    NotReceived,
     /// Its IPs are not those that the kernel has shown. The next reading of the netns ends this.
     Unchecked(Ips),
     Checked,
@@ -43,7 +43,7 @@ impl SetUp {
     }
 
     pub fn has_called_gate(&self) -> bool {
-        self.result != CniResult::Untold
+        self.result != CniResult::NotReceived
     }
 
     pub fn has_checked_result(&self) -> bool {

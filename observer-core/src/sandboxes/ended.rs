@@ -24,7 +24,7 @@ pub struct Ending {
 #[derive(Default)]
 pub struct Ended {
     /// Those whose end is certain, and which nothing brings back.
-    for_good: BTreeMap<SandboxId, Ending>,
+    certain: BTreeMap<SandboxId, Ending>,
     oldest_first: VecDeque<SandboxId>,
     /// Those that the runtime still lists as not ready. They are not inspected again while it does.
     torn_down: BTreeMap<SandboxId, Ending>,
@@ -32,12 +32,12 @@ pub struct Ended {
 
 impl Ended {
     pub fn get(&self, id: &SandboxId) -> Option<&Ending> {
-        self.torn_down.get(id).or(self.for_good.get(id))
+        self.torn_down.get(id).or(self.certain.get(id))
     }
 
     /// Oldest first.
     pub fn ips_of(&self, pod: &Pod) -> impl Iterator<Item = Ips> {
-        let endings = self.for_good.values().chain(self.torn_down.values());
+        let endings = self.certain.values().chain(self.torn_down.values());
         let mut own = Vec::from_iter(endings.filter_map(|it| {
             let (owner, ips) = it.owner.as_ref()?;
             pod.is(owner).then_some((it.at, *ips))
@@ -51,8 +51,8 @@ impl Ended {
         endings.filter_map(|it| it.netns_path.clone()).collect()
     }
 
-    pub(super) fn is_final(&self, id: &SandboxId) -> bool {
-        self.for_good.contains_key(id)
+    pub(super) fn is_certain(&self, id: &SandboxId) -> bool {
+        self.certain.contains_key(id)
     }
 
     pub(super) fn forget_torn_down(&mut self, is_forgotten: impl Fn(&SandboxId) -> bool) {
@@ -73,14 +73,14 @@ impl Ended {
             }
             // This is a guess, which the runtime may yet prove wrong.
             End::Expired => {}
-            _ if self.is_final(id) => {}
+            _ if self.is_certain(id) => {}
             _ => {
-                self.for_good.insert(id.clone(), ending);
+                self.certain.insert(id.clone(), ending);
                 self.oldest_first.push_back(id.clone());
                 if self.oldest_first.len() > CAPACITY
                     && let Some(oldest) = self.oldest_first.pop_front()
                 {
-                    self.for_good.remove(&oldest);
+                    self.certain.remove(&oldest);
                 }
             }
         }

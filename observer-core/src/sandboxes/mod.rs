@@ -141,9 +141,9 @@ impl Sandboxes {
     /// The latest assignment wins. Among confirmed sandboxes only the runtime's own facts count,
     /// so that a daemon that starts later finds the same owner.
     pub fn owner(&self, ip: IpAddr) -> Option<&Sandbox> {
-        let claimants = self.with_ip(ip);
-        let are_confirmed = claimants.clone().all(Sandbox::is_confirmed);
-        claimants.max_by_key(|it| {
+        let holders = self.with_ip(ip);
+        let are_confirmed = holders.clone().all(Sandbox::is_confirmed);
+        holders.max_by_key(|it| {
             let assigned_at = it.addresses().assigned_at(Family::of(ip));
             let since = assigned_at
                 .filter(|_| !are_confirmed)
@@ -190,7 +190,7 @@ impl Sandboxes {
     /// Says whether the sandbox is new, and there was room for it.
     fn admit(&mut self, sandbox: Sandbox, step: &mut Step) -> bool {
         let id = sandbox.id().clone();
-        if self.all.contains_key(&id) || self.ended.is_final(&id) {
+        if self.all.contains_key(&id) || self.ended.is_certain(&id) {
             return false;
         }
         if self.all.len() >= MAX_SANDBOXES {
@@ -199,7 +199,7 @@ impl Sandboxes {
             return false;
         }
         if self.unconfirmed.is_empty() {
-            self.schedule.forget_set_ups();
+            self.schedule.stop_polling_for_set_ups();
         }
         self.unconfirmed.insert(id.clone());
         self.reindex(&id, &[], &keys(&sandbox), step);
@@ -274,8 +274,8 @@ impl Sandboxes {
 
     fn handle_new_holder(&mut self, ip: IpAddr, step: &mut Step) {
         step.unblocks_plans = true;
-        let claimants = Vec::from_iter(self.with_ip(ip));
-        let [.., earlier, later] = claimants[..] else {
+        let holders = Vec::from_iter(self.with_ip(ip));
+        let [.., earlier, later] = holders[..] else {
             return;
         };
         if !earlier.is_stopped() && !later.is_stopped() {
@@ -284,7 +284,7 @@ impl Sandboxes {
         }
         let earlier = earlier.id().clone();
         if let Some(earlier) = self.all.get_mut(&earlier) {
-            earlier.contest(ip, step);
+            earlier.mark_reassigned(ip, step);
         }
         // More often than a lost lease, it means that the earlier sandbox's end was missed.
         self.schedule.suspect_unseen(step.now);

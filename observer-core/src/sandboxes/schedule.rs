@@ -34,7 +34,7 @@ pub struct Schedule {
     /// A pod may have caused the wanted rebuild.
     is_provoked: bool,
     /// A write waits for a list of all sandboxes.
-    is_needed: bool,
+    write_needs_list: bool,
     // The reasons to poll. One list serves them all, so `in_flight` tracks it for them.
     /// A sandbox is being set up.
     set_up: Option<Polling>,
@@ -54,7 +54,7 @@ impl Schedule {
             rebuilt_at: None,
             wanted_rebuild: Some(Rebuild::Start),
             is_provoked: false,
-            is_needed: false,
+            write_needs_list: false,
             set_up: None,
             confirmation: None,
             unseen: None,
@@ -94,7 +94,7 @@ impl Schedule {
         start_or_restart(&mut self.confirmation, timers::LIST_ONE, now);
     }
 
-    pub fn forget_set_ups(&mut self) {
+    pub fn stop_polling_for_set_ups(&mut self) {
         self.set_up = None;
         self.confirmation = None;
     }
@@ -102,7 +102,7 @@ impl Schedule {
     /// If a list is in flight, its answer has the write planned again, and that asks again if need be.
     pub fn list_soon(&mut self) {
         if self.in_flight.is_none() {
-            self.is_needed = true;
+            self.write_needs_list = true;
         }
     }
 
@@ -112,7 +112,7 @@ impl Schedule {
         let set_ups = set_ups.filter(|_| !unconfirmed.is_empty());
         let due = set_ups
             .filter_map(Polling::deadline)
-            .fold(self.all_due(), Time::min);
+            .fold(self.full_list_due(), Time::min);
         self.in_flight.is_none().then_some(due.max(self.not_before))
     }
 
@@ -128,8 +128,8 @@ impl Schedule {
     }
 
     /// When a list of all sandboxes is due.
-    fn all_due(&self) -> Time {
-        let needed = self.is_needed.then_some(self.not_before);
+    fn full_list_due(&self) -> Time {
+        let needed = self.write_needs_list.then_some(self.not_before);
         let unseen = self.unseen.and_then(|it| it.deadline());
         let due = needed.into_iter().chain(unseen);
         due.fold(self.rebuild_due(), Time::min)
@@ -140,12 +140,12 @@ impl Schedule {
         if self.deadline(unconfirmed).is_none_or(|due| now < due) {
             return;
         }
-        let is_one_enough = unconfirmed.len() == 1 && now < self.all_due();
+        let is_one_enough = unconfirmed.len() == 1 && now < self.full_list_due();
         let only = unconfirmed.first().filter(|_| is_one_enough).cloned();
         let is_rebuild = self.rebuild_due() <= now;
         let rebuild = is_rebuild.then(|| self.wanted_rebuild.take().unwrap_or(Rebuild::Timer));
         step.effects.push(Effect::List(only.clone()));
-        self.is_needed = false;
+        self.write_needs_list = false;
         self.in_flight = Some(ListRequest {
             asked_at: now,
             only,

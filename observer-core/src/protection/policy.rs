@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::schedule::Schedule;
 use crate::Time;
 
-pub struct Denial {
+pub struct ValidatingPolicy {
     pub trials: Schedule,
     /// By the last trial that showed anything.
     works: Option<bool>,
 }
 
-impl Denial {
+impl ValidatingPolicy {
     pub fn new(trials: Schedule) -> Self {
         Self {
             trials,

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Keeping {
+pub struct KeepRule {
     /// `None` if the last trial showed nothing.
     rule_answers: Option<bool>,
     last_erasure: Option<Time>,
@@ -29,7 +29,7 @@ struct Withdrawal {
     ended_at: Option<Time>,
 }
 
-impl Keeping {
+impl KeepRule {
     pub fn is_withdrawn(&self) -> bool {
         (self.withdrawal.as_ref()).is_some_and(|it| it.ended_at.is_none())
     }
