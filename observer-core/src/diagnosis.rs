@@ -128,7 +128,8 @@ impl Diagnosis {
     }
 }
 
-/// The youngest sandbox shows best whether the runtime's new mounts reach the daemon.
+/// Only the youngest sandbox is judged, since it shows best whether the runtime's new netns mounts
+/// reach the daemon.
 fn missing_netns(sandboxes: &Sandboxes) -> Option<Arc<str>> {
     let is_conclusive = |it: &&Sandbox| {
         it.is_ready() && !it.netns().has_failed_reading() && it.netns().path().is_some()
@@ -148,7 +149,8 @@ fn missing_netns(sandboxes: &Sandboxes) -> Option<Arc<str>> {
     Some(text.into())
 }
 
-/// Another class that misleads is the trouble of its own pods, and `explain` tells of it.
+/// Only the default runtime class counts as a problem of the node. Any other class affects just its
+/// own pods, and `explain` reports it there.
 fn misleading_addresses(pods: &Pods) -> Option<Arc<str>> {
     let text = "a pod's address changed during its set-up, so IPs in the default runtime class wait \
         for the runtime's report; restart the daemon if the CNI plugin or the runtime no longer does that";

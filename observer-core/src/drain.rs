@@ -1,24 +1,25 @@
 //! The order in which the kernel's sources are read. The safety argument rests on it, so the daemon
 //! and the simulation both run this code, the simulation with stalls between the stages.
 //!
-//! Addresses are taken first and the ring afterwards, so a seal that came before an address is in the
-//! same batch. Losses are counted last, so no event is believed before a loss that preceded it is known.
+//! Addresses are read first and the ring afterwards, so a seal that came before an address is in
+//! the same batch. Losses are counted last, so every loss is known before an event that followed it
+//! is believed.
 
 use crate::Reading;
 
 pub trait KernelSources {
     type Event;
 
-    /// The next netns that the core has asked for, if any.
+    /// Reads the next netns that the core has asked for, if any.
     fn read_netns(&mut self) -> Option<Reading>;
-    /// Also says whether netlink has more.
+    /// Returns the events, and whether netlink has more queued.
     fn drain_netlink(&mut self) -> (Vec<Self::Event>, bool);
     fn drain_ring(&mut self) -> Vec<Self::Event>;
     /// An event for each kind of loss in the ring since the last call.
     fn count_losses(&mut self) -> Vec<Self::Event>;
 }
 
-/// A [`Batch`](crate::Batch) whose events are still in the adapter's words.
+/// A [`Batch`](crate::Batch) whose events still have the adapter's own type.
 pub struct Drained<E> {
     pub events: Vec<E>,
     pub has_gaps: bool,
@@ -57,13 +58,13 @@ impl<E> Default for Drain<E> {
 }
 
 impl<E> Drain<E> {
-    /// The last batch found a loss, which may lie among events that it had not taken yet. So the
-    /// next batch has gaps too, and should follow at once.
+    /// Whether the last batch found a loss, which may lie among events that are still in the ring.
+    /// Then the next batch counts as having gaps too, and should be drained at once.
     pub fn has_open_gap(&self) -> bool {
         self.has_open_gap
     }
 
-    /// Does one stage, and returns the batch after the last.
+    /// Runs one stage. Returns the batch after the last stage.
     pub fn advance(&mut self, sources: &mut impl KernelSources<Event = E>) -> Option<Drained<E>> {
         match self.next {
             Stage::Netns => {
@@ -86,8 +87,8 @@ impl<E> Drain<E> {
         None
     }
 
-    /// Netlink's events are told last, so that an ADD precedes its addresses, and a seal those that
-    /// came after it.
+    /// Netlink's events go last, so that an ADD comes before its addresses, and a seal before the
+    /// addresses that followed it.
     fn finish(&mut self, losses: Vec<E>) -> Drained<E> {
         let has_lost = !losses.is_empty();
         let has_gaps = has_lost || self.has_open_gap;

@@ -1,4 +1,5 @@
-//! What the socket has been told. Whatever order the changes come in, no IP ever has two owners here.
+//! The records that were sent to the socket. Whatever order the changes come in, no IP ever has two
+//! owners here.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -8,14 +9,15 @@ use crate::{Effect, Note, Record, SandboxId, State, pods::Pods, sandboxes::Sandb
 pub struct Feed {
     records: BTreeMap<SandboxId, SentRecord>,
     owners: BTreeMap<IpAddr, SandboxId>,
-    /// The number of the last change. Subscribers see it, and acknowledge by it.
+    /// The sequence number of the last change. Subscribers acknowledge changes by these numbers.
     sequence: u64,
     provisional: u32,
 }
 
 struct SentRecord {
     record: Arc<Record>,
-    /// The last change to what a policy goes by: the IPs and the labels.
+    /// The sequence number of the last change to the IPs or the labels, which network policy
+    /// depends on.
     policy_sequence: u64,
 }
 
@@ -48,7 +50,8 @@ impl Feed {
         effects
     }
 
-    /// The sandbox's record, and the number of the change that a subscriber must have applied for it.
+    /// The sandbox's record, and the sequence number that a subscriber must acknowledge to have its
+    /// IPs and labels.
     pub fn sent(&self, id: &SandboxId) -> Option<(&Record, u64)> {
         let sent = self.records.get(id)?;
         Some((&sent.record, sent.policy_sequence))
@@ -87,7 +90,8 @@ impl Feed {
         })
     }
 
-    /// An IP's last owner loses it before the record gets it.
+    /// Takes the record's IPs from their previous owners, so that subscribers hear of the loss
+    /// first.
     fn make_room_for(&mut self, record: &Record, effects: &mut Vec<Effect>) {
         for ip in record.ips.iter() {
             let loser = self
@@ -103,7 +107,8 @@ impl Feed {
                 self.send(&loser.sandbox, rest, effects);
             }
         }
-        // The runtime names another pod than CNI's variables did.
+        // If the runtime names another pod than the CNI call did, the old pod's record is removed
+        // first.
         if self
             .last_record(&record.sandbox)
             .is_some_and(|last| last.pod.name != record.pod.name)

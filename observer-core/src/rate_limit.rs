@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::Time;
 
-/// A token bucket, kept as the time at which it is full again.
+/// A token bucket. It stores the time at which it will be full again, instead of a count.
 pub struct RateLimit {
     per_token: Duration,
     burst: u32,
@@ -18,7 +18,7 @@ impl RateLimit {
         }
     }
 
-    /// From when there is a token. `None` if none was ever taken.
+    /// The time from which a token is available. `None` if none was ever taken.
     pub fn available_at(&self) -> Option<Time> {
         Some(self.full_at? - self.per_token * self.burst.saturating_sub(1))
     }

@@ -1,4 +1,5 @@
-//! Kubelet keeps a hostNetwork pod's IPs as they were when it started. This makes them the node's.
+//! Kubelet leaves a hostNetwork pod's IPs as they were when it started. This rule sets them to the
+//! node's current IPs.
 
 use serde_json::Value;
 

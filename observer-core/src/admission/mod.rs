@@ -1,7 +1,8 @@
 //! The rules that change other people's writes to pods, as the webhook runs them.
 //!
-//! The chart has each as a mutating policy too, and one table of cases judges both forms. A rule
-//! returns a JSON Patch for the new pod, which is empty if the write may stay as it is.
+//! The chart also has each rule as a mutating admission policy, and one table of cases tests both
+//! forms. A rule returns a JSON Patch for the new pod, which is empty if the write may stay as it
+//! is.
 
 mod annotations;
 mod follow;

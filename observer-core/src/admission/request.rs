@@ -43,7 +43,7 @@ pub(super) struct Spec {
 }
 
 impl Request {
-    /// The old status, if this is kubelet's write of a new one.
+    /// The pod's old status, if this request is an update by kubelet.
     pub(super) fn status_before_kubelet(&self) -> Option<&Status> {
         let is_kubelet = self.user_info.groups.iter().any(|it| it == "system:nodes");
         let old = self.old_object.as_ref().filter(|_| is_kubelet)?;

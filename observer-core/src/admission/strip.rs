@@ -1,8 +1,8 @@
 //! Drops the daemon's annotations when anybody else adds them, and undoes changes to them. Denying
 //! such writes would break restores and copied pods. Removing one is allowed, which `cleanup` needs.
 //!
-//! Only the chart knows the daemon's account. The match condition that it gives to both forms of the
-//! rule leaves the daemon's writes out, so every request that gets here is somebody else's.
+//! Only the chart knows the daemon's service account. It gives the webhook and the policy a match
+//! condition that skips the daemon's writes, so every request that gets here is somebody else's.
 
 use serde_json::Value;
 
@@ -16,8 +16,8 @@ pub fn patch(request: &Request) -> Vec<Value> {
     let old = |key| request.old_object.as_ref()?.metadata.annotations.get(key);
     let new = |key| request.object.metadata.annotations.get(key);
     let changed = |key| new(key).filter(|&value| old(key) != Some(value));
-    // Calico's and AWS's keys go with a receipt that they match: without it the daemon could not
-    // tell that they were copied.
+    // Calico's and AWS's keys are undone too if they match a forged receipt. Once the receipt is
+    // gone, the daemon could no longer tell that they were copied.
     let is_forged = |&key: &Key| match (changed(key), changed(Key::PodIps)) {
         (Some(_), _) if Key::OWN.contains(&key) => true,
         (Some(value), Some(receipt)) => items(value).all(|item| receipt_lists(receipt, item)),

@@ -9,7 +9,7 @@ use crate::{GateSettings, Strictness, timers::MAX_GATE_TIMEOUT};
 
 /// The entry's `type`, and so the name of the binary.
 pub const PLUGIN: &str = "podip-observer";
-/// All that pass a result from plugin to plugin.
+/// The versions of the CNI specification in which a plugin gets the previous plugin's result.
 pub const CNI_VERSIONS: [&str; 5] = ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct ChainEntry {
     timeout_ms: u64,
     #[serde(flatten)]
     pub strictness: Strictness,
-    /// Where the daemon has put the entry. An operator's has none.
+    /// The file that the daemon wrote the entry to. `None` in an entry that an operator wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<PathBuf>,
 }
@@ -34,7 +34,8 @@ impl ChainEntry {
         }
     }
 
-    /// `None` for another plugin's configuration. One of ours that is malformed works like no other.
+    /// `None` for another plugin's configuration. A malformed entry of ours gets an empty socket
+    /// path, so that it never [works like](Self::works_like) a valid one.
     pub fn parse(plugin: &str) -> Option<Self> {
         #[derive(Deserialize)]
         struct Typed {
@@ -49,12 +50,14 @@ impl ChainEntry {
         Duration::from_millis(self.timeout_ms).min(MAX_GATE_TIMEOUT)
     }
 
-    /// The timeouts may differ, so that a new one needs no change to the CNI's template. The shorter applies.
+    /// Timeouts are not compared, so that changing one needs no change to the CNI's template. The
+    /// shorter of the two applies.
     pub fn works_like(&self, other: &Self) -> bool {
         self.socket == other.socket && self.strictness.works_like(&other.strictness)
     }
 
-    /// Whether a runtime that has loaded this entry is up to date. Only an operator's may lag.
+    /// Whether a runtime that has loaded this entry is up to date. Only an operator's entry may
+    /// have another timeout.
     pub fn is_in_effect_for(&self, wanted: &Self) -> bool {
         self.works_like(wanted) && (self.file.is_none() || self.timeout_ms == wanted.timeout_ms)
     }

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 
-/// In a directory named after the network. It sorts last, since drop-ins run in that order.
+/// The name of the gate's drop-in, in a directory named after the network. Drop-ins run in the
+/// order of their names, and this one sorts last.
 pub const DROP_IN: &str = "zz-podip-observer.conf";
 
-/// By their paths below the directory.
+/// Files by their paths relative to the configuration directory.
 pub type Files = BTreeMap<String, File>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct File {
     pub text: String,
     pub mode: u32,
-    /// Why it cannot be read. That matters only for the file in use.
+    /// Why the file cannot be read. That matters only if the runtime uses it.
     pub fault: Option<String>,
 }
 
-/// A runtime uses the first of these in the order of their names.
+/// Whether the file configures a network. A runtime uses the first such file in the order of names.
 pub fn is_network(path: &str) -> bool {
     let extensions = [".conf", ".conflist", ".json"];
     !path.contains('/') && extensions.iter().any(|it| path.ends_with(it))

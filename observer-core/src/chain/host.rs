@@ -1,4 +1,4 @@
-//! What the gate must know of the node besides the files.
+//! What the gate must know about the node, besides the CNI configuration files.
 
 pub struct Host<'a> {
     pub conf_dir: &'a str,
@@ -8,11 +8,12 @@ pub struct Host<'a> {
     pub bin_dir_outlives_reboot: bool,
     /// `None` if the runtime does not name the directories of its plugins.
     pub searches_bin_dir: Option<bool>,
-    /// Whether a plugin of this name is beside ours.
+    /// Whether the directory of our binary has a plugin of this name.
     pub has_plugin: &'a dyn Fn(&str) -> bool,
     /// Whether a plugin of this name is still installed, with the daemon that it needs.
     pub is_alive: &'a dyn Fn(&str) -> bool,
-    /// The drop-in that the gate last joined by, in case an installer has emptied the directory.
+    /// The path of the drop-in that the gate last used, in case an installer has emptied the
+    /// directory.
     pub last_drop_in: Option<&'a String>,
 }
 
@@ -20,12 +21,13 @@ pub struct Host<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RuntimeTraits {
     pub loads_drop_ins: bool,
-    /// It goes on from a network that cannot run, and a setting of its own can name any other.
+    /// The runtime skips a network whose plugins are missing, and its own settings can select any
+    /// other.
     pub chooses_network: bool,
 }
 
 impl RuntimeTraits {
-    /// `runtime` is its name and version.
+    /// `runtime` is the runtime's name and version, separated by a space.
     pub fn of(runtime: &str) -> Self {
         let (name, version) = runtime.split_once(' ').unwrap_or_default();
         let mut numbers = version

@@ -10,7 +10,7 @@ const ACCEPT_VOLATILE: &str = "to accept that, set gate.requirePersistence=false
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Joined {
     pub drop_in: Option<String>,
-    /// The list's file, if it is not the runtime that runs it but thick Multus.
+    /// The file of the joined list, if thick Multus runs that list instead of the runtime.
     pub delegate: Option<String>,
     /// Why a strict entry would not outlive a reboot, and the cure.
     pub persistence_problem: Option<String>,
@@ -18,11 +18,12 @@ pub struct Joined {
     pub bypass_problem: Option<String>,
 }
 
-/// The files with the gate in the chain. With an obstacle, they are what should be there meanwhile.
+/// Returns the files as they should be with the gate in the chain. If there is an obstacle, they
+/// are the files that should be there until it is gone.
 pub fn join(found: &Files, entry: &ChainEntry, host: &Host) -> (Files, Result<Joined, Obstacle>) {
     let mut present = set_aside::put_back(found, host.is_alive);
     let is_strict = entry.strictness.strict;
-    // An operator's entry is not ours to change, unless the gate has been turned down.
+    // An operator's entry is left alone, unless it is strict and the gate no longer is.
     let without_ours = without_entries(present.clone(), |it| {
         it.file.is_some() || (it.strictness.strict && !is_strict)
     });
@@ -34,7 +35,7 @@ pub fn join(found: &Files, entry: &ChainEntry, host: &Host) -> (Files, Result<Jo
     };
     match joining.add_entry() {
         Ok((files, joined)) => (files, Ok(joined)),
-        // An installer is at work, and a drop-in should be there when it has finished.
+        // An installer is probably rewriting the files. Keep the drop-ins for when it has finished.
         Err(obstacle @ (Obstacle::NoList(_) | Obstacle::Malformed { .. })) => {
             let drop_ins = joining.drop_ins(host.last_drop_in.cloned());
             present.extend(drop_ins);
@@ -47,7 +48,7 @@ pub fn join(found: &Files, entry: &ChainEntry, host: &Host) -> (Files, Result<Jo
 
 struct Joining<'a> {
     present: &'a Files,
-    /// Without the entries that a daemon has made.
+    /// The same files without the entries that a daemon has made.
     without_ours: &'a Files,
     entry: &'a ChainEntry,
     host: &'a Host<'a>,
@@ -75,7 +76,7 @@ impl Joining<'_> {
             self.host.conf_dir_outlives_reboot
         } else {
             files.insert(name.clone(), self.list_with_entry(name, &list)?);
-            // The CNI writes its list anew at boot.
+            // The CNI rewrites its list at boot, which drops the entry.
             false
         };
         joined.delegate = (name != in_use).then(|| name.clone());
@@ -107,7 +108,9 @@ impl Joining<'_> {
         Ok(name)
     }
 
-    /// A list of ours that sorts before a lone file is no way in, since thin Multus would delegate to it.
+    /// The list that the runtime runs through this file: the file itself, or thick Multus's
+    /// delegate. A lone plugin cannot be joined by adding a list that sorts before it, since thin
+    /// Multus would delegate to that list.
     fn list_run_by<'a>(&'a self, name: &'a String) -> Result<&'a String, Obstacle> {
         if is_list(name) {
             return Ok(name);
@@ -145,7 +148,8 @@ impl Joining<'_> {
         Some(format!("{directory}/{DROP_IN}"))
     }
 
-    /// Such a runtime does not tell which network it has chosen.
+    /// A runtime that chooses its network does not say which it chose, so every candidate gets a
+    /// drop-in.
     fn drop_ins_for_other_choices(&self) -> impl Iterator<Item = String> {
         let lists = self
             .without_ours
@@ -157,7 +161,8 @@ impl Joining<'_> {
             .filter_map(|it| self.drop_in_for(&it))
     }
 
-    /// Those of other networks stay, in case the installer goes back to one.
+    /// Existing drop-ins of other networks are kept, in case the installer goes back to one of
+    /// them.
     fn drop_ins(&self, wanted: impl IntoIterator<Item = String>) -> Files {
         let present = self.present.keys().filter(|it| is_drop_in(it)).cloned();
         let drop_in = |path: String| {

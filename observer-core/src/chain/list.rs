@@ -7,8 +7,9 @@ use serde_json::{Error, Value, value::RawValue};
 
 use super::{CNI_VERSIONS, ChainEntry, Network};
 
-/// The gate's call counts as the end of a pod's set-up. These may come later, since they change no
-/// address and need no pod to be without its IP. Linkerd's installer insists on the last place.
+/// The plugins that may come after the gate, although its call counts as the end of a pod's set-up.
+/// They change no address, and work even if the pod's IP is published already. Linkerd's installer
+/// insists on the last place.
 const MAY_FOLLOW: [&str; 3] = ["linkerd-cni", "portmap", "bandwidth"];
 
 pub struct List<'a> {
@@ -27,7 +28,7 @@ struct Fields<'a> {
     /// A boolean, or a string that spells one.
     #[serde(default)]
     load_only_inlined_plugins: Value,
-    /// It may have none but drop-ins.
+    /// Empty if all of the list's plugins are drop-ins.
     #[serde(default, borrow)]
     plugins: Vec<&'a RawValue>,
 }
@@ -38,7 +39,8 @@ impl<'a> List<'a> {
         Ok(Self { text, fields })
     }
 
-    /// An old runtime uses `cniVersion`, and a new one the highest that it knows of both fields.
+    /// A version that the runtime may use and the gate does not support. An old runtime uses
+    /// `cniVersion`, and a new one the highest that it knows from that and `cniVersions`.
     pub fn unsupported_version(&self) -> Option<String> {
         let own = &self.fields.cni_version;
         let higher = self.fields.cni_versions.iter().filter(|it| *it > own);
@@ -52,7 +54,7 @@ impl<'a> List<'a> {
         plugin_name(self.fields.plugins.first()?)
     }
 
-    /// `None` if the list takes no drop-ins, or its name is no plain name for a directory.
+    /// `None` if the list takes no drop-ins, or if its name is not safe as a directory's name.
     pub fn drop_in_directory(&self) -> Option<&str> {
         let inlined_only = self.fields.load_only_inlined_plugins.to_string();
         let name = self.fields.name.as_str();
@@ -64,7 +66,8 @@ impl<'a> List<'a> {
         (self.fields.plugins.iter()).find_map(|plugin| ChainEntry::parse(plugin.get()))
     }
 
-    /// Whether it has this entry, with nothing behind it that must come first.
+    /// Whether the list has this entry and no other of ours, followed only by plugins in
+    /// [`MAY_FOLLOW`].
     pub fn ends_in(&self, entry: &ChainEntry) -> bool {
         let may_follow =
             |it: &RawValue| plugin_name(it).is_some_and(|it| MAY_FOLLOW.contains(&&*it));
@@ -73,14 +76,15 @@ impl<'a> List<'a> {
         ours.count() == 1 && last.and_then(|it| ChainEntry::parse(it.get())).as_ref() == Some(entry)
     }
 
-    /// `None` if there is no plugin for it to follow.
+    /// The text with the entry appended. `None` if the list has no plugins.
     pub fn with(&self, entry: &ChainEntry) -> Option<String> {
         let last = self.fields.plugins.len().checked_sub(1)?;
         let (head, tail) = self.text.split_at(self.span(last).end);
         Some(format!("{head},\n    {}{tail}", entry.to_json()))
     }
 
-    /// The text without one entry that `should_remove`, if there is one behind another plugin.
+    /// The text without the first entry that `should_remove` picks, or `None` if it picks none. The
+    /// list's first plugin is never removed.
     pub fn without(&self, should_remove: impl Fn(&ChainEntry) -> bool) -> Option<String> {
         let mut plugins = self.fields.plugins.iter().enumerate().skip(1);
         let (index, _) = plugins.find(|(_, plugin)| {
@@ -91,7 +95,8 @@ impl<'a> List<'a> {
         Some(text)
     }
 
-    /// Where a plugin stands in the text, which it is a slice of.
+    /// A plugin's byte range in the text. Each raw plugin is a slice of the text, so its address
+    /// gives its offset.
     fn span(&self, index: usize) -> Range<usize> {
         let plugin = self.fields.plugins[index].get();
         let start = plugin.as_ptr().addr() - self.text.as_ptr().addr();

@@ -1,5 +1,5 @@
-//! How the gate joins and leaves the CNI chain: from the files in the runtime's configuration
-//! directory to the files that should be there. The adapter writes only those that differ.
+//! How the gate joins and leaves the CNI chain. Given the files in the runtime's configuration
+//! directory, this computes the files that should be there. The adapter writes those that differ.
 
 mod entry;
 mod files;
@@ -26,7 +26,7 @@ pub use self::{
 };
 pub use crate::DAEMON_LABEL;
 
-/// Whether the adapter is to read this file of the directory itself.
+/// Whether the adapter must read this file from the top level of the directory.
 pub fn is_relevant(name: &str) -> bool {
     is_network(name) || name.ends_with(set_aside::SUFFIX)
 }

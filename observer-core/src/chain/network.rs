@@ -11,24 +11,24 @@ impl Network {
         serde_json::from_str(text).map(Self)
     }
 
-    /// Its drop-ins are in a directory of this name.
+    /// The network's name, which is also the name of the directory for its drop-ins.
     pub fn name(&self) -> Option<&str> {
         field("name", &self.0)?.as_str()
     }
 
-    /// `None` for a list.
+    /// The type of a configuration's single plugin. `None` for a list.
     pub fn lone_plugin(&self) -> Option<&str> {
         field("type", &self.0)?.as_str()
     }
 
-    /// Those that the runtime itself runs, but for drop-ins.
+    /// The plugins that the runtime itself runs, not counting drop-ins.
     pub(super) fn plugins(&self) -> impl Iterator<Item = &str> {
         let listed = field("plugins", &self.0).and_then(Value::as_array);
         let listed = listed.into_iter().flatten();
         (listed.filter_map(|it| field("type", it)?.as_str())).chain(self.lone_plugin())
     }
 
-    /// At any depth, since thin Multus holds a copy of the list that it runs.
+    /// Searches at any depth, since thin Multus embeds a copy of the list that it runs.
     pub fn has_istio(&self) -> bool {
         strings_under("type", &self.0).contains(&ISTIO_PLUGIN)
     }

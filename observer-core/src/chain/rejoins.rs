@@ -7,14 +7,15 @@ use super::{ChainEntry, Files};
 use crate::{Time, timers};
 
 const TRIES: u32 = 5;
-/// Giving up opens a strict gate, so an installer that merely keeps restarting must not make it.
+/// Giving up lets pods past a strict gate, so an installer that merely keeps restarting must not
+/// cause that.
 const STRICT_TRIES: u32 = 100;
 
 pub struct Rejoins {
     max_tries: u32,
-    /// When the gate last wrote its entry, and what it found then.
+    /// When the gate last wrote its entry, and the files as they were before that write.
     last_write: Option<(Time, Files)>,
-    /// Those in a row that were undone.
+    /// Consecutive writes that were undone.
     tries: u32,
     is_paused: bool,
 }
@@ -37,7 +38,8 @@ impl Rejoins {
         }
     }
 
-    /// Asks leave to write the entry to a directory that holds `found`, and counts the try if granted.
+    /// Grants or denies a write of the entry to a directory that holds `found`. A granted write
+    /// counts as a try.
     pub fn allow(&mut self, found: &Files, now: Time) -> bool {
         match self.time_since_undone_write(found, now) {
             Some(passed) if self.is_paused => self.is_paused = passed < timers::AFTER_LOST_FIGHT,

@@ -1,12 +1,13 @@
-//! Undoes what 0.3 did to a lone `X.conf`: it renamed the file, and wrote a list that wraps it.
+//! Undoes what release 0.3 did to a lone `X.conf`: it renamed the file, and wrote a list that wraps
+//! it.
 
 use super::{Files, Network};
 
 pub const SUFFIX: &str = ".podip-observer";
 const WRAPPER_SUFFIX: &str = ".podip-observer.conflist";
 
-/// An owner that was uninstalled meanwhile could not delete its file, and its plugin would fail
-/// every pod. So the file of a plugin that is not alive stays aside, where no runtime reads it.
+/// Restores the renamed files, except those whose plugin has been uninstalled meanwhile. Its
+/// uninstaller could not delete the renamed file, and restoring it would fail every pod.
 pub fn put_back(found: &Files, is_alive: &dyn Fn(&str) -> bool) -> Files {
     let mut files = found.clone();
     for name in (found.keys()).filter_map(|path| path.strip_suffix(WRAPPER_SUFFIX)) {

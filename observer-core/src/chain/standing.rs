@@ -1,18 +1,21 @@
-//! What the daemon's own pod says of the gate. The runtime knows that pod also while the daemon cannot run.
+//! The gate's mode according to a label on the daemon's own pod. The runtime knows that pod even
+//! while the daemon cannot run.
 
-/// Its value is `off`, `on` or `strict`.
+/// The label that holds the gate's mode: `off`, `on` or `strict`.
 pub const GATE_LABEL: &str = "podip-observer/gate";
 
-/// Of several sandboxes, the one that comes last here counts.
+/// If the daemon has several sandboxes, the greatest of their values counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Strict,
+    /// The gate is on, but no longer strict.
     TurnedDown,
     TurnedOff,
 }
 
 impl Standing {
-    /// A sandbox that has stopped may be from before the gate was made strict.
+    /// The label of a stopped sandbox is ignored, since it may date from before the gate was made
+    /// strict.
     pub fn of_sandbox(gate_label: Option<&str>, is_ready: bool) -> Self {
         match gate_label {
             Some("off") if is_ready => Self::TurnedOff,
@@ -22,7 +25,8 @@ impl Standing {
     }
 }
 
-/// The command that turns the gate off whether or not the daemons can run. `pod` is one of theirs.
+/// The command that turns the gate off, even if the daemons cannot run. `pod` names any daemon's
+/// pod.
 pub fn emergency_step(namespace: &str, pod: &str) -> String {
     let (daemon_set, _) = pod.rsplit_once('-').unwrap_or((pod, ""));
     // No double quotes, since Helm's log would escape them.

@@ -1,13 +1,16 @@
-//! Whether the policy engine polices this very sandbox. Its evidence names only a pod and an IP,
-//! which an earlier sandbox or a namesake can have had too.
+//! Decides whether the policy engine enforces policy for a given sandbox. The engine's evidence
+//! names only a pod and an IP, so it may be about an earlier sandbox, or an earlier pod of that
+//! name.
 //!
-//! Felix's file has a time, and counts if it is newer than the address.
+//! Calico's Felix writes a status file. It counts if it is newer than the sandbox's address.
 //!
-//! kube-router's chain has none. So the rules are read once when a sandbox begins, and a chain that
-//! is there already counts only after two more syncs: the first may have begun before. A sync also
-//! reads the pods twice, for the policies and for the chains, and a pod that comes in between gets a
-//! chain that allows everything. So its first chain counts only if it has all of the pod's policies.
-//! The same goes for the next chains if kubelet erases the IP, since the pod then comes in again.
+//! kube-router's iptables chain has no timestamp. So the rules are read once when a sandbox begins,
+//! and a chain that exists by then counts only after two more syncs, since the first of them may
+//! have begun before the sandbox.
+//!
+//! A sync reads the pods twice, for the policies and for the chains. A pod that appears in between
+//! gets a chain that allows everything, so its first chain counts only if it has all of the pod's
+//! policies. So do the next chains after kubelet erases the IP, since the pod then appears anew.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,7 +27,8 @@ use crate::{
 
 /// The age of a chain that was there before its sandbox.
 const INHERITED_AGE: i8 = -2;
-/// The next chain that is read may be from before the IP is back, and the one after it may have begun before.
+/// After an erasure, the next chain that is read may predate the IP's return, and the sync of the
+/// one after it may have begun before that return.
 const INCOMPLETE_CHAINS_AFTER_ERASURE: i8 = 2;
 
 #[derive(Default)]
@@ -46,7 +50,8 @@ struct SandboxEvidence {
 
 struct AgedEvidence {
     evidence: Evidence,
-    /// For a chain: 0 from the first sync that began after the sandbox, and one more for each since.
+    /// Counts a chain's syncs: 0 for the first that began after the sandbox, and one more for each
+    /// since.
     age: i8,
     /// Up to this age, a chain may lack policies.
     incomplete_until: i8,
@@ -64,7 +69,8 @@ impl EngineEvidence {
         self.next_reading
     }
 
-    /// True only in the step that brings a reading.
+    /// Whether the engine enforces policy for the sandbox. Only a reading that arrived in this very
+    /// step counts, so that the evidence is fresh.
     pub(super) fn polices(&self, sandbox: &Sandbox, called_at: Time, now: Time) -> bool {
         let Some(watched) = (self.watched.get(sandbox.id())).filter(|it| it.read_at == Some(now))
         else {
@@ -82,7 +88,7 @@ impl EngineEvidence {
         (sandbox.ips().iter()).all(|ip| watched.evidence_by_ip.get(&ip).is_some_and(is_proof))
     }
 
-    /// `None` if the evidence could not be read.
+    /// `found` is `None` if the evidence could not be read.
     pub fn was_read(&mut self, found: Option<Vec<Policed>>, now: Time) {
         let sandboxes = self.reading.take().unwrap_or_default();
         self.read_at = Some(now);

@@ -1,7 +1,7 @@
 //! Answers each call of our CNI plugin: once the sandbox's IP is in force, or at the timeout.
 //!
-//! Each call has a `Wait` of its own, and nothing that happens to one bears on another. `engine` and
-//! `subscribers` hold what the dataplanes have shown, and `presence` whether the gate is in the chain.
+//! Each call has its own `Wait`, which is independent of all others. `engine` and `subscribers`
+//! track what the dataplanes have applied, and `presence` whether the gate is in the chain.
 
 mod context;
 mod engine;
@@ -53,7 +53,7 @@ impl Gate {
         }
     }
 
-    /// Answers the calls that need wait no longer, and returns them.
+    /// Answers the calls whose wait is over, and returns them.
     pub fn review(&mut self, node: &GateContext, step: &mut Step) -> Vec<(GateCall, GateOutcome)> {
         self.presence.look_for_bypass(node.sandboxes);
         let mut answered = Vec::new();

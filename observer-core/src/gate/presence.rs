@@ -1,4 +1,5 @@
-//! Whether the gate is in the CNI chain. The files say that it should be, and each sandbox shows it.
+//! Whether the gate is in the CNI chain. The configuration files say whether it should be, and each
+//! new sandbox shows whether it really is.
 
 use std::sync::Arc;
 
@@ -9,11 +10,11 @@ pub enum Presence {
     /// The CNI configuration has not been looked at yet.
     #[default]
     Unknown,
-    /// Why not, and what to do.
+    /// The text says why the gate is not in the chain, and what to do.
     Absent(Arc<str>),
     Joined {
         since: Time,
-        /// A pod that was set up without a call, if no call has come since.
+        /// A pod that was set up without calling the gate. The next call clears it.
         bypassed_by: Option<PodName>,
     },
 }

@@ -16,7 +16,8 @@ impl Subscribers {
         };
     }
 
-    /// Every subscriber of that name must have, since any one of them may be the one in charge.
+    /// Whether there are subscribers of this name, and all have acknowledged the change. Any one of
+    /// them may be the one that enforces policy.
     pub fn have_acknowledged(&self, name: &str, namespace: &str, change: u64) -> bool {
         let is_done = |it: &Subscriber| {
             let watches_namespace =

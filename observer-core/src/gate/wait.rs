@@ -1,4 +1,5 @@
-//! One call at the gate: what "in force" asks of its sandbox, and what happens without that.
+//! One call at the gate: the conditions for its sandbox's IP to be in force, and the outcome if
+//! they are not met.
 
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ pub struct Wait {
     deadline: Time,
     is_strict: bool,
     pub has_hung_up: bool,
-    /// Without this, a pod that is missing may be one that the watch has yet to show.
+    /// Until the pod has been seen, its absence may only mean that the watch lags.
     has_seen_pod: bool,
-    /// The settle time starts again with each change to who shows the IPs.
+    /// When the settle time ends.
     settles_at: Time,
     /// The first condition that did not hold at the last review.
     pub awaited: Option<Awaited>,
@@ -45,7 +46,7 @@ impl Wait {
         step.note(Some(&self.call.pod.name), Some(&self.call.sandbox), note);
     }
 
-    /// `None` holds on.
+    /// Returns the call's outcome, or `None` if it must go on waiting.
     pub fn review(
         &mut self,
         node: &GateContext,
@@ -55,7 +56,8 @@ impl Wait {
     ) -> Option<GateOutcome> {
         let is_new = self.awaited.is_none();
         let sandbox = node.sandboxes.get(&self.call.sandbox);
-        // The call has lain unread. A sandbox is counted as not gated when the runtime lists it.
+        // The plugin gave up before the daemon read the call. Nothing is journaled here, since the
+        // sandbox is counted as not gated when the runtime lists it.
         if is_new
             && sandbox.is_none_or(Sandbox::is_confirmed)
             && step.now >= self.call.gives_up_at()
@@ -104,7 +106,8 @@ impl Wait {
         }
         let pod = node.pods.of(&call.pod).map(|tracked| tracked.pod());
         let sandbox = node.sandboxes.get(&call.sandbox);
-        // Kubelet starts the containers of a pod that is deleted during its hold.
+        // Kubelet starts a pod's containers even if it was deleted during the hold, so a strict
+        // gate must refuse such a pod.
         let is_gone = self.has_seen_pod && !pod.is_some_and(|pod| pod.is_live());
         if self.is_strict {
             return is_gone.then_some(GateOutcome::Refused(Awaited::Pod));
@@ -132,7 +135,7 @@ impl Wait {
             && !sandbox.ips().is_empty()
     }
 
-    /// What `advance` asks beyond the sandbox's IPs, for `explain`.
+    /// The conditions that `advance` waits for besides the sandbox's IPs, as `explain` shows them.
     fn describe_conditions(&self, node: &GateContext) -> String {
         let mut conditions = Vec::new();
         if node.settings.targets.writes() {
@@ -152,7 +155,8 @@ impl Wait {
         Vec::from_iter(conditions.iter().map(Awaited::to_string)).join(", ")
     }
 
-    /// The engine comes last, so that its evidence is fresh when the pod goes.
+    /// Goes through the conditions in order, and returns the first that is not met. The engine
+    /// comes last, so that its evidence is fresh when the pod is released.
     fn advance(
         &mut self,
         node: &GateContext,
@@ -201,7 +205,8 @@ impl Wait {
         require(!node.pods.others_show(ips, &pod.name), Awaited::SoleOwner)
     }
 
-    /// The settle time starts again when the IPs leave another pod's status, or this pod's change.
+    /// The settle time starts again when another pod stops showing the IPs, and when what this pod
+    /// says about them changes.
     fn extend_settle_time(&mut self, tracked: &TrackedPod, settle: Duration, now: Time) {
         if self.awaited == Some(Awaited::SoleOwner) {
             self.settles_at = now + settle;
@@ -209,7 +214,8 @@ impl Wait {
         self.settles_at = self.settles_at.max(tracked.changed_at() + settle);
     }
 
-    /// Without it, kubelet can erase the IP between the release and the pod's first instruction.
+    /// Without the backstop, kubelet can erase the IP between the pod's release and its first
+    /// instruction.
     fn needs_backstop(&self, node: &GateContext) -> bool {
         node.settings.pins_claims_of(&self.call.pod.name)
     }

@@ -14,11 +14,11 @@ pub struct Installed {
 /// A dry run on a pod of this node that shows whether a protection works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trial {
-    /// It passes if the keep rule answers.
+    /// Passes if the keep rule marks the write as seen.
     Keeping,
-    /// It passes if the backstop denies it.
+    /// Passes if the backstop denies the write.
     Backstop,
-    /// It passes if admission denies a write that the daemon has no business making.
+    /// Passes if admission denies a write that the daemon has no reason to make.
     Confinement,
 }
 

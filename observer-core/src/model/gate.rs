@@ -1,4 +1,4 @@
-//! The words of the gate. The doc comments on variants are the messages.
+//! The gate's settings, calls and outcomes. Doc comments on `Display` variants are the messages.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
@@ -21,7 +21,7 @@ pub struct GateSettings {
     pub requires_persistence: bool,
 }
 
-/// Whose sandboxes are refused, rather than let go, if their IPs are not in force.
+/// The namespaces in which a sandbox is refused, rather than released, if its IPs are not in force.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Strictness {
@@ -61,17 +61,18 @@ impl Strictness {
     }
 }
 
-/// Tells the calls of one daemon's life apart.
+/// Identifies a call to the gate. It is unique until the daemon restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallId(pub u64);
 
-/// The other CNI plugins have set a sandbox up, and ours waits for an answer.
+/// A call from our CNI plugin, which waits for an answer after the other plugins have set a sandbox
+/// up.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GateCall {
     pub sandbox: SandboxId,
     pub pod: PodRef,
     pub netns_path: Arc<str>,
-    /// The primary interface's, from the CNI result.
+    /// The primary interface's IPs, from the CNI result.
     pub ips: Ips,
     pub annotations: SandboxAnnotations,
     /// When the plugin started.
@@ -119,7 +120,7 @@ pub struct Subscriber {
     pub name: Arc<str>,
     /// Empty means all.
     pub namespaces: Vec<String>,
-    /// It has applied this many of the socket's changes.
+    /// The sequence number of the last change that the subscriber has applied.
     pub acknowledged: u64,
 }
 
@@ -132,7 +133,8 @@ pub enum Engine {
     KubeRouter,
 }
 
-/// The engine polices an IP for some pod of this name, which may be an earlier one.
+/// Evidence that the engine enforces policy on an IP for a pod of this name. It may be about an
+/// earlier pod with the same name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policed {
     pub pod: PodName,
@@ -216,7 +218,8 @@ pub enum GateOutcome {
 }
 
 impl GateOutcome {
-    /// The pod goes on although its IP is not known to be in force, and nobody has chosen that.
+    /// Whether the pod starts although its IP is not known to be in force, and nobody has opted for
+    /// that.
     pub fn is_miss(&self) -> bool {
         matches!(
             self,
@@ -241,7 +244,7 @@ impl GateOutcome {
 pub enum GateState {
     #[default]
     Off,
-    /// It is not in the CNI chain.
+    /// The gate is turned on, but is not in the CNI chain.
     Disconnected,
     Holding,
 }

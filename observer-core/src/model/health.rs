@@ -7,13 +7,13 @@ use crate::{Connection, GateState, Protection, Targets};
 pub struct Health {
     /// The first rebuild is complete: a sandbox without a record now has no IP.
     pub ready: bool,
-    /// It has been able to publish at some time since it started.
+    /// The daemon has been able to publish at some time since it started.
     pub has_worked: bool,
     /// What is wrong with each part that has a problem, and what to do about it.
     pub problems: BTreeMap<Part, Arc<str>>,
     pub runtime: Option<Connection>,
     pub apiserver_connected: bool,
-    /// Those in force.
+    /// The targets that are written now, with `auto` resolved.
     pub targets: Targets,
     pub protection: Protection,
     pub gate: GateState,
@@ -36,7 +36,7 @@ pub enum Part {
     Apiserver,
     Permission,
     NodeName,
-    /// It should be confined, and no trial has shown that it is.
+    /// The daemon should be confined, and no trial has shown that it is.
     Confinement,
     /// The gate is strict, and no trial has shown that the backstop works.
     Backstop,
@@ -72,14 +72,15 @@ impl Health {
         self.runtime.is_some() && !self.problems.contains_key(&Part::Runtime)
     }
 
-    /// What keeps it from publishing at all.
+    /// What keeps the daemon from publishing at all.
     pub fn obstacle(&self) -> Option<&str> {
         let problem = self.problems.range(..=Part::NodeName).next();
         let waiting = (!self.ready).then_some("waiting for the runtime");
         problem.map(|(_, text)| &**text).or(waiting)
     }
 
-    /// Once it has worked, an outage elsewhere must not take the socket's server out of service.
+    /// Once the daemon has worked, an outage of the runtime or the apiserver leaves it ready, so
+    /// that its socket stays in service.
     pub fn reason_not_ready(&self) -> Option<&str> {
         let waiting = self.obstacle().filter(|_| !self.has_worked);
         let problem = |part| self.problems.get(&part).map(|text| &**text);

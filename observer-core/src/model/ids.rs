@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-/// The key and the value that every daemon's pod has.
+/// The key and the value of the label that every daemon's pod has.
 pub const DAEMON_LABEL: (&str, &str) = ("app.kubernetes.io/name", "podip-observer");
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,7 +27,7 @@ impl fmt::Display for SandboxId {
     }
 }
 
-/// A name, which successive pods may share.
+/// A pod's namespace and name, which successive pods may share.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PodName {
     pub namespace: Arc<str>,
@@ -53,6 +53,6 @@ impl fmt::Display for PodName {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodRef {
     pub name: PodName,
-    /// Kubelet's UID, or empty if the runtime has not told it yet.
+    /// The UID that kubelet gave the runtime. Empty until the runtime has reported it.
     pub uid: Arc<str>,
 }

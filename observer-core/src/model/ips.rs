@@ -31,7 +31,7 @@ impl Ips {
         self.0[family as usize]
     }
 
-    /// Returns false, and changes nothing, if the family is taken.
+    /// Returns false, and changes nothing, if there is an IP of that family already.
     pub fn insert(&mut self, ip: IpAddr) -> bool {
         let slot = &mut self.0[Family::of(ip) as usize];
         let free = slot.is_none();

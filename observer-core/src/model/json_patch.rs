@@ -29,7 +29,7 @@ pub fn ip_list(ips: &[impl AsRef<str>]) -> Value {
     ips.iter().map(|ip| json!({"ip": ip.as_ref()})).collect()
 }
 
-/// With no IPs, the status must have some to remove.
+/// Empty `ips` remove the fields, which fails unless the status has them.
 pub fn set_pod_ips(ips: &[impl AsRef<str>]) -> [Value; 2] {
     match ips.first() {
         None => [remove("/status/podIP"), remove("/status/podIPs")],

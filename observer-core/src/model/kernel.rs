@@ -1,4 +1,4 @@
-//! What the kernel shows, in the same words for every tier.
+//! The kernel's events and readings, in the same types for every tier.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -28,7 +28,7 @@ pub enum Loss {
     Malformed,
     /// The netlink socket overflowed.
     Netlink,
-    /// A bound of the daemon's own was reached.
+    /// One of the daemon's own tables was full.
     Tracker,
 }
 
@@ -40,7 +40,7 @@ pub enum Netns {
     Nsid(i32),
 }
 
-/// Both numbers of the netns that a path led to.
+/// The inode and the nsid of the netns at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NetnsIds {
     pub inode: u32,
@@ -53,21 +53,21 @@ impl NetnsIds {
     }
 }
 
-/// All that the ring held when it was drained, in its order, and then what netlink had said before
-/// that. So every seal comes ahead of the events that followed it.
+/// The ring's events in their order, followed by the netlink events that were read before the ring
+/// was drained. So every seal comes ahead of the events that followed it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
     pub events: Vec<Event>,
     /// Events of the ring may be missing, anywhere between the last batch's end and this one's.
     pub has_gaps: bool,
-    /// Netlink had more to say than was taken.
+    /// Netlink had more events queued than were read.
     pub has_backlog: bool,
-    /// Made before the ring was drained, so `events` hold every seal that came before it.
+    /// Taken before the ring was drained, so `events` has every seal that came before it.
     pub reading: Option<Reading>,
 }
 
-/// An event that names an inode comes from the ring, whose order is the order of what happened.
-/// One that names an nsid comes from netlink, and may be about an earlier holder of that nsid.
+/// An event with an inode comes from the ring, which keeps events in the order in which they
+/// happened. One with an nsid comes from netlink, and may be about an earlier netns with that nsid.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// The runtime executed CNI ADD for the primary interface, as it does for each plugin of a chain.
@@ -75,7 +75,7 @@ pub enum Event {
     /// The runtime executed CNI DEL for the primary interface.
     Del(SandboxId),
     /// A program is about to start in this netns, from a mount namespace other than the runtime's.
-    /// After each CNI call it is told for the first program of each of the next few containers.
+    /// After each CNI call, the probe reports the first program of each of the next few containers.
     Exec {
         inode: u32,
         at: Time,
@@ -94,13 +94,14 @@ pub struct CniAdd {
     pub sandbox: SandboxId,
     pub pod: PodRef,
     pub netns_path: Arc<str>,
-    /// Where the path led after the ring was drained. From then on netlink hears that netns.
+    /// The netns that was at the path after the ring was drained. From then on, netlink reports its
+    /// events.
     pub netns: Option<NetnsIds>,
     pub at: Time,
 }
 
-/// A routable address that was not autoconfigured. The ring tells only of the primary interface's,
-/// while netlink does not say which interface an IPv6 address is on.
+/// A change to a routable address that was not autoconfigured. The ring reports only addresses of
+/// the primary interface, while netlink does not say which interface an IPv6 address is on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AddressEvent {
     pub netns: Netns,
@@ -127,7 +128,7 @@ pub enum AddressChange {
     DadFailed,
 }
 
-/// A look into the netns at a sandbox's path.
+/// The result of reading the netns at a sandbox's path.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reading {
     pub sandbox: SandboxId,
@@ -137,7 +138,8 @@ pub struct Reading {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Contents {
-    /// The primary interface's addresses. Those of IPv4 are oldest first; those of IPv6 in no order.
+    /// The primary interface's addresses. IPv4 addresses are oldest first, and IPv6 addresses in no
+    /// order.
     Addresses {
         netns: NetnsIds,
         usable: Vec<IpAddr>,

@@ -8,12 +8,13 @@ use wildmatch::WildMatch;
 pub struct Namespaces(Vec<String>);
 
 impl Namespaces {
-    /// Given a pattern, it tells whether one of these takes in every name that the pattern does.
+    /// Whether a pattern in the list matches. If `namespace` is itself a pattern, this tells
+    /// whether one in the list matches every name that it does.
     pub fn contains(&self, namespace: &str) -> bool {
         (self.patterns()).any(|pattern| WildMatch::new(pattern).matches(namespace))
     }
 
-    /// An empty list of included namespaces includes all.
+    /// Like [`Self::contains`], except that an empty list includes every namespace.
     pub fn includes(&self, namespace: &str) -> bool {
         self.is_empty() || self.contains(namespace)
     }
@@ -27,7 +28,7 @@ impl Namespaces {
     }
 }
 
-/// In one order and without repeats, so that the gate's entry does not change with the spelling.
+/// Sorts and deduplicates, so that the gate's entry does not depend on how the list was written.
 impl<T: AsRef<str>> FromIterator<T> for Namespaces {
     fn from_iter<I: IntoIterator<Item = T>>(patterns: I) -> Self {
         let mut patterns = Vec::from_iter(patterns.into_iter().map(|it| it.as_ref().to_owned()));

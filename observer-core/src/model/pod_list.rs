@@ -9,7 +9,8 @@ use serde::{
 
 use super::Pod;
 
-/// Beyond this, finished pods are left out. By default a whole cluster keeps only 12,500 of those.
+/// Beyond this many pods, finished ones are left out. By default a whole cluster keeps only 12,500
+/// finished pods.
 pub(crate) const MAX_PODS: usize = 13_000;
 
 #[derive(Clone, Debug, Default)]

@@ -5,12 +5,12 @@ use crate::Key;
 /// The value of `--publish`: where IPs are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Targets {
-    /// It was asked for by name. [`Self::annotates`] says whether the annotations are written.
+    /// The list named `annotation` itself. Other targets imply it: see [`Self::annotates`].
     pub annotation: bool,
     pub status: bool,
     pub calico: bool,
     pub aws: bool,
-    /// `calico` follows whether the cluster has Calico.
+    /// `calico` is turned on and off according to whether the cluster has Calico.
     pub auto: bool,
 }
 
@@ -38,7 +38,8 @@ impl Targets {
         self != Self::default()
     }
 
-    /// Our own two annotations are also the receipt for Calico's and AWS's.
+    /// Whether the daemon's own annotations are written. `calico` and `aws` need them as their
+    /// receipt.
     pub fn annotates(self) -> bool {
         self.annotation || self.calico || self.aws
     }
@@ -60,8 +61,9 @@ impl Targets {
             .collect()
     }
 
-    /// The keys that other software writes too and that we keep right, in groups that are written
-    /// together. Each group comes with whether we also add it to pods that lack it.
+    /// The annotations that other software writes too and that the daemon keeps correct, in groups
+    /// that are written together. The flag says whether the daemon also adds the group to pods that
+    /// lack it.
     pub(crate) fn shared_keys(self) -> impl Iterator<Item = (&'static [Key], bool)> {
         let calico = (&[Key::CalicoPodIp, Key::CalicoPodIps][..], self.calico);
         let calico = (self.calico || self.auto).then_some(calico);

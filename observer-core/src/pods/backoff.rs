@@ -4,11 +4,12 @@ use crate::{Time, timers};
 
 #[derive(Default)]
 pub struct Backoff {
-    /// In a row.
+    /// Consecutive failures.
     failures: u32,
     was_denied: bool,
     retry_at: Option<Time>,
-    /// The last write may have been planned from an outdated version of the pod.
+    /// The last write may have been planned from an outdated version of the pod, so a newer version
+    /// ends the pause.
     awaits_newer_version: bool,
 }
 

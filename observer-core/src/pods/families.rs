@@ -7,10 +7,10 @@ use crate::{Family, Ips, Phase, Pod, Time, sandbox::Sandbox, timers};
 #[derive(Default)]
 pub struct Families {
     configured_primary: Option<Family>,
-    /// The order that kubelet itself last used for a dual-stack pod.
+    /// The family that kubelet last listed first for a dual-stack pod.
     kubelet_primary: Option<Family>,
     host_ips: Vec<String>,
-    /// The IPs of the youngest sandbox that has all of its own.
+    /// The creation time and IPs of the youngest sandbox whose IPs are all known.
     sample: Option<(Time, Ips)>,
 }
 
@@ -34,7 +34,7 @@ impl Families {
     }
 
     pub(super) fn learn_from_pod(&mut self, pod: &Pod) {
-        // Kubelet no longer updates a finished pod, so that is only better than nothing.
+        // Kubelet no longer updates a finished pod, so use one only if nothing else is known.
         if pod.phase() == Phase::Finished && !self.host_ips.is_empty() {
             return;
         }
@@ -58,12 +58,12 @@ impl Families {
         }
     }
 
-    /// How long after its first address a sandbox with these IPs may well get another.
+    /// How long to wait, from a sandbox's first address, for one of the other family.
     pub fn wait_for_other_family(&self, ips: Ips) -> Duration {
         match self.sample {
             _ if ips.is_dual_stack() => Duration::ZERO,
             Some((_, sample)) if !ips.has_families_of(sample) => timers::OTHER_FAMILY_EXPECTED,
-            // On a dual-stack node, the sample may be the odd one out.
+            // On a dual-stack node, a single-stack sample may be an exception.
             Some(_) if self.host_ips.len() > 1 => timers::OTHER_FAMILY_UNLIKELY,
             Some(_) => Duration::ZERO,
             // Until the node has had a sandbox, its own addresses are the only clue.

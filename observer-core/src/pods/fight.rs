@@ -1,25 +1,30 @@
 //! Notices that another program keeps undoing a pod's annotations or claim.
 //!
-//! A pod needs very few writes that change nothing else, as long as its addresses stay the same. So
-//! counting those finds a fight, whether the other program removes, overwrites or restores a key.
+//! While a pod's addresses stay the same, it needs very few writes that change only its annotations
+//! or claim. Counting those writes detects a fight, whether the other program removes, overwrites
+//! or restores a key.
 
 use crate::{Ips, SandboxId, Time, timers};
 
 /// Enough for a pod that is annotated late, and then replaced from its YAML once or twice.
 const MAX_WRITES: u32 = 3;
 
-/// What the annotations and the claim should say. With a new subject the count starts again.
+/// What the annotations and the claim should say. When that changes, the count of writes starts
+/// again.
 #[derive(Default, PartialEq)]
 pub struct Subject {
     pub sandbox: Option<SandboxId>,
     pub ips: Ips,
 }
 
+/// What the daemon does about annotations or a claim that were undone.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stance {
+    /// It writes them again.
     Insist,
-    /// One more write may remove what must not be left half undone.
+    /// One last write is allowed, to remove what must not be left half undone.
     Retreat,
+    /// It no longer writes them.
     KeepAway,
 }
 
@@ -51,7 +56,7 @@ impl Fight {
         self.last_write_at = Some(now);
     }
 
-    /// What had lasted for long was not undone in a fight.
+    /// A change long after the daemon's last write is no sign of a fight, so it resets the count.
     pub fn saw_change(&mut self, now: Time) {
         if (self.last_write_at).is_some_and(|at| at + timers::LASTING_WRITE <= now) {
             self.writes = 0;

@@ -1,4 +1,5 @@
-//! What trials and erasures show of the keep rule, and whether claims must be withdrawn.
+//! Judges from trials and erasures whether the keep rule works, and whether claims must be
+//! withdrawn.
 //!
 //! Kubelet writes statuses one at a time. A webhook that hangs costs it a second for each pod with
 //! an active claim, and every other pod of the node waits behind those.
@@ -12,7 +13,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct KeepRule {
-    /// `None` if the last trial showed nothing.
+    /// `None` if the last trial was inconclusive.
     rule_answers: Option<bool>,
     last_erasure: Option<Time>,
     /// An erasure that no failed trial has explained.
@@ -21,10 +22,10 @@ pub struct KeepRule {
     withdrawal: Option<Withdrawal>,
 }
 
-/// The latest one.
+/// The latest period in which claims were withdrawn.
 struct Withdrawal {
     began_at: Time,
-    /// How many came shortly before it.
+    /// How many withdrawals came in close succession before this one.
     repeats: u32,
     ended_at: Option<Time>,
 }
@@ -34,7 +35,7 @@ impl KeepRule {
         (self.withdrawal.as_ref()).is_some_and(|it| it.ended_at.is_none())
     }
 
-    /// One more sign would have the claims withdrawn.
+    /// Whether one more slow trial or erasure would cause the claims to be withdrawn.
     pub fn suspects_hang(&self, now: Time) -> bool {
         !self.is_withdrawn() && is_within(self.last_slow_trial, SAME_TROUBLE, now)
     }

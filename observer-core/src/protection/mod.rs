@@ -1,4 +1,5 @@
-//! Finds out by trying whether the daemon is confined, and whether its early IPs are kept.
+//! Uses dry runs, called trials, to find out whether the daemon is confined, and whether its early
+//! IPs are kept.
 
 mod keep_rule;
 mod policy;
@@ -14,7 +15,7 @@ use crate::{
     timers,
 };
 
-/// A schedule is absent for a protection that this daemon does not need.
+/// A field is `None` if this daemon's settings do not need that protection.
 #[derive(Default)]
 pub struct Protections {
     keeping_trials: Option<Schedule>,
@@ -55,7 +56,8 @@ impl Protections {
         self.backstop.as_ref().is_some_and(ValidatingPolicy::works)
     }
 
-    /// Claims are to have no keeps, so that kubelet's writes do not wait for a webhook.
+    /// Whether claims must be written without keeps, so that kubelet's writes do not wait for a
+    /// webhook that hangs.
     pub fn are_claims_withdrawn(&self) -> bool {
         self.keep_rule.is_withdrawn()
     }
@@ -75,7 +77,7 @@ impl Protections {
         (self.confinement.as_ref()?).problem("the daemon is confined", Trial::UNCONFINED)
     }
 
-    /// `has_passed` is `None` if the apiserver's answer shows nothing.
+    /// `has_passed` is `None` if the apiserver's answer is inconclusive.
     pub fn tried(&mut self, trial: Trial, has_passed: Option<bool>, now: Time) {
         let policy = match trial {
             Trial::Keeping => return self.tried_keeping(has_passed, now),

@@ -1,4 +1,5 @@
-//! A validating policy that the daemon relies on, and tries with a write that it must deny.
+//! A validating admission policy that the daemon relies on. It is tested with a dry run of a write
+//! that it must deny.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use crate::Time;
 
 pub struct ValidatingPolicy {
     pub trials: Schedule,
-    /// By the last trial that showed anything.
+    /// The result of the last conclusive trial.
     works: Option<bool>,
 }
 
@@ -28,7 +29,8 @@ impl ValidatingPolicy {
         self.works = has_passed.or(self.works);
     }
 
-    /// `promise` is what a trial that passes shows.
+    /// `promise` says what a passing trial would show, and `failure` is the message for a failed
+    /// one.
     pub fn problem(&self, promise: &str, failure: &str) -> Option<Arc<str>> {
         match self.works {
             Some(true) => None,

@@ -1,7 +1,8 @@
-//! Which IPs a sandbox has, and on whose word.
+//! Which IPs a sandbox has, and which source is trusted for them.
 //!
-//! A pod can put any address on its own interface. So the kernel's word adds an IP only in
-//! [`Addresses::believe_kernel`], which does nothing unless the sandbox is open. No duration has a say.
+//! A pod can put any address on its own interface. So an address from the kernel becomes an IP only
+//! in [`Addresses::believe_kernel`], which does nothing unless the sandbox is open. No timer
+//! affects what is trusted.
 
 use std::net::IpAddr;
 
@@ -12,10 +13,11 @@ const MAX_ADDRESSES: usize = 16;
 
 /// A sandbox only ever moves down this list.
 enum Trust {
-    /// No code of the pod has run, so these addresses are the plugin's. The seal ends this.
+    /// No code of the pod has run, so these addresses come from the CNI plugin. The seal ends this
+    /// state.
     Open { oldest_first: Vec<IpAddr> },
-    /// Code of the pod may have run, so the kernel's word can remove an IP but not add one. The
-    /// runtime's report ends this.
+    /// Code of the pod may have run, so what the kernel shows can remove an IP but not add one. The
+    /// runtime's report ends this state.
     Sealed { cause: Seal, ips: Ips },
     /// The IPs are those that the runtime reported, for the rest of the sandbox's life.
     Confirmed {
@@ -27,9 +29,11 @@ enum Trust {
 
 pub struct Addresses {
     trust: Trust,
-    /// The runtime goes on reporting an address that failed DAD.
+    /// An IP that failed duplicate address detection (DAD). It is tracked here, because the runtime
+    /// goes on reporting it.
     failed_dad: Option<IpAddr>,
-    /// The sandbox has no further IP. Events alone miss what a plugin did before the daemon started.
+    /// All of the sandbox's IPs are known. Events alone cannot show that, since they miss what a
+    /// plugin did before the daemon started.
     is_complete: bool,
     history: History,
 }
@@ -40,7 +44,8 @@ struct History {
     first_seen: Option<(Time, Source)>,
     /// When the kernel showed the IP of each family.
     assigned_at: [Option<Time>; 2],
-    /// The IPs from before the runtime's report, including those that went again.
+    /// Every IP that the sandbox had before the runtime's report, including those that it lost
+    /// again.
     early_ips: Vec<IpAddr>,
     /// The IPs that a later sandbox has been given too.
     reassigned: Ips,
@@ -48,8 +53,9 @@ struct History {
     gone: Ips,
     /// When a reading last took an IP away after the seal.
     found_missing_at: Option<Time>,
-    /// An IP went from the netns before any code of the pod can have run.
+    /// An IP was removed from the netns before any code of the pod could have run.
     has_lost_ip_in_set_up: bool,
+    /// An address that was added after the seal has been journaled.
     has_journaled_late_address: bool,
     has_removal_since_confirmation: bool,
 }
@@ -134,7 +140,7 @@ impl Addresses {
         self.history.found_missing_at
     }
 
-    /// The runtime's report shows that an early IP was wrong, or was taken back for nothing.
+    /// Whether the runtime's report shows that an early IP was wrong, or was taken back needlessly.
     pub fn was_misleading(&self) -> bool {
         let Trust::Confirmed { ips, .. } = self.trust else {
             return false;
@@ -191,8 +197,9 @@ impl Addresses {
         self.believe_kernel(addresses, seen_at, tier, now);
     }
 
-    /// A dump lists IPv4 addresses in order of age only until one is promoted, so those whose order
-    /// is known keep it. Of IPv6 addresses it shows no order at all.
+    /// A netlink dump lists IPv4 addresses oldest first, but only until the kernel promotes a
+    /// secondary one, so addresses that are already known keep their order. The order of IPv6
+    /// addresses in a dump means nothing.
     pub(super) fn take_dump(&mut self, dump: Vec<IpAddr>, seen_at: Time, now: Time) {
         let Trust::Open { oldest_first } = &self.trust else {
             return;
@@ -214,11 +221,12 @@ impl Addresses {
         self.believe_kernel(addresses, seen_at, Tier::Netlink, now);
     }
 
-    /// After the seal, an IP that has left the netns is still the pod's: gVisor moves it into its own
-    /// network stack, and its lease lasts until the DEL. It goes once a later sandbox has it too.
+    /// After the seal, an IP that has left the netns is still the pod's: gVisor moves it into its
+    /// own network stack, and its lease lasts until the DEL. Such an IP is dropped once a later
+    /// sandbox has it too.
     ///
-    /// It also goes if another of its family is in its place, since the seal may have come too soon to
-    /// show the plugin replacing it. The CNI result rules that out, as the runtime will report just that.
+    /// It also goes if `replacements` has an address of its family, since the plugin may have
+    /// replaced it after a seal that came too soon.
     pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], replacements: &[IpAddr], now: Time) {
         let missing = self.assigned().only(|ip| !in_netns.contains(&ip));
         match &mut self.trust {
@@ -244,13 +252,14 @@ impl Addresses {
         self.history.has_removal_since_confirmation |= self.is_confirmed();
     }
 
-    /// Whether this new address may stand in the place of an IP that has left the netns.
+    /// Whether this new address may be the replacement of an IP that has left the netns.
     pub(super) fn may_be_replaced_by(&self, address: IpAddr) -> bool {
         let gone = self.assigned().only(|ip| self.history.gone.contains(ip));
         !self.is_confirmed() && has_family_of(gone.iter(), address)
     }
 
-    /// The runtime did not list the sandbox at that time, so no pod can have removed an IP before.
+    /// The runtime did not list the sandbox at `time`, so it was still being set up. An IP that
+    /// went missing before then was therefore not removed by the pod.
     pub(super) fn record_unlisted_at(&mut self, time: Time) {
         if self
             .found_missing_at()
@@ -260,7 +269,7 @@ impl Addresses {
         }
     }
 
-    /// The netns of a sealed sandbox is gone.
+    /// Drops the IPs of a sealed sandbox whose netns is gone.
     pub(super) fn drop_all(&mut self) {
         if let Trust::Sealed { ips, .. } = &mut self.trust {
             *ips = Ips::default();
@@ -268,8 +277,8 @@ impl Addresses {
         }
     }
 
-    /// The CNI result comes from the plugins, so a pod cannot forge it. But it can be old, so of its
-    /// IPs a sealed sandbox takes only those that the kernel shows too.
+    /// The CNI result comes from the plugins, so a pod cannot forge it. But it can be outdated, so
+    /// a sealed sandbox takes only those of its IPs that the kernel shows too.
     pub(super) fn take_cni_result(&mut self, result: Ips, in_netns: &[IpAddr], now: Time) {
         let Trust::Sealed { ips, .. } = &mut self.trust else {
             return;

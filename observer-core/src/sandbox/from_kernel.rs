@@ -1,4 +1,4 @@
-//! Takes the kernel's events and readings to the parts of one sandbox.
+//! Applies the kernel's events and readings to one sandbox.
 
 use std::net::IpAddr;
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Sandbox {
-    /// A probe's event is in order with the seal, so an open sandbox believes it as it comes.
+    /// The ring keeps address events and the seal in order, so an open sandbox can believe them.
     pub fn apply_ring_event(&mut self, event: AddressEvent, tier: Tier, step: &mut Step) {
         let AddressEvent { change, ip, at, .. } = event;
         let now = step.now;
@@ -27,15 +27,15 @@ impl Sandbox {
             AddressChange::DadFailed if self.addresses.assigned().contains(ip) => {
                 self.set_failed_dad(Some(ip), step);
             }
-            // The runtime's coming report may name this address.
+            // The runtime may yet report this address, so a reading in flight must be repeated.
             AddressChange::DadFailed if !self.is_confirmed() => {}
             _ => return self.apply_hint(event, step),
         }
         self.netns.mark_reading_stale();
     }
 
-    /// Netlink names a netns by a number that is reused, and an IPv6 address's interface not at all.
-    /// So most of its events are only a hint.
+    /// Netlink identifies a netns by an nsid that is reused, and does not say which interface an
+    /// IPv6 address is on. So most of its events only trigger a reading of the netns.
     pub fn apply_netlink_event(&mut self, event: AddressEvent, step: &mut Step) {
         let AddressEvent { change, ip, at, .. } = event;
         if change == AddressChange::Added && ip.is_ipv4() && self.netns.is_netlink_reliable() {
@@ -93,12 +93,12 @@ impl Sandbox {
             && !self.addresses.has_removal_since_confirmation()
     }
 
-    /// Says whether the program is among the first few.
+    /// Returns whether the start was recorded, as only the first few are.
     pub fn record_exec(&mut self, at: Time) -> bool {
         self.set_up.add_exec(at)
     }
 
-    /// A later sandbox has been given the IP too.
+    /// A later sandbox has been given this IP too, so this one may have lost it.
     pub fn mark_reassigned(&mut self, ip: IpAddr, step: &mut Step) {
         if !self.is_confirmed() {
             self.addresses.mark_reassigned(ip);
@@ -236,7 +236,7 @@ impl Sandbox {
     ) {
         let had_address = self.addresses.first_seen().is_some();
         self.change_addresses(step, change);
-        // Usually the veth's own event has led to it already.
+        // An address implies a link. Usually the veth's own event has triggered its lookup already.
         if !had_address && self.addresses.first_seen().is_some() && self.veth.link().is_none() {
             self.find_veth(step);
         }

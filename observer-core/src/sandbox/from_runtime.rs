@@ -1,4 +1,4 @@
-//! Takes the runtime's lists and reports, and the CNI result, to the parts of one sandbox.
+//! Applies the runtime's lists and reports, and the CNI result, to one sandbox.
 
 use std::net::IpAddr;
 
@@ -19,7 +19,8 @@ impl Sandbox {
             self.set_up.mark_result_checked();
             self.take_cni_result(call.ips, &[], step);
         } else {
-            // The call may have lain unread until its sandbox ended, or be ahead of the kernel's events.
+            // The call may be so old that its sandbox has ended, or may have overtaken the kernel's
+            // events.
             self.set_up.set_unchecked_result(call.ips);
             self.read_netns(step);
         }
@@ -38,7 +39,8 @@ impl Sandbox {
     }
 
     pub fn apply_listing(&mut self, line: Listed, step: &mut Step) -> Option<End> {
-        // Asking again at every list would put off the answer for ever where readings are slow.
+        // Where readings are slow, a new request at every list would keep any from being the
+        // latest.
         let is_being_read = self.is_stopped() && self.netns.is_being_read();
         self.runtime.apply_listing(&line);
         self.pod = line.pod;
@@ -64,7 +66,8 @@ impl Sandbox {
         }
     }
 
-    /// One list is asked for at a time, so an absence is newer than any earlier line.
+    /// Handles a list without this sandbox. Only one list is in flight at a time, so it is newer
+    /// than any list that had the sandbox.
     pub fn apply_absence(&mut self, asked_at: Time, now: Time) -> Option<End> {
         if self.runtime.is_listed() {
             return Some(End::Removed);
@@ -97,7 +100,8 @@ impl Sandbox {
         self.is_stopped_without_netns().then_some(End::TornDown)
     }
 
-    /// With no netns to read, nothing else would show that the sandbox's IPs have been released.
+    /// Such a sandbox counts as torn down, since it has no netns that could show the release of its
+    /// IPs.
     fn is_stopped_without_netns(&self) -> bool {
         self.is_stopped() && self.netns.path().is_none()
     }

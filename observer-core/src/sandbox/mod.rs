@@ -8,7 +8,7 @@
 //! | [`RuntimeState`] | Whether the runtime lists it, and what it has reported. |
 //! | [`Veth`] | The node's end of its veth. |
 //!
-//! `from_kernel` and `from_runtime` take each piece of news to the parts that it concerns.
+//! `from_kernel` and `from_runtime` apply each input to the parts that it concerns.
 
 mod addresses;
 mod from_kernel;
@@ -30,7 +30,8 @@ use crate::{
 pub struct Sandbox {
     id: SandboxId,
     pod: PodRef,
-    /// Orders the sandboxes of one pod. Once the runtime lists the sandbox, this is the runtime's figure.
+    /// Orders the sandboxes of one pod. Once the runtime lists the sandbox, this is the creation
+    /// time from that list.
     created_at: Time,
     addresses: Addresses,
     set_up: SetUp,
@@ -40,7 +41,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Its CNI ADD has just begun.
+    /// A sandbox whose CNI ADD has just begun.
     pub fn opened(add: CniAdd) -> Self {
         Self {
             addresses: Addresses::open(),
@@ -50,7 +51,7 @@ impl Sandbox {
         }
     }
 
-    /// Its CNI ADD was missed, so code of the pod may have run already.
+    /// A sandbox whose CNI ADD was missed. It starts sealed, since code of the pod may have run.
     pub fn unseen(id: SandboxId, pod: PodRef, created_at: Time) -> Self {
         Self {
             id,
@@ -105,7 +106,8 @@ impl Sandbox {
         self.addresses.is_open()
     }
 
-    /// Whether a new daemon would take a missing receipt to mean that it got past the gate.
+    /// Whether a restarted daemon that finds no receipt for this sandbox would report that it
+    /// started without being held at the gate.
     pub fn would_be_reported_ungated(&self, settings: &Settings, now: Time) -> bool {
         settings.gate.is_some()
             && settings.targets.writes()
@@ -125,7 +127,7 @@ impl Sandbox {
         self.is_confirmed() && !self.is_stopped()
     }
 
-    /// Every CNI plugin but the gate has succeeded.
+    /// Whether every CNI plugin except the gate has succeeded.
     pub fn is_set_up(&self) -> bool {
         self.is_confirmed() || self.set_up.has_checked_result()
     }
@@ -134,7 +136,8 @@ impl Sandbox {
         self.is_confirmed() && self.addresses.assigned().is_empty()
     }
 
-    /// The runtime's list has said something whose meaning for the sandbox's IPs is not known yet.
+    /// Whether the runtime lists the sandbox, but an inspection or a reading of its netns has yet
+    /// to show which IPs it has.
     pub fn awaits_details(&self) -> bool {
         (self.runtime.is_listed() && !self.is_confirmed())
             || (self.is_stopped() && self.netns.is_being_read())
@@ -178,7 +181,7 @@ impl Sandbox {
         }
     }
 
-    /// Journals the IPs if the change makes them others.
+    /// Applies the change, and journals the IPs if they differ afterwards.
     fn change_addresses(&mut self, step: &mut Step, change: impl FnOnce(&mut Addresses)) {
         let before = self.addresses.assigned();
         change(&mut self.addresses);

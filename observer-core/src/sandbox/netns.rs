@@ -9,7 +9,7 @@ use crate::NetnsIds;
 pub struct NetnsState {
     location: Location,
     reading: Request,
-    /// The ring has told of a change that the reading in flight may predate.
+    /// The ring has reported a change that the reading in flight may have missed.
     is_reading_stale: bool,
     last_reading: LastReading,
 }
@@ -20,19 +20,21 @@ enum Location {
     /// Neither a CNI call nor the runtime has named the path.
     #[default]
     Unknown,
-    /// The path has led to no netns so far, or no longer leads to the one that it did.
+    /// No netns has been found at the path yet, or the one that was found is no longer there.
     Unresolved { path: Arc<str> },
-    /// Events with these numbers are taken to the sandbox, until a reading finds others at the path.
+    /// Events with these ids reach the sandbox, until a reading finds no netns or another at the
+    /// path.
     Resolved { path: Arc<str>, ids: NetnsIds },
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum LastReading {
-    /// There was none, or it says nothing about netlink.
+    /// There was no reading, or netlink may still hold events from before it.
     #[default]
     Inconclusive,
     Failed,
-    /// Netlink was emptied after it, so no event of the nsid's last holder is still queued.
+    /// Netlink was drained after the reading, so no event of an earlier netns with the same nsid is
+    /// still queued.
     DrainedNetlink,
 }
 
@@ -43,14 +45,14 @@ pub enum NetlinkQueue {
     Backlogged,
 }
 
-/// What a reading that has just come is worth.
+/// How up to date a reading is when it arrives.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Freshness {
-    /// Nothing has happened since it was asked for.
+    /// Nothing has called for another reading since this one was requested.
     Latest,
-    /// It is true, but another must follow.
+    /// The reading can be applied, but something has called for another since.
     Overtaken,
-    /// It may be older than an event that has been applied, so it must not be.
+    /// The reading may be older than an event that has been applied, so it must be discarded.
     Stale,
 }
 
@@ -88,12 +90,13 @@ impl NetnsState {
         self.reading.is_in_flight()
     }
 
-    /// A netlink event with the netns's nsid is about this netns, and newer than any reading.
+    /// Whether a netlink event with this nsid is sure to be about this netns, and newer than any
+    /// reading.
     pub(super) fn is_netlink_reliable(&self) -> bool {
         self.last_reading == LastReading::DrainedNetlink && !self.is_being_read()
     }
 
-    /// The first path stays.
+    /// Does nothing if a path is known already.
     pub(super) fn learn_path(&mut self, path: Arc<str>) {
         if let Location::Unknown = self.location {
             self.location = Location::Unresolved { path };
@@ -126,7 +129,7 @@ impl NetnsState {
         }
     }
 
-    /// The path to read, if a reading is to be asked for now.
+    /// Returns the path if the caller must request the reading now.
     pub(super) fn begin_reading(&mut self) -> Option<Arc<str>> {
         let path = self.path()?.clone();
         self.reading.begin().then_some(path)

@@ -1,10 +1,11 @@
-/// A request to an adapter. At most one is in flight, however often there is a reason for it.
+/// A request to an adapter that events trigger. At most one is in flight, and all triggers that
+/// come meanwhile lead to a single further request.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Request {
     #[default]
     Idle,
     InFlight,
-    /// There has been a new reason since it was sent, so another must follow.
+    /// In flight, and triggered again since it was sent, so another must follow.
     Overtaken,
 }
 
@@ -13,7 +14,7 @@ impl Request {
         self != Self::Idle
     }
 
-    /// Says whether to send the request now.
+    /// Returns whether the caller must send the request now.
     pub fn begin(&mut self) -> bool {
         let was_idle = *self == Self::Idle;
         *self = if was_idle {
@@ -24,7 +25,7 @@ impl Request {
         was_idle
     }
 
-    /// Says whether another must follow.
+    /// Returns whether another request must follow.
     pub fn finish(&mut self) -> bool {
         std::mem::take(self) == Self::Overtaken
     }

@@ -1,8 +1,8 @@
-//! What the runtime has said of a sandbox.
+//! What the runtime has listed and reported about a sandbox.
 
 use crate::{Listed, Report};
 
-/// One sandbox that the runtime cannot describe must not keep the daemon from becoming ready.
+/// After this many failed inspections, a sandbox no longer keeps the daemon from becoming ready.
 const INSPECTION_TRIES: u8 = 3;
 
 #[derive(Default)]
@@ -32,7 +32,8 @@ enum Inspection {
     #[default]
     Idle,
     InFlight,
-    /// The report waits for a reading of the netns, which shows a failed DAD or a torn-down network.
+    /// The report is held until the netns has been read, since only that shows a failed DAD or a
+    /// torn-down network.
     Reported(Report),
 }
 
@@ -45,7 +46,7 @@ impl RuntimeState {
         matches!(self.listing, Listing::Stopped { .. })
     }
 
-    /// Kubelet knows that the pod has had an earlier sandbox.
+    /// Whether kubelet knows that the pod has had an earlier sandbox.
     pub fn is_successor(&self) -> bool {
         match self.listing {
             Listing::Unlisted => false,
@@ -74,7 +75,7 @@ impl RuntimeState {
         };
     }
 
-    /// Says whether to ask the runtime now.
+    /// Returns whether the caller must send the request, which it must not while another is open.
     pub(super) fn begin_inspection(&mut self) -> bool {
         let is_idle = matches!(self.inspection, Inspection::Idle);
         if is_idle {

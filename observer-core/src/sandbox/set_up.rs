@@ -2,7 +2,7 @@
 
 use crate::{Ips, Time};
 
-/// More than the probe tells of between two CNI calls.
+/// More program starts than the probe reports between two CNI calls.
 const MAX_EXECS: usize = 8;
 
 #[derive(Default)]
@@ -10,18 +10,19 @@ pub struct SetUp {
     /// `None` if the CNI ADD was not seen.
     began_at: Option<Time>,
     result: CniResult,
-    /// The gate has refused it, so the runtime will never list it.
+    /// The gate has refused the sandbox, so the runtime will never list it.
     is_refused: bool,
     execs: Vec<Time>,
 }
 
-/// The result of the CNI chain, which only the gate's plugin tells.
+/// The result of the CNI chain. The daemon learns it only from a call to the gate.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum CniResult {
     /// The sandbox has not called the gate.
     #[default]
     NotReceived,
-    /// Its IPs are not those that the kernel has shown. The next reading of the netns ends this.
+    /// The result's IPs differ from those that the kernel has shown. The next reading of the netns
+    /// checks them.
     Unchecked(Ips),
     Checked,
 }
@@ -58,7 +59,7 @@ impl SetUp {
         self.is_refused = true;
     }
 
-    /// Says whether there was room for it.
+    /// Returns false, and records nothing, once the limit is reached.
     pub(super) fn add_exec(&mut self, at: Time) -> bool {
         let has_room = self.execs.len() < MAX_EXECS;
         if has_room {

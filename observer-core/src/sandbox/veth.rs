@@ -15,25 +15,26 @@ impl Veth {
         self.link.as_ref()
     }
 
-    /// Says whether to ask now.
+    /// Returns whether the caller must send the lookup now.
     pub(super) fn begin_lookup(&mut self) -> bool {
         self.lookup.begin()
     }
 
-    /// Says whether another lookup must follow.
+    /// Returns whether another lookup must follow.
     pub(super) fn finish_lookup(&mut self, link: Option<HostLink>) -> bool {
         self.link = link;
         self.lookup.finish()
     }
 
-    /// Whether a change to a link of the node may make the known link, or the awaited one, wrong.
+    /// Whether a change to one of the node's links may outdate the known link, or the answer to the
+    /// lookup in flight.
     pub(super) fn is_affected_by(&self, change: &LinkChange, own_nsid: Option<i32>) -> bool {
         let is_awaited = self.lookup.is_in_flight();
         match (&self.link, &change.name) {
             (Some(link), name) if link.index == change.index && !is_awaited => {
                 name.as_ref() != Some(&link.name)
             }
-            // A deleted veth no longer says where its other end was.
+            // The event for a deleted veth does not name its peer's netns, so it could be ours.
             (_, None) => is_awaited,
             (_, Some(_)) => own_nsid.is_some() && own_nsid == change.peer_nsid,
         }

@@ -13,20 +13,22 @@ const CAPACITY: usize = 1024;
 #[derive(Clone)]
 pub struct Ending {
     pub at: Time,
-    /// The runtime had listed it, so kubelet knows of it too.
+    /// The runtime had listed the sandbox, so kubelet knows of it too.
     pub was_listed: bool,
-    /// Set if its netns was still there, where a draining app can add any address.
+    /// Set if the netns outlived the sandbox. An app that is shutting down can add any address
+    /// there.
     netns_path: Option<Arc<str>>,
-    /// Whose sandbox it was, and its IPs, unless only its id was known.
+    /// The sandbox's pod and IPs. `None` if only its id was known.
     owner: Option<(PodRef, Ips)>,
 }
 
 #[derive(Default)]
 pub struct Ended {
-    /// Those whose end is certain, and which nothing brings back.
+    /// Sandboxes whose end is certain. No later input brings them back.
     certain: BTreeMap<SandboxId, Ending>,
     oldest_first: VecDeque<SandboxId>,
-    /// Those that the runtime still lists as not ready. They are not inspected again while it does.
+    /// Sandboxes without a network that the runtime still lists as not ready. They are not
+    /// inspected again while it does.
     torn_down: BTreeMap<SandboxId, Ending>,
 }
 
@@ -35,7 +37,7 @@ impl Ended {
         self.torn_down.get(id).or(self.certain.get(id))
     }
 
-    /// Oldest first.
+    /// The IPs of the pod's ended sandboxes, oldest first.
     pub fn ips_of(&self, pod: &Pod) -> impl Iterator<Item = Ips> {
         let endings = self.certain.values().chain(self.torn_down.values());
         let mut own = Vec::from_iter(endings.filter_map(|it| {
@@ -71,7 +73,7 @@ impl Ended {
             End::TornDown => {
                 self.torn_down.insert(id.clone(), ending);
             }
-            // This is a guess, which the runtime may yet prove wrong.
+            // Expiry is only a guess, and the runtime may yet list the sandbox.
             End::Expired => {}
             _ if self.is_certain(id) => {}
             _ => {

@@ -1,4 +1,4 @@
-//! Which sandboxes the kernel's news concerns, and when that seals them.
+//! Routes the kernel's events and readings to the sandboxes that they concern, and seals those.
 
 use super::{Key, Sandboxes};
 use crate::{
@@ -9,8 +9,8 @@ use crate::{
 };
 
 impl Sandboxes {
-    /// Applies a batch in its order: the gap, the events, and only then the reading, which is older.
-    /// So every seal has taken effect before any address that may have come after it.
+    /// Applies the batch's gap first, then its events, and last its reading, although that is the
+    /// oldest. So every seal takes effect before any address that may have come after it.
     ///
     /// `may_mislead` picks the pods whose addresses count only once the runtime reports them.
     pub fn observe(
@@ -45,7 +45,8 @@ impl Sandboxes {
                 }
                 Event::Del(id) => {
                     self.end(&id, End::Del, step);
-                    // A report of the sandbox may be on its way even if the sandbox is unknown.
+                    // Remember the id even of an unknown sandbox, since a report of it may be in
+                    // flight.
                     self.ended.insert(&id, End::Del, None, step.now);
                 }
                 Event::NetnsGone(netns) => self.netns_gone(netns, step),
@@ -90,7 +91,7 @@ impl Sandboxes {
 
     fn open(&mut self, add: CniAdd, seal: Option<Seal>, step: &mut Step) {
         let id = add.sandbox.clone();
-        // Only the ring shows which of two sandboxes came first.
+        // The older sandbox's ADD must have been seen, since only the ring shows which came first.
         let is_superseded = |it: &&Sandbox| {
             *it.pod() == add.pod && it.set_up().cni_add_at().is_some() && !it.runtime().is_listed()
         };
@@ -157,7 +158,8 @@ impl Sandboxes {
         }
     }
 
-    /// Netlink's event may be about an earlier holder of the nsid.
+    /// A netlink event may be about an earlier netns with the same nsid, so it only triggers a
+    /// reading.
     fn netns_gone(&mut self, netns: Netns, step: &mut Step) {
         for id in self.in_netns(netns) {
             match netns {

@@ -1,4 +1,4 @@
-//! Which sandboxes the runtime's news concerns.
+//! Routes the runtime's answers and the gate's calls to the sandboxes that they concern.
 
 use std::collections::BTreeMap;
 
@@ -13,14 +13,15 @@ impl Sandboxes {
         self.schedule.request_rebuild(Rebuild::Reconnect, now);
     }
 
-    /// The probe tells a container from a plugin by the inode of the runtime's mount namespace,
-    /// which a container can get once the runtime is gone.
+    /// Seals every open sandbox. The probe tells a container from a plugin by the inode of the
+    /// runtime's mount namespace, and a container can reuse that inode once the runtime is gone.
     pub fn runtime_gone(&mut self, step: &mut Step) {
         self.seal_all(Seal::RuntimeGone, step);
     }
 
     pub fn called_gate(&mut self, call: &GateCall, step: &mut Step) {
-        // A call that lay unread may be from a sandbox that is long gone. If not, the runtime lists it.
+        // A call that is read after its timeout may be from a sandbox that is long gone. If the
+        // sandbox still exists, the runtime will list it.
         let is_stale = step.now >= call.gives_up_at() && self.get(&call.sandbox).is_none();
         if is_stale || self.ended.get(&call.sandbox).is_some() {
             return;
@@ -52,7 +53,7 @@ impl Sandboxes {
         });
     }
 
-    /// `None` if the runtime gave no answer.
+    /// `lines` is `None` if the runtime gave no answer.
     pub fn listed(&mut self, lines: Option<Vec<Listed>>, step: &mut Step) {
         let Some(mut lines) = lines else {
             return self.schedule.fail_list(step.now);
@@ -104,7 +105,8 @@ impl Sandboxes {
         }
     }
 
-    /// Looks again at whatever events should have kept up to date.
+    /// Reads the netns and the veths again, in case the events that keep them up to date were
+    /// missed.
     fn rebuild(&mut self, rebuild: Rebuild, step: &mut Step) {
         step.note(None, None, Note::Rebuilding(rebuild));
         for sandbox in self.all.values_mut() {

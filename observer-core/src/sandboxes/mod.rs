@@ -1,7 +1,7 @@
 //! The node's sandboxes, and which of them owns each IP.
 //!
-//! A [`Sandbox`] decides about itself. This table finds it for each input, keeps an index in step
-//! through `edit`, and remembers those that have ended.
+//! Each [`Sandbox`] makes its own decisions. This table routes each input to the right one, updates
+//! an index on every `edit`, and remembers the sandboxes that have ended.
 
 mod ended;
 mod from_kernel;
@@ -23,8 +23,8 @@ use crate::{
 /// Far above any node's pod limit.
 const MAX_SANDBOXES: usize = 8192;
 
-/// What sandboxes are found by. Any key can have several: a pod's name and a netns's numbers are
-/// reused, and two sandboxes have one IP after a lost lease or a missed end.
+/// A key of the index. Several sandboxes can share one: pod names and netns ids are reused, and two
+/// sandboxes have the same IP if IPAM lost a lease or the daemon missed an end.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Pod(PodName),
@@ -34,7 +34,7 @@ enum Key {
 
 pub struct Sandboxes {
     all: BTreeMap<SandboxId, Sandbox>,
-    /// Each key's sandboxes, in the order in which they got it.
+    /// The sandboxes with each key, in the order in which they got that key.
     index: BTreeMap<Key, Vec<SandboxId>>,
     unconfirmed: BTreeSet<SandboxId>,
     ended: Ended,
@@ -43,7 +43,7 @@ pub struct Sandboxes {
     lost_at: Option<Time>,
     /// When an event of the ring may last have been lost.
     gap_at: Option<Time>,
-    /// These two are kept until the end of the step in which it happened.
+    /// The sandboxes that the current step has confirmed or ended. Both lists are emptied after it.
     just_confirmed: Vec<SandboxId>,
     just_ended: Vec<Sandbox>,
 }
@@ -95,7 +95,7 @@ impl Sandboxes {
         self.gap_at
     }
 
-    /// When the last answered list of all sandboxes was asked for.
+    /// When the last successful list of all sandboxes was requested.
     pub fn listed_at(&self) -> Option<Time> {
         self.schedule.listed_at()
     }
@@ -127,7 +127,8 @@ impl Sandboxes {
 
     /// The sandbox whose IPs are the pod's.
     pub fn current(&self, pod: &Pod) -> Option<&Sandbox> {
-        // Kubelet has given up on a sandbox once the runtime lists a younger one, so it has failed unseen.
+        // An unlisted sandbox that is older than a listed one has failed without the daemon seeing
+        // it, and kubelet has given up on it.
         let listed = self.of(pod).filter(|it| it.runtime().is_listed());
         let last_listed_at = listed.map(Sandbox::created_at).max();
         let is_abandoned =
@@ -138,8 +139,8 @@ impl Sandboxes {
         addressed.max_by_key(|it| (!it.is_stopped(), it.created_at()))
     }
 
-    /// The latest assignment wins. Among confirmed sandboxes only the runtime's own facts count,
-    /// so that a daemon that starts later finds the same owner.
+    /// The sandbox that was assigned the IP last. If all that have it are confirmed, only the
+    /// runtime's data decides, so that a restarted daemon finds the same owner.
     pub fn owner(&self, ip: IpAddr) -> Option<&Sandbox> {
         let holders = self.with_ip(ip);
         let are_confirmed = holders.clone().all(Sandbox::is_confirmed);
@@ -160,7 +161,7 @@ impl Sandboxes {
         sandbox.ips().only(is_owned)
     }
 
-    /// The runtime has listed its sandboxes, and has been asked about each.
+    /// Whether the runtime has listed its sandboxes, and each has been inspected.
     pub fn is_rebuilt(&self) -> bool {
         self.listed_at().is_some() && !self.iter().any(Sandbox::delays_readiness)
     }
@@ -169,7 +170,7 @@ impl Sandboxes {
         self.schedule.deadline(&self.unconfirmed)
     }
 
-    /// Some sandbox may be starting or ending with no CNI call to be seen.
+    /// Polls the runtime, since a sandbox may be starting or ending without a visible CNI call.
     pub fn suspect_unseen(&mut self, now: Time) {
         self.schedule.suspect_unseen(now);
     }
@@ -187,7 +188,7 @@ impl Sandboxes {
         self.just_ended.clear();
     }
 
-    /// Says whether the sandbox is new, and there was room for it.
+    /// Adds the sandbox. Returns false if it is known already, has ended, or the table is full.
     fn admit(&mut self, sandbox: Sandbox, step: &mut Step) -> bool {
         let id = sandbox.id().clone();
         if self.all.contains_key(&id) || self.ended.is_certain(&id) {
@@ -223,7 +224,8 @@ impl Sandboxes {
         self.edit_or_end(id, step, |_, _| Some(end));
     }
 
-    /// The only way in which a sandbox's pod, netns or IPs change.
+    /// Every change to a sandbox's pod, netns or IPs goes through here, so that the index stays
+    /// right.
     fn edit_or_end(
         &mut self,
         id: &SandboxId,
@@ -286,7 +288,8 @@ impl Sandboxes {
         if let Some(earlier) = self.all.get_mut(&earlier) {
             earlier.mark_reassigned(ip, step);
         }
-        // More often than a lost lease, it means that the earlier sandbox's end was missed.
+        // A shared IP more often means that the earlier sandbox's end was missed than that IPAM
+        // lost a lease.
         self.schedule.suspect_unseen(step.now);
     }
 }

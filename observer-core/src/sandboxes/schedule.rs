@@ -1,7 +1,7 @@
 //! When to ask the runtime for its sandboxes. One request is in flight at a time.
 //!
-//! The runtime has no event that is safe to subscribe to, so it is polled: briskly when something
-//! is expected, ever more slowly as that wait grows, and otherwise only for the periodic rebuild.
+//! The runtime has no events that are safe to subscribe to, so it is polled: often when a change is
+//! expected, less often as that wait grows, and otherwise only for the periodic rebuild.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -31,7 +31,7 @@ pub struct Schedule {
     listed_at: Option<Time>,
     rebuilt_at: Option<Time>,
     wanted_rebuild: Option<Rebuild>,
-    /// A pod may have caused the wanted rebuild.
+    /// A pod may have caused the wanted rebuild on purpose, so it is rate-limited more strictly.
     is_provoked: bool,
     /// A write waits for a list of all sandboxes.
     write_needs_list: bool,
@@ -65,7 +65,8 @@ impl Schedule {
         self.listed_at
     }
 
-    /// A sandbox whose ADD was missed is listed only once it is set up, so the polling goes on.
+    /// This also starts polling, because a sandbox whose ADD was missed is not listed until its
+    /// set-up ends.
     pub fn request_rebuild(&mut self, rebuild: Rebuild, now: Time) {
         self.wanted_rebuild.get_or_insert(rebuild);
         self.is_provoked = false;
@@ -99,7 +100,8 @@ impl Schedule {
         self.confirmation = None;
     }
 
-    /// If a list is in flight, its answer has the write planned again, and that asks again if need be.
+    /// Does nothing while a list is in flight. That list's answer makes the publisher plan again,
+    /// and ask again if it must.
     pub fn list_soon(&mut self) {
         if self.in_flight.is_none() {
             self.write_needs_list = true;
