@@ -14,7 +14,7 @@ pub enum Standing {
 }
 
 impl Standing {
-    /// The label of a stopped sandbox is ignored, since it may date from before the gate was made
+    /// A stopped sandbox counts as strict, since its label may date from before the gate was made
     /// strict.
     pub fn of_sandbox(gate_label: Option<&str>, is_ready: bool) -> Self {
         match gate_label {

@@ -16,8 +16,8 @@ pub enum Outcome {
     /// was put off for {retry_after:?} by the apiserver
     Throttled {
         retry_after: Duration,
-        /// The apiserver itself is throttling. If false, an admission rule is, perhaps only for
-        /// this pod.
+        /// Flow control or a proxy is throttling all writes. If false, an admission rule is,
+        /// perhaps only for this pod.
         concerns_all: bool,
     },
     /// was cancelled, as its sandbox had ended, and may or may not have been applied
