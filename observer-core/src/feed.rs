@@ -1,4 +1,5 @@
-//! What the socket has been told. Whatever order the changes come in, no IP ever has two owners here.
+//! The records that were sent to the socket. Whatever order the changes come in, no IP ever has two
+//! owners here.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -8,14 +9,15 @@ use crate::{Effect, Note, Record, SandboxId, State, pods::Pods, sandboxes::Sandb
 pub struct Feed {
     records: BTreeMap<SandboxId, SentRecord>,
     owners: BTreeMap<IpAddr, SandboxId>,
-    /// The number of the last change. Subscribers see it, and acknowledge by it.
+    /// The sequence number of the last change. Subscribers acknowledge changes by these numbers.
     sequence: u64,
     provisional: u32,
 }
 
 struct SentRecord {
     record: Arc<Record>,
-    /// The last change to what a policy goes by: the IPs and the labels.
+    /// The sequence number of the last change to the IPs or the labels, which network policy
+    /// depends on.
     policy_sequence: u64,
 }
 
@@ -43,19 +45,20 @@ impl Feed {
                     );
                 }
             }
-            self.tell(&id, record, &mut effects);
+            self.send(&id, record, &mut effects);
         }
         effects
     }
 
-    /// The sandbox's record, and the number of the change that a subscriber must have applied for it.
-    pub fn told(&self, id: &SandboxId) -> Option<(&Record, u64)> {
-        let told = self.records.get(id)?;
-        Some((&told.record, told.policy_sequence))
+    /// The sandbox's record, and the sequence number that a subscriber must acknowledge to have its
+    /// IPs and labels.
+    pub fn sent(&self, id: &SandboxId) -> Option<(&Record, u64)> {
+        let sent = self.records.get(id)?;
+        Some((&sent.record, sent.policy_sequence))
     }
 
     fn last_record(&self, id: &SandboxId) -> Option<&Arc<Record>> {
-        self.records.get(id).map(|told| &told.record)
+        self.records.get(id).map(|sent| &sent.record)
     }
 
     fn record(&self, id: &SandboxId, sandboxes: &Sandboxes, pods: &Pods) -> Option<Record> {
@@ -87,7 +90,8 @@ impl Feed {
         })
     }
 
-    /// An IP's last owner loses it before the record gets it.
+    /// Takes the record's IPs from their previous owners, so that subscribers hear of the loss
+    /// first.
     fn make_room_for(&mut self, record: &Record, effects: &mut Vec<Effect>) {
         for ip in record.ips.iter() {
             let loser = self
@@ -100,19 +104,20 @@ impl Feed {
                     ips,
                     ..Record::clone(&loser)
                 });
-                self.tell(&loser.sandbox, rest, effects);
+                self.send(&loser.sandbox, rest, effects);
             }
         }
-        // The runtime names another pod than CNI's variables did.
+        // If the runtime names another pod than the CNI call did, the old pod's record is removed
+        // first.
         if self
             .last_record(&record.sandbox)
             .is_some_and(|last| last.pod.name != record.pod.name)
         {
-            self.tell(&record.sandbox, None, effects);
+            self.send(&record.sandbox, None, effects);
         }
     }
 
-    fn tell(&mut self, id: &SandboxId, record: Option<Record>, effects: &mut Vec<Effect>) {
+    fn send(&mut self, id: &SandboxId, record: Option<Record>, effects: &mut Vec<Effect>) {
         if self.last_record(id).map(Arc::as_ref) == record.as_ref() {
             return;
         }
@@ -143,13 +148,13 @@ impl Feed {
     }
 
     fn remove(&mut self, id: &SandboxId) -> Option<SentRecord> {
-        let told = self.records.remove(id)?;
-        for ip in told.record.ips.iter() {
+        let sent = self.records.remove(id)?;
+        for ip in sent.record.ips.iter() {
             self.owners.remove(&ip);
         }
-        if told.record.state == State::Provisional {
+        if sent.record.state == State::Provisional {
             self.provisional -= 1;
         }
-        Some(told)
+        Some(sent)
     }
 }

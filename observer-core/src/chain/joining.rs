@@ -1,14 +1,16 @@
 //! Which list the gate joins, and how: by a drop-in, by an entry at its end, or by the operator's entry.
 
 use super::{
-    ChainEntry, DROP_IN, File, Files, Host, List, Network, Obstacle, is_drop_in, is_network,
-    set_aside, without_entries,
+    ChainEntry, DROP_IN, File, Files, Host, Network, Obstacle, files::is_drop_in, is_network,
+    leaving::without_entries, list::List, set_aside,
 };
+
+const ACCEPT_VOLATILE: &str = "to accept that, set gate.requirePersistence=false";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Joined {
     pub drop_in: Option<String>,
-    /// The list's file, if it is not the runtime that runs it but thick Multus.
+    /// The file of the joined list, if thick Multus runs that list instead of the runtime.
     pub delegate: Option<String>,
     /// Why a strict entry would not outlive a reboot, and the cure.
     pub persistence_problem: Option<String>,
@@ -16,37 +18,38 @@ pub struct Joined {
     pub bypass_problem: Option<String>,
 }
 
-/// The files with the gate in the chain. With an obstacle, they are what should be there meanwhile.
+/// Returns the files as they should be with the gate in the chain. If there is an obstacle, they
+/// are the files that should be there until it is gone.
 pub fn join(found: &Files, entry: &ChainEntry, host: &Host) -> (Files, Result<Joined, Obstacle>) {
     let mut present = set_aside::put_back(found, host.is_alive);
     let is_strict = entry.strictness.strict;
-    // An operator's entry is not ours to change, unless the gate has been turned down.
-    let theirs = without_entries(present.clone(), |it| {
+    // An operator's entry is left alone, unless it is strict and the gate no longer is.
+    let without_ours = without_entries(present.clone(), |it| {
         it.file.is_some() || (it.strictness.strict && !is_strict)
     });
     let joining = Joining {
         present: &present,
-        theirs: &theirs,
+        without_ours: &without_ours,
         entry,
         host,
     };
     match joining.add_entry() {
         Ok((files, joined)) => (files, Ok(joined)),
-        // An installer is at work, and a drop-in should be there when it has finished.
+        // An installer is probably rewriting the files. Keep the drop-ins for when it has finished.
         Err(obstacle @ (Obstacle::NoList(_) | Obstacle::Malformed { .. })) => {
             let drop_ins = joining.drop_ins(host.last_drop_in.cloned());
             present.extend(drop_ins);
             (present, Err(obstacle))
         }
         Err(obstacle) if is_strict => (present, Err(obstacle)),
-        Err(obstacle) => (theirs, Err(obstacle)),
+        Err(obstacle) => (without_ours, Err(obstacle)),
     }
 }
 
 struct Joining<'a> {
     present: &'a Files,
-    /// Without the entries that a daemon has made.
-    theirs: &'a Files,
+    /// The same files without the entries that a daemon has made.
+    without_ours: &'a Files,
     entry: &'a ChainEntry,
     host: &'a Host<'a>,
 }
@@ -56,9 +59,9 @@ impl Joining<'_> {
         let in_use = self.network_in_use()?;
         let name = self.list_run_by(in_use)?;
         let list = List::parse(self.text(name)?).map_err(|cause| self.malformed(name, cause))?;
-        self.check(name, &list)?;
+        self.check_compatibility(name, &list)?;
 
-        let mut files = self.theirs.clone();
+        let mut files = self.without_ours.clone();
         let mut joined = Joined::default();
         let outlives_reboot = if let Some(operators) = list.entry() {
             if !operators.works_like(self.entry) {
@@ -73,19 +76,29 @@ impl Joining<'_> {
             self.host.conf_dir_outlives_reboot
         } else {
             files.insert(name.clone(), self.list_with_entry(name, &list)?);
-            // The CNI writes its list anew at boot.
+            // The CNI rewrites its list at boot, which drops the entry.
             false
         };
         joined.delegate = (name != in_use).then(|| name.clone());
         if self.entry.strictness.strict {
-            joined.persistence_problem = self.persistence_problem(name, outlives_reboot);
+            joined.persistence_problem = if !self.host.bin_dir_outlives_reboot {
+                Some(self.volatile_binary_problem())
+            } else if !outlives_reboot {
+                Some(self.volatile_entry_problem(name))
+            } else {
+                None
+            };
             joined.bypass_problem = (name != in_use).then(|| self.bypass_problem(in_use));
         }
         Ok((files, joined))
     }
 
     fn network_in_use(&self) -> Result<&String, Obstacle> {
-        let networks = || self.theirs.iter().filter(|(path, _)| is_network(path));
+        let networks = || {
+            self.without_ours
+                .iter()
+                .filter(|(path, _)| is_network(path))
+        };
         let can_run = |file: &File| {
             let has_all = |it: Network| it.plugins().all(self.host.has_plugin);
             !self.host.runtime.chooses_network || Network::parse(&file.text).is_ok_and(has_all)
@@ -95,20 +108,24 @@ impl Joining<'_> {
         Ok(name)
     }
 
-    /// A list of ours that sorts before a lone file is no way in, since thin Multus would delegate to it.
+    /// The list that the runtime runs through this file: the file itself, or thick Multus's
+    /// delegate. A lone plugin cannot be joined by adding a list that sorts before it, since thin
+    /// Multus would delegate to that list.
     fn list_run_by<'a>(&'a self, name: &'a String) -> Result<&'a String, Obstacle> {
         if is_list(name) {
             return Ok(name);
         }
         let lone = Network::parse(self.text(name)?).map_err(|cause| self.malformed(name, cause))?;
-        let delegate = lone.delegate().and_then(|it| self.theirs.get_key_value(it));
+        let delegate = lone
+            .delegate()
+            .and_then(|it| self.without_ours.get_key_value(it));
         let delegate = delegate.map(|(name, _)| name).filter(|it| is_list(it));
         delegate.ok_or_else(|| Obstacle::LonePlugin(self.path(name)))
     }
 
-    fn check(&self, name: &str, list: &List) -> Result<(), Obstacle> {
+    fn check_compatibility(&self, name: &str, list: &List) -> Result<(), Obstacle> {
         let host = self.host;
-        if let Some(version) = list.unspoken_version() {
+        if let Some(version) = list.unsupported_version() {
             let file = self.path(name);
             return Err(Obstacle::Version { file, version });
         }
@@ -131,16 +148,21 @@ impl Joining<'_> {
         Some(format!("{directory}/{DROP_IN}"))
     }
 
-    /// Such a runtime does not tell which network it has chosen.
+    /// A runtime that chooses its network does not say which it chose, so every candidate gets a
+    /// drop-in.
     fn drop_ins_for_other_choices(&self) -> impl Iterator<Item = String> {
-        let lists = self.theirs.values().flat_map(|it| List::parse(&it.text));
+        let lists = self
+            .without_ours
+            .values()
+            .flat_map(|it| List::parse(&it.text));
         lists
-            .filter(|it| self.host.runtime.chooses_network && it.unspoken_version().is_none())
+            .filter(|it| self.host.runtime.chooses_network && it.unsupported_version().is_none())
             .filter(|it| it.entry().is_none())
             .filter_map(|it| self.drop_in_for(&it))
     }
 
-    /// Those of other networks stay, in case the installer goes back to one.
+    /// Existing drop-ins of other networks are kept, in case the installer goes back to one of
+    /// them.
     fn drop_ins(&self, wanted: impl IntoIterator<Item = String>) -> Files {
         let present = self.present.keys().filter(|it| is_drop_in(it)).cloned();
         let drop_in = |path: String| {
@@ -169,24 +191,22 @@ impl Joining<'_> {
         })
     }
 
-    fn persistence_problem(&self, name: &str, entry_outlives_reboot: bool) -> Option<String> {
-        const ACCEPT: &str = "to accept that, set gate.requirePersistence=false";
-        if !self.host.bin_dir_outlives_reboot {
-            return Some(format!(
-                "the gate holds, but its binary in {} would not outlive a reboot, after which pods \
-                 pass until the daemon is back; {ACCEPT}",
-                self.host.bin_dir
-            ));
-        }
-        (!entry_outlives_reboot).then(|| {
-            format!(
-                "the gate holds, but its entry would not outlive a reboot, after which pods pass \
-                 until the daemon is back; {ACCEPT}, or else make this the last plugin in the \
-                 template that the CNI writes {} from: {}",
-                self.path(name),
-                self.entry.to_json()
-            )
-        })
+    fn volatile_binary_problem(&self) -> String {
+        format!(
+            "the gate holds, but its binary in {} would not outlive a reboot, after which pods \
+             pass until the daemon is back; {ACCEPT_VOLATILE}",
+            self.host.bin_dir
+        )
+    }
+
+    fn volatile_entry_problem(&self, name: &str) -> String {
+        format!(
+            "the gate holds, but its entry would not outlive a reboot, after which pods pass \
+             until the daemon is back; {ACCEPT_VOLATILE}, or else make this the last plugin in \
+             the template that the CNI writes {} from: {}",
+            self.path(name),
+            self.entry.to_json()
+        )
     }
 
     fn bypass_problem(&self, multus: &str) -> String {
@@ -199,7 +219,7 @@ impl Joining<'_> {
     }
 
     fn text(&self, name: &str) -> Result<&str, Obstacle> {
-        let file = &self.theirs[name];
+        let file = &self.without_ours[name];
         (file.fault.as_ref()).map_or(Ok(&file.text), |cause| Err(self.malformed(name, cause)))
     }
 

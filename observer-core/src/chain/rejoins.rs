@@ -1,18 +1,21 @@
 //! Stops a fight with an installer that undoes the gate's entry each time, since every change makes
 //! the runtime reload.
 
+use std::time::Duration;
+
 use super::{ChainEntry, Files};
 use crate::{Time, timers};
 
 const TRIES: u32 = 5;
-/// Giving up opens a strict gate, so an installer that merely keeps restarting must not make it.
+/// Giving up lets pods past a strict gate, so an installer that merely keeps restarting must not
+/// cause that.
 const STRICT_TRIES: u32 = 100;
 
 pub struct Rejoins {
-    most_tries: u32,
-    /// When the gate last wrote its entry, and what it found then.
-    last: Option<(Time, Files)>,
-    /// Those in a row that were undone.
+    max_tries: u32,
+    /// When the gate last wrote its entry, and the files as they were before that write.
+    last_write: Option<(Time, Files)>,
+    /// Consecutive writes that were undone.
     tries: u32,
     is_paused: bool,
 }
@@ -24,35 +27,37 @@ impl Rejoins {
 
     pub fn new(entry: &ChainEntry) -> Self {
         Self {
-            most_tries: if entry.strictness.strict {
+            max_tries: if entry.strictness.strict {
                 STRICT_TRIES
             } else {
                 TRIES
             },
-            last: None,
+            last_write: None,
             tries: 0,
             is_paused: false,
         }
     }
 
-    /// Whether to write the entry to a directory that holds `found`.
+    /// Grants or denies a write of the entry to a directory that holds `found`. A granted write
+    /// counts as a try.
     pub fn allow(&mut self, found: &Files, now: Time) -> bool {
-        let since_last = (self.last.as_ref()).map(|(time, files)| (now - *time, files == found));
-        match since_last {
-            Some((passed, true)) if self.is_paused && passed < timers::AFTER_LOST_FIGHT => {
-                return false;
-            }
-            Some((_, true)) if self.is_paused => self.is_paused = false,
-            Some((passed, true)) if passed < timers::LASTING_ENTRY => {
-                self.is_paused = self.tries >= self.most_tries;
-                if self.is_paused {
-                    return false;
-                }
+        match self.time_since_undone_write(found, now) {
+            Some(passed) if self.is_paused => self.is_paused = passed < timers::AFTER_LOST_FIGHT,
+            Some(passed) if passed < timers::LASTING_ENTRY => {
+                self.is_paused = self.tries >= self.max_tries;
             }
             _ => (self.tries, self.is_paused) = (0, false),
         }
-        self.tries += 1;
-        self.last = Some((now, found.clone()));
-        true
+        if !self.is_paused {
+            self.tries += 1;
+            self.last_write = Some((now, found.clone()));
+        }
+        !self.is_paused
+    }
+
+    /// `None` unless the files are back to what they were before the gate's last write.
+    fn time_since_undone_write(&self, found: &Files, now: Time) -> Option<Duration> {
+        let (written_at, before) = self.last_write.as_ref()?;
+        (before == found).then(|| now - *written_at)
     }
 }

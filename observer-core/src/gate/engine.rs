@@ -1,13 +1,16 @@
-//! Whether the policy engine polices this very sandbox. Its evidence names only a pod and an IP,
-//! which an earlier sandbox or a namesake can have had too.
+//! Decides whether the policy engine enforces policy for a given sandbox. The engine's evidence
+//! names only a pod and an IP, so it may be about an earlier sandbox, or an earlier pod of that
+//! name.
 //!
-//! Felix's file has a time, and counts if it is newer than the address.
+//! Calico's Felix writes a status file. It counts if it is newer than the sandbox's address.
 //!
-//! kube-router's chain has none. So the rules are read once when a sandbox begins, and a chain that
-//! is there already counts only after two more syncs: the first may have begun before. A sync also
-//! reads the pods twice, for the policies and for the chains, and a pod that comes in between gets a
-//! chain that allows everything. So its first chain counts only if it has all of the pod's policies.
-//! The same goes for the next chains if kubelet erases the IP, since the pod then comes in again.
+//! kube-router's iptables chain has no timestamp. So the rules are read once when a sandbox begins,
+//! and a chain that exists by then counts only after two more syncs, since the first of them may
+//! have begun before the sandbox.
+//!
+//! A sync reads the pods twice, for the policies and for the chains. A pod that appears in between
+//! gets a chain that allows everything, so its first chain counts only if it has all of the pod's
+//! policies. So do the next chains after kubelet erases the IP, since the pod then appears anew.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,18 +21,19 @@ use std::{
 
 use super::context::GateContext;
 use crate::{
-    Effect, Engine, Evidence, GateCall, Ips, PodName, Policed, SandboxId, Time, sandbox::Sandbox,
-    step::Step, timers,
+    Effect, Engine, Evidence, GateCall, Ips, PodName, Policed, SandboxId, Time, polling::Polling,
+    sandbox::Sandbox, step::Step, timers,
 };
 
 /// The age of a chain that was there before its sandbox.
-const INHERITED: i8 = -2;
-/// The next chain that is read may be from before the IP is back, and the one after it may have begun before.
-const DOUBTFUL_CHAINS_AFTER_ERASURE: i8 = 2;
+const INHERITED_AGE: i8 = -2;
+/// After an erasure, the next chain that is read may predate the IP's return, and the sync of the
+/// one after it may have begun before that return.
+const INCOMPLETE_CHAINS_AFTER_ERASURE: i8 = 2;
 
 #[derive(Default)]
 pub struct EngineEvidence {
-    watched: BTreeMap<SandboxId, Watched>,
+    watched: BTreeMap<SandboxId, SandboxEvidence>,
     /// The sandboxes that the reading in flight is for.
     reading: Option<Vec<SandboxId>>,
     read_at: Option<Time>,
@@ -37,8 +41,7 @@ pub struct EngineEvidence {
     next_reading: Option<Time>,
 }
 
-#[derive(Default)]
-struct Watched {
+struct SandboxEvidence {
     pod: PodName,
     read_at: Option<Time>,
     evidence_by_ip: BTreeMap<IpAddr, AgedEvidence>,
@@ -47,19 +50,17 @@ struct Watched {
 
 struct AgedEvidence {
     evidence: Evidence,
-    /// For a chain: 0 from the first sync that began after the sandbox, and one more for each since.
+    /// Counts a chain's syncs: 0 for the first that began after the sandbox, and one more for each
+    /// since.
     age: i8,
     /// Up to this age, a chain may lack policies.
-    doubtful_until: i8,
+    incomplete_until: i8,
 }
 
 /// How many NetworkPolicies select the pod.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy)]
 enum PolicyCount {
-    #[default]
-    Unasked,
-    Asked,
-    FailedAt(Time),
+    Unknown(Polling),
     Known(usize),
 }
 
@@ -68,7 +69,8 @@ impl EngineEvidence {
         self.next_reading
     }
 
-    /// True only in the step that brings a reading.
+    /// Whether the engine enforces policy for the sandbox. Only a reading that arrived in this very
+    /// step counts, so that the evidence is fresh.
     pub(super) fn polices(&self, sandbox: &Sandbox, called_at: Time, now: Time) -> bool {
         let Some(watched) = (self.watched.get(sandbox.id())).filter(|it| it.read_at == Some(now))
         else {
@@ -81,12 +83,12 @@ impl EngineEvidence {
             (Evidence::Chain { policies, .. }, PolicyCount::Known(all)) if *policies >= all => {
                 it.age >= 0
             }
-            (Evidence::Chain { .. }, _) => it.age > it.doubtful_until,
+            (Evidence::Chain { .. }, _) => it.age > it.incomplete_until,
         };
         (sandbox.ips().iter()).all(|ip| watched.evidence_by_ip.get(&ip).is_some_and(is_proof))
     }
 
-    /// `None` if the evidence could not be read.
+    /// `found` is `None` if the evidence could not be read.
     pub fn was_read(&mut self, found: Option<Vec<Policed>>, now: Time) {
         let sandboxes = self.reading.take().unwrap_or_default();
         self.read_at = Some(now);
@@ -101,37 +103,45 @@ impl EngineEvidence {
 
     pub fn policies_counted(&mut self, sandbox: &SandboxId, count: Option<usize>, now: Time) {
         if let Some(watched) = self.watched.get_mut(sandbox) {
-            watched.policies = count.map_or(PolicyCount::FailedAt(now), PolicyCount::Known);
+            let retry = Polling::first_after(timers::AFTER_FAILED_ENGINE_READ, now);
+            watched.policies = count.map_or(PolicyCount::Unknown(retry), PolicyCount::Known);
         }
     }
 
     /// `calls` are those that wait for nothing but the engine.
-    pub(super) fn ask_if_due<'a>(
-        &mut self,
-        calls: impl Iterator<Item = &'a GateCall>,
-        node: &GateContext,
-        step: &mut Step,
-    ) {
+    pub(super) fn ask_if_due(&mut self, calls: &[&GateCall], node: &GateContext, step: &mut Step) {
         let Some(engine) = node.gate.engine else {
             return;
         };
-        self.watch_new_sandboxes(node);
-        // Each sandbox that wants a reading, and how long after the last one.
-        let mut wanted = BTreeMap::new();
-        for call in calls {
-            wanted.insert(
-                call.sandbox.clone(),
-                timers::READ_ENGINE.after(step.now - call.at),
-            );
-            if engine == Engine::KubeRouter {
+        self.update_watched(node, step.now);
+        if engine == Engine::KubeRouter {
+            for call in calls {
                 self.count_policies(call, node, step);
             }
         }
+        let wanted = self.wanted_readings(engine, calls, step.now);
+        self.read_if_due(wanted, step);
+    }
+
+    /// Each sandbox that needs a reading, with the pause that it asks for after the last reading.
+    fn wanted_readings(
+        &self,
+        engine: Engine,
+        calls: &[&GateCall],
+        now: Time,
+    ) -> BTreeMap<SandboxId, Duration> {
+        let pause = |call: &GateCall| timers::READ_ENGINE.after(now - call.at);
+        let mut wanted =
+            BTreeMap::from_iter(calls.iter().map(|it| (it.sandbox.clone(), pause(it))));
         if engine == Engine::KubeRouter {
             let unread = self.watched.iter().filter(|(_, it)| it.read_at.is_none());
             wanted.extend(unread.map(|(id, _)| (id.clone(), Duration::ZERO)));
         }
+        wanted
+    }
 
+    /// One reading serves all sandboxes, so the shortest of their pauses applies.
+    fn read_if_due(&mut self, wanted: BTreeMap<SandboxId, Duration>, step: &mut Step) {
         self.next_reading = None;
         let Some(&pause) = wanted.values().min().filter(|_| self.reading.is_none()) else {
             return;
@@ -153,15 +163,17 @@ impl EngineEvidence {
         }
     }
 
-    fn watch_new_sandboxes(&mut self, node: &GateContext) {
+    fn update_watched(&mut self, node: &GateContext, now: Time) {
         self.watched
             .retain(|id, _| node.sandboxes.get(id).is_some_and(|it| !it.is_confirmed()));
         for sandbox in node.sandboxes.unconfirmed() {
             if sandbox.set_up().cni_add_at().is_some() || sandbox.set_up().has_called_gate() {
-                let watched = self.watched.entry(sandbox.id().clone()).or_default();
+                let entry = self.watched.entry(sandbox.id().clone());
+                let watched = entry.or_insert_with(|| SandboxEvidence::new(now));
                 watched.pod.clone_from(&sandbox.pod().name);
                 if let Some(tracked) = node.pods.of(sandbox.pod()) {
-                    watched.doubt_erased_ips(tracked.pod().status().unwrap_or_default());
+                    watched
+                        .distrust_chains_of_erased_ips(tracked.pod().status().unwrap_or_default());
                 }
             }
         }
@@ -176,13 +188,10 @@ impl EngineEvidence {
         else {
             return;
         };
-        let is_due = match watched.policies {
-            PolicyCount::Unasked => true,
-            PolicyCount::FailedAt(time) => time + timers::AFTER_FAILED_ENGINE_READ <= step.now,
-            PolicyCount::Asked | PolicyCount::Known(_) => false,
-        };
-        if is_due {
-            watched.policies = PolicyCount::Asked;
+        if let PolicyCount::Unknown(polling) = &mut watched.policies
+            && polling.is_due(step.now)
+        {
+            polling.mark_asked();
             step.effects.push(Effect::CountPolicies {
                 sandbox: call.sandbox.clone(),
                 namespace: watched.pod.namespace.clone(),
@@ -192,34 +201,43 @@ impl EngineEvidence {
     }
 }
 
-impl Watched {
+impl SandboxEvidence {
+    fn new(now: Time) -> Self {
+        Self {
+            pod: PodName::default(),
+            read_at: None,
+            evidence_by_ip: BTreeMap::new(),
+            policies: PolicyCount::Unknown(Polling::first_after(Duration::ZERO, now)),
+        }
+    }
+
     fn update(&mut self, found: &[Policed], now: Time) {
         let is_first_reading = self.read_at.replace(now).is_none();
         let before = std::mem::take(&mut self.evidence_by_ip);
         for Policed { ip, evidence, .. } in found.iter().filter(|it| it.pod == self.pod) {
             let age = match before.get(ip) {
-                None if is_first_reading => INHERITED,
+                None if is_first_reading => INHERITED_AGE,
                 None => 0,
                 Some(last) if is_same_chain(&last.evidence, evidence) => last.age,
                 Some(last) => last.age.saturating_add(1),
             };
             let evidence = evidence.clone();
-            let doubtful_until = before.get(ip).map_or(0, |last| last.doubtful_until);
+            let incomplete_until = before.get(ip).map_or(0, |last| last.incomplete_until);
             self.evidence_by_ip.insert(
                 *ip,
                 AgedEvidence {
                     evidence,
                     age,
-                    doubtful_until,
+                    incomplete_until,
                 },
             );
         }
     }
 
-    fn doubt_erased_ips(&mut self, status: Ips) {
+    fn distrust_chains_of_erased_ips(&mut self, status: Ips) {
         for (&ip, it) in &mut self.evidence_by_ip {
             if !status.contains(ip) {
-                it.doubtful_until = it.age.saturating_add(DOUBTFUL_CHAINS_AFTER_ERASURE);
+                it.incomplete_until = it.age.saturating_add(INCOMPLETE_CHAINS_AFTER_ERASURE);
             }
         }
     }

@@ -9,7 +9,8 @@ use serde::{
 
 use super::Pod;
 
-/// Beyond this, finished pods are left out. By default a whole cluster keeps only 12,500 of those.
+/// Beyond this many pods, finished ones are left out. By default a whole cluster keeps only 12,500
+/// finished pods.
 pub(crate) const MAX_PODS: usize = 13_000;
 
 #[derive(Clone, Debug, Default)]
@@ -35,13 +36,13 @@ impl FromIterator<Arc<Pod>> for PodList {
 
 impl<'de> Deserialize<'de> for PodList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(OneByOne)
+        deserializer.deserialize_seq(PodListVisitor)
     }
 }
 
-struct OneByOne;
+struct PodListVisitor;
 
-impl<'de> Visitor<'de> for OneByOne {
+impl<'de> Visitor<'de> for PodListVisitor {
     type Value = PodList;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

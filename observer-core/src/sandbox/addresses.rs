@@ -1,7 +1,8 @@
-//! Which IPs a sandbox has, and on whose word.
+//! Which IPs a sandbox has, and which source is trusted for them.
 //!
-//! A pod can put any address on its own interface. So the kernel's word adds an IP only in
-//! [`Addresses::believe_kernel`], which does nothing unless the sandbox is open. No duration has a say.
+//! A pod can put any address on its own interface. So an address from the kernel becomes an IP only
+//! in [`Addresses::believe_kernel`], which does nothing unless the sandbox is open. No timer
+//! affects what is trusted.
 
 use std::net::IpAddr;
 
@@ -12,10 +13,11 @@ const MAX_ADDRESSES: usize = 16;
 
 /// A sandbox only ever moves down this list.
 enum Trust {
-    /// No code of the pod has run, so these addresses are the plugin's. The seal ends this.
+    /// No code of the pod has run, so these addresses come from the CNI plugin. The seal ends this
+    /// state.
     Open { oldest_first: Vec<IpAddr> },
-    /// Code of the pod may have run, so the kernel's word can remove an IP but not add one. The
-    /// runtime's report ends this.
+    /// Code of the pod may have run, so what the kernel shows can remove an IP but not add one. The
+    /// runtime's report ends this state.
     Sealed { cause: Seal, ips: Ips },
     /// The IPs are those that the runtime reported, for the rest of the sandbox's life.
     Confirmed {
@@ -27,31 +29,35 @@ enum Trust {
 
 pub struct Addresses {
     trust: Trust,
-    /// The runtime goes on reporting an address that failed DAD.
+    /// An IP that failed duplicate address detection (DAD). It is tracked here, because the runtime
+    /// goes on reporting it.
     failed_dad: Option<IpAddr>,
-    /// The sandbox has no further IP. Events alone miss what a plugin did before the daemon started.
+    /// All of the sandbox's IPs are known. Events alone cannot show that, since they miss what a
+    /// plugin did before the daemon started.
     is_complete: bool,
-    past: Past,
+    history: History,
 }
 
 /// How the addresses came to be what they are.
 #[derive(Default)]
-struct Past {
+struct History {
     first_seen: Option<(Time, Source)>,
     /// When the kernel showed the IP of each family.
     assigned_at: [Option<Time>; 2],
-    /// The IPs from before the runtime's report, including those that went again.
+    /// Every IP that the sandbox had before the runtime's report, including those that it lost
+    /// again.
     early_ips: Vec<IpAddr>,
     /// The IPs that a later sandbox has been given too.
-    contested: Ips,
+    reassigned: Ips,
     /// The IPs that have left the netns after the seal, whether or not they are still the pod's.
     gone: Ips,
     /// When a reading last took an IP away after the seal.
     found_missing_at: Option<Time>,
-    /// An IP went from the netns before any code of the pod can have run.
+    /// An IP was removed from the netns before any code of the pod could have run.
     has_lost_ip_in_set_up: bool,
-    has_noted_late_address: bool,
-    has_seen_removal: bool,
+    /// An address that was added after the seal has been journaled.
+    has_journaled_late_address: bool,
+    has_removal_since_confirmation: bool,
 }
 
 impl Addresses {
@@ -73,7 +79,7 @@ impl Addresses {
             trust,
             failed_dad: None,
             is_complete: false,
-            past: Past::default(),
+            history: History::default(),
         }
     }
 
@@ -114,11 +120,11 @@ impl Addresses {
     }
 
     pub fn first_seen(&self) -> Option<(Time, Source)> {
-        self.past.first_seen
+        self.history.first_seen
     }
 
     pub fn assigned_at(&self, family: Family) -> Option<Time> {
-        self.past.assigned_at[family as usize]
+        self.history.assigned_at[family as usize]
     }
 
     pub fn last_assigned_at(&self) -> Option<Time> {
@@ -127,19 +133,20 @@ impl Addresses {
     }
 
     pub fn had_early(&self, ip: IpAddr) -> bool {
-        self.past.early_ips.contains(&ip)
+        self.history.early_ips.contains(&ip)
     }
 
     pub fn found_missing_at(&self) -> Option<Time> {
-        self.past.found_missing_at
+        self.history.found_missing_at
     }
 
-    /// The runtime's report shows that an early IP was wrong, or was taken back for nothing.
+    /// Whether the runtime's report shows that an early IP was wrong, or was taken back needlessly.
     pub fn was_misleading(&self) -> bool {
         let Trust::Confirmed { ips, .. } = self.trust else {
             return false;
         };
-        self.past.has_lost_ip_in_set_up || self.past.early_ips.iter().any(|&ip| !ips.contains(ip))
+        self.history.has_lost_ip_in_set_up
+            || self.history.early_ips.iter().any(|&ip| !ips.contains(ip))
     }
 
     pub(super) fn seal(&mut self, cause: Seal) {
@@ -158,13 +165,13 @@ impl Addresses {
         addresses.truncate(MAX_ADDRESSES);
         *oldest_first = addresses;
         for ip in self.assigned().only(|ip| !before.contains(ip)).iter() {
-            self.past.assigned_at[Family::of(ip) as usize] = Some(now);
-            self.past.early_ips.insert(0, ip);
-            self.past
+            self.history.assigned_at[Family::of(ip) as usize] = Some(now);
+            self.history.early_ips.insert(0, ip);
+            self.history
                 .first_seen
                 .get_or_insert((seen_at, Source::Kernel(tier)));
         }
-        self.past.early_ips.truncate(MAX_ADDRESSES);
+        self.history.early_ips.truncate(MAX_ADDRESSES);
     }
 
     pub(super) fn take_event(
@@ -180,7 +187,7 @@ impl Addresses {
         };
         let mut addresses = oldest_first.clone();
         if change == AddressChange::Removed && self.assigned().contains(ip) {
-            self.past.has_lost_ip_in_set_up = true;
+            self.history.has_lost_ip_in_set_up = true;
         }
         if change != AddressChange::Added {
             addresses.retain(|&other| other != ip);
@@ -190,8 +197,9 @@ impl Addresses {
         self.believe_kernel(addresses, seen_at, tier, now);
     }
 
-    /// A dump lists IPv4 addresses in order of age only until one is promoted, so those whose order
-    /// is known keep it. Of IPv6 addresses it shows no order at all.
+    /// A netlink dump lists IPv4 addresses oldest first, but only until the kernel promotes a
+    /// secondary one, so addresses that are already known keep their order. The order of IPv6
+    /// addresses in a dump means nothing.
     pub(super) fn take_dump(&mut self, dump: Vec<IpAddr>, seen_at: Time, now: Time) {
         let Trust::Open { oldest_first } = &self.trust else {
             return;
@@ -213,53 +221,55 @@ impl Addresses {
         self.believe_kernel(addresses, seen_at, Tier::Netlink, now);
     }
 
-    /// After the seal, an IP that has left the netns is still the pod's: gVisor moves it into its own
-    /// network stack, and its lease lasts until the DEL. It goes once a later sandbox has it too.
+    /// After the seal, an IP that has left the netns is still the pod's: gVisor moves it into its
+    /// own network stack, and its lease lasts until the DEL. Such an IP is dropped once a later
+    /// sandbox has it too.
     ///
-    /// It also goes if another of its family is in its place, since the seal may have come too soon to
-    /// show the plugin replacing it. The CNI result rules that out, as the runtime will report just that.
-    pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], has_cni_result: bool, now: Time) {
+    /// It also goes if `replacements` has an address of its family, since the plugin may have
+    /// replaced it after a seal that came too soon.
+    pub(super) fn drop_missing(&mut self, in_netns: &[IpAddr], replacements: &[IpAddr], now: Time) {
         let missing = self.assigned().only(|ip| !in_netns.contains(&ip));
         match &mut self.trust {
-            Trust::Open { .. } if !missing.is_empty() => self.past.has_lost_ip_in_set_up = true,
+            Trust::Open { .. } if !missing.is_empty() => self.history.has_lost_ip_in_set_up = true,
             Trust::Sealed { ips, .. } => {
-                let is_replaced =
-                    |ip| !has_cni_result && has_family_of(in_netns.iter().copied(), ip);
+                let is_replaced = |ip| has_family_of(replacements.iter().copied(), ip);
                 let dropped =
-                    missing.only(|ip| is_replaced(ip) || self.past.contested.contains(ip));
+                    missing.only(|ip| is_replaced(ip) || self.history.reassigned.contains(ip));
                 for ip in missing.iter() {
-                    self.past.gone.insert(ip);
+                    self.history.gone.insert(ip);
                 }
                 if !dropped.is_empty() {
                     *ips = ips.only(|ip| !dropped.contains(ip));
-                    self.past.found_missing_at = Some(now);
+                    self.history.found_missing_at = Some(now);
                 }
             }
             Trust::Open { .. } | Trust::Confirmed { .. } => {}
         }
     }
 
-    pub(super) fn note_gone(&mut self, ip: IpAddr) {
-        self.past.gone.insert(ip);
+    pub(super) fn record_removal(&mut self, ip: IpAddr) {
+        self.history.gone.insert(ip);
+        self.history.has_removal_since_confirmation |= self.is_confirmed();
     }
 
-    /// Whether this new address may stand in the place of an IP that has left the netns.
+    /// Whether this new address may be the replacement of an IP that has left the netns.
     pub(super) fn may_be_replaced_by(&self, address: IpAddr) -> bool {
-        let gone = self.assigned().only(|ip| self.past.gone.contains(ip));
+        let gone = self.assigned().only(|ip| self.history.gone.contains(ip));
         !self.is_confirmed() && has_family_of(gone.iter(), address)
     }
 
-    /// The runtime did not list the sandbox at that time, so no pod can have removed an IP before.
-    pub(super) fn was_unlisted_at(&mut self, time: Time) {
+    /// The runtime did not list the sandbox at `time`, so it was still being set up. An IP that
+    /// went missing before then was therefore not removed by the pod.
+    pub(super) fn record_unlisted_at(&mut self, time: Time) {
         if self
             .found_missing_at()
             .is_some_and(|missing_at| missing_at < time)
         {
-            self.past.has_lost_ip_in_set_up = true;
+            self.history.has_lost_ip_in_set_up = true;
         }
     }
 
-    /// The netns of a sealed sandbox is gone.
+    /// Drops the IPs of a sealed sandbox whose netns is gone.
     pub(super) fn drop_all(&mut self) {
         if let Trust::Sealed { ips, .. } = &mut self.trust {
             *ips = Ips::default();
@@ -267,8 +277,8 @@ impl Addresses {
         }
     }
 
-    /// The CNI result comes from the plugins, so a pod cannot forge it. But it can be old, so of its
-    /// IPs a sealed sandbox takes only those that the kernel shows too.
+    /// The CNI result comes from the plugins, so a pod cannot forge it. But it can be outdated, so
+    /// a sealed sandbox takes only those of its IPs that the kernel shows too.
     pub(super) fn take_cni_result(&mut self, result: Ips, in_netns: &[IpAddr], now: Time) {
         let Trust::Sealed { ips, .. } = &mut self.trust else {
             return;
@@ -279,8 +289,8 @@ impl Addresses {
             self.is_complete = true;
         }
         if *ips != before {
-            self.past.early_ips.extend(ips.iter());
-            self.past.first_seen.get_or_insert((now, Source::Cri));
+            self.history.early_ips.extend(ips.iter());
+            self.history.first_seen.get_or_insert((now, Source::Cri));
         }
     }
 
@@ -288,25 +298,27 @@ impl Addresses {
         let seal = self.seal_cause();
         self.trust = Trust::Confirmed { seal, ips };
         self.is_complete = true;
-        self.past.first_seen.get_or_insert((now, Source::Cri));
+        self.history.first_seen.get_or_insert((now, Source::Cri));
     }
 
     pub(super) fn set_failed_dad(&mut self, ip: Option<IpAddr>) {
         self.failed_dad = ip;
     }
 
-    pub(super) fn contest(&mut self, ip: IpAddr) {
-        self.past.contested.insert(ip);
+    pub(super) fn mark_reassigned(&mut self, ip: IpAddr) {
+        self.history.reassigned.insert(ip);
     }
 
-    /// True only once, so that a pod cannot fill the journal.
-    pub(super) fn is_first_late_address(&mut self) -> bool {
-        !std::mem::replace(&mut self.past.has_noted_late_address, true)
+    pub(super) fn has_journaled_late_address(&self) -> bool {
+        self.history.has_journaled_late_address
     }
 
-    /// True only once, so that a pod cannot keep the daemon asking the runtime.
-    pub(super) fn is_first_removal(&mut self) -> bool {
-        !std::mem::replace(&mut self.past.has_seen_removal, true)
+    pub(super) fn mark_late_address_journaled(&mut self) {
+        self.history.has_journaled_late_address = true;
+    }
+
+    pub(super) fn has_removal_since_confirmation(&self) -> bool {
+        self.history.has_removal_since_confirmation
     }
 }
 

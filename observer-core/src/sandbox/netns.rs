@@ -9,7 +9,7 @@ use crate::NetnsIds;
 pub struct NetnsState {
     location: Location,
     reading: Request,
-    /// The ring has told of a change that the reading in flight may predate.
+    /// The ring has reported a change that the reading in flight may have missed.
     is_reading_stale: bool,
     last_reading: LastReading,
 }
@@ -20,30 +20,39 @@ enum Location {
     /// Neither a CNI call nor the runtime has named the path.
     #[default]
     Unknown,
-    /// The path has led to no netns so far, or no longer leads to the one that it did.
+    /// No netns has been found at the path yet, or the one that was found is no longer there.
     Unresolved { path: Arc<str> },
-    /// Events with these numbers are taken to the sandbox, until a reading finds others at the path.
+    /// Events with these ids reach the sandbox, until a reading finds no netns or another at the
+    /// path.
     Resolved { path: Arc<str>, ids: NetnsIds },
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum LastReading {
-    /// There was none, or it says nothing about netlink.
+    /// There was no reading, or netlink may still hold events from before it.
     #[default]
     Inconclusive,
     Failed,
-    /// Netlink was emptied after it, so no event of the nsid's last holder is still queued.
+    /// Netlink was drained after the reading, so no event of an earlier netns with the same nsid is
+    /// still queued.
     DrainedNetlink,
 }
 
-/// What a reading that has just come is worth.
+/// The state in which the daemon left the netlink socket after a reading.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NetlinkQueue {
+    Drained,
+    Backlogged,
+}
+
+/// How up to date a reading is when it arrives.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Freshness {
-    /// Nothing has happened since it was asked for.
+    /// Nothing has called for another reading since this one was requested.
     Latest,
-    /// It is true, but another must follow.
+    /// The reading can be applied, but something has called for another since.
     Overtaken,
-    /// It may be older than an event that has been applied, so it must not be.
+    /// The reading may be older than an event that has been applied, so it must be discarded.
     Stale,
 }
 
@@ -81,43 +90,52 @@ impl NetnsState {
         self.reading.is_in_flight()
     }
 
-    /// A netlink event with the netns's nsid is about this netns, and newer than any reading.
-    pub(super) fn netlink_is_reliable(&self) -> bool {
+    /// Whether a netlink event with this nsid is sure to be about this netns, and newer than any
+    /// reading.
+    pub(super) fn is_netlink_reliable(&self) -> bool {
         self.last_reading == LastReading::DrainedNetlink && !self.is_being_read()
     }
 
-    /// The first path stays.
+    /// Does nothing if a path is known already.
     pub(super) fn learn_path(&mut self, path: Arc<str>) {
         if let Location::Unknown = self.location {
             self.location = Location::Unresolved { path };
         }
     }
 
-    /// Says whether these are the numbers of the sandbox's netns, as the first that are found are.
-    pub(super) fn resolve(&mut self, ids: NetnsIds) -> bool {
+    /// Whether a netns that was found at the path is the sandbox's. The first to be found always is.
+    pub(super) fn matches(&self, found: NetnsIds) -> bool {
+        match self.location {
+            Location::Unknown => false,
+            Location::Unresolved { .. } => true,
+            Location::Resolved { ids, .. } => ids == found,
+        }
+    }
+
+    pub(super) fn is_resolved(&self) -> bool {
+        self.ids().is_some()
+    }
+
+    pub(super) fn resolve(&mut self, ids: NetnsIds) {
         if let Location::Unresolved { path } = &self.location {
             let path = path.clone();
             self.location = Location::Resolved { path, ids };
         }
-        self.ids() == Some(ids)
     }
 
-    /// Says whether the path had led to a netns.
-    pub(super) fn unresolve(&mut self) -> bool {
-        let Location::Resolved { path, .. } = &self.location else {
-            return false;
-        };
-        self.location = Location::Unresolved { path: path.clone() };
-        true
+    pub(super) fn unresolve(&mut self) {
+        if let Location::Resolved { path, .. } = &self.location {
+            self.location = Location::Unresolved { path: path.clone() };
+        }
     }
 
-    /// The path to read, if a reading is to be asked for now.
+    /// Returns the path if the caller must request the reading now.
     pub(super) fn begin_reading(&mut self) -> Option<Arc<str>> {
         let path = self.path()?.clone();
         self.reading.begin().then_some(path)
     }
 
-    pub(super) fn spoil_reading_in_flight(&mut self) {
+    pub(super) fn mark_reading_stale(&mut self) {
         if self.is_being_read() {
             self.is_reading_stale = true;
             self.reading = Request::Overtaken;
@@ -125,6 +143,7 @@ impl NetnsState {
     }
 
     pub(super) fn finish_reading(&mut self) -> Freshness {
+        self.last_reading = LastReading::Inconclusive;
         let is_overtaken = self.reading.finish();
         if std::mem::take(&mut self.is_reading_stale) {
             Freshness::Stale

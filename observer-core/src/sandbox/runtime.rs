@@ -1,8 +1,8 @@
-//! What the runtime has said of a sandbox.
+//! What the runtime has listed and reported about a sandbox.
 
 use crate::{Listed, Report};
 
-/// One sandbox that the runtime cannot describe must not keep the daemon from becoming ready.
+/// After this many failed inspections, a sandbox no longer keeps the daemon from becoming ready.
 const INSPECTION_TRIES: u8 = 3;
 
 #[derive(Default)]
@@ -32,7 +32,8 @@ enum Inspection {
     #[default]
     Idle,
     InFlight,
-    /// The report waits for a reading of the netns, which shows a failed DAD or a torn-down network.
+    /// The report is held until the netns has been read, since only that shows a failed DAD or a
+    /// torn-down network.
     Reported(Report),
 }
 
@@ -45,7 +46,7 @@ impl RuntimeState {
         matches!(self.listing, Listing::Stopped { .. })
     }
 
-    /// Kubelet knows that the pod has had an earlier sandbox.
+    /// Whether kubelet knows that the pod has had an earlier sandbox.
     pub fn is_successor(&self) -> bool {
         match self.listing {
             Listing::Unlisted => false,
@@ -53,16 +54,20 @@ impl RuntimeState {
         }
     }
 
-    pub(super) fn delays_readiness(&self, is_confirmed: bool) -> bool {
-        let has_tries_left = self.failed_inspections < INSPECTION_TRIES;
+    /// Whether a report is on its way, or has come and waits to be applied.
+    pub(super) fn expects_report(&self) -> bool {
         match self.inspection {
+            Inspection::Idle => false,
+            Inspection::InFlight => self.failed_inspections < INSPECTION_TRIES,
             Inspection::Reported(_) => true,
-            Inspection::InFlight => has_tries_left,
-            Inspection::Idle => self.failed_inspections > 0 && has_tries_left && !is_confirmed,
         }
     }
 
-    pub(super) fn listed(&mut self, line: &Listed) {
+    pub(super) fn has_failed_with_tries_left(&self) -> bool {
+        (1..INSPECTION_TRIES).contains(&self.failed_inspections)
+    }
+
+    pub(super) fn apply_listing(&mut self, line: &Listed) {
         let attempt = line.attempt;
         self.listing = match line.ready {
             true => Listing::Ready { attempt },
@@ -70,7 +75,7 @@ impl RuntimeState {
         };
     }
 
-    /// Says whether to ask the runtime now.
+    /// Returns whether the caller must send the request, which it must not while another is open.
     pub(super) fn begin_inspection(&mut self) -> bool {
         let is_idle = matches!(self.inspection, Inspection::Idle);
         if is_idle {
@@ -79,16 +84,16 @@ impl RuntimeState {
         is_idle
     }
 
-    pub(super) fn reported(&mut self, report: Report) {
+    pub(super) fn hold_report(&mut self, report: Report) {
         self.inspection = Inspection::Reported(report);
     }
 
-    pub(super) fn reported_no_ips(&mut self) {
+    pub(super) fn finish_inspection_without_ips(&mut self) {
         self.inspection = Inspection::Idle;
         self.failed_inspections = 0;
     }
 
-    pub(super) fn inspection_failed(&mut self) {
+    pub(super) fn fail_inspection(&mut self) {
         self.inspection = Inspection::Idle;
         self.failed_inspections = self.failed_inspections.saturating_add(1);
     }

@@ -2,7 +2,7 @@
 
 use crate::{Ips, Time};
 
-/// More than the probe tells of between two CNI calls.
+/// More program starts than the probe reports between two CNI calls.
 const MAX_EXECS: usize = 8;
 
 #[derive(Default)]
@@ -10,18 +10,19 @@ pub struct SetUp {
     /// `None` if the CNI ADD was not seen.
     began_at: Option<Time>,
     result: CniResult,
-    /// The gate has refused it, so the runtime will never list it.
+    /// The gate has refused the sandbox, so the runtime will never list it.
     is_refused: bool,
     execs: Vec<Time>,
 }
 
-/// The result of the CNI chain, which only the gate's plugin tells.
+/// The result of the CNI chain. The daemon learns it only from a call to the gate.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum CniResult {
     /// The sandbox has not called the gate.
     #[default]
-    Untold,
-    /// Its IPs are not those that the kernel has shown. The next reading of the netns ends this.
+    NotReceived,
+    /// The result's IPs differ from those that the kernel has shown. The next reading of the netns
+    /// checks them.
     Unchecked(Ips),
     Checked,
 }
@@ -43,7 +44,7 @@ impl SetUp {
     }
 
     pub fn has_called_gate(&self) -> bool {
-        self.result != CniResult::Untold
+        self.result != CniResult::NotReceived
     }
 
     pub fn has_checked_result(&self) -> bool {
@@ -58,7 +59,7 @@ impl SetUp {
         self.is_refused = true;
     }
 
-    /// Says whether there was room for it.
+    /// Returns false, and records nothing, once the limit is reached.
     pub(super) fn add_exec(&mut self, at: Time) -> bool {
         let has_room = self.execs.len() < MAX_EXECS;
         if has_room {
@@ -67,11 +68,11 @@ impl SetUp {
         has_room
     }
 
-    pub(super) fn result_needs_check(&mut self, ips: Ips) {
+    pub(super) fn set_unchecked_result(&mut self, ips: Ips) {
         self.result = CniResult::Unchecked(ips);
     }
 
-    pub(super) fn result_needs_no_check(&mut self) {
+    pub(super) fn mark_result_checked(&mut self) {
         self.result = CniResult::Checked;
     }
 

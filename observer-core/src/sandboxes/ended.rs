@@ -13,31 +13,33 @@ const CAPACITY: usize = 1024;
 #[derive(Clone)]
 pub struct Ending {
     pub at: Time,
-    /// The runtime had listed it, so kubelet knows of it too.
+    /// The runtime had listed the sandbox, so kubelet knows of it too.
     pub was_listed: bool,
-    /// Set if its netns was still there, where a draining app can add any address.
+    /// Set if the netns outlived the sandbox. An app that is shutting down can add any address
+    /// there.
     netns_path: Option<Arc<str>>,
-    /// Whose sandbox it was, and its IPs, unless only its id was known.
+    /// The sandbox's pod and IPs. `None` if only its id was known.
     owner: Option<(PodRef, Ips)>,
 }
 
 #[derive(Default)]
 pub struct Ended {
-    /// Those whose end is certain, and which nothing brings back.
-    for_good: BTreeMap<SandboxId, Ending>,
+    /// Sandboxes whose end is certain. No later input brings them back.
+    certain: BTreeMap<SandboxId, Ending>,
     oldest_first: VecDeque<SandboxId>,
-    /// Those that the runtime still lists as not ready. They are not inspected again while it does.
+    /// Sandboxes without a network that the runtime still lists as not ready. They are not
+    /// inspected again while it does.
     torn_down: BTreeMap<SandboxId, Ending>,
 }
 
 impl Ended {
     pub fn get(&self, id: &SandboxId) -> Option<&Ending> {
-        self.torn_down.get(id).or(self.for_good.get(id))
+        self.torn_down.get(id).or(self.certain.get(id))
     }
 
-    /// Oldest first.
+    /// The IPs of the pod's ended sandboxes, oldest first.
     pub fn ips_of(&self, pod: &Pod) -> impl Iterator<Item = Ips> {
-        let endings = self.for_good.values().chain(self.torn_down.values());
+        let endings = self.certain.values().chain(self.torn_down.values());
         let mut own = Vec::from_iter(endings.filter_map(|it| {
             let (owner, ips) = it.owner.as_ref()?;
             pod.is(owner).then_some((it.at, *ips))
@@ -51,8 +53,8 @@ impl Ended {
         endings.filter_map(|it| it.netns_path.clone()).collect()
     }
 
-    pub(super) fn is_final(&self, id: &SandboxId) -> bool {
-        self.for_good.contains_key(id)
+    pub(super) fn is_certain(&self, id: &SandboxId) -> bool {
+        self.certain.contains_key(id)
     }
 
     pub(super) fn forget_torn_down(&mut self, is_forgotten: impl Fn(&SandboxId) -> bool) {
@@ -71,16 +73,16 @@ impl Ended {
             End::TornDown => {
                 self.torn_down.insert(id.clone(), ending);
             }
-            // This is a guess, which the runtime may yet prove wrong.
+            // Expiry is only a guess, and the runtime may yet list the sandbox.
             End::Expired => {}
-            _ if self.is_final(id) => {}
+            _ if self.is_certain(id) => {}
             _ => {
-                self.for_good.insert(id.clone(), ending);
+                self.certain.insert(id.clone(), ending);
                 self.oldest_first.push_back(id.clone());
                 if self.oldest_first.len() > CAPACITY
                     && let Some(oldest) = self.oldest_first.pop_front()
                 {
-                    self.for_good.remove(&oldest);
+                    self.certain.remove(&oldest);
                 }
             }
         }

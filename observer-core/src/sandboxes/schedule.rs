@@ -1,12 +1,13 @@
 //! When to ask the runtime for its sandboxes. One request is in flight at a time.
 //!
-//! The runtime has no event that is safe to subscribe to, so it is polled: briskly when something
-//! is expected, ever more slowly as that wait grows, and otherwise only for the periodic rebuild.
+//! The runtime has no events that are safe to subscribe to, so it is polled: often when a change is
+//! expected, less often as that wait grows, and otherwise only for the periodic rebuild.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     Effect, Rebuild, SandboxId, Time,
+    polling::Polling,
     step::Step,
     timers::{self, Pauses},
 };
@@ -17,35 +18,9 @@ pub struct ListRequest {
     pub rebuild: Option<Rebuild>,
 }
 
-/// A reason to poll, which fades.
-#[derive(Clone, Copy, Default)]
-enum Expectation {
-    #[default]
-    None,
-    Since {
-        since: Time,
-        due: Time,
-    },
-}
-
-impl Expectation {
-    fn due(self) -> Option<Time> {
-        match self {
-            Self::None => None,
-            Self::Since { due, .. } => Some(due),
-        }
-    }
-
-    fn renew(&mut self, pauses: Pauses, now: Time) {
-        let soon = now + pauses.shortest;
-        let due = self.due().map_or(soon, |due| due.min(soon));
-        *self = Self::Since { since: now, due };
-    }
-
-    fn postpone(&mut self, pauses: Pauses, now: Time) {
-        if let Self::Since { since, due } = self {
-            *due = now + pauses.after(now - *since);
-        }
+impl ListRequest {
+    pub fn covers(&self, id: &SandboxId) -> bool {
+        self.only.as_ref().is_none_or(|only| only == id)
     }
 }
 
@@ -56,13 +31,17 @@ pub struct Schedule {
     listed_at: Option<Time>,
     rebuilt_at: Option<Time>,
     wanted_rebuild: Option<Rebuild>,
-    /// A pod may have caused the wanted rebuild.
+    /// A pod may have caused the wanted rebuild on purpose, so it is rate-limited more strictly.
     is_provoked: bool,
     /// A write waits for a list of all sandboxes.
-    is_needed: bool,
-    set_up: Expectation,
-    confirmation: Expectation,
-    unseen: Expectation,
+    write_needs_list: bool,
+    // The reasons to poll. One list serves them all, so `in_flight` tracks it for them.
+    /// A sandbox is being set up.
+    set_up: Option<Polling>,
+    /// A sandbox's set-up is ending, so the runtime should list it soon.
+    confirmation: Option<Polling>,
+    /// A sandbox may be starting or ending without a CNI call that the daemon sees.
+    unseen: Option<Polling>,
 }
 
 impl Schedule {
@@ -75,10 +54,10 @@ impl Schedule {
             rebuilt_at: None,
             wanted_rebuild: Some(Rebuild::Start),
             is_provoked: false,
-            is_needed: false,
-            set_up: Expectation::None,
-            confirmation: Expectation::None,
-            unseen: Expectation::None,
+            write_needs_list: false,
+            set_up: None,
+            confirmation: None,
+            unseen: None,
         }
     }
 
@@ -86,8 +65,9 @@ impl Schedule {
         self.listed_at
     }
 
-    /// A sandbox whose ADD was missed is listed only once it is set up, so the polling goes on.
-    pub fn rebuild(&mut self, rebuild: Rebuild, now: Time) {
+    /// This also starts polling, because a sandbox whose ADD was missed is not listed until its
+    /// set-up ends.
+    pub fn request_rebuild(&mut self, rebuild: Rebuild, now: Time) {
         self.wanted_rebuild.get_or_insert(rebuild);
         self.is_provoked = false;
         if rebuild == Rebuild::Reconnect {
@@ -96,7 +76,7 @@ impl Schedule {
         self.suspect_unseen(now);
     }
 
-    pub fn rebuild_slowly(&mut self) {
+    pub fn request_slow_rebuild(&mut self) {
         if self.wanted_rebuild.is_none() {
             self.wanted_rebuild = Some(Rebuild::Loss);
             self.is_provoked = true;
@@ -104,34 +84,37 @@ impl Schedule {
     }
 
     pub fn suspect_unseen(&mut self, now: Time) {
-        self.unseen.renew(timers::LIST_ALL, now);
+        start_or_restart(&mut self.unseen, timers::LIST_ALL, now);
     }
 
     pub fn expect_set_up(&mut self, now: Time) {
-        self.set_up.renew(timers::LIST_WHILE_OPEN, now);
+        start_or_restart(&mut self.set_up, timers::LIST_WHILE_OPEN, now);
     }
 
     pub fn expect_confirmation(&mut self, now: Time) {
-        self.confirmation.renew(timers::LIST_ONE, now);
+        start_or_restart(&mut self.confirmation, timers::LIST_ONE, now);
     }
 
-    pub fn forget_set_ups(&mut self) {
-        self.set_up = Expectation::None;
-        self.confirmation = Expectation::None;
+    pub fn stop_polling_for_set_ups(&mut self) {
+        self.set_up = None;
+        self.confirmation = None;
     }
 
-    /// If a list is in flight, its answer has the write planned again, and that asks again if need be.
+    /// Does nothing while a list is in flight. That list's answer makes the publisher plan again,
+    /// and ask again if it must.
     pub fn list_soon(&mut self) {
         if self.in_flight.is_none() {
-            self.is_needed = true;
+            self.write_needs_list = true;
         }
     }
 
     /// `None` while an answer is awaited.
     pub fn deadline(&self, unconfirmed: &BTreeSet<SandboxId>) -> Option<Time> {
-        let set_ups = self.set_up.due().into_iter().chain(self.confirmation.due());
+        let set_ups = self.set_up.iter().chain(&self.confirmation);
         let set_ups = set_ups.filter(|_| !unconfirmed.is_empty());
-        let due = set_ups.fold(self.all_due(), Time::min);
+        let due = set_ups
+            .filter_map(Polling::deadline)
+            .fold(self.full_list_due(), Time::min);
         self.in_flight.is_none().then_some(due.max(self.not_before))
     }
 
@@ -147,9 +130,10 @@ impl Schedule {
     }
 
     /// When a list of all sandboxes is due.
-    fn all_due(&self) -> Time {
-        let needed = self.is_needed.then_some(self.not_before);
-        let due = needed.into_iter().chain(self.unseen.due());
+    fn full_list_due(&self) -> Time {
+        let needed = self.write_needs_list.then_some(self.not_before);
+        let unseen = self.unseen.and_then(|it| it.deadline());
+        let due = needed.into_iter().chain(unseen);
         due.fold(self.rebuild_due(), Time::min)
     }
 
@@ -158,12 +142,12 @@ impl Schedule {
         if self.deadline(unconfirmed).is_none_or(|due| now < due) {
             return;
         }
-        let is_one_enough = unconfirmed.len() == 1 && now < self.all_due();
+        let is_one_enough = unconfirmed.len() == 1 && now < self.full_list_due();
         let only = unconfirmed.first().filter(|_| is_one_enough).cloned();
         let is_rebuild = self.rebuild_due() <= now;
         let rebuild = is_rebuild.then(|| self.wanted_rebuild.take().unwrap_or(Rebuild::Timer));
         step.effects.push(Effect::List(only.clone()));
-        self.is_needed = false;
+        self.write_needs_list = false;
         self.in_flight = Some(ListRequest {
             asked_at: now,
             only,
@@ -171,28 +155,44 @@ impl Schedule {
         });
     }
 
-    /// Returns the request, if it was answered.
-    pub fn finish(&mut self, is_answered: bool, now: Time) -> Option<ListRequest> {
-        let request = self.in_flight.take()?;
-        if !is_answered {
-            self.not_before = now + timers::AFTER_FAILED_LIST;
-            if request.rebuild.is_some_and(|it| it != Rebuild::Timer) {
-                self.wanted_rebuild = request.rebuild;
-            }
-            return None;
+    pub fn fail_list(&mut self, now: Time) {
+        let Some(request) = self.in_flight.take() else {
+            return;
+        };
+        self.not_before = now + timers::AFTER_FAILED_LIST;
+        if request.rebuild.is_some_and(|it| it != Rebuild::Timer) {
+            self.wanted_rebuild = request.rebuild;
         }
+    }
+
+    /// Returns the request that the runtime has answered.
+    pub fn finish_list(&mut self, now: Time) -> Option<ListRequest> {
+        let request = self.in_flight.take()?;
         self.not_before = now + timers::BETWEEN_LISTS;
-        self.set_up.postpone(timers::LIST_WHILE_OPEN, now);
+        ask_again(&mut self.set_up, timers::LIST_WHILE_OPEN, now);
         if request.only.is_some() {
-            self.confirmation.postpone(timers::LIST_ONE, now);
+            ask_again(&mut self.confirmation, timers::LIST_ONE, now);
         } else {
-            self.confirmation.postpone(timers::LIST_ALL, now);
-            self.unseen.postpone(timers::LIST_ALL, now);
+            ask_again(&mut self.confirmation, timers::LIST_ALL, now);
+            ask_again(&mut self.unseen, timers::LIST_ALL, now);
             self.listed_at = Some(request.asked_at);
         }
         if request.rebuild.is_some() {
             self.rebuilt_at = Some(now);
         }
         Some(request)
+    }
+}
+
+fn start_or_restart(polling: &mut Option<Polling>, pauses: Pauses, now: Time) {
+    match polling {
+        Some(polling) => polling.restart(pauses, now),
+        None => *polling = Some(Polling::first_after(pauses.shortest, now)),
+    }
+}
+
+fn ask_again(polling: &mut Option<Polling>, pauses: Pauses, now: Time) {
+    if let Some(polling) = polling {
+        polling.ask_again(pauses, now);
     }
 }

@@ -1,17 +1,18 @@
-//! A validating policy that the daemon relies on, and tries with a write that it must deny.
+//! A validating admission policy that the daemon relies on. It is tested with a dry run of a write
+//! that it must deny.
 
 use std::sync::Arc;
 
 use super::schedule::Schedule;
 use crate::Time;
 
-pub struct Denial {
+pub struct ValidatingPolicy {
     pub trials: Schedule,
-    /// By the last trial that showed anything.
+    /// The result of the last conclusive trial.
     works: Option<bool>,
 }
 
-impl Denial {
+impl ValidatingPolicy {
     pub fn new(trials: Schedule) -> Self {
         Self {
             trials,
@@ -28,7 +29,8 @@ impl Denial {
         self.works = has_passed.or(self.works);
     }
 
-    /// `promise` is what a trial that passes shows.
+    /// `promise` says what a passing trial would show, and `failure` is the message for a failed
+    /// one.
     pub fn problem(&self, promise: &str, failure: &str) -> Option<Arc<str>> {
         match self.works {
             Some(true) => None,
