@@ -158,7 +158,7 @@ impl Node {
                 sandboxes.listed(lines, step);
             }
             Input::Inspection(id, inspected) => sandboxes.inspected(&id, inspected, step),
-            Input::App(pod, id, app) => self.starts.found_app(&pod, &id, app, step),
+            Input::App(pod, id, first) => self.starts.apply_container(&pod, &id, first, step),
 
             Input::WritesAfterSetUp(waits) => self.settings.writes_after_set_up = waits,
             Input::Chain(state) => self.gate.chain_changed(state, step.now),
@@ -193,7 +193,7 @@ impl Node {
                 pods.watched(pod, sandboxes, step);
             }
             Input::Version(name, version) => {
-                self.starts.found_version(&name, version.as_deref(), step)
+                self.starts.apply_version(&name, version.as_deref(), step)
             }
             Input::PodDeleted(name) => pods.deleted(name, step),
             Input::NodeIps(ips) => pods.set_node_ips(ips, step.now),

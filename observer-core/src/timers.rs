@@ -61,8 +61,8 @@ pub const BETWEEN_PROVOKED_REBUILDS: Duration = secs(5);
 pub const MAX_SET_UP: Duration = secs(600);
 /// For a sandbox's first container. Pulling an image can take any time.
 pub const FIND_APP: Pauses = Pauses::between(secs(1), secs(60));
-/// The same while the probe will tell of its start, as it does unless the app runs in a virtual machine.
-pub const FIND_UNTOLD_APP: Pauses = Pauses::between(secs(15), secs(60));
+/// The same while the probe watches the netns. It reports the app, unless that runs in a virtual machine.
+pub const FIND_APP_BESIDE_PROBE: Pauses = Pauses::between(secs(15), secs(60));
 /// For a pod's version, to show that the watch is not behind. Kubelet's report usually comes sooner.
 pub const READ_VERSION: Pauses = Pauses::between(ms(1500), secs(60));
 

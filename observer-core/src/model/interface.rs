@@ -3,10 +3,10 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    App, Batch, CallId, Connection, Detail, Entry, Family, GateCall, GateOutcome, GateSettings,
-    HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds, Outcome, Part,
-    Pod, PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier, Trial, Warning,
-    Write,
+    Batch, CallId, Connection, Detail, Entry, Family, FirstContainer, GateCall, GateOutcome,
+    GateSettings, HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds,
+    Outcome, Part, Pod, PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier,
+    Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -67,8 +67,8 @@ pub enum Input {
     Listing(Option<Vec<Listed>>),
     /// The answer to [`Effect::Inspect`].
     Inspection(SandboxId, Inspected),
-    /// The answer to [`Effect::FindApp`]; `None` if there is no container yet, or no answer.
-    App(PodName, SandboxId, Option<App>),
+    /// The answer to [`Effect::FindApp`]; `None` if the runtime gave none.
+    App(PodName, SandboxId, Option<FirstContainer>),
 
     /// Under `--write-after auto`: whether the CNI chain needs [`Settings::writes_after_set_up`].
     WritesAfterSetUp(bool),
@@ -143,8 +143,6 @@ pub enum Effect {
     FindApp {
         pod: PodName,
         sandbox: SandboxId,
-        /// When it started takes a second request.
-        with_start: bool,
     },
 
     /// Let the plugin go on, unless the outcome is a [refusal](GateOutcome::refusal).

@@ -45,8 +45,10 @@ pub use self::{
     pod::{ClaimCondition, ContainerList, Identity, Key, Phase, Pod},
     pod_list::PodList,
     record::{Record, Source, State},
-    runtime::{Connection, Detail, Inspected, Listed, Rebuild, Report},
-    start::{App, Cause, Start, UnknownReason, Verdict, Warning},
+    runtime::{
+        Connection, ContainerTimes, Detail, FirstContainer, Inspected, Listed, Rebuild, Report,
+    },
+    start::{Cause, Start, UnknownReason, Verdict, Warning},
     targets::{InvalidTargets, Targets},
     time::Time,
     write::{ClaimChange, Write},

@@ -57,3 +57,21 @@ pub enum Detail {
     /// For a stopped sandbox. Most of those have no network left to describe.
     NetnsPathIfItHasIps,
 }
+
+/// The container of a sandbox that starts first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FirstContainer {
+    Absent,
+    /// It exists, and has not started yet.
+    Created,
+    Started(ContainerTimes),
+}
+
+/// The runtime took these from the wall clock, and the adapter has converted them just now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ContainerTimes {
+    pub created_at: Time,
+    pub started_at: Time,
+    /// When the daemon last found that the wall clock had been set. Earlier times convert wrongly.
+    pub clock_set_at: Option<Time>,
+}

@@ -56,14 +56,6 @@ impl Start {
     }
 }
 
-/// The first container of a sandbox, as the runtime tells of it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct App {
-    pub created_at: Time,
-    /// `None` if it has not started, or that was not asked.
-    pub started_at: Option<Time>,
-}
-
 /// Whether the IP was published before the app's first instruction.
 #[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
@@ -183,12 +175,14 @@ pub enum UnknownReason {
     NoContainer,
     /// the IP was published at a time when the daemon was not watching
     Unwatched,
-    /// the IP was published while the runtime was starting the container, and no probe saw its first instruction
+    /// the IP was published while the runtime was starting the container, so either may have come first
     TooClose,
     /// the sandbox's only address failed duplicate address detection
     NoIp,
     /// the IP was erased at about the time when the app started
     Erased,
+    /// the runtime's times cannot be trusted, since the node's clock was set, or the app is older than the daemon
+    Clock,
 }
 
 /// Something that a pod's owner should see in `kubectl describe`.

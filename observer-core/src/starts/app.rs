@@ -1,129 +1,122 @@
-//! When a sandbox's app started.
+//! When a sandbox's app ran its first instruction. There are two witnesses, and each can err.
 //!
-//! The probe tells of the first programs in a netns, but not which is the pause program or an
-//! agent's helper. The runtime tells when it created the first container, and the next program is
-//! that container's. Without the probe, the runtime's own times give a range.
+//! The runtime tells when it created the first container and when it had started it. Its times come
+//! from the wall clock, so they count only if that has not been set since before the container existed.
+//!
+//! The probe tells of the first programs in the netns, but not whose they are. One of them counts only
+//! if it began between the runtime's two times. Under a runtime like gVisor, none may.
 
-use crate::{App, Effect, Start, Time, sandbox::Sandbox, step::Step, timers};
+use crate::{
+    ContainerTimes, Effect, FirstContainer, Start, Time, UnknownReason, polling::Polling,
+    sandbox::Sandbox, step::Step, timers,
+};
 
-/// After this many programs the probe falls silent about a netns.
-const PROGRAMS_TOLD: usize = 4;
+/// After this many programs in a netns, the probe may leave some out.
+const PROGRAMS_REPORTED: usize = 4;
 
-#[derive(Default)]
-pub struct AppSearch {
-    state: State,
-    execs: Vec<Time>,
-    has_all_execs: bool,
-    /// How many programs were known at the last question.
-    execs_asked_about: usize,
+#[derive(Clone, Copy)]
+pub struct AppStart {
+    /// The app did not run before this. `None` if nothing can vouch for any such time.
+    pub earliest: Option<Time>,
+    /// The app had started by this time.
+    pub latest: Time,
+    /// What `explain` shows.
+    pub likeliest: Time,
 }
 
-#[derive(Clone, Copy, Default)]
-enum State {
-    /// A sandbox has no container before the runtime lists it.
-    #[default]
-    Unlisted,
-    Waiting {
-        since: Time,
-        due: Time,
-    },
-    /// The last question is the one after the sandbox's end.
-    InFlight {
-        since: Time,
-        is_last: bool,
-    },
-    /// The app's first instruction ran between these times.
-    Found {
-        earliest: Time,
-        latest: Time,
-    },
-    NotFound,
+pub struct AppSearch {
+    polling: Polling,
+    asked_at: Time,
+    /// The last time at which the daemon itself knew that the sandbox had no container.
+    empty_at: Option<Time>,
+    /// When the first programs began. Empty unless the probe has seen the sandbox from its start.
+    programs: Vec<Time>,
 }
 
 impl AppSearch {
-    /// The earliest and the latest time at which the app's first instruction can have run.
-    pub fn found(&self) -> Option<(Time, Time)> {
-        match self.state {
-            State::Found { earliest, latest } => Some((earliest, latest)),
-            _ => None,
+    pub fn new(empty_at: Option<Time>, now: Time) -> Self {
+        Self {
+            polling: Polling::first_after(timers::FIND_APP.shortest, now),
+            asked_at: now,
+            empty_at,
+            programs: Vec::new(),
         }
     }
 
-    pub fn has_nothing_to_ask(&self) -> bool {
-        matches!(
-            self.state,
-            State::Unlisted | State::Found { .. } | State::NotFound
-        )
+    pub fn deadline(&self) -> Option<Time> {
+        self.polling.deadline()
     }
 
-    /// Asks the runtime if that is due, and otherwise returns when it will be. `sandbox` is `None`
-    /// once it has ended.
-    pub fn pursue(
+    /// Whether the app may have started before the daemon did.
+    pub fn may_predate_daemon(&self) -> bool {
+        self.empty_at.is_none()
+    }
+
+    /// Whether the last question went out at this time or later, and has been answered.
+    pub fn has_answer_since(&self, time: Time) -> bool {
+        self.asked_at >= time && !self.polling.is_in_flight()
+    }
+
+    /// A new program may be the app, so the runtime is asked soon. `gap_at` is when the probe's events
+    /// were last lost.
+    pub fn note_programs(&mut self, sandbox: &Sandbox, gap_at: Option<Time>, now: Time) {
+        let set_up = sandbox.set_up();
+        let is_unbroken = set_up.cni_add_at() > gap_at;
+        if is_unbroken && set_up.execs().len() > self.programs.len() {
+            self.programs = set_up.execs().to_vec();
+            self.polling.restart(timers::FIND_APP, now);
+        }
+    }
+
+    pub fn hurry(&mut self, now: Time) {
+        self.polling.hurry(now);
+    }
+
+    pub fn ask_if_due(&mut self, start: &Start, step: &mut Step) {
+        if self.polling.is_due(step.now) {
+            self.polling.mark_asked();
+            self.asked_at = step.now;
+            let (pod, sandbox) = (start.pod.name.clone(), start.sandbox.clone());
+            step.effects.push(Effect::FindApp { pod, sandbox });
+        }
+    }
+
+    /// Takes the runtime's answer. `Ok(None)` means that the search goes on.
+    pub fn apply_answer(
         &mut self,
-        start: &Start,
-        sandbox: Option<&Sandbox>,
-        gap_at: Option<Time>,
-        step: &mut Step,
-    ) -> Option<Time> {
-        if let Some(sandbox) = sandbox {
-            if matches!(self.state, State::Unlisted) && sandbox.runtime().is_listed() {
-                let due = step.now + timers::FIND_APP.shortest;
-                self.state = State::Waiting {
-                    since: step.now,
-                    due,
-                };
+        answer: Option<FirstContainer>,
+        now: Time,
+    ) -> Result<Option<AppStart>, UnknownReason> {
+        let mut pauses = timers::FIND_APP;
+        match answer {
+            Some(FirstContainer::Started(times)) => {
+                return self.start_between(times, now).map(Some);
             }
-            let set_up = sandbox.set_up();
-            if self.execs.len() != set_up.execs().len() {
-                self.execs = set_up.execs().to_vec();
-                self.has_all_execs =
-                    set_up.cni_add_at().is_some() && gap_at < Some(sandbox.created_at());
+            Some(FirstContainer::Absent) => {
+                self.empty_at = Some(self.asked_at);
+                let is_probe_current = self.programs.last().is_some_and(|&at| at < self.asked_at);
+                if is_probe_current {
+                    pauses = timers::FIND_APP_BESIDE_PROBE;
+                }
             }
+            Some(FirstContainer::Created) | None => {}
         }
-        let State::Waiting { since, due } = self.state else {
-            return None;
-        };
-        // On containerd the second program is the app, so one question is usually enough.
-        let is_likely = self.execs.len() > self.execs_asked_about.max(1);
-        if sandbox.is_some() && !is_likely && step.now < due {
-            return Some(due);
-        }
-        let is_last = sandbox.is_none();
-        self.state = State::InFlight { since, is_last };
-        self.execs_asked_about = self.execs.len();
-        step.effects.push(Effect::FindApp {
-            pod: start.pod.name.clone(),
-            sandbox: start.sandbox.clone(),
-            with_start: !is_likely || !self.has_all_execs,
-        });
-        None
+        self.polling.ask_again(pauses, now);
+        Ok(None)
     }
 
-    pub fn answered(&mut self, app: Option<App>, now: Time) {
-        let State::InFlight { since, is_last } = self.state else {
-            return;
-        };
-        let will_be_told = self.has_all_execs && self.execs.len() == 1;
-        let pauses = if will_be_told {
-            timers::FIND_UNTOLD_APP
-        } else {
-            timers::FIND_APP
-        };
-        self.state = match app.and_then(|app| self.first_instruction(app)) {
-            Some((earliest, latest)) => State::Found { earliest, latest },
-            None if is_last => State::NotFound,
-            None => State::Waiting {
-                since,
-                due: now + pauses.after(now - since),
-            },
-        };
-    }
-
-    fn first_instruction(&self, app: App) -> Option<(Time, Time)> {
-        let mut told = self.execs.iter().take(PROGRAMS_TOLD);
-        match told.find(|&&at| at > app.created_at) {
-            Some(&at) if self.has_all_execs => Some((at, at)),
-            _ => Some((app.created_at, app.started_at?)),
+    fn start_between(&self, times: ContainerTimes, now: Time) -> Result<AppStart, UnknownReason> {
+        if times.clock_set_at > self.empty_at {
+            return Err(UnknownReason::Clock);
         }
+        let latest = times.started_at.min(now);
+        let mut programs = self.programs.iter().take(PROGRAMS_REPORTED).copied();
+        let program = programs.find(|&at| times.created_at < at && at <= latest);
+        Ok(AppStart {
+            // Nothing shows whether the clock was set before the daemon started.
+            earliest: (self.empty_at).map(|_| program.unwrap_or(times.created_at.min(latest))),
+            latest,
+            likeliest: program.unwrap_or(latest),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::context::StartContext;
 use crate::{Blocker, Cause, Seal, Time, sandbox::Sandbox};
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Blame {
     waiting: Option<(Cause, Time)>,
     waited: BTreeMap<Cause, Duration>,
@@ -32,11 +32,12 @@ impl Blame {
         }
     }
 
-    pub fn cause(&mut self, now: Time) -> Cause {
-        self.pause(now);
-        // With one of these, nothing else would have helped.
+    pub fn cause(&self, now: Time) -> Cause {
+        let mut blame = self.clone();
+        blame.pause(now);
+        // If one of these applies, the IP would have been late whatever else happened.
         let is_decisive = |cause: Cause| cause.is_chosen() || cause == Cause::DaemonStartedLater;
-        let worst = (self.waited.iter())
+        let worst = (blame.waited.iter())
             .max_by_key(|&(&cause, waited)| (cause.is_chosen(), is_decisive(cause), waited));
         worst.map_or(Cause::DaemonSlow, |(&cause, _)| cause)
     }
@@ -54,7 +55,7 @@ fn unseen_cause(sandbox: &Sandbox, node: &StartContext) -> Cause {
     }
 }
 
-/// `None` while the plugins are at work, and once there is nothing left to write.
+/// What the IPs wait for now. `None` while the CNI plugins are at work, and once there is nothing to write.
 fn obstacle(sandbox: &Sandbox, node: &StartContext) -> Option<Cause> {
     let name = &sandbox.pod().name;
     if !node.settings.targets.writes() {
@@ -81,7 +82,7 @@ fn obstacle(sandbox: &Sandbox, node: &StartContext) -> Option<Cause> {
         Blocker::OptedOut => Cause::OptedOut,
         Blocker::UnknownOrder | Blocker::OtherFamily => Cause::OtherFamily,
         Blocker::Undone if node.settings.targets.only_annotates() => Cause::AnnotationsUndone,
-        // No fight holds back a write to a status that is free.
+        // A fight never holds back the status itself, so somebody else has filled that.
         Blocker::StatusDisagrees { .. } | Blocker::Undone => Cause::StatusTaken,
         Blocker::Watch => Cause::ApiserverSlow,
         Blocker::PodBackoff if tracked.has_failed_write() => apiserver,

@@ -1,64 +1,49 @@
-//! Whether the daemon's view of a pod is as new as its app's start. A watch that lags may have yet
-//! to show an erasure, so until then no start is called early.
+//! Whether the watch has shown all that happened to a pod before its app started. A watch that lags
+//! may have yet to show an erasure, so until then no start is called early.
 
-use crate::{Effect, Time, pods::TrackedPod, step::Step, timers};
+use crate::{Effect, Time, pods::TrackedPod, polling::Polling, step::Step, timers};
 
-#[derive(Default)]
 pub enum CatchUp {
-    /// The app's start is not known yet.
-    #[default]
-    NotBegun,
-    /// Kubelet's own report of the IPs usually comes before `ask_at`, and spares the question.
-    Waiting {
-        since: Time,
-        ask_at: Time,
-    },
-    InFlight {
-        since: Time,
-    },
-    /// The apiserver had this version of the pod after the app's start.
+    /// For the pod's present version. Kubelet's own report usually comes first, and spares the question.
+    Asking(Polling),
+    /// The apiserver had this version of the pod after the app's start. It ends when the watch shows it.
     AwaitingWatch(String),
 }
 
 impl CatchUp {
-    /// Says whether the view has caught up, and otherwise asks the apiserver if that is due.
-    pub fn pursue(&mut self, tracked: &TrackedPod, is_first: bool, step: &mut Step) -> bool {
-        let pod = tracked.pod();
-        // Kubelet erases no IP that it has reported itself. But if the sandbox is not the pod's
-        // first, that report may be about an earlier one with the same IPs.
-        if (is_first && pod.has_kubelets_ips()) || !pod.is_live() {
-            return true;
-        }
-        match *self {
-            Self::NotBegun => *self = Self::waiting(step.now, step.now),
-            Self::Waiting { since, ask_at } if ask_at <= step.now => {
-                *self = Self::InFlight { since };
-                step.effects.push(Effect::ReadVersion(pod.name.clone()));
-            }
-            Self::Waiting { .. } | Self::InFlight { .. } => {}
-            Self::AwaitingWatch(ref version) => return !tracked.is_watch_behind(version),
-        }
-        false
+    pub fn new(now: Time) -> Self {
+        Self::Asking(Polling::first_after(timers::READ_VERSION.shortest, now))
     }
 
     pub fn deadline(&self) -> Option<Time> {
         match self {
-            Self::Waiting { ask_at, .. } => Some(*ask_at),
-            _ => None,
+            Self::Asking(polling) => polling.deadline(),
+            Self::AwaitingWatch(_) => None,
         }
     }
 
-    pub fn answered(&mut self, version: Option<&str>, now: Time) {
-        if let Self::InFlight { since } = *self {
-            *self = match version {
-                Some(version) => Self::AwaitingWatch(version.to_owned()),
-                None => Self::waiting(since, now),
-            };
+    pub fn is_done(&self, tracked: &TrackedPod) -> bool {
+        matches!(self, Self::AwaitingWatch(version) if !tracked.is_watch_behind(version))
+    }
+
+    pub fn ask_if_due(&mut self, tracked: &TrackedPod, step: &mut Step) {
+        if let Self::Asking(polling) = self
+            && polling.is_due(step.now)
+        {
+            polling.mark_asked();
+            step.effects
+                .push(Effect::ReadVersion(tracked.pod().name.clone()));
         }
     }
 
-    fn waiting(since: Time, now: Time) -> Self {
-        let ask_at = now + timers::READ_VERSION.after(now - since);
-        Self::Waiting { since, ask_at }
+    pub fn apply_answer(&mut self, version: Option<&str>, now: Time) {
+        if let Self::Asking(polling) = self
+            && polling.is_in_flight()
+        {
+            match version {
+                Some(version) => *self = Self::AwaitingWatch(version.to_owned()),
+                None => polling.ask_again(timers::READ_VERSION, now),
+            }
+        }
     }
 }

@@ -6,6 +6,8 @@ mod blame;
 mod catch_up;
 mod context;
 mod race;
+mod timeline;
+mod ungated;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -13,12 +15,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 pub use self::context::StartContext;
 use self::race::Race;
 use crate::{
-    App, Effect, Entry, GateOutcome, Note, PodName, SandboxId, Start, Time, sandbox::Sandbox,
-    sandboxes::Sandboxes, step::Step,
+    Effect, Entry, FirstContainer, GateOutcome, Note, PodName, SandboxId, Start, Time,
+    sandbox::Sandbox, sandboxes::Sandboxes, step::Step,
 };
 
 const MAX_ENDED: usize = 1000;
-/// A usual start takes about ten. Half of these are kept for the latest.
+/// A usual start takes about ten. Of a longer one, the first half and the last half are kept.
 const MAX_STEPS: usize = 32;
 
 #[derive(Default)]
@@ -28,12 +30,15 @@ pub struct Starts {
     ended: VecDeque<(PodName, SandboxId)>,
     wake_ups: BTreeSet<(Time, PodName)>,
     forgotten: u64,
+    /// When the runtime had last listed all sandboxes, as of the step before this one.
+    listed_at: Option<Time>,
 }
 
 struct Tracked {
     start: Start,
     /// `None` once the sandbox has ended and been judged.
     race: Option<Box<Race>>,
+    is_checked_for_gate: bool,
 }
 
 impl Starts {
@@ -54,22 +59,28 @@ impl Starts {
         self.wake_ups.first().map(|(time, _)| *time)
     }
 
-    pub fn found_app(&mut self, pod: &PodName, id: &SandboxId, app: Option<App>, step: &mut Step) {
+    pub fn apply_container(
+        &mut self,
+        pod: &PodName,
+        id: &SandboxId,
+        answer: Option<FirstContainer>,
+        step: &mut Step,
+    ) {
         step.pods_to_judge.insert(pod.clone());
         if let Some(race) = self.find(pod, Some(id)).and_then(|it| it.race.as_mut()) {
-            race.app.answered(app, step.now);
+            race.apply_container(answer, step.now);
         }
     }
 
-    pub fn found_version(&mut self, pod: &PodName, version: Option<&str>, step: &mut Step) {
+    pub fn apply_version(&mut self, pod: &PodName, version: Option<&str>, step: &mut Step) {
         step.pods_to_judge.insert(pod.clone());
         let all = self.by_pod.get_mut(pod).into_iter().flatten();
         for race in all.filter_map(|it| it.race.as_mut()) {
-            race.catch_up.answered(version, step.now);
+            race.apply_version(version, step.now);
         }
     }
 
-    /// Makes Kubernetes Events of those of the step's entries that a pod's owner should see.
+    /// Turns the step's entries that a pod's owner should see into Kubernetes Events.
     pub fn warn_owners(&self, sandboxes: &Sandboxes, step: &mut Step) {
         for Entry {
             pod, sandbox, note, ..
@@ -139,13 +150,14 @@ impl Starts {
         step.pods_to_judge.extend(woken.map(|(_, name)| name));
         for name in std::mem::take(&mut step.pods_to_judge) {
             let mut all = self.by_pod.remove(&name).unwrap_or_default();
-            begin_starts(&name, &mut all, node);
+            begin_starts(&name, &mut all, self.listed_at, node);
             all.retain_mut(|tracked| self.follow_one(&name, tracked, node, step));
             if !all.is_empty() {
                 self.by_pod.insert(name, all);
             }
         }
         self.forget_oldest();
+        self.listed_at = node.sandboxes.listed_at();
     }
 
     /// Says whether to keep the start.
@@ -165,8 +177,15 @@ impl Starts {
         if sandbox.is_some_and(Sandbox::is_host_network) {
             return false;
         }
+        if let Some(sandbox) =
+            sandbox.filter(|it| !tracked.is_checked_for_gate && ungated::can_tell(it, node))
+        {
+            tracked.is_checked_for_gate = true;
+            ungated::note_if_ungated(sandbox, node, step);
+        }
         if let Some(race) = &mut tracked.race {
-            if let Some(time) = race.follow(start, sandbox, node, step) {
+            race.follow(start, sandbox, node, step);
+            if let Some(time) = race.deadline() {
                 self.wake_ups.insert((time, name.clone()));
             }
             if sandbox.is_none() && start.verdict.is_some() {
@@ -180,7 +199,12 @@ impl Starts {
 }
 
 /// Sandboxes that had stopped before they were first seen are left out: a node can have thousands.
-fn begin_starts(name: &PodName, all: &mut Vec<Tracked>, node: &StartContext) {
+fn begin_starts(
+    name: &PodName,
+    all: &mut Vec<Tracked>,
+    unlisted_at: Option<Time>,
+    node: &StartContext,
+) {
     let ended = node
         .sandboxes
         .just_ended()
@@ -196,7 +220,8 @@ fn begin_starts(name: &PodName, all: &mut Vec<Tracked>, node: &StartContext) {
                     sandbox.pod().clone(),
                     sandbox.created_at(),
                 ),
-                race: Some(Box::new(Race::new(sandbox, node))),
+                race: Some(Box::new(Race::new(sandbox, unlisted_at, node))),
+                is_checked_for_gate: false,
             });
             all.sort_by_key(|it| it.start.created_at);
         }

@@ -10,7 +10,7 @@ pub fn about(start: &Start, note: &Note, sandboxes: &Sandboxes) -> Vec<Warning> 
             vec![warning(&start.pod, "PodIPLate", message)]
         }
         Note::Released { outcome, .. } => Vec::from_iter(at_gate(&start.pod, outcome)),
-        // Any sooner, the other sandbox has most likely ended unseen.
+        // Before the confirmation, a shared IP most likely means that the other sandbox has ended unseen.
         Note::Confirmed(ips) => conflicts(&start.pod, *ips, sandboxes),
         _ => Vec::new(),
     }

@@ -33,17 +33,14 @@ impl Story {
         let created_at = self.now;
         self.wait(10);
         self.execute();
-        let started_at = Some(self.now);
+        let started_at = self.now;
         self.wait(1000);
-        self.find_app(App {
-            created_at,
-            started_at,
-        });
+        self.find_app(created_at, started_at);
         self.catch_up()
     }
 
     /// The apiserver has no newer version of the pod than the watch has shown.
-    fn catch_up(&mut self) -> Verdict {
+    pub fn catch_up(&mut self) -> Verdict {
         if self.start().verdict.is_none() {
             self.tell_version("0");
         }
@@ -56,9 +53,21 @@ impl Story {
         self.step(Input::Version(pod_of("web").name, Some(version.into())));
     }
 
-    pub fn find_app(&mut self, app: App) {
-        assert!(self.asks(|it| matches!(it, Effect::FindApp { .. })));
-        self.step(Input::App(pod_of("web").name, "web".into(), Some(app)));
+    pub fn find_app(&mut self, created_at: Time, started_at: Time) {
+        self.tell_container(FirstContainer::Started(ContainerTimes {
+            created_at,
+            started_at,
+            clock_set_at: None,
+        }));
+    }
+
+    /// Returns how many milliseconds it took the node to ask.
+    pub fn tell_container(&mut self, first: FirstContainer) -> u128 {
+        let is_question = |it: &Effect| matches!(it, Effect::FindApp { .. });
+        let waited = self.sleep_until(is_question);
+        assert!(self.asks(is_question));
+        self.step(Input::App(pod_of("web").name, "web".into(), Some(first)));
+        waited
     }
 
     pub fn start(&self) -> Start {
@@ -107,7 +116,11 @@ fn the_runtime_is_not_polled_for_an_app_that_the_probe_will_tell_of() {
         story.wait(1000);
         if story.asks(|it| matches!(it, Effect::FindApp { .. })) {
             questions += 1;
-            story.step(Input::App(pod_of("web").name, "web".into(), None));
+            story.step(Input::App(
+                pod_of("web").name,
+                "web".into(),
+                Some(FirstContainer::Absent),
+            ));
         }
     }
     assert_eq!(questions, 1);
@@ -128,11 +141,8 @@ fn an_erasure_that_the_reply_to_a_write_has_hidden_is_remembered_past_the_pods_d
     story.execute();
     story.pod_at(11, &[receipt("web", X)]);
     story.step(Input::PodDeleted(pod_of("web").name));
-    let started_at = Some(story.now);
-    story.find_app(App {
-        created_at,
-        started_at,
-    });
+    let started_at = story.now;
+    story.find_app(created_at, started_at);
     assert_eq!(
         story.start().verdict,
         Some(Verdict::Unknown(UnknownReason::Erased))
@@ -249,21 +259,11 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
         }
         let (created_at, started_at) = (
             story.now + Duration::from_millis(1),
-            Some(story.now + Duration::from_millis(400)),
+            story.now + Duration::from_millis(400),
         );
         story.wait(400);
         story.execute();
-        if !story
-            .effects
-            .iter()
-            .any(|it| matches!(it, Effect::FindApp { .. }))
-        {
-            story.wait(1000);
-        }
-        story.find_app(App {
-            created_at,
-            started_at,
-        });
+        story.find_app(created_at, started_at);
         assert_eq!(story.start().verdict, Some(Verdict::Late(cause)));
         let is_chosen = matches!(cause, Cause::OptedOut | Cause::ObserveOnly);
         assert_eq!(
@@ -302,10 +302,7 @@ fn without_the_probe_an_ip_that_came_while_the_container_was_starting_is_not_cal
     story.wait(50);
     story.apply();
     story.wait(1000);
-    story.find_app(App {
-        created_at,
-        started_at: Some(created_at + Duration::from_millis(100)),
-    });
+    story.find_app(created_at, created_at + Duration::from_millis(100));
     assert_eq!(
         story.start().verdict,
         Some(Verdict::Unknown(UnknownReason::TooClose))
@@ -354,10 +351,7 @@ fn a_start_is_not_called_early_on_the_word_of_a_watch_that_lags() {
     let created_at = story.now;
     story.wait(10);
     story.execute();
-    story.find_app(App {
-        created_at,
-        started_at: None,
-    });
+    story.find_app(created_at, story.now);
     story.tell_version("500");
     story.wait(60_000);
     assert_eq!(story.start().verdict, None);

@@ -202,11 +202,7 @@ impl Daemon {
                 sandbox, identity, ..
             } => self.count_policies(world, oracle, sandbox, &identity),
             Effect::Warn(_) => return Ok(()),
-            Effect::FindApp {
-                pod,
-                sandbox,
-                with_start,
-            } => self.find_app(world, pod, index_of(&sandbox), with_start),
+            Effect::FindApp { pod, sandbox } => self.find_app(world, pod, index_of(&sandbox)),
             Effect::Cancel(pod) => {
                 tell!(world, "    out: cancel the write to {pod}");
                 self.cancel(world, oracle, &pod);

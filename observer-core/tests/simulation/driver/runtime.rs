@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use observer_core::{App, Detail, Input, Inspected, Listed, PodName, Report};
+use observer_core::{
+    ContainerTimes, Detail, FirstContainer, Input, Inspected, Listed, PodName, Report,
+};
 
 use super::{Daemon, Step::Deliver, Step::Runtime, id_of, path_of, pod_of, time};
 use crate::{
-    history::{Source, Tier},
+    history::{Source, Tier, Trouble},
     oracle::Question,
     world::World,
 };
@@ -22,7 +24,7 @@ pub enum Step {
     /// With the runtime that it was sent to.
     List(Option<usize>, Option<Duration>),
     Inspect(usize, Detail, Option<Duration>),
-    FindApp(PodName, usize, bool),
+    FindApp(PodName, usize),
 }
 
 impl Daemon {
@@ -64,14 +66,8 @@ impl Daemon {
         Question::Inspect(sandbox)
     }
 
-    pub(super) fn find_app(
-        &mut self,
-        world: &mut World,
-        pod: PodName,
-        sandbox: usize,
-        with_start: bool,
-    ) -> Question {
-        let step = Runtime(Step::FindApp(pod, sandbox, with_start));
+    pub(super) fn find_app(&mut self, world: &mut World, pod: PodName, sandbox: usize) -> Question {
+        let step = Runtime(Step::FindApp(pod, sandbox));
         self.agenda
             .add(world.now + world.lag(Source::Runtime), step);
         Question::App(sandbox)
@@ -85,17 +81,12 @@ impl Daemon {
                 let lines = answers(to).then(|| listing(world, only));
                 (Input::Listing(lines), Question::List)
             }
-            Step::FindApp(pod, sandbox, with_start) => {
-                let is_answered = answers(self.connection.to);
-                let it = &world.sandboxes[sandbox];
-                let created_at = it
-                    .container_created_at
-                    .filter(|_| is_answered && it.is_listed);
-                let app = created_at.map(|created_at| App {
-                    created_at: time(created_at),
-                    started_at: it.app_started_at.filter(|_| with_start).map(time),
-                });
-                (Input::App(pod, id_of(sandbox), app), Question::App(sandbox))
+            Step::FindApp(pod, sandbox) => {
+                let first = answers(self.connection.to).then(|| first_container(world, sandbox));
+                (
+                    Input::App(pod, id_of(sandbox), first),
+                    Question::App(sandbox),
+                )
             }
             Step::Inspect(sandbox, detail, to) => {
                 let answer = if answers(to) {
@@ -157,5 +148,33 @@ fn inspection(world: &World, sandbox: usize, detail: Detail) -> Inspected {
             .netns
             .filter(|_| detail != Detail::Ips)
             .map(|_| path_of(sandbox).into()),
+    })
+}
+
+fn first_container(world: &World, sandbox: usize) -> FirstContainer {
+    let it = &world.sandboxes[sandbox];
+    let Some(created_at) = it.container_created_at.filter(|_| it.is_listed) else {
+        return FirstContainer::Absent;
+    };
+    let Some(started_at) = it.app_started_at else {
+        return FirstContainer::Created;
+    };
+    let step = world.history.troubles.iter().find_map(|it| match *it {
+        Trouble::ClockIsSet { at, by_millis } if at <= world.now => Some((at, by_millis)),
+        _ => None,
+    });
+    // A time from before the step is off by as much as the clock was.
+    let converted = |stamp| match step {
+        Some((at, by_millis)) if stamp < at => {
+            observer_core::Time(time(stamp).0 - by_millis * 1_000_000)
+        }
+        _ => time(stamp),
+    };
+    let daemon_started_at = world.daemons_started_at.last().copied();
+    FirstContainer::Started(ContainerTimes {
+        created_at: converted(created_at),
+        started_at: converted(started_at),
+        clock_set_at: (step.filter(|&(at, _)| Some(at) >= daemon_started_at))
+            .map(|(at, _)| time(at)),
     })
 }

@@ -70,9 +70,21 @@ impl History {
             history.add_engine(dice, is_calm);
         }
         if !is_calm {
+            let clock = Trouble::ClockIsSet {
+                at: dice.between(secs(1), secs(15)),
+                by_millis: dice.pick(&[-600_000, -2_000, -200, 200, 600_000]),
+            };
             history
                 .troubles
-                .extend(some_of(dice, [(Trouble::LargePods, 12)]));
+                .extend(some_of(dice, [(Trouble::LargePods, 12), (clock, 6)]));
+        }
+        // Without a pause program, the app's is the seal, and that is always reported.
+        if !history.has(CriO) {
+            for sandbox in history.pods.iter_mut().flat_map(|pod| &mut pod.sandboxes) {
+                sandbox
+                    .quirks
+                    .extend(some_of(dice, [(Quirk::AppIsUnreported, 12)]));
+            }
         }
         history
     }

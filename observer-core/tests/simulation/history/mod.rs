@@ -78,6 +78,11 @@ pub enum Trouble {
     TightWriteLimit,
     /// The reply to a write is too large to read.
     LargePods,
+    /// The wall clock jumps, which falsifies the runtime's times of earlier containers.
+    ClockIsSet {
+        at: Duration,
+        by_millis: i64,
+    },
     DaemonStartsAfter(Duration),
 }
 
@@ -167,6 +172,8 @@ pub enum Quirk {
     /// As gVisor does.
     MovesAddressesOut,
     HelperExecsTooSoon,
+    /// The probe leaves the app out, and reports a second container.
+    AppIsUnreported,
     InitContainer,
     LongHook,
     EndlessHook,

@@ -106,6 +106,7 @@ pub fn is_usual(world: &World, pod: usize) -> bool {
                 | VethRenamed
                 | VethDeleted
                 | MovesAddressesOut
+                | AppIsUnreported
                 | InitContainer
                 | LongHook
                 | EndlessHook

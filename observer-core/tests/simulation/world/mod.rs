@@ -74,7 +74,7 @@ pub struct World<'a> {
     /// The sandbox that each IP was last assigned to.
     pub last_assigned: BTreeMap<IpAddr, usize>,
     has_new_node_ips: bool,
-    daemons_started_at: Vec<Duration>,
+    pub daemons_started_at: Vec<Duration>,
     /// IPAM's books: each IP that is in use, and the sandbox that it is for.
     leases: Vec<(IpAddr, usize)>,
     agenda: Agenda<Step>,

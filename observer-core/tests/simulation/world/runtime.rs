@@ -243,7 +243,9 @@ impl World<'_> {
                     it.shown_to_app.clone_from(&self.pods[it.pod].last_shown);
                     self.news.push(News::AppStarts { sandbox });
                 }
-                self.exec(netns);
+                if program != APP || !self.sandboxes[sandbox].plan.has(Quirk::AppIsUnreported) {
+                    self.exec(netns);
+                }
             }
             Act::MoveAddressesOut => {
                 tell!(self, "the runtime moves the addresses out of s{sandbox}");

@@ -181,6 +181,11 @@ impl<'a> Script<'a> {
         self.later(ms(45), ms(200), Act::List);
         self.later(ms(10), ms(50), Act::CreateContainer);
         self.later(ms(40), ms(100), Act::Exec(APP));
+        self.if_so(
+            Quirk::AppIsUnreported,
+            ms(300),
+            Act::Exec("a second container"),
+        );
         self.misbehave();
         if self.dice.bool() {
             self.if_so(Quirk::VethRenamed, secs(1), Act::RenameVeth);
