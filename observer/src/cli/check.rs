@@ -19,7 +19,7 @@ use crate::{
     cluster::{Api, Collection, Permission},
     gate,
     host::{Host, Subject},
-    kernel::{self, Source, capabilities},
+    kernel::{self, Btf, Source, Unattached, capabilities},
     runtime::Runtime,
 };
 
@@ -141,9 +141,10 @@ fn check_kernel(run: &Run, options: &kernel::Options, findings: &mut Findings) {
             need.require().map(|()| format!("to {}", need.purpose)),
         );
     }
-    match kernel::describe_hooks(options) {
+    let source = Source::attach(options);
+    match Btf::find(&options.host, options.btf.as_deref()) {
         Err(error) => findings.add("BTF", Grade::Warn, error),
-        Ok(hooks) => {
+        Ok(btf) => {
             findings.add(
                 "BTF",
                 Grade::Ok,
@@ -153,15 +154,17 @@ fn check_kernel(run: &Run, options: &kernel::Options, findings: &mut Findings) {
                     .unwrap_or(Path::new(kernel::KERNEL_BTF))
                     .display(),
             );
-            for (function, found) in hooks {
-                let found = found.map_err(|error| {
-                    format!("{error}; nothing to do: netlink stands in for this hook")
-                });
-                findings.judge(format!("hook {function}"), Grade::Warn, found);
+            let none = Unattached::default();
+            let unattached = source.as_ref().map_or(&none, |source| &source.unattached);
+            for hook in kernel::describe_hooks(&btf, unattached) {
+                let outcome = hook
+                    .outcome
+                    .map_err(|reason| format!("{reason}; nothing to do: {}", hook.fallback));
+                findings.judge(format!("hook {}", hook.function), Grade::Warn, outcome);
             }
         }
     }
-    match Source::attach(options) {
+    match source {
         Err(error) => findings.add("tier", Grade::Fail, error),
         Ok(source) => {
             for (tier, reason) in &source.passed_over {

@@ -20,11 +20,11 @@ mod threads;
 mod translate;
 
 pub use self::{
-    btf::KERNEL_BTF,
+    btf::{Btf, KERNEL_BTF},
     cni::Call,
     event::{Address, Event, What, c_string},
     heartbeat::Heartbeat,
-    hooks::describe_hooks,
+    hooks::{Unattached, describe_hooks},
     netns::is_netns,
     probes::RuntimeFilter,
     source::{Options, Source},

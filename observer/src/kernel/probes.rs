@@ -25,7 +25,7 @@ use tracing::warn;
 use super::{
     btf::{Btf, BtfError},
     capabilities::{self, MissingCapability},
-    hooks::{self, Hook, HookError},
+    hooks::{self, Hook, HookError, Support, Unattached},
     netns::Handle,
     offsets::{self, MissingMember},
     ring::Ring,
@@ -79,8 +79,7 @@ pub struct Probes {
     program_infos: Vec<File>,
     /// Of the kernel's own BTF, if that has been read already.
     outline: Option<Vec<u8>>,
-    required_hooks: Result<(), HookError>,
-    ipv6_hooks: Result<(), String>,
+    support: Support,
     counted: Counters,
     counted_misses: u64,
 }
@@ -101,11 +100,10 @@ impl Probes {
 
         let btf = Btf::find(&options.host, options.btf.as_deref())?;
         let (offsets, ipv6_offsets) = offsets::read(&btf)?;
-        let check = |hooks: &[Hook]| hooks.iter().try_for_each(|hook| hook.check(&btf).map(drop));
-        let required_hooks = check(&hooks::REQUIRED);
-        let ipv6_hooks = check(&hooks::IPV6)
-            .map_err(|e| e.to_string())
-            .and(ipv6_offsets.map_err(|e| e.to_string()));
+        let mut support = Support::of(&btf);
+        support.ipv6 = support
+            .ipv6
+            .and(ipv6_offsets.map_err(|error| error.to_string()));
         let outline = Some(btf).filter(|_| options.btf.is_none()).map(outline);
 
         let level = if tracing::enabled!(tracing::Level::DEBUG) {
@@ -130,8 +128,7 @@ impl Probes {
             ebpf,
             logger,
             outline,
-            required_hooks,
-            ipv6_hooks,
+            support,
             counted: Counters::default(),
             counted_misses: 0,
         };
@@ -143,17 +140,17 @@ impl Probes {
         Ok(probes)
     }
 
-    /// Attaches all of a tier's required hooks, or none. The inner error says why IPv6 is not hooked.
-    pub fn attach(&mut self, tier: Tier) -> Result<Result<(), String>, ProbeError> {
-        self.required_hooks.clone()?;
+    /// Attaches all of a tier's required hooks or none, and then the optional ones that it can.
+    pub fn attach(&mut self, tier: Tier) -> Result<Unattached, ProbeError> {
+        let support = self.support.clone();
+        support.required.clone()?;
         let btf = (tier == Tier::Fentry)
             .then(|| hooked_functions(self.outline.take()))
             .transpose()?;
         self.attach_all(&hooks::REQUIRED, tier, btf.as_ref())?;
-        let ipv6 = self.ipv6_hooks.clone();
-        Ok(ipv6.and_then(|()| {
-            self.attach_all(&hooks::IPV6, tier, btf.as_ref())
-                .map_err(|e| e.to_string())
+        Ok(support.attach_optional(|hooks| {
+            self.attach_all(hooks, tier, btf.as_ref())
+                .map_err(|error| error.to_string())
         }))
     }
 
@@ -283,8 +280,7 @@ fn hooked_functions(known: Option<Vec<u8>>) -> Result<aya::Btf, ProbeError> {
 }
 
 fn outline(btf: Btf) -> Vec<u8> {
-    let hooks = hooks::REQUIRED.iter().chain(&hooks::IPV6);
-    btf.outline(&hooks.map(|hook| hook.function).collect::<Vec<_>>())
+    btf.outline(&hooks::all().map(|hook| hook.function).collect::<Vec<_>>())
 }
 
 /// How often the kernel has skipped a program. It does so, and tells, from 5.12 on.

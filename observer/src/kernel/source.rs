@@ -19,6 +19,7 @@ use tracing::{info, warn};
 use super::{
     capabilities::{self, MissingCapability},
     event::{Event, What},
+    hooks::Unattached,
     lookup::Lookup,
     netlink::Listener,
     probes::{ProbeError, Probes, RuntimeFilter},
@@ -59,8 +60,7 @@ pub struct Source {
     pub passed_over: Vec<(Tier, String)>,
     /// Why there are no probes at all, not even for CNI calls.
     pub without_bpf: Option<String>,
-    /// Why a BPF tier hears IPv6 through netlink.
-    pub without_ipv6_hooks: Option<String>,
+    pub unattached: Unattached,
     pub lookup: Lookup,
     /// Address events that the probes left out because their netns had too many.
     pub muted_events: Counter,
@@ -76,7 +76,7 @@ impl Source {
             tier: Tier::Netlink,
             passed_over: Vec::new(),
             without_bpf: None,
-            without_ipv6_hooks: None,
+            unattached: Unattached::default(),
             lookup: Lookup::open(options.host.clone()).map_err(AttachError::Netlink)?,
             muted_events: Counter::default(),
             probes: None,
@@ -95,7 +95,7 @@ impl Source {
             }
             (Err(cause), _) => source.without_bpf = Some(cause.to_string()),
         }
-        if source.tier == Tier::Netlink || source.without_ipv6_hooks.is_some() {
+        if source.tier == Tier::Netlink || source.unattached.ipv6.is_some() {
             capabilities::NET_BROADCAST.require()?;
             let listener = Listener::addresses(source.tier != Tier::Netlink, options.ring_bytes);
             source
@@ -115,8 +115,8 @@ impl Source {
             .filter(|&tier| wanted.is_none_or(|w| w == tier))
         {
             match probes.attach(tier) {
-                Ok(ipv6) => {
-                    (self.tier, self.without_ipv6_hooks) = (tier, ipv6.err());
+                Ok(unattached) => {
+                    (self.tier, self.unattached) = (tier, unattached);
                     break;
                 }
                 Err(cause) if wanted.is_some() => return Err(AttachError::Tier { tier, cause }),
@@ -139,8 +139,13 @@ impl Source {
                 "running without BPF: only CRI names sandboxes, which is later"
             );
         }
-        if let Some(reason) = &self.without_ipv6_hooks {
+        if let Some(reason) = &self.unattached.ipv6 {
             info!(reason, "IPv6 is heard through netlink");
+        } else if let Some(reason) = &self.unattached.dad_completed {
+            info!(
+                reason,
+                "trace will not show dadCompleted; nothing else uses that hook"
+            );
         }
         info!(tier = self.tier.name(), "attached");
     }

@@ -1,6 +1,7 @@
 use proptest::{collection::vec, prelude::*, sample::Index};
 
 use super::*;
+use crate::kernel::hooks;
 
 const STRINGS: &str = "\0u32\0ns_common\0inum\0net\0ns\0flag\0exit\0name\0";
 
@@ -26,10 +27,10 @@ fn sample() -> Vec<u8> {
         /* 8 */ 0, PROTOTYPE << 24 | 2, 0, 0, 7, 0, 1,
         /* 9 */ name("exit"), FUNCTION << 24, 8,
     ];
-    file(&types)
+    file(&types, STRINGS)
 }
 
-fn file(types: &[u32]) -> Vec<u8> {
+fn file(types: &[u32], strings: &str) -> Vec<u8> {
     let length = size_of_val(types) as u32;
     let header = [
         u32::from(MAGIC) | 1 << 16,
@@ -37,12 +38,12 @@ fn file(types: &[u32]) -> Vec<u8> {
         0,
         length,
         length,
-        STRINGS.len() as u32,
+        strings.len() as u32,
     ];
     [
         bytemuck::cast_slice(&header),
         bytemuck::cast_slice(types),
-        STRINGS.as_bytes(),
+        strings.as_bytes(),
     ]
     .concat()
 }
@@ -92,6 +93,51 @@ fn an_outline_keeps_the_ids_of_the_functions_that_exist() {
     assert_eq!([id("exit"), id("absent")], [Some(9), None]);
 }
 
+/// A kernel that has the two IPv6 functions that the core needs, and has inlined the third.
+///
+/// ```c
+/// int inet6addr_notifier_call_chain(unsigned long, void *);
+/// void addrconf_dad_stop(struct inet6_ifaddr *, int);
+/// ```
+#[rustfmt::skip]
+fn without_dad_completed() -> Btf {
+    let strings = "\0inet6_ifaddr\0inet6addr_notifier_call_chain\0addrconf_dad_stop\0";
+    let name = |name| strings.find(name).unwrap() as u32;
+    let types = [
+        /* 1 */ 0, INT << 24, 4, 32,
+        /* 2 */ 0, POINTER << 24, 0,
+        /* 3 */ name("inet6_ifaddr"), STRUCT << 24, 0,
+        /* 4 */ 0, POINTER << 24, 3,
+        /* 5 */ 0, PROTOTYPE << 24 | 2, 1, 0, 1, 0, 2,
+        /* 6 */ name("inet6addr_notifier_call_chain"), FUNCTION << 24, 5,
+        /* 7 */ 0, PROTOTYPE << 24 | 2, 0, 0, 4, 0, 1,
+        /* 8 */ name("addrconf_dad_stop"), FUNCTION << 24, 7,
+    ];
+    Btf::parse(file(&types, strings)).unwrap()
+}
+
+#[test]
+fn a_kernel_that_has_inlined_dad_completed_keeps_the_other_ipv6_hooks() {
+    let btf = without_dad_completed();
+    let mut attached = Vec::new();
+    let unattached = hooks::Support::of(&btf).attach_optional(|hooks| {
+        attached.extend(hooks.iter().map(|hook| hook.function));
+        Ok(())
+    });
+    assert_eq!(
+        attached,
+        ["inet6addr_notifier_call_chain", "addrconf_dad_stop"]
+    );
+    assert_eq!(unattached.ipv6, None);
+
+    let reports = hooks::describe_hooks(&btf, &unattached);
+    let [.., address, dad_stop, dad_completed] = &reports[..] else {
+        panic!("too few hooks")
+    };
+    assert!(address.outcome.is_ok() && dad_stop.outcome.is_ok());
+    assert!(dad_completed.outcome.is_err() && dad_completed.fallback.contains("only trace"));
+}
+
 #[test]
 fn refuses_every_truncation() {
     let bytes = sample();
@@ -117,7 +163,7 @@ proptest! {
                 _ => {}
             }
         }
-        let btf = Btf::parse(file(&words)).unwrap();
+        let btf = Btf::parse(file(&words, STRINGS)).unwrap();
         prop_assert_eq!(btf.starts.len(), types.len());
         let has = |kind, wanted| types.iter().any(|it| (if it.2 { 4 } else { it.0 }, *it.1.get(&names)) == (kind, name(wanted)));
         prop_assert!(btf.member("net", "ns.inum").is_none() || has(4, "net"));
@@ -140,7 +186,7 @@ proptest! {
         }
         words.extend([name("net"), 4 << 24 | 1, 0]);
         words.extend(member);
-        let btf = Btf::parse(file(&words)).unwrap();
+        let btf = Btf::parse(file(&words, STRINGS)).unwrap();
         prop_assert_eq!(btf.member("net", "inum"), Some(Member { offset: total, size }));
     }
 
