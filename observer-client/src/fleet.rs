@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
+    apiserver::ApiError,
     args::{Format, Kubectl, Print},
-    cluster::{Cluster, RequestError, text},
+    cluster::{Cluster, text},
     output, values,
 };
 
@@ -156,10 +157,7 @@ pub async fn run(mut args: Fleet) -> Result<bool> {
     Ok(lines.iter().all(|line| line.problems.is_empty()))
 }
 
-async fn nodes(
-    cluster: &Cluster,
-    selector: Option<&str>,
-) -> Result<BTreeSet<String>, RequestError> {
+async fn nodes(cluster: &Cluster, selector: Option<&str>) -> Result<BTreeSet<String>, ApiError> {
     let params = ListParams::default().labels(selector.unwrap_or(USUAL_NODES));
     let nodes = cluster.list_metadata("/api/v1/nodes", params).await?;
     let name = |node: &Value| text(&node["metadata"]["name"]).to_owned();

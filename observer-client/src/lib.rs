@@ -1,6 +1,7 @@
 //! The commands that work through the apiserver. They need nothing of Linux, so they make a kubectl
-//! plugin for any system. The daemon's binary has them too.
+//! plugin for any system. The daemon's binary has them too, and shares [`apiserver`] with them.
 
+pub mod apiserver;
 pub mod args;
 pub mod audit;
 pub mod cleanup;

@@ -10,7 +10,10 @@ use kube::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, RequestError, items, text};
+use crate::{
+    apiserver::ApiError,
+    cluster::{Cluster, items, text},
+};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -38,7 +41,7 @@ struct Selection {
 }
 
 impl Policies {
-    pub async fn read(cluster: &Cluster) -> Result<Self, RequestError> {
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
         let path = "/apis/networking.k8s.io/v1/networkpolicies";
         let policies = cluster.list(path, ListParams::default()).await?;
         let namespaces = cluster.list_metadata("/api/v1/namespaces", ListParams::default());

@@ -4,15 +4,11 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use anyhow::Result;
 use kube::api::ListParams;
-use observer_core::{Pod, PodName, Write};
+use observer_core::{Pod, Write};
 use serde::Serialize;
 
 use super::Cleanup;
-use crate::{
-    args::Format,
-    cluster::{Cluster, core_path},
-    output,
-};
+use crate::{apiserver::request::pod_path, args::Format, cluster::Cluster, output};
 
 /// A pod that changes while it is cleaned is planned again from a new list.
 const ROUNDS: usize = 5;
@@ -88,12 +84,12 @@ async fn clean(
         failure = None;
         let pods: Vec<Arc<Pod>> = cluster.list("/api/v1/pods", params.clone()).await?;
         for write in pods.iter().filter_map(observer_core::cleanup) {
-            let pod @ PodName { namespace, name } = &write.pod.name;
-            let path = core_path(Some(namespace), &format!("pods/{name}/status"));
+            let pod = &write.pod.name;
+            let path = format!("{}/status", pod_path(pod));
             let patch = write.json_patch(&output::timestamp(SystemTime::now()));
             let result = match dry_run {
                 true => Ok(()),
-                false => cluster.json_patch(&path, &patch).await.map(drop),
+                false => cluster.json_patch(&path, &patch).await,
             };
             match result {
                 Ok(()) => {

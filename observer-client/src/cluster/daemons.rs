@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{CONTAINER, Cluster, DaemonPod, RequestError, core_path};
+use super::{CONTAINER, Cluster, DaemonPod, core_path};
 
 const AT_ONCE: usize = 100;
 const MAX_OUTPUT: u64 = 16 << 20;
@@ -89,7 +89,7 @@ impl Cluster {
         if let Some(outage) = &daemon.outage {
             bail!("{outage}");
         }
-        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let pods = Api::<Pod>::namespaced(self.client(), namespace);
         let command = [&["podip-observer"], subcommand].concat();
         let params = AttachParams::default().container(CONTAINER);
         let limit = self.access.timeout;
@@ -99,7 +99,10 @@ impl Cluster {
             anyhow!("no answer within {limit:?} from the apiserver, kubelet or runtime")
         })?;
         let mut process = exec.map_err(|error| {
-            let error = RequestError::from(error);
+            let error = match error {
+                kube::Error::Api(status) => status.message,
+                error => self.unreachable(&error).to_string(),
+            };
             anyhow!("cannot exec in pod {namespace}/{name}: {error}")
         })?;
         // The apiserver accepts an exec before it has reached kubelet.

@@ -6,7 +6,10 @@ use kube::api::ListParams;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cluster::{Cluster, RequestError, core_path, text};
+use crate::{
+    apiserver::ApiError,
+    cluster::{Cluster, core_path, text},
+};
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -37,7 +40,7 @@ pub async fn about_pods(
     cluster: &Cluster,
     namespace: &str,
     is_wanted: impl Fn(&str) -> bool,
-) -> Result<Vec<Event>, RequestError> {
+) -> Result<Vec<Event>, ApiError> {
     let params = ListParams::default().fields("involvedObject.kind=Pod,type=Warning");
     let path = core_path(Some(namespace), "events");
     let all: Vec<Value> = cluster.list(&path, params).await?;

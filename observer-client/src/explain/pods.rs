@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::{Findings, Start, ensure_few, events, start::Source, subject::Subject};
 use crate::{
+    apiserver::{ApiError, request::pod_path},
     args::Scope,
-    cluster::{Cluster, RequestError, core_path, items, text},
+    cluster::{Cluster, core_path, items, text},
 };
 
 const AT_ONCE: usize = 10;
@@ -35,8 +36,7 @@ pub async fn remembered<T>(
 }
 
 pub async fn named(cluster: &Cluster, name: &PodName) -> Result<Findings> {
-    let path = core_path(Some(&name.namespace), &format!("pods/{}", name.name));
-    let pod = cluster.find(&path).await?;
+    let pod = cluster.find(&pod_path(name)).await?;
     Ok(explain(cluster, name, pod.as_ref()).await)
 }
 
@@ -78,7 +78,7 @@ async fn existing(
     cluster: &Cluster,
     namespace: Option<&str>,
     subject: &Subject,
-) -> Result<Vec<PodName>, RequestError> {
+) -> Result<Vec<PodName>, ApiError> {
     let path = core_path(namespace, "pods");
     let list = async |fields: &str| {
         let params = ListParams::default().fields(fields);

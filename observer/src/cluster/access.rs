@@ -1,17 +1,10 @@
 //! Asks the apiserver who we are and what we may do, so that a mistake shows before a pod meets it.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
-use http::{Request, header};
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
-};
-use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Api, ApiError};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Permission {
@@ -52,11 +45,8 @@ impl fmt::Display for Permission {
 impl Api {
     /// Why the name cannot be this node's, as far as the credentials let us tell.
     pub async fn doubts_node_name(&self, name: &str) -> Result<Option<String>, ApiError> {
-        let request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(b"{}".to_vec())
-            .map_err(|error| self.unreachable(&error))?;
-        let review = match self.fetch::<Value>(request, TIMEOUT).await {
+        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let review = match self.connection.create(path, &json!({})).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => Value::Null,
             review => review?,
         };
@@ -66,39 +56,25 @@ impl Api {
         if let Some(own) = claim[0].as_str() {
             return Ok((own != name).then(|| format!("the daemon's pod runs on node {own}")));
         }
-        match self
-            .get::<IgnoredAny>(&format!("/api/v1/nodes/{name}?resourceVersion=0"))
-            .await
-        {
-            Err(error) if error.code() == Some(404) => {
-                Ok(Some("the cluster has no such node".into()))
-            }
+        let path = format!("/api/v1/nodes/{name}?resourceVersion=0");
+        match self.connection.find(&path).await {
+            Ok(None) => Ok(Some("the cluster has no such node".into())),
             Err(error) if error.code() != Some(403) => Err(error),
             _ => Ok(None),
         }
     }
 
     pub async fn allows(&self, permission: Permission) -> Result<bool, ApiError> {
-        let mut path = permission.resource.split('/').map(str::to_owned);
-        let attributes = ResourceAttributes {
-            verb: Some(permission.verb.to_owned()),
-            group: Some(permission.group.to_owned()),
-            resource: path.next(),
-            subresource: path.next(),
-            ..Default::default()
-        };
-        let spec = SelfSubjectAccessReviewSpec {
-            resource_attributes: Some(attributes),
-            ..Default::default()
-        };
-        let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(serde_json::to_vec(&SelfSubjectAccessReview {
-                spec,
-                ..Default::default()
-            })?)
-            .map_err(|error| self.unreachable(&error))?;
-        let review: SelfSubjectAccessReview = self.fetch(request, TIMEOUT).await?;
-        Ok(review.status.is_some_and(|status| status.allowed))
+        let Permission {
+            verb,
+            group,
+            resource,
+        } = permission;
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes =
+            json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        Ok(self.connection.create(path, &review).await?["status"]["allowed"] == true)
     }
 }

@@ -1,15 +1,9 @@
 //! Kubernetes Events, which `kubectl describe pod` shows.
 
-use std::time::Duration;
-
-use http::{Request, header};
 use observer_core::{PodName, Warning};
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{Api, ApiError};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Api {
     /// `at` is in the Event's name, so a second try cannot make a second Event.
@@ -38,10 +32,7 @@ impl Api {
             "lastTimestamp": time,
             "count": 1,
         });
-        let request = Request::post(format!("/api/v1/namespaces/{namespace}/events"))
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(serde_json::to_vec(&event)?)
-            .map_err(|error| self.unreachable(&error))?;
-        self.fetch::<IgnoredAny>(request, TIMEOUT).await.map(drop)
+        let path = format!("/api/v1/namespaces/{namespace}/events");
+        self.connection.create(&path, &event).await.map(drop)
     }
 }

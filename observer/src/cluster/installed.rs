@@ -1,23 +1,16 @@
 //! Finds out what is installed in the cluster.
 
-use std::time::Duration;
-
-use k8s_openapi::{
-    api::admissionregistration::v1::MutatingWebhookConfiguration,
-    apimachinery::pkg::apis::meta::v1::APIGroupList,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use observer_core::{Installed, admission::Rule};
-use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Api, ApiError};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 const CALICO_GROUPS: [&str; 2] = ["crd.projectcalico.org", "projectcalico.org"];
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io";
 
 impl Api {
     pub async fn installed(&self) -> Result<Installed, ApiError> {
-        let served: APIGroupList = self.get("/apis").await?;
+        let served: APIGroupList = self.connection.get("/apis").await?;
         let mut groups = served.groups.iter();
         Ok(Installed {
             calico: groups.any(|group| CALICO_GROUPS.contains(&&*group.name)),
@@ -29,24 +22,16 @@ impl Api {
         let name = rule.name();
         for version in ["v1", "v1beta1", "v1alpha1"] {
             let bindings = format!("{ADMISSION}/{version}/mutatingadmissionpolicybindings");
-            match self
-                .get::<IgnoredAny>(&format!("{bindings}/podip-observer-{name}"))
-                .await
-            {
-                Err(error) if error.code() == Some(404) => {}
-                found => return found.map(|_| true),
+            let path = format!("{bindings}/podip-observer-{name}");
+            if self.connection.find(&path).await?.is_some() {
+                return Ok(true);
             }
         }
-        let url = format!("{ADMISSION}/v1/mutatingwebhookconfigurations/podip-observer");
-        match self.get::<MutatingWebhookConfiguration>(&url).await {
-            Err(error) if error.code() == Some(404) => Ok(false),
-            found => Ok((found?.webhooks.iter().flatten()).any(|it| it.name.starts_with(name))),
-        }
-    }
-
-    pub(super) async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, ApiError> {
-        let request = http::Request::get(url).body(Vec::new());
-        self.fetch(request.map_err(|error| self.unreachable(&error))?, TIMEOUT)
-            .await
+        let path = format!("{ADMISSION}/v1/mutatingwebhookconfigurations/podip-observer");
+        let registration = self.connection.find(&path).await?.unwrap_or_default();
+        let webhooks = registration["webhooks"].as_array().into_iter().flatten();
+        Ok(webhooks
+            .filter_map(|it| it["name"].as_str())
+            .any(|it| it.starts_with(name)))
     }
 }

@@ -13,9 +13,11 @@ mod registration;
 mod trials;
 mod watch;
 
+pub use observer_client::apiserver::ApiError;
+
 pub use self::{
     access::Permission,
-    client::{Api, ApiError},
+    client::Api,
     json_stream::JsonStream,
     node::OwnNode,
     registration::Registration,

@@ -1,16 +1,11 @@
 //! The daemon's own Node.
 
-use std::time::Duration;
-
-use http::{Request, header};
 use k8s_openapi::api::core::v1::{NodeAddress, Taint};
 use observer_core::Ips;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Api, ApiError};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Trimmed to its addresses and taints.
 #[derive(Clone, Default, Deserialize)]
@@ -68,10 +63,7 @@ impl Api {
                 json!({"op": "remove", "path": format!("/spec/taints/{place}")}),
             ]
         });
-        let request = Request::patch(format!("/api/v1/nodes/{node}?fieldManager=podip-observer"))
-            .header(header::CONTENT_TYPE, "application/json-patch+json")
-            .body(serde_json::to_vec(&Vec::from_iter(patch))?)
-            .map_err(|error| self.unreachable(&error))?;
-        self.fetch::<IgnoredAny>(request, TIMEOUT).await.map(drop)
+        let path = format!("/api/v1/nodes/{node}");
+        self.connection.json_patch(&path, &patch.collect()).await
     }
 }

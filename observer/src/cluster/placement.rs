@@ -42,7 +42,8 @@ pub enum Dismissal {
 impl Api {
     /// `None` also if the apiserver does not tell, since an accident must not look like leaving.
     pub async fn dismissal(&self, namespace: &str, node: &str) -> Option<Dismissal> {
-        let object = async |path: String| Some(self.get::<Object>(&path).await.ok()?.metadata);
+        let object =
+            async |path: String| Some(self.connection.get::<Object>(&path).await.ok()?.metadata);
         let daemon_sets = Collection::daemon_sets(namespace);
         let (namespace, daemon_sets, node) = tokio::join!(
             object(format!("/api/v1/namespaces/{namespace}")),

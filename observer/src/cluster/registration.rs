@@ -1,20 +1,17 @@
 //! The webhook's registration with the apiserver.
 
-use std::time::Duration;
-
-use http::{Request, Uri, header};
+use http::Uri;
 use k8s_openapi::{
     ByteString,
     api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Api, ApiError};
 
 pub(super) const REGISTRATIONS: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub struct Registration(MutatingWebhookConfiguration);
@@ -56,12 +53,7 @@ impl Api {
             patch.push(json!({"op": "add", "path": path, "value": bundle}));
         }
         let name = metadata.name.as_deref().unwrap_or_default();
-        let request = Request::patch(format!(
-            "{REGISTRATIONS}/{name}?fieldManager=podip-observer"
-        ))
-        .header(header::CONTENT_TYPE, "application/json-patch+json")
-        .body(serde_json::to_vec(&patch)?)
-        .map_err(|error| self.unreachable(&error))?;
-        self.fetch::<IgnoredAny>(request, TIMEOUT).await.map(drop)
+        let path = format!("{REGISTRATIONS}/{name}");
+        self.connection.json_patch(&path, &patch.into()).await
     }
 }

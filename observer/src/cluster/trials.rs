@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use http::{Request, header};
+use observer_client::apiserver::{CONFINEMENT, request};
 use observer_core::{Claim, PodName, Trial};
 use serde::Deserialize;
 
-use super::{Api, ApiError, client::CONFINEMENT};
+use super::{Api, ApiError};
 
 const BACKSTOP: &str = "podip-observer-backstop";
 /// Long enough for the apiserver to give up on a webhook, and to say so.
@@ -31,17 +31,11 @@ struct Condition {
 impl Api {
     /// Whether the trial passes. An error shows nothing either way.
     pub async fn try_protection(&self, trial: Trial, pod: &PodName) -> Result<bool, ApiError> {
-        let PodName { namespace, name } = pod;
-        let query = "dryRun=All&fieldManager=podip-observer";
-        let url = format!("/api/v1/namespaces/{namespace}/pods/{name}/status?{query}");
-        let request = Request::patch(url)
-            .header(
-                header::CONTENT_TYPE,
-                "application/strategic-merge-patch+json",
-            )
-            .body(serde_json::to_vec(&trial.patch())?)
-            .map_err(|error| self.unreachable(&error))?;
-        match (trial, self.fetch::<Reply>(request, TIMEOUT).await) {
+        let path = format!("{}/status?dryRun=All", request::pod_path(pod));
+        let content_type = "application/strategic-merge-patch+json";
+        let request = request::patch(&path, content_type, &trial.patch());
+        let reply = self.connection.fetch::<Reply>(request);
+        match (trial, self.connection.within(TIMEOUT, reply).await) {
             (Trial::Keeping, reply) => {
                 let mut reasons = reply?
                     .status

@@ -7,8 +7,8 @@
 use std::{hash::BuildHasher, time::Duration};
 
 use bytes::BytesMut;
-use http::Request;
 use kube::api::{ListParams, WatchParams};
+use observer_client::apiserver::{Caller, List, MAX_OBJECT, Metadata, all_pages};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
@@ -17,7 +17,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{Api, ApiError, client::MAX_OBJECT, registration::REGISTRATIONS};
+use super::{Api, ApiError, registration::REGISTRATIONS};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 290;
@@ -29,7 +29,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// An apiserver that shuts down ends the watches of all nodes at once.
 const RELIST_SPREAD: Duration = Duration::from_secs(2);
-const PAGE: u32 = 500;
 const QUEUE: usize = 64;
 
 pub enum Update<T, L = Vec<T>> {
@@ -51,21 +50,8 @@ pub struct Collection {
 }
 
 #[derive(Deserialize)]
-struct List<L> {
-    metadata: Metadata,
-    items: L,
-}
-
-#[derive(Deserialize)]
 pub(super) struct Object {
     pub metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
-    pub resource_version: String,
-    r#continue: String,
 }
 
 #[derive(Deserialize)]
@@ -83,75 +69,57 @@ enum Position {
 }
 
 impl Collection {
-    /// Of one node, or of all.
+    /// The pods of one node, or of all nodes.
     pub fn pods(node: Option<&str>) -> Self {
-        Self {
-            url: kube::core::Request::new("/api/v1/pods"),
-            fields: node.map(|node| format!("spec.nodeName={node}")),
-            silence: SILENCE,
-        }
+        Self::new(
+            "/api/v1/pods",
+            node.map(|node| format!("spec.nodeName={node}")),
+        )
     }
 
     pub fn node(name: &str) -> Self {
-        Self {
-            url: kube::core::Request::new("/api/v1/nodes"),
-            fields: Some(format!("metadata.name={name}")),
-            silence: SILENCE,
-        }
+        Self::one("/api/v1/nodes", name)
     }
 
     pub fn registration(name: &str) -> Self {
-        Self {
-            url: kube::core::Request::new(REGISTRATIONS),
-            fields: Some(format!("metadata.name={name}")),
-            silence: SILENCE,
-        }
+        Self::one(REGISTRATIONS, name)
     }
 
     pub fn config_map(namespace: &str, name: &str) -> Self {
-        Self {
-            url: kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/configmaps")),
-            fields: Some(format!("metadata.name={name}")),
-            silence: SILENCE,
-        }
+        Self::one(&format!("/api/v1/namespaces/{namespace}/configmaps"), name)
     }
 
     pub fn network_policies(namespace: &str) -> Self {
-        let url = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
-        Self {
-            url: kube::core::Request::new(url),
-            fields: None,
-            silence: SILENCE,
-        }
+        let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
+        Self::new(&path, None)
     }
 
     pub fn daemon_sets(namespace: &str) -> Self {
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets");
+        Self::new(&path, None)
+    }
+
+    fn one(path: &str, name: &str) -> Self {
+        Self::new(path, Some(format!("metadata.name={name}")))
+    }
+
+    fn new(path: &str, fields: Option<String>) -> Self {
         Self {
-            url: kube::core::Request::new(format!(
-                "/apis/apps/v1/namespaces/{namespace}/daemonsets"
-            )),
-            fields: None,
+            url: kube::core::Request::new(path),
+            fields,
             silence: SILENCE,
         }
     }
 
-    /// A consistent list, fetched in pages.
     pub async fn list<T: Parsed>(&self, api: &Api) -> Result<Vec<T>, ApiError> {
-        let mut params = ListParams {
+        let fetch_page = |params: &_| api.fetch_large(self.url.list(params), LIST_TIMEOUT);
+        all_pages(self.list_params(), fetch_page).await
+    }
+
+    fn list_params(&self) -> ListParams {
+        ListParams {
             field_selector: self.fields.clone(),
             ..ListParams::default()
-        }
-        .limit(PAGE);
-        let mut items = Vec::new();
-        loop {
-            let page: List<Vec<T>> = api
-                .fetch_large(built(api, self.url.list(&params))?, LIST_TIMEOUT)
-                .await?;
-            items.extend(page.items);
-            if page.metadata.r#continue.is_empty() {
-                return Ok(items);
-            }
-            params.continue_token = Some(page.metadata.r#continue);
         }
     }
 
@@ -177,13 +145,6 @@ impl Collection {
         );
         receiver
     }
-}
-
-fn built(
-    api: &Api,
-    request: Result<Request<Vec<u8>>, kube::core::request::Error>,
-) -> Result<Request<Vec<u8>>, ApiError> {
-    request.map_err(|error| api.unreachable(&error))
 }
 
 /// From half of the pause to all of it, so that thousands of nodes do not come back at one moment.
@@ -257,19 +218,10 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
     }
 
     async fn list(&mut self, version: String) -> Result<(), ApiError> {
-        let resource_version = Some(version).filter(|version| !version.is_empty());
-        let params = ListParams {
-            field_selector: self.collection.fields.clone(),
-            resource_version,
-            ..Default::default()
-        };
-        let list: List<L> = self
-            .api
-            .fetch_large(
-                built(&self.api, self.collection.url.list(&params))?,
-                LIST_TIMEOUT,
-            )
-            .await?;
+        let mut params = self.collection.list_params();
+        params.resource_version = Some(version).filter(|version| !version.is_empty());
+        let request = self.collection.url.list(&params);
+        let list: List<L> = self.api.fetch_large(request, LIST_TIMEOUT).await?;
         self.position = Position::Watching(list.metadata.resource_version);
         self.send(Update::Listed(list.items)).await;
         Ok(())
@@ -280,18 +232,11 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
             field_selector: self.collection.fields.clone(),
             ..Default::default()
         };
-        let request = built(
-            &self.api,
-            self.collection
-                .url
-                .watch(&params.timeout(WATCH_SECONDS), &version),
-        )?;
+        let params = params.timeout(WATCH_SECONDS);
+        let request = self.collection.url.watch(&params, &version);
         let api = self.api.clone();
         let term = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
-        let mut body = api
-            .within(LIST_TIMEOUT, api.open(request))
-            .await?
-            .into_body();
+        let mut body = api.open(request, LIST_TIMEOUT).await?;
         let lasted_at = Instant::now() + SHORTEST_WATCH;
         if !self.was_cut_short {
             self.connected().await;
@@ -352,7 +297,13 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
                 self.send(Update::Deleted(serde_json::from_str(object)?))
                     .await
             }
-            "ERROR" => return Err(ApiError::from_status(serde_json::from_str(object)?, None)),
+            "ERROR" => {
+                return Err(ApiError::from_status(
+                    Caller::Daemon,
+                    serde_json::from_str(object)?,
+                    None,
+                ));
+            }
             _ => {}
         }
         self.position = Position::Watching(

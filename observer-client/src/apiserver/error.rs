@@ -1,0 +1,150 @@
+//! Why a request to the apiserver failed, in words that suit the caller.
+
+use std::{error::Error, iter::successors, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use observer_core::Outcome;
+
+/// For a throttled write whose answer has no `Retry-After`.
+const THROTTLE_PAUSE: Duration = Duration::from_secs(1);
+
+/// Whose credentials a request uses. A cure for the daemon's service account would mislead a user.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caller {
+    Daemon,
+    User,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("cannot use the apiserver credentials: {0}")]
+    Credentials(String),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{}", match caller {
+        Caller::Daemon => format!("the apiserver answered {code}: {message}{}", cure(*code, message)),
+        Caller::User => message.clone(),
+    })]
+    Refused {
+        caller: Caller,
+        code: u16,
+        message: String,
+        has_causes: bool,
+        /// The body was a Status object.
+        is_status: bool,
+        retry_after: Option<Duration>,
+    },
+    #[error("the apiserver, or a proxy before it, has ended the watch early")]
+    WatchEnded,
+    #[error("cannot understand the apiserver's answer: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+fn cure(code: u16, message: &str) -> &'static str {
+    let is_admission = ["AdmissionPolicy '", "admission webhook"]
+        .iter()
+        .any(|it| message.contains(it));
+    match code {
+        _ if is_confinement(message) && message.contains("only remove its startup taint") => {
+            "; another admission rule changes the Node during this write, so exempt the daemon's service account from that rule"
+        }
+        _ if is_confinement(message) && message.contains("no metadata but") => {
+            "; another admission rule changes the pod during this write, so exempt the daemon's service account from that rule"
+        }
+        _ if is_confinement(message) => {
+            "; set modes through the chart's values, which that policy follows, and use the pod's own token"
+        }
+        _ if is_admission => "; exempt the daemon's service account from that policy",
+        401 => "; check the token or client certificate",
+        403 => "; grant this with the ClusterRole in deploy/podip-observer.yaml",
+        _ => "",
+    }
+}
+
+/// The prefix of the name of every admission policy that confines the daemon.
+pub const CONFINEMENT: &str = "podip-observer-confine";
+
+fn is_confinement(message: &str) -> bool {
+    is_denial_by(CONFINEMENT, message)
+}
+
+fn is_denial_by(policy: &str, message: &str) -> bool {
+    message.contains("AdmissionPolicy '") && message.contains(policy)
+}
+
+pub(super) fn with_causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in successors(error.source(), |&error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+impl ApiError {
+    pub(super) fn unreachable(caller: Caller, url: &http::Uri, error: &dyn Error) -> Self {
+        let root_cause = successors(Some(error), |&error| error.source()).last();
+        Self::Unreachable(match caller {
+            Caller::Daemon => format!(
+                "cannot reach the apiserver at {url}: {}; on a node without kube-proxy, pass --apiserver",
+                with_causes(error)
+            ),
+            Caller::User => format!(
+                "the request to the apiserver failed: {}",
+                root_cause.unwrap_or(error)
+            ),
+        })
+    }
+
+    pub fn is_denial_by(&self, policy: &str) -> bool {
+        matches!(self, Self::Refused { message, .. } if is_denial_by(policy, message))
+    }
+
+    pub fn from_status(caller: Caller, status: Status, retry_after: Option<Duration>) -> Self {
+        let code = status.code.and_then(|code| code.try_into().ok());
+        let causes = status.details.and_then(|details| details.causes);
+        Self::Refused {
+            caller,
+            code: code.unwrap_or(500),
+            is_status: status.status.is_some(),
+            message: status.message.unwrap_or_default(),
+            has_causes: causes.is_some_and(|causes| !causes.is_empty()),
+            retry_after,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// What this means for a write.
+    pub fn outcome(&self) -> Outcome {
+        let &Self::Refused {
+            code,
+            has_causes,
+            is_status,
+            retry_after,
+            ..
+        } = self
+        else {
+            return Outcome::Failed;
+        };
+        match (code, retry_after) {
+            (404, _) => Outcome::Gone,
+            (409, _) => Outcome::Conflict,
+            // A failed test has no causes; a bad value or a policy's denial has.
+            (422, _) if !has_causes => Outcome::Conflict,
+            (400 | 403 | 422, _) => Outcome::Denied,
+            (429, _) | (503, Some(_)) => Outcome::Throttled {
+                retry_after: retry_after.unwrap_or(THROTTLE_PAUSE),
+                // Flow control and proxies answer in plain text, and admission with a Status.
+                concerns_all: !is_status,
+            },
+            _ => Outcome::Failed,
+        }
+    }
+}
