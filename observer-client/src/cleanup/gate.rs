@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use observer_core::chain::emergency_step;
 use serde::Serialize;
 
-use super::Cleanup;
+use super::args::Cleanup;
 use crate::{args::Format, output};
 
 #[derive(Serialize)]

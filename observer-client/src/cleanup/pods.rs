@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use observer_core::{Pod, Write};
 use serde::Serialize;
 
-use super::Cleanup;
+use super::args::Cleanup;
 use crate::{apiserver::request::pod_path, args::Format, cluster::Cluster, output};
 
 /// A pod that changes while it is cleaned is planned again from a new list.

@@ -1,19 +1,21 @@
 //! `explain`: what happened to a pod's sandboxes.
 
 pub(crate) mod events;
+mod findings;
 mod pods;
 mod start;
 mod subject;
 
-use std::collections::BTreeSet;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, builder::BoolishValueParser};
 use observer_core::PodName;
 
 pub(crate) use self::pods::remembered;
-pub use self::start::{Start, Step};
 use self::subject::Subject;
+pub use self::{
+    findings::Findings,
+    start::{Start, Step},
+};
 use crate::{
     args::{Format, Kubectl, Print, Scope},
     cluster::Cluster,
@@ -22,8 +24,6 @@ use crate::{
 
 pub const ABOUT: &str =
     "Tell whether a pod's IP was early, and why not; exits with 1 if the pod is unknown";
-/// Each costs an exec on its node.
-const MAX_PODS: usize = 100;
 
 #[derive(Args)]
 pub struct Explain {
@@ -42,52 +42,6 @@ pub struct Explain {
     pub cluster: Kubectl,
     #[command(flatten)]
     print: Print,
-}
-
-/// What was found, and what kept anything else from being found.
-pub struct Findings<T = Start> {
-    pub starts: Vec<T>,
-    pub complaints: Vec<String>,
-}
-
-impl<T> Default for Findings<T> {
-    fn default() -> Self {
-        Self {
-            starts: Vec::new(),
-            complaints: Vec::new(),
-        }
-    }
-}
-
-impl Findings {
-    fn add(&mut self, other: Self) {
-        self.starts.extend(other.starts);
-        self.complaints.extend(other.complaints);
-    }
-
-    /// The pods with a start that fits. If there is none, `absence` becomes a complaint.
-    fn pods_with(&mut self, fits: impl Fn(&Start) -> bool, absence: String) -> BTreeSet<PodName> {
-        let starts = std::mem::take(&mut self.starts).into_iter().filter(fits);
-        let pods = BTreeSet::from_iter(starts.map(|it| PodName::new(&it.namespace, &it.name)));
-        self.complaints.extend(pods.is_empty().then_some(absence));
-        pods
-    }
-}
-
-impl Subject {
-    fn fits(&self, start: &Start) -> bool {
-        match self {
-            Self::Pod { name, .. } => start.name == *name,
-            Self::Ip(ip) => start.ips.contains(&ip.to_string()),
-        }
-    }
-
-    fn absence(&self) -> String {
-        match self {
-            Self::Pod { name, .. } => format!("found no pod named {name}"),
-            Self::Ip(ip) => format!("found no pod that has or had {ip}"),
-        }
-    }
 }
 
 impl Explain {
@@ -139,14 +93,6 @@ pub async fn run_with(
         findings.add(ask(&pod).await?);
     }
     print_stories(findings, args.print)
-}
-
-fn ensure_few(count: usize) -> Result<()> {
-    ensure!(
-        count <= MAX_PODS,
-        "that is {count} pods, and at most {MAX_PODS} are explained at once; --all prints a line for each"
-    );
-    Ok(())
 }
 
 fn print_table(mut findings: Findings, print: Print) -> Result<bool> {

@@ -1,12 +1,12 @@
 //! Finds pods through the apiserver, and learns as much of each as the user's rights allow.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use kube::api::ListParams;
 use observer_core::{Claim, Key, Pod, PodName};
 use serde_json::Value;
 
-use super::{Findings, Start, ensure_few, events, start::Source, subject::Subject};
+use super::{Findings, Start, events, start::Source, subject::Subject};
 use crate::{
     apiserver::{ApiError, request::pod_path},
     args::Scope,
@@ -14,6 +14,8 @@ use crate::{
 };
 
 const AT_ONCE: usize = 10;
+/// Each costs an exec on its node.
+const MAX_PODS: usize = 100;
 
 /// Every start that any daemon remembers, without its steps. `keep` trims each as it comes.
 pub async fn remembered<T>(
@@ -101,7 +103,12 @@ async fn existing(
 
 async fn each(cluster: &Cluster, pods: impl IntoIterator<Item = PodName>) -> Result<Findings> {
     let pods = Vec::from_iter(pods);
-    ensure_few(pods.len())?;
+    let count = pods.len();
+    ensure!(
+        count <= MAX_PODS,
+        "that is {count} pods, and at most {MAX_PODS} are explained at once; --all prints a line for each"
+    );
+
     let mut answers = (stream::iter(&pods).map(|pod| named(cluster, pod))).buffered(AT_ONCE);
     let mut findings = Findings::default();
     while let Some(answer) = answers.next().await {

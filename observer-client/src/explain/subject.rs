@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Result, bail};
 use observer_core::parse_ip;
 
+use super::start::Start;
 use crate::values;
 
 const KINDS: [&str; 3] = ["pod", "pods", "po"];
@@ -33,6 +34,20 @@ impl Subject {
         };
         let namespace = namespace.filter(|it| !is_kind(it));
         Ok(Some(Self::Pod { namespace, name }))
+    }
+
+    pub fn fits(&self, start: &Start) -> bool {
+        match self {
+            Self::Pod { name, .. } => start.name == *name,
+            Self::Ip(ip) => start.ips.contains(&ip.to_string()),
+        }
+    }
+
+    pub fn absence(&self) -> String {
+        match self {
+            Self::Pod { name, .. } => format!("found no pod named {name}"),
+            Self::Ip(ip) => format!("found no pod that has or had {ip}"),
+        }
     }
 }
 

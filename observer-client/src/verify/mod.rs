@@ -1,9 +1,11 @@
 //! `verify`: what the first packets of new pods meet on this cluster, without and with the daemon.
 
+mod args;
 mod install;
 mod objects;
 pub mod plan;
 mod report;
+mod rows;
 mod trial;
 mod verdict;
 mod workspace;
@@ -11,41 +13,14 @@ mod workspace;
 use std::io;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, value_parser};
 use tokio::{signal, sync::mpsc};
 
+pub use self::args::Verify;
 use self::{install::Install, workspace::Workspace};
-use crate::{
-    args::{Format, Kubectl, Print},
-    cluster::Cluster,
-    output, values,
-};
+use crate::{args::Format, cluster::Cluster, output};
 
 pub const ABOUT: &str =
     "Try the first packets of new pods on this cluster; exits with 1 if they meet the wrong policy";
-
-#[derive(Args)]
-pub struct Verify {
-    /// The node for the clients, and another for more peers [default: the first two without taints]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::node)]
-    nodes: Vec<String>,
-    /// How many pods start one by one
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u8).range(..=100))]
-    singles: u8,
-    /// How many pods start at once
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u8).range(..=100))]
-    burst: u8,
-    /// How many pods dial from a postStart hook
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(..=100))]
-    hooks: u8,
-    /// An existing namespace to use [default: a new one]
-    #[arg(short, long, value_name = "NAME", value_parser = values::object_name)]
-    namespace: Option<String>,
-    #[command(flatten)]
-    cluster: Kubectl,
-    #[command(flatten)]
-    print: Print,
-}
 
 pub async fn run(args: &Verify) -> Result<bool> {
     ensure!(

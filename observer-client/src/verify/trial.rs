@@ -7,11 +7,12 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
-    Verify,
+    args::Verify,
     install::Install,
     objects::Role,
     plan::{Peer, Plan, WrongFor},
-    report::{Pace, Place, Report, Row, Tally},
+    report::Report,
+    rows::{Pace, Place, Row, Tally},
     verdict::{self, Gap},
     workspace::Workspace,
 };

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     install::Settings,
-    report::{Place, Row, Tally, longest},
+    rows::{Place, Row, Tally, longest},
 };
 use crate::explain::events::Event;
 
@@ -191,7 +191,7 @@ fn gate_values(rows: &[Row], worst_lag_ms: u64, settings: &Settings) -> Option<V
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::verify::report::Pace;
+    use crate::verify::rows::Pace;
 
     /// One client, whose dials to the allowed peer on each node were dropped for so long.
     fn rows(alone: Option<u64>, near: Option<u64>, far: Option<u64>) -> Vec<Row> {

@@ -229,8 +229,8 @@ pub async fn status(OnSocket { command, socket }: OnSocket<on_node::Status>) -> 
         }
         Format::Table => {
             let rows = fields.map(|(name, value)| vec![name.to_owned(), plain(&value)]);
-            let found =
-                (status.found.iter()).map(|it| vec![it.name.clone(), findings::describe(it)]);
+            let found = (status.found.iter())
+                .map(|it| vec![it.name.clone(), findings::describe(&it.value, &it.how)]);
             Columns::default().print_all(&Vec::from_iter(rows.into_iter().chain(found)))?;
         }
     }

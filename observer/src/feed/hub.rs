@@ -13,7 +13,10 @@ use tokio::sync::{Notify, broadcast, watch};
 use tonic::Status;
 
 use super::{Core, acknowledgements::Acknowledgements, api};
-use crate::{clock, host::findings::Findings};
+use crate::{
+    clock,
+    host::findings::{Finding, Findings},
+};
 
 /// The changes that a subscriber may be behind: several bursts of a whole node's pods.
 const BACKLOG: usize = 2048;
@@ -122,7 +125,9 @@ impl Hub {
             ready: health.ready,
             gate: health.gate.name().to_owned(),
             problems,
-            found: self.findings.all(),
+            found: (self.findings.all().into_iter())
+                .map(|Finding { name, value, how }| api::Finding { name, value, how })
+                .collect(),
             early_starts,
             late_starts,
             unknown_starts,

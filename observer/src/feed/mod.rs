@@ -6,6 +6,7 @@
 mod acknowledgements;
 mod authority;
 mod codec;
+mod core_handle;
 mod explain;
 mod fair_queues;
 mod hub;
@@ -14,21 +15,12 @@ mod server;
 mod service;
 mod socket;
 
-use std::sync::Arc;
-
-use observer_core::{Input, Node};
-
 pub use self::{
+    core_handle::Core,
     hub::{Hub, Instruments},
     server::{Options, Server},
     socket::{DEFAULT_SOCKET, Socket, parse_group},
 };
-
-/// The daemon's core, for the calls that the records alone cannot serve.
-pub trait Core: Send + Sync {
-    fn deliver(self: Arc<Self>, input: Input);
-    fn inspect(&self, look: &mut dyn FnMut(&Node));
-}
 
 #[allow(
     clippy::all,

@@ -6,7 +6,12 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use crate::feed::api::Finding;
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub name: String,
+    pub value: String,
+    pub how: String,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "camelCase")]
@@ -35,7 +40,7 @@ impl Findings {
 
     /// Such as "/opt/cni/bin (the runtime names it)".
     pub fn describe(&self, subject: Subject) -> String {
-        self.lock().get(&subject).map(describe).unwrap_or_default()
+        (self.lock().get(&subject)).map_or(String::new(), |it| describe(&it.value, &it.how))
     }
 
     pub fn all(&self) -> Vec<Finding> {
@@ -47,6 +52,6 @@ impl Findings {
     }
 }
 
-pub fn describe(Finding { value, how, .. }: &Finding) -> String {
+pub fn describe(value: &str, how: &str) -> String {
     format!("{value} ({how})")
 }

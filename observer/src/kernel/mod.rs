@@ -13,6 +13,7 @@ mod lookup;
 pub mod netlink;
 mod netns;
 mod offsets;
+mod options;
 mod probes;
 mod ring;
 mod source;
@@ -26,7 +27,8 @@ pub use self::{
     heartbeat::Heartbeat,
     hooks::{Unattached, describe_hooks},
     netns::is_netns,
+    options::Options,
     probes::RuntimeFilter,
-    source::{Options, Source},
+    source::Source,
     threads::{Questions, Threads},
 };

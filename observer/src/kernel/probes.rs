@@ -28,8 +28,8 @@ use super::{
     hooks::{self, Hook, HookError, Support, Unattached},
     netns::Handle,
     offsets::{self, MissingMember},
+    options::Options,
     ring::Ring,
-    source::Options,
 };
 use crate::clock;
 

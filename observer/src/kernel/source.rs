@@ -3,7 +3,6 @@
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -22,23 +21,15 @@ use super::{
     hooks::Unattached,
     lookup::Lookup,
     netlink::Listener,
+    options::Options,
     probes::{ProbeError, Probes, RuntimeFilter},
 };
-use crate::{clock, host::Host};
+use crate::clock;
 
 /// The most datagrams taken at once, so that a flood starves nothing.
 const BATCH: usize = 512;
 /// A skipped probe wakes nobody, so the wait has an end.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// `None` takes the best that attaches.
-    pub tier: Option<Tier>,
-    pub host: Arc<Host>,
-    pub btf: Option<PathBuf>,
-    pub ring_bytes: u32,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum AttachError {

@@ -3,11 +3,12 @@
 mod gate;
 mod node;
 mod run;
+mod shared;
 mod webhook;
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 pub use observer_client::args::{Format, Print};
 use observer_client::{
     args::{Access, Kubectl, with_longer_timeout},
@@ -16,12 +17,12 @@ use observer_client::{
     explain, fleet, on_node, verify,
 };
 use observer_core::parse_ip;
-use tracing::level_filters::LevelFilter;
 
 pub use self::{
     gate::Gate,
     node::{CniPaths, NodePaths},
     run::{HostNetwork, Kernel, Run, WriteAfter},
+    shared::{Log, LogFormat, Switch},
     webhook::Webhook,
 };
 use super::{values, verify_pod};
@@ -70,16 +71,6 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: Shell,
     },
-}
-
-#[derive(Args)]
-pub struct Log {
-    /// The format of the log, which goes to standard error
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    pub log_format: LogFormat,
-    /// One of error, warn, info, debug and trace
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    pub log_level: LevelFilter,
 }
 
 #[derive(Args)]
@@ -179,19 +170,4 @@ pub struct Trace {
     pub print: Print,
     #[command(flatten)]
     pub log: Log,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Switch {
-    #[value(alias = "false", alias = "no")]
-    Off,
-    #[value(alias = "true", alias = "yes")]
-    On,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
 }

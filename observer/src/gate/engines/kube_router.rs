@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, io};
 use anyhow::{Context, Result};
 use observer_core::{Evidence, Family, PodName, Policed};
 
-use super::{Jump, iptables_legacy, nftables};
+use super::{iptables_legacy, jump::Jump, nftables};
 
 const FORWARD: &str = "KUBE-ROUTER-FORWARD";
 const POD_CHAIN: &str = "KUBE-POD-FW-";

@@ -2,36 +2,19 @@
 
 mod calico;
 mod iptables_legacy;
+mod jump;
 mod kube_router;
 mod nftables;
 
 use std::{
     io,
-    net::IpAddr,
     sync::{Arc, mpsc},
     thread,
 };
 
-use observer_core::{Engine, Family, PodName, Policed};
+use observer_core::{Engine, PodName, Policed};
 
 use crate::host::Host;
-
-/// A firewall rule that jumps to another chain.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Jump {
-    /// The one address that it is for, if it has one.
-    source: Option<IpAddr>,
-    comment: String,
-    target: String,
-}
-
-/// `None` unless the bytes are a whole address.
-fn address(bytes: &[u8], family: Family) -> Option<IpAddr> {
-    match family {
-        Family::V4 => <[u8; 4]>::try_from(bytes).map(IpAddr::from).ok(),
-        Family::V6 => <[u8; 16]>::try_from(bytes).map(IpAddr::from).ok(),
-    }
-}
 
 pub fn read(host: &Host, engine: Engine, pods: &[PodName]) -> Result<Vec<Policed>, String> {
     let found = match engine {

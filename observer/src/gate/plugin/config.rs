@@ -12,7 +12,7 @@ use observer_core::{
 use serde::{Deserialize, de::Error as _};
 use serde_json::value::RawValue;
 
-use super::Error;
+use super::error::Error;
 
 /// A pod's annotations are in it: at most 256 KiB, of which escapes can make six times as much.
 const MAX_BYTES: usize = 4 << 20;

@@ -1,6 +1,7 @@
 //! This binary as a CNI plugin. It runs for every pod, so it starts no thread and parses no flags.
 
 mod config;
+mod error;
 
 use std::{
     env, fs,
@@ -16,7 +17,7 @@ use observer_core::{GateCall, Time, chain::CNI_VERSIONS};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType, connect, socket};
 use serde_json::json;
 
-use self::config::Config;
+use self::{config::Config, error::Error};
 use super::{
     binary,
     owner::{Owner, Verdict},
@@ -28,36 +29,6 @@ const NEWEST_VERSION: &str = CNI_VERSIONS[CNI_VERSIONS.len() - 1];
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Between questions to the runtime, which every held pod asks while the daemon is away.
 const CONSULT_PAUSE: Duration = Duration::from_secs(2);
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error("the cniVersion {0:?} is none that the gate speaks; set one of {all}", all = CNI_VERSIONS.join(", "))]
-    Version(String),
-    #[error("the variable {0} is missing or invalid")]
-    Variable(&'static str),
-    #[error("cannot read the configuration: {0}")]
-    Input(#[from] io::Error),
-    #[error("cannot decode the configuration: {0}")]
-    Decoding(#[from] serde_json::Error),
-    #[error("there is no prevResult; put the gate behind the plugin that sets up the network")]
-    NotChained,
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl Error {
-    /// As the CNI specification numbers them.
-    fn code(&self) -> u8 {
-        match self {
-            Self::Version(_) => 1,
-            Self::Variable(_) => 4,
-            Self::Input(_) => 5,
-            Self::Decoding(_) => 6,
-            Self::NotChained => 7,
-            Self::Refused(_) => 11,
-        }
-    }
-}
 
 pub fn is_called() -> bool {
     env::args_os().len() == 1 && env::var_os("CNI_COMMAND").is_some()

@@ -9,7 +9,7 @@ use bytes::Buf;
 use observer_core::Family;
 use rustix::net::{AddressFamily, SocketType, socket};
 
-use super::{Jump, address};
+use super::jump::{Jump, address};
 use crate::kernel::c_string;
 
 const TABLE: &str = "filter";

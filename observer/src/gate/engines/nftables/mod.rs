@@ -8,7 +8,7 @@ use std::io;
 use bytes::Buf;
 use observer_core::Family;
 
-use super::{Jump, address};
+use super::jump::{Jump, address};
 use crate::kernel::{
     c_string,
     netlink::{

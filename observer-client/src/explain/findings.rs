@@ -1,0 +1,41 @@
+//! The result of a search for starts.
+
+use std::collections::BTreeSet;
+
+use observer_core::PodName;
+
+use super::start::Start;
+
+/// What was found, and what kept anything else from being found.
+pub struct Findings<T = Start> {
+    pub starts: Vec<T>,
+    pub complaints: Vec<String>,
+}
+
+impl<T> Default for Findings<T> {
+    fn default() -> Self {
+        Self {
+            starts: Vec::new(),
+            complaints: Vec::new(),
+        }
+    }
+}
+
+impl Findings {
+    pub(super) fn add(&mut self, other: Self) {
+        self.starts.extend(other.starts);
+        self.complaints.extend(other.complaints);
+    }
+
+    /// The pods with a start that fits. If there is none, `absence` becomes a complaint.
+    pub(super) fn pods_with(
+        &mut self,
+        fits: impl Fn(&Start) -> bool,
+        absence: String,
+    ) -> BTreeSet<PodName> {
+        let starts = std::mem::take(&mut self.starts).into_iter().filter(fits);
+        let pods = BTreeSet::from_iter(starts.map(|it| PodName::new(&it.namespace, &it.name)));
+        self.complaints.extend(pods.is_empty().then_some(absence));
+        pods
+    }
+}
