@@ -35,9 +35,9 @@ pub struct Fleet {
     print: Print,
 }
 
-/// What `status -o json` prints. Older daemons lack some of it.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+/// What `status -o json` prints, trimmed to the fields that `fleet` shows.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Status {
     version: String,
     tier: String,
@@ -46,7 +46,7 @@ struct Status {
     erasures: String,
     erasures_detail: String,
     problems: Vec<String>,
-    starts: Option<Starts>,
+    starts: Starts,
 }
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -99,7 +99,7 @@ impl Line {
             gate: status.gate,
             health,
             problems,
-            starts: status.starts,
+            starts: Some(status.starts),
         }
     }
 
@@ -135,7 +135,7 @@ pub async fn run(mut args: Fleet) -> Result<bool> {
 
     let answers = (cluster.ask_all(daemons, &["status"], |status: Status| status)).await;
     let mut statuses = answers.iter().flat_map(|(_, answer)| answer);
-    let is_gate_in_use = statuses.any(|(it, _)| !matches!(&*it.gate, "" | "off"));
+    let is_gate_in_use = statuses.any(|(it, _)| it.gate != "off");
     let mut lines = Vec::from_iter(answers.into_iter().map(|(node, answer)| match answer {
         Ok((status, _)) => Line::new(node, status, is_gate_in_use),
         Err(reason) => Line::without_status(node, "no-answer", reason),
@@ -180,7 +180,11 @@ mod tests {
             ("prevented", "disconnected", true, "unhealthy"),
             ("prevented", "off", true, "unhealthy"),
         ] {
-            let status = json!({"ready": true, "erasures": erasures, "gate": gate});
+            let status = json!({
+                "version": "1", "tier": "fentry", "ready": true, "problems": [], "gate": gate,
+                "erasures": erasures, "erasuresDetail": "",
+                "starts": {"early": 0, "late": 0, "unknown": 0},
+            });
             let status = serde_json::from_value(status).unwrap();
             let line = Line::new("node".into(), status, is_gate_in_use);
             assert_eq!(

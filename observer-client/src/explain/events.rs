@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Event {
     pub time: String,
     pub reason: String,

@@ -7,7 +7,7 @@ use crate::output;
 
 /// The JSON is a lasting interface, and is also how one node's answer reaches a laptop.
 #[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Start {
     pub source: Source,
     pub namespace: String,
@@ -42,8 +42,8 @@ pub enum Source {
     Pod,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Step {
     pub time: String,
     /// Since the sandbox was created.
