@@ -52,7 +52,7 @@ async fn execute(command: Command) -> Result<bool> {
         Command::List(args) => args.run().await,
         Command::Check(args) => args.run().await,
         Command::Cleanup(args) if args.only_gate => cleanup::gate_of_all_nodes(&args).await,
-        Command::Cleanup(args) => cleanup::pods(&args, false).await,
+        Command::Cleanup(args) => cleanup::pods(&args, cleanup::LocalDaemon::Absent).await,
         Command::Completions { shell } => {
             command_line::print_completions(shell, Command::command())
         }

@@ -84,7 +84,7 @@ pub async fn run(args: &Audit) -> Result<bool> {
 }
 
 /// For what a node's own daemon has told.
-pub async fn run_with(args: &Audit, findings: Findings<Entry>) -> Result<bool> {
+pub async fn run_on_node(args: &Audit, findings: Findings<Entry>) -> Result<bool> {
     report(args, findings, Cluster::connect(&args.cluster).await).await
 }
 

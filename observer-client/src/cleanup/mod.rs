@@ -7,7 +7,7 @@ mod pods;
 pub use self::{
     args::Cleanup,
     gate::{describe_gate_files, gate_of_all_nodes},
-    pods::pods,
+    pods::{LocalDaemon, pods},
 };
 
 pub const ABOUT: &str = "Remove the daemon's annotations and condition, IPs that kubelet has not confirmed, and the gate";

@@ -22,7 +22,13 @@ struct Removed {
     status_ips: Vec<String>,
 }
 
-pub async fn pods(args: &Cleanup, has_local_daemon: bool) -> Result<bool> {
+/// Whether a daemon answers on the machine that runs the command.
+pub enum LocalDaemon {
+    Running,
+    Absent,
+}
+
+pub async fn pods(args: &Cleanup, local_daemon: LocalDaemon) -> Result<bool> {
     let params = ListParams {
         field_selector: args.node()?.map(|node| format!("spec.nodeName={node}")),
         ..ListParams::default()
@@ -31,9 +37,9 @@ pub async fn pods(args: &Cleanup, has_local_daemon: bool) -> Result<bool> {
 
     let pods: Vec<Pod> = cluster.list("/api/v1/pods", params.clone()).await?;
     let daemon_pod = pods.into_iter().find(Pod::is_daemon);
-    let daemon = match has_local_daemon {
-        true => Some("this machine's daemon".to_owned()),
-        false => daemon_pod.map(|pod| format!("the daemon {}", pod.name)),
+    let daemon = match local_daemon {
+        LocalDaemon::Running => Some("this machine's daemon".to_owned()),
+        LocalDaemon::Absent => daemon_pod.map(|pod| format!("the daemon {}", pod.name)),
     };
     if let Some(daemon) = daemon {
         output::remark(format_args!(

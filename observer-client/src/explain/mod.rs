@@ -77,7 +77,7 @@ pub async fn run(args: &Explain) -> Result<bool> {
 }
 
 /// From one daemon. An empty name or namespace asks it for all, without their steps.
-pub async fn run_with(
+pub async fn run_on_node(
     args: &Explain,
     ask: impl AsyncFn(&PodName) -> Result<Findings>,
 ) -> Result<bool> {

@@ -76,8 +76,8 @@ impl Start {
 
     pub(super) fn story(&self) -> String {
         let lines = match self.source {
-            Source::Daemon => self.daemons_lines(),
-            Source::Pod => self.pods_lines(),
+            Source::Daemon => self.lines_from_daemon(),
+            Source::Pod => self.lines_from_pod(),
         };
         lines.join("\n")
     }
@@ -86,7 +86,7 @@ impl Start {
         Some(format!("{:.0} ms", self.margin_ms?.abs()))
     }
 
-    fn daemons_lines(&self) -> Vec<String> {
+    fn lines_from_daemon(&self) -> Vec<String> {
         let mut lines = vec![format!(
             "{}/{} on {}, sandbox {:.13}, created {}",
             self.namespace, self.name, self.node, self.sandbox_id, self.created_at
@@ -112,7 +112,7 @@ impl Start {
         lines
     }
 
-    fn pods_lines(&self) -> Vec<String> {
+    fn lines_from_pod(&self) -> Vec<String> {
         let pod = format!("{}/{}", self.namespace, self.name);
         let mut lines = vec![match &*self.node {
             "" => format!("{pod} is on no node"),

@@ -51,7 +51,12 @@ pub async fn run(args: &Verify) -> Result<bool> {
         (Err(error), _) if removed.is_err() => output::remark(format_args!("error: {error:#}")),
         (Err(_), _) => {}
     }
-    removed.with_context(|| format!("the trial may not be gone; run {}", workspace.removal()))?;
+    removed.with_context(|| {
+        format!(
+            "the trial may not be gone; run {}",
+            workspace.removal_command()
+        )
+    })?;
     Ok(report?.verdict.has_passed())
 }
 

@@ -23,6 +23,13 @@ const CONTROL_PATIENCE: Duration = Duration::from_secs(20);
 /// For the daemon to judge the last start, and to send its Event.
 const EVENT_DELAY: Duration = Duration::from_secs(3);
 
+/// Who publishes the IPs of a series of clients.
+#[derive(Clone, Copy, PartialEq)]
+enum Publisher {
+    KubeletAlone,
+    Daemon,
+}
+
 struct Trial<'a> {
     workspace: &'a Workspace<'a>,
     /// Where the clients run.
@@ -65,9 +72,9 @@ pub async fn run(
         // A strict gate ignores the opt-out.
         let without = match install.settings.is_gate_strict {
             true => None,
-            false => Some(trial.series(pace, count, false).await?),
+            false => Some(trial.series(pace, count, Publisher::KubeletAlone).await?),
         };
-        let with = trial.series(pace, count, true).await?;
+        let with = trial.series(pace, count, Publisher::Daemon).await?;
         for (index, peers) in Place::ALL.into_iter().take(nodes.len()).enumerate() {
             rows.push(Row {
                 clients: pace,
@@ -156,10 +163,10 @@ impl<'a> Trial<'a> {
     }
 
     /// Returns a tally for each place.
-    async fn series(&self, pace: Pace, count: u8, has_help: bool) -> Result<Vec<Tally>> {
-        let (arm, helper, patience) = match has_help {
-            true => ("with", "with podip-observer", verdict::MAX_LAG),
-            false => ("alone", "with kubelet alone", Duration::ZERO),
+    async fn series(&self, pace: Pace, count: u8, publisher: Publisher) -> Result<Vec<Tally>> {
+        let (arm, helper, patience) = match publisher {
+            Publisher::Daemon => ("with", "with podip-observer", verdict::MAX_LAG),
+            Publisher::KubeletAlone => ("alone", "with kubelet alone", Duration::ZERO),
         };
         output::remark(format_args!("Starting {count} {pace}, {helper}"));
         let plan = Plan {
@@ -174,7 +181,7 @@ impl<'a> Trial<'a> {
                 Pace::Hook => objects.hooked_client(&name, self.node, &plan),
                 _ => objects.dialler(&name, Role::Client, self.node, &plan),
             };
-            if !has_help {
+            if publisher == Publisher::KubeletAlone {
                 pod["metadata"]["annotations"]["podip-observer/publish"] = "false".into();
             }
             pod

@@ -175,7 +175,7 @@ impl<'a> Workspace<'a> {
     }
 
     /// The command that does what [`Self::remove`] does.
-    pub fn removal(&self) -> String {
+    pub fn removal_command(&self) -> String {
         let (namespace, selector) = (&self.namespace, self.selector());
         match self.is_own {
             true => format!("kubectl delete namespace {namespace}"),

@@ -21,12 +21,12 @@ use super::process::Process;
 use crate::{clients::Limit, runtime::Method};
 
 /// A metric with one label.
-pub struct By<M> {
+pub struct Labelled<M> {
     label: &'static str,
     family: Family<[(&'static str, &'static str); 1], M>,
 }
 
-impl<M: Default + Clone> By<M> {
+impl<M: Default + Clone> Labelled<M> {
     pub fn get(&self, value: &'static str) -> M {
         self.family.get_or_create_owned(&[(self.label, value)])
     }
@@ -38,33 +38,33 @@ pub struct Metrics {
     ready: Gauge,
     runtime_connected: Gauge,
     apiserver_connected: Gauge,
-    sandboxes: By<Gauge>,
+    sandboxes: Labelled<Gauge>,
     pub subscribers: Gauge,
     pods: Gauge,
     tasks: Gauge,
-    erasure_protection: By<Gauge>,
-    problem: By<Gauge>,
-    gate: By<Gauge>,
-    pub gate_releases: By<Counter>,
+    erasure_protection: Labelled<Gauge>,
+    problem: Labelled<Gauge>,
+    gate: Labelled<Gauge>,
+    pub gate_releases: Labelled<Counter>,
     pub gate_last_miss: Gauge,
     pub gate_hold: Histogram,
-    pub starts: By<Counter>,
-    pub late_starts: By<Counter>,
-    pub events: By<Counter>,
-    pub attributions: By<Counter>,
+    pub starts: Labelled<Counter>,
+    pub late_starts: Labelled<Counter>,
+    pub events: Labelled<Counter>,
+    pub attributions: Labelled<Counter>,
     pub address_to_socket: Histogram,
     pub address_to_apiserver: Histogram,
     pub kubelet_lag: Histogram,
-    pub writes: By<Counter>,
+    pub writes: Labelled<Counter>,
     pub erasures: Counter,
     pub retractions: Counter,
-    pub disagreements: By<Counter>,
-    pub lost_events: By<Counter>,
-    pub rebuilds: By<Counter>,
-    pub runtime_requests: By<Counter>,
-    pub subscriber_disconnects: By<Counter>,
-    pub socket_refusals: By<Counter>,
-    pub health_port_refusals: By<Counter>,
+    pub disagreements: Labelled<Counter>,
+    pub lost_events: Labelled<Counter>,
+    pub rebuilds: Labelled<Counter>,
+    pub runtime_requests: Labelled<Counter>,
+    pub subscriber_disconnects: Labelled<Counter>,
+    pub socket_refusals: Labelled<Counter>,
+    pub health_port_refusals: Labelled<Counter>,
     pub muted_events: Counter,
     dropped_log_lines: (Counter, ErrorCounter),
 }
@@ -97,11 +97,11 @@ impl Registrar {
         help: &str,
         label: &'static str,
         values: &[&'static str],
-    ) -> By<M>
+    ) -> Labelled<M>
     where
         M: Metric + TypedMetric + Clone + Default,
     {
-        let by = By {
+        let by = Labelled {
             label,
             family: self.plain(name, help),
         };

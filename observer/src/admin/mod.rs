@@ -44,7 +44,7 @@ pub struct ListenError {
 
 /// What the routes tell of.
 #[derive(Clone)]
-pub struct Subject {
+pub struct RouteState {
     pub metrics: Arc<Metrics>,
     pub health: watch::Receiver<Health>,
     pub socket_fault: watch::Receiver<Option<String>>,
@@ -52,7 +52,7 @@ pub struct Subject {
     pub runtimes: [Handle; 2],
 }
 
-impl Subject {
+impl RouteState {
     /// What only a restart of the daemon may mend.
     fn fault(&self) -> Option<String> {
         let socket_fault = self.socket_fault.borrow().clone();
@@ -75,9 +75,9 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
 }
 
 /// Not `axum::serve`, which accepts without limit and cannot end one connection.
-pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenError> {
+pub async fn serve(address: SocketAddr, state: RouteState) -> Result<(), ListenError> {
     let listener = listen(address).await?;
-    let counters = subject.metrics.clone();
+    let counters = state.metrics.clone();
     let clients = Clients::new("health port", LIMITS, move |limit| {
         counters.health_port_refusals.get(limit.name()).inc();
     });
@@ -86,7 +86,7 @@ pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenEr
         .route("/readyz", any(readyz))
         .route("/metrics", any(metrics))
         .fallback((StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"))
-        .with_state(subject);
+        .with_state(state);
     let mut http = http1::Builder::new();
     http.keep_alive(false).max_buf_size(MAX_REQUEST);
     tokio::spawn(async move {
@@ -108,13 +108,13 @@ pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenEr
     Ok(())
 }
 
-async fn healthz(State(subject): State<Subject>) -> (StatusCode, String) {
-    answer(subject.fault().as_deref())
+async fn healthz(State(state): State<RouteState>) -> (StatusCode, String) {
+    answer(state.fault().as_deref())
 }
 
-async fn readyz(State(subject): State<Subject>) -> (StatusCode, String) {
-    let health = subject.health.borrow().clone();
-    answer(subject.fault().as_deref().or(health.reason_not_ready()))
+async fn readyz(State(state): State<RouteState>) -> (StatusCode, String) {
+    let health = state.health.borrow().clone();
+    answer(state.fault().as_deref().or(health.reason_not_ready()))
 }
 
 fn answer(fault: Option<&str>) -> (StatusCode, String) {
@@ -124,12 +124,12 @@ fn answer(fault: Option<&str>) -> (StatusCode, String) {
     }
 }
 
-async fn metrics(State(subject): State<Subject>) -> impl IntoResponse {
-    let health = subject.health.borrow().clone();
-    let tasks = subject
+async fn metrics(State(state): State<RouteState>) -> impl IntoResponse {
+    let health = state.health.borrow().clone();
+    let tasks = state
         .runtimes
         .iter()
         .map(|it| it.metrics().num_alive_tasks());
-    let page = subject.metrics.encode(&health, tasks.sum());
+    let page = state.metrics.encode(&health, tasks.sum());
     ([(header::CONTENT_TYPE, OPENMETRICS)], page)
 }

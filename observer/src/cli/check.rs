@@ -312,12 +312,12 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     }
     findings.add("apiserver", Grade::Ok, url);
     if let Ok(name) = run.cluster.node_name()
-        && let Some(doubt) = api.doubts_node_name(&name).await?
+        && let Some(mismatch) = api.node_name_mismatch(&name).await?
     {
         findings.add(
             "node",
             Grade::Fail,
-            format!("the name {name} is wrong: {doubt}; correct --node-name or NODE_NAME"),
+            format!("the name {name} is wrong: {mismatch}; correct --node-name or NODE_NAME"),
         );
     }
     for (permission, is_allowed) in answers {

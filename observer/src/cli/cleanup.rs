@@ -3,7 +3,7 @@
 use std::{os::unix::net::UnixStream, sync::Arc};
 
 use anyhow::Result;
-use observer_client::cleanup::{self, describe_gate_files};
+use observer_client::cleanup::{self, LocalDaemon, describe_gate_files};
 
 use super::{
     args::{Cleanup, Format, NodePaths},
@@ -28,6 +28,10 @@ pub async fn run(Cleanup { args, node, gate }: Cleanup) -> Result<bool> {
     let dirs = found
         .as_ref()
         .map_or_else(|_| host.cni_dirs(None), Clone::clone);
+    let leave_chain = || match args.dry_run {
+        true => gate::files_with_entries(&dirs),
+        false => gate::leave_chain(&dirs),
+    };
     if args.only_gate {
         if let Err(error) = found {
             let conf = dirs.conf.display();
@@ -35,7 +39,7 @@ pub async fn run(Cleanup { args, node, gate }: Cleanup) -> Result<bool> {
                 "warning: looked only in {conf}, as the runtime cannot be asked: {error:#}"
             ));
         }
-        let files = gate::leave_chain(&dirs, args.dry_run)?;
+        let files = leave_chain()?;
         match args.print.output {
             Format::Json => output::json(&files)?,
             Format::Table => output::line(describe_gate_files(&files, args.dry_run))?,
@@ -44,10 +48,14 @@ pub async fn run(Cleanup { args, node, gate }: Cleanup) -> Result<bool> {
     }
     // A running daemon keeps its gate.
     if gate::was_installed(&dirs) && !gate::is_served(&host, &gate.gate_socket) {
-        let files = gate::leave_chain(&dirs, args.dry_run)?;
+        let files = leave_chain()?;
         output::remark(describe_gate_files(&files, args.dry_run));
     }
-    cleanup::pods(&args, UnixStream::connect(DEFAULT_SOCKET).is_ok()).await
+    let local_daemon = match UnixStream::connect(DEFAULT_SOCKET) {
+        Ok(_) => LocalDaemon::Running,
+        Err(_) => LocalDaemon::Absent,
+    };
+    cleanup::pods(&args, local_daemon).await
 }
 
 async fn runtimes_cni_dirs(node: &NodePaths, host: &Arc<Host>) -> Result<CniDirs> {

@@ -26,7 +26,7 @@ pub async fn explain(OnSocket { command, socket }: OnSocket<Explain>) -> Result<
     if command.selector.is_some() || !is_local(&command.cluster, &socket.path) {
         return explain::run(&command).await;
     }
-    explain::run_with(&command, async |pod| ask(&socket.path, pod).await).await
+    explain::run_on_node(&command, async |pod| ask(&socket.path, pod).await).await
 }
 
 pub async fn audit(OnSocket { command, socket }: OnSocket<Audit>) -> Result<bool> {
@@ -39,7 +39,7 @@ pub async fn audit(OnSocket { command, socket }: OnSocket<Audit>) -> Result<bool
         starts: starts.into_iter().map(Into::into).collect(),
         complaints: Vec::new(),
     };
-    audit::run_with(&command, findings).await
+    audit::run_on_node(&command, findings).await
 }
 
 /// Whether to ask this machine's daemon, rather than the cluster's.

@@ -107,7 +107,7 @@ impl Clients {
         state.tasks.insert(id, task.abort_handle());
         state.table.0.insert(id, connection);
         if state.table.0.len() > self.limits.connections {
-            let spare = state.table.spare_connection().unwrap_or(id);
+            let spare = state.table.connection_to_evict().unwrap_or(id);
             self.end(&mut state, spare, Limit::Connections);
         }
         admission
@@ -150,7 +150,7 @@ impl Admission {
         self.clients.lock().table.0.contains_key(&self.id)
     }
 
-    pub fn heard(&self) {
+    pub fn mark_heard(&self) {
         if let Some(own) = self.clients.lock().table.0.get_mut(&self.id) {
             own.heard_at = clock::now();
         }
@@ -186,7 +186,7 @@ impl Admission {
 
     /// For a new call. The last quarter of the total is kept from the client that holds the most,
     /// so that it hears a refusal before it loses a connection.
-    pub fn ask_for(&self, bytes: usize) -> Option<Permit> {
+    pub fn try_reserve(&self, bytes: usize) -> Option<Permit> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         let client = state.table.0.get(&self.id)?.client;
         if state.bytes + bytes > clients.limits.bytes / 4 * 3
@@ -200,12 +200,12 @@ impl Admission {
     }
 
     /// The error is the number of watches that there may be.
-    pub fn ask_to_watch(&self) -> Result<Permit, usize> {
+    pub fn try_add_watch(&self) -> Result<Permit, usize> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         let most = clients.limits.watches;
         let client = state.table.0.get(&self.id).ok_or(most)?.client;
         if state.table.total(|it| it.watches) >= most {
-            let Some(spare) = state.table.spare_watcher(client, clock::now()) else {
+            let Some(spare) = state.table.watcher_to_evict(client, clock::now()) else {
                 clients.complain(&mut state, client, Limit::Subscribers, "refused a watch");
                 return Err(most);
             };

@@ -57,12 +57,12 @@ impl Table {
     }
 
     /// Watches have a limit of their own, so no flood of connections ends one.
-    pub fn spare_connection(&self) -> Option<Id> {
+    pub fn connection_to_evict(&self) -> Option<Id> {
         Some(self.largest(|it| usize::from(it.watches == 0))?.0)
     }
 
     /// The connection whose watches count for less than a first or further one of `newcomer`.
-    pub fn spare_watcher(&self, newcomer: Client, now: Time) -> Option<Id> {
+    pub fn watcher_to_evict(&self, newcomer: Client, now: Time) -> Option<Id> {
         let is_frozen = |it: &Connection| it.watches > 0 && it.heard_at + FROZEN_AFTER <= now;
         if let Some((&id, _)) = self.0.iter().find(|(_, it)| is_frozen(it)) {
             return Some(id);
@@ -97,16 +97,16 @@ mod tests {
     #[test]
     fn a_flood_of_connections_loses_its_oldest_that_has_no_watch() {
         let table = table(&[(1, 0, 0), (2, 0, 1), (2, 0, 0), (2, 0, 0)]);
-        assert_eq!(table.spare_connection(), Some(2));
+        assert_eq!(table.connection_to_evict(), Some(2));
     }
 
     #[test]
     fn a_watch_gives_way_only_if_its_client_is_frozen_or_has_many() {
         let (few, many) = (table(&[(1, 0, 3)]), table(&[(1, 0, 1), (2, 0, 200)]));
-        assert_eq!(few.spare_watcher(Process(9), Time(0)), None);
+        assert_eq!(few.watcher_to_evict(Process(9), Time(0)), None);
         let later = Time(0) + Duration::from_secs(60);
-        assert_eq!(few.spare_watcher(Process(9), later), Some(0));
-        assert_eq!(many.spare_watcher(Process(9), Time(0)), Some(1));
-        assert_eq!(many.spare_watcher(Process(2), Time(0)), None);
+        assert_eq!(few.watcher_to_evict(Process(9), later), Some(0));
+        assert_eq!(many.watcher_to_evict(Process(9), Time(0)), Some(1));
+        assert_eq!(many.watcher_to_evict(Process(2), Time(0)), None);
     }
 }

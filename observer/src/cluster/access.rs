@@ -44,7 +44,7 @@ impl fmt::Display for Permission {
 
 impl Api {
     /// Why the name cannot be this node's, as far as the credentials let us tell.
-    pub async fn doubts_node_name(&self, name: &str) -> Result<Option<String>, ApiError> {
+    pub async fn node_name_mismatch(&self, name: &str) -> Result<Option<String>, ApiError> {
         let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
         let review = match self.connection.create(path, &json!({})).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => Value::Null,

@@ -43,9 +43,9 @@ impl OwnNode {
     }
 
     /// Where the key is among the taints, last first. It can be there once for each effect.
-    pub fn places_of(&self, key: &str) -> Vec<usize> {
+    pub fn taint_indexes(&self, key: &str) -> Vec<usize> {
         let taints = self.spec.taints.iter().enumerate().rev();
-        (taints.filter_map(|(place, taint)| (taint.key == key).then_some(place))).collect()
+        (taints.filter_map(|(index, taint)| (taint.key == key).then_some(index))).collect()
     }
 }
 
@@ -55,12 +55,12 @@ impl Api {
         &self,
         node: &str,
         key: &str,
-        places: &[usize],
+        indexes: &[usize],
     ) -> Result<(), ApiError> {
-        let patch = places.iter().flat_map(|place| {
+        let patch = indexes.iter().flat_map(|index| {
             [
-                json!({"op": "test", "path": format!("/spec/taints/{place}/key"), "value": key}),
-                json!({"op": "remove", "path": format!("/spec/taints/{place}")}),
+                json!({"op": "test", "path": format!("/spec/taints/{index}/key"), "value": key}),
+                json!({"op": "remove", "path": format!("/spec/taints/{index}")}),
             ]
         });
         let path = format!("/api/v1/nodes/{node}");

@@ -53,7 +53,7 @@ async fn leave(host: Arc<Host>, runtime: watch::Receiver<Option<Runtime>>, socke
     if !gate::was_installed(&dirs) || gate::is_served(&host, &socket) {
         return;
     }
-    match gate::leave_chain(&dirs, false) {
+    match gate::leave_chain(&dirs) {
         Ok(files) if files.is_empty() => {}
         Ok(files) => info!(?files, "the gate is off, and has left the CNI chain"),
         Err(error) => warn!("the gate is off, but cannot leave the CNI chain: {error:#}"),

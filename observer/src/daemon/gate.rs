@@ -76,7 +76,7 @@ pub async fn leave_if_dismissed(daemon: &Daemon, settings: &Settings) {
         Some((dismissal, runtime.cni_dirs().await.ok()?))
     };
     if let Ok(Some((dismissal, dirs))) = timeout(DISMISSAL_TIMEOUT, ask).await {
-        match leave_chain(&dirs, false) {
+        match leave_chain(&dirs) {
             Ok(files) => info!(?files, "the gate has left the CNI chain, as {dismissal}"),
             Err(error) => {
                 warn!("the gate cannot leave the CNI chain, although {dismissal}: {error:#}")

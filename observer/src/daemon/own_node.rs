@@ -54,15 +54,15 @@ async fn remove_taint(
         );
     };
     loop {
-        let places = (latest.borrow_and_update().clone()).map(|node| node.places_of(&key));
+        let indexes = (latest.borrow_and_update().clone()).map(|node| node.taint_indexes(&key));
         let mut pause = Duration::MAX;
-        match places {
-            Ok(places) if !places.is_empty() => {
+        match indexes {
+            Ok(indexes) if !indexes.is_empty() => {
                 tokio::select! {
                     _ = health.wait_for(Health::can_take_pods) => {}
                     _ = latest.changed() => continue,
                 }
-                match api.remove_taint(&daemon.node_name, &key, &places).await {
+                match api.remove_taint(&daemon.node_name, &key, &indexes).await {
                     Ok(()) => info!(taint = key, "removed the startup taint"),
                     // The taints have changed, and the watch is about to say how.
                     Err(error) if error.outcome() == Outcome::Conflict => {}

@@ -136,7 +136,7 @@ impl Reporter {
             }
             Note::NotWritten(blocker @ Blocker::Undone) => warn!(pod, "{blocker}"),
             Note::KeyDisagrees { own } => warn!(pod, %own, "{note}"),
-            Note::Lost { stage, count } if self.may_complain() => {
+            Note::Lost { stage, count } if self.take_log_permit() => {
                 warn!(stage = stage.name(), count, "{note}")
             }
             _ => debug!(pod, sandbox, "{note}"),
@@ -150,7 +150,7 @@ impl Reporter {
     ) -> Result<T, Status> {
         self.metrics.runtime_requests.get(method.name()).inc();
         if let Err(status) = &result
-            && self.may_complain()
+            && self.take_log_permit()
         {
             warn!(
                 error = status.message(),
@@ -169,7 +169,7 @@ impl Reporter {
         self.metrics.events.get(outcome).inc();
         if let Err(error) = result
             && error.outcome() != Outcome::Gone
-            && self.may_complain()
+            && self.take_log_permit()
         {
             warn!(%error, "cannot create Events; publishing is unaffected, and --events off stops trying");
         }
@@ -178,7 +178,7 @@ impl Reporter {
     pub fn tried(&self, trial: Trial, result: Result<bool, ApiError>) -> Option<bool> {
         if let Err(error) = &result
             && error.outcome() == Outcome::Denied
-            && self.may_complain()
+            && self.take_log_permit()
         {
             warn!(?trial, %error, "a dry run was denied, so it shows nothing");
         }
@@ -187,7 +187,7 @@ impl Reporter {
 
     pub fn write_failed(&self, pod: &PodName, error: &ApiError) -> Outcome {
         let outcome = error.outcome();
-        if !matches!(outcome, Outcome::Conflict | Outcome::Gone) && self.may_complain() {
+        if !matches!(outcome, Outcome::Conflict | Outcome::Gone) && self.take_log_permit() {
             warn!(%pod, %error, "cannot write the pod's status; will plan again and retry");
         } else {
             debug!(%pod, %error, "write not applied");
@@ -195,7 +195,7 @@ impl Reporter {
         outcome
     }
 
-    fn may_complain(&self) -> bool {
+    fn take_log_permit(&self) -> bool {
         let now = clock::now();
         let last = self.complained_at.lock().ok();
         let last = last.filter(|last| last.is_none_or(|last| last + COMPLAINT_PAUSE <= now));

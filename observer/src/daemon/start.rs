@@ -31,8 +31,8 @@ use crate::{
 };
 
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
-const LAST_WORDS: Duration = Duration::from_millis(50);
-const LAST_WRITES: Duration = Duration::from_secs(1);
+const SUBSCRIBERS_GRACE: Duration = Duration::from_millis(50);
+const WRITES_GRACE: Duration = Duration::from_secs(1);
 /// For the health port's connections, the probes, the sockets and files that are open for a moment.
 const OTHER_DESCRIPTORS: usize = 384;
 /// What is installed changes most around the daemon's own installation, and every node asks.
@@ -100,14 +100,14 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         feed::Server::start(options, daemon.hub.clone(), count_refusals(metrics.clone())).await?;
     let heartbeat = Heartbeat::new(clock::now());
     if let Some(address) = settings.listen {
-        let subject = admin::Subject {
+        let state = admin::RouteState {
             metrics: metrics.clone(),
             health: health.subscribe(),
             socket_fault: socket.fault.clone(),
             kernel_thread: heartbeat.clone(),
             runtimes: [Handle::current(), socket.runtime.clone()],
         };
-        admin::serve(address, subject).await?;
+        admin::serve(address, state).await?;
     }
 
     tokio::spawn(daemon.clone().keep_time());
@@ -151,9 +151,9 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     info!("stopping");
     gate::leave_if_dismissed(&daemon, &settings).await;
     daemon.hub.close();
-    sleep(LAST_WORDS).await;
+    sleep(SUBSCRIBERS_GRACE).await;
     // The next daemon finds whatever lands later by its receipt.
-    let _ = timeout(LAST_WRITES, daemon.finish_writes()).await;
+    let _ = timeout(WRITES_GRACE, daemon.finish_writes()).await;
     Ok(())
 }
 
@@ -233,8 +233,8 @@ async fn verify_access(daemon: Arc<Daemon>, api: Api, writes: bool) {
     let started_at = clock::now();
     loop {
         // The pod watch reports an apiserver that is down.
-        if let Ok((is_allowed, doubt)) =
-            tokio::try_join!(api.allows(permission), api.doubts_node_name(name))
+        if let Ok((is_allowed, mismatch)) =
+            tokio::try_join!(api.allows(permission), api.node_name_mismatch(name))
         {
             let denial = (writes && !is_allowed).then(|| {
                 format!(
@@ -242,8 +242,10 @@ async fn verify_access(daemon: Arc<Daemon>, api: Api, writes: bool) {
                      grant it with the ClusterRole in deploy/podip-observer.yaml, or pass --publish none"
                 )
             });
-            let misnomer = doubt.map(|doubt| {
-                format!("the node name {name} is wrong: {doubt}; correct --node-name or NODE_NAME")
+            let misnomer = mismatch.map(|mismatch| {
+                format!(
+                    "the node name {name} is wrong: {mismatch}; correct --node-name or NODE_NAME"
+                )
             });
             let is_well = denial.is_none() && misnomer.is_none();
             daemon.report(Part::Permission, denial);

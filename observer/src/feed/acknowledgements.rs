@@ -26,7 +26,7 @@ struct Watch {
 }
 
 /// The core waits for this watch until it drops.
-pub struct Named {
+pub struct NamedWatch {
     pub id: u64,
     all: Arc<Acknowledgements>,
 }
@@ -40,7 +40,7 @@ impl Acknowledgements {
         }
     }
 
-    pub fn join(self: &Arc<Self>, name: &str, namespaces: &[String]) -> Named {
+    pub fn join(self: &Arc<Self>, name: &str, namespaces: &[String]) -> NamedWatch {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let subscriber = Subscriber {
             name: name.into(),
@@ -55,7 +55,7 @@ impl Acknowledgements {
                 sent: None,
             },
         );
-        Named {
+        NamedWatch {
             id,
             all: self.clone(),
         }
@@ -91,15 +91,15 @@ impl Acknowledgements {
     }
 }
 
-impl Named {
-    pub fn was_sent(&self, sequence: u64) {
+impl NamedWatch {
+    pub fn mark_sent(&self, sequence: u64) {
         if let Some(watch) = self.all.lock().get_mut(&self.id) {
             watch.sent = Some(sequence);
         }
     }
 }
 
-impl Drop for Named {
+impl Drop for NamedWatch {
     fn drop(&mut self) {
         self.all.lock().remove(&self.id);
         self.all.tell(self.id, None);

@@ -39,7 +39,7 @@ pub(super) struct Update {
     pub record: Arc<api::Record>,
     pub is_removal: bool,
     /// Keeps the earlier version alive for snapshots that have yet to send it.
-    _replaced: Option<Arc<api::Record>>,
+    replaced: Option<Arc<api::Record>>,
 }
 
 pub struct Hub {
@@ -97,13 +97,18 @@ impl Hub {
         contents
             .records
             .insert(record.sandbox.clone(), (record.ips, wire.clone()));
-        contents.send(sequence, wire, before, false);
+        contents.send(Update {
+            sequence,
+            record: wire,
+            is_removal: false,
+            replaced: before,
+        });
         drop(contents);
-        (record.ips.iter()).for_each(|ip| self.upserted(ip).notify_waiters());
+        (record.ips.iter()).for_each(|ip| self.upsert_notifier(ip).notify_waiters());
     }
 
     /// Notified whenever this IP may have got an owner.
-    pub(super) fn upserted(&self, ip: IpAddr) -> &Notify {
+    pub(super) fn upsert_notifier(&self, ip: IpAddr) -> &Notify {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(ip);
         &self.upserted[hash as usize % LOOKUP_GROUPS]
     }
@@ -111,7 +116,12 @@ impl Hub {
     pub fn remove(&self, sequence: u64, sandbox: &SandboxId) {
         let mut contents = self.lock();
         if let Some(record) = contents.remove(sandbox) {
-            contents.send(sequence, record, None, true);
+            contents.send(Update {
+                sequence,
+                record,
+                is_removal: true,
+                replaced: None,
+            });
         }
     }
 
@@ -194,23 +204,12 @@ impl Contents {
             .map_or(0, |updates| updates.receiver_count() as u32)
     }
 
-    fn send(
-        &mut self,
-        sequence: u64,
-        record: Arc<api::Record>,
-        replaced: Option<Arc<api::Record>>,
-        is_removal: bool,
-    ) {
-        self.status.sequence = sequence;
+    fn send(&mut self, update: Update) {
+        self.status.sequence = update.sequence;
         if let Some(updates) = &self.updates {
-            let bytes = size(&record).max(replaced.as_deref().map_or(0, size));
+            let bytes = size(&update.record).max(update.replaced.as_deref().map_or(0, size));
             // It fails only when there are no subscribers.
-            let _ = updates.send(Some(Update {
-                sequence,
-                record,
-                is_removal,
-                _replaced: replaced,
-            }));
+            let _ = updates.send(Some(update));
             (0..bytes / BYTES_PER_PLACE).for_each(|_| drop(updates.send(None)));
         }
     }

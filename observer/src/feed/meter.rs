@@ -26,7 +26,7 @@ pub fn call(
 ) -> impl Future<Output = io::Result<Response<Body>>> + use<> {
     let headers = request.headers().values();
     let size = headers.map(|value| value.len() + OVERHEAD).sum::<usize>();
-    let (held, answer) = match admission.ask_for(CALL + size) {
+    let (held, answer) = match admission.try_reserve(CALL + size) {
         Some(held) => {
             let mut request = request;
             request.extensions_mut().insert(admission.clone());
@@ -55,7 +55,7 @@ fn metered(
     admission: Admission,
     call: Arc<Permit>,
 ) -> Response<Body> {
-    let content_type = keeping(Bytes::from_static(b"application/grpc"), call.clone());
+    let content_type = with_guard(Bytes::from_static(b"application/grpc"), call.clone());
     if let Ok(mut value) = HeaderValue::from_maybe_shared(content_type) {
         // Or the connection's header table would keep it.
         value.set_sensitive(true);
@@ -68,7 +68,7 @@ fn metered(
         let frames = BodyStream::new(body).map(move |frame| match frame?.into_data() {
             Ok(data) => {
                 let held = admission.hold(data.len() + OVERHEAD).ok_or_else(closed)?;
-                Ok::<_, BoxError>(Frame::data(keeping(data, (held, call.clone()))))
+                Ok::<_, BoxError>(Frame::data(with_guard(data, (held, call.clone()))))
             }
             Err(trailers) => Ok(trailers),
         });
@@ -76,7 +76,7 @@ fn metered(
     })
 }
 
-fn keeping(bytes: Bytes, kept: impl Send + 'static) -> Bytes {
+fn with_guard(bytes: Bytes, kept: impl Send + 'static) -> Bytes {
     struct Owner<T>(Bytes, T);
     impl<T> AsRef<[u8]> for Owner<T> {
         fn as_ref(&self) -> &[u8] {

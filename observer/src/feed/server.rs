@@ -233,7 +233,7 @@ async fn serve(
     let (input, output) = stream.into_split();
     let frames = FramedRead::with_capacity(input, AuthorityRewriter::default(), 1 << 10);
     let frames = frames.and_then(|frame| async {
-        admission.heard();
+        admission.mark_heard();
         if starts_call(&frame) {
             queue.wait().await;
         }

@@ -18,7 +18,7 @@ use tokio::{
 use tonic::{Request, Response, Status};
 
 use super::{
-    acknowledgements::Named,
+    acknowledgements::NamedWatch,
     api::{self, observer_server::Observer, watch_event::Event},
     explain,
     hub::{self, Hub, Update},
@@ -41,14 +41,14 @@ struct Subscription {
     snapshot_sequence: u64,
     updates: Receiver<Option<Update>>,
     namespaces: Vec<String>,
-    named: Option<Named>,
+    named: Option<NamedWatch>,
 }
 
 impl Subscription {
     async fn next(&mut self) -> Result<(u64, Event), Status> {
         let (sequence, event) = self.next_event().await?;
         if let Some(named) = self.named.as_ref().filter(|_| self.snapshot.is_none()) {
-            named.was_sent(sequence);
+            named.mark_sent(sequence);
         }
         Ok((sequence, event))
     }
@@ -106,7 +106,7 @@ impl Observer for Service {
         let admission = request.extensions().get::<Admission>();
         let admission =
             admission.ok_or_else(|| Status::internal("the call came by no connection"))?;
-        let admission = admission.ask_to_watch().map_err(|limit| {
+        let admission = admission.try_add_watch().map_err(|limit| {
             Status::resource_exhausted(format!(
                 "there are {limit} subscribers already; raise --max-subscribers"
             ))
@@ -175,7 +175,7 @@ impl Observer for Service {
             + wait
                 .ok_or_else(|| Status::invalid_argument("the wait must be from 0 to 60 seconds"))?;
         loop {
-            let upserted = self.hub.upserted(ip).notified();
+            let upserted = self.hub.upsert_notifier(ip).notified();
             let owner = self.hub.lock_if_serving()?.owner(ip);
             if let Some(record) = owner {
                 return Ok(Response::new(api::LookupResponse {

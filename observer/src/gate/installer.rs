@@ -184,7 +184,7 @@ impl Installer {
 
     fn leave(&mut self, dirs: &CniDirs, reason: &str) -> Result<()> {
         self.server.close();
-        let files = leave_chain(dirs, false)?;
+        let files = leave_chain(dirs)?;
         if !files.is_empty() {
             info!(?files, "the gate has left the CNI chain");
         }
@@ -272,7 +272,7 @@ impl Progress {
         if let Some(old) = &self.dirs
             && old.conf != dirs.conf
             && !dirs.is_same_directory(&old.conf, &dirs.conf)
-            && let Err(error) = remove_entries(old, false)
+            && let Err(error) = remove_entries(old)
         {
             warn!("the gate stays in a directory that the runtime no longer reads: {error:#}");
         }

@@ -74,28 +74,42 @@ fn multus_runs() -> bool {
 
 /// Whether the gate has left its binary or an entry on this node. A swap can take either away.
 pub fn was_installed(dirs: &CniDirs) -> bool {
-    Binary::exists(dirs) || remove_entries(dirs, true).is_ok_and(|files| !files.is_empty())
+    Binary::exists(dirs) || files_with_entries(dirs).is_ok_and(|files| !files.is_empty())
 }
 
-/// Returns the files that change. On a node that never had the gate, it touches nothing.
-pub fn leave_chain(dirs: &CniDirs, dry_run: bool) -> Result<Vec<PathBuf>> {
-    // First the marker: it also disarms an entry that the CNI writes again from its template.
-    if Binary::exists(dirs) && !dry_run {
+/// Returns the files that it changed. On a node that never had the gate, it touches nothing.
+pub fn leave_chain(dirs: &CniDirs) -> Result<Vec<PathBuf>> {
+    // The marker comes first, as it also disables an entry that the CNI rewrites from its template.
+    if Binary::exists(dirs) {
         Binary::mark_off(dirs)?;
     }
-    remove_entries(dirs, dry_run)
+    remove_entries(dirs)
 }
 
-pub(super) fn remove_entries(dirs: &CniDirs, dry_run: bool) -> Result<Vec<PathBuf>> {
+pub(super) fn remove_entries(dirs: &CniDirs) -> Result<Vec<PathBuf>> {
+    with_removal_plan(dirs, |conf_dir, found, wanted| {
+        conf_dir.change(found, wanted)
+    })
+}
+
+/// The files that [`leave_chain`] would change.
+pub fn files_with_entries(dirs: &CniDirs) -> Result<Vec<PathBuf>> {
+    with_removal_plan(dirs, |_, found, wanted| {
+        let changing = (found.iter()).filter(|(name, file)| wanted.get(*name) != Some(file));
+        Ok(changing.map(|(name, _)| dirs.conf.join(name)).collect())
+    })
+}
+
+/// Gives `job` the locked directory, its files as they are, and its files without the gate.
+fn with_removal_plan(
+    dirs: &CniDirs,
+    job: impl FnOnce(&ConfDir, &Files, &Files) -> Result<Vec<PathBuf>>,
+) -> Result<Vec<PathBuf>> {
     if (dirs.root.resolve(&dirs.conf)).is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound) {
         return Ok(Vec::new());
     }
     let conf_dir = ConfDir::open(dirs)?;
     let found = conf_dir.read()?;
     let wanted = chain::leave(&found, &|plugin| is_alive(dirs, plugin));
-    if !dry_run {
-        return conf_dir.change(&found, &wanted);
-    }
-    let changing = (found.iter()).filter(|(name, file)| wanted.get(*name) != Some(file));
-    Ok(changing.map(|(name, _)| dirs.conf.join(name)).collect())
+    job(&conf_dir, &found, &wanted)
 }

@@ -13,7 +13,7 @@ mod server;
 
 pub use self::{
     installer::Installer,
-    membership::{leave_chain, plan, was_installed},
+    membership::{files_with_entries, leave_chain, plan, was_installed},
     server::{Calls, Server, is_served},
 };
 

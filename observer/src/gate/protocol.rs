@@ -16,7 +16,9 @@ pub struct Request {
     pub uid: String,
     pub netns_path: String,
     pub ips: Vec<IpAddr>,
-    pub marks: SandboxAnnotations,
+    /// The key stays `marks`, which the plugin that an earlier release left on the node sends.
+    #[serde(rename = "marks")]
+    pub annotations: SandboxAnnotations,
     /// On `CLOCK_MONOTONIC`, so that time spent in the socket's backlog counts.
     pub started_at_nanos: i64,
     pub timeout: Duration,
@@ -39,7 +41,7 @@ impl From<&Request> for GateCall {
             },
             netns_path: request.netns_path.as_str().into(),
             ips: request.ips.iter().copied().collect(),
-            annotations: request.marks,
+            annotations: request.annotations,
             at: Time(request.started_at_nanos),
             timeout: request.timeout,
             fails_closed: request.fails_closed,

@@ -233,7 +233,7 @@ impl Probes {
     }
 
     /// What has been lost since the last call.
-    pub fn new_losses(&mut self) -> [(Loss, u64); 3] {
+    pub fn take_losses(&mut self) -> [(Loss, u64); 3] {
         let now = self
             .counters
             .get(&0, 0)

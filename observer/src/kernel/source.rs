@@ -241,7 +241,7 @@ impl KernelSources for OpenSources<'_> {
     }
 
     fn count_losses(&mut self) -> Vec<Event> {
-        let in_kernel = self.probes.iter_mut().flat_map(|it| it.new_losses());
+        let in_kernel = self.probes.iter_mut().flat_map(|it| it.take_losses());
         let losses = in_kernel.chain([(Loss::Malformed, self.malformed)]);
         losses.filter(|&(_, count)| count > 0).map(lost).collect()
     }

@@ -17,7 +17,7 @@ use crate::clock;
 
 const KERNEL_THREAD: &str = "kernel";
 
-enum Slow {
+enum SlowLookup {
     HostLink(SandboxId, Arc<str>, NetnsIds),
     Search(Vec<IpAddr>, Vec<Arc<str>>),
 }
@@ -26,8 +26,8 @@ enum Slow {
 /// Sending cannot fail, as the threads last as long as the process.
 pub struct Questions {
     reads: mpsc::Sender<(SandboxId, Arc<str>)>,
-    bell: Arc<OwnedFd>,
-    slow: mpsc::Sender<Slow>,
+    wakeup: Arc<OwnedFd>,
+    slow: mpsc::Sender<SlowLookup>,
 }
 
 impl Questions {
@@ -35,35 +35,44 @@ impl Questions {
         let _ = self.reads.send((sandbox, netns_path));
         // Most readings are asked for on the kernel thread, which looks before it waits.
         if thread::current().name() != Some(KERNEL_THREAD) {
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
         }
     }
 
     pub fn find_host_link(&self, sandbox: SandboxId, netns_path: Arc<str>, netns: NetnsIds) {
-        let _ = self.slow.send(Slow::HostLink(sandbox, netns_path, netns));
+        let _ = self
+            .slow
+            .send(SlowLookup::HostLink(sandbox, netns_path, netns));
     }
 
     pub fn search(&self, ips: Vec<IpAddr>, except: Vec<Arc<str>>) {
-        let _ = self.slow.send(Slow::Search(ips, except));
+        let _ = self.slow.send(SlowLookup::Search(ips, except));
     }
 }
 
 pub struct Threads {
     reads: mpsc::Receiver<(SandboxId, Arc<str>)>,
-    bell: Arc<OwnedFd>,
-    slow: mpsc::Receiver<Slow>,
+    wakeup: Arc<OwnedFd>,
+    slow: mpsc::Receiver<SlowLookup>,
 }
 
 impl Threads {
     pub fn prepare() -> io::Result<(Self, Questions)> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let ((ask_read, reads), (ask_slow, slow)) = (mpsc::channel(), mpsc::channel());
         let questions = Questions {
             reads: ask_read,
-            bell: bell.clone(),
+            wakeup: wakeup.clone(),
             slow: ask_slow,
         };
-        Ok((Self { reads, bell, slow }, questions))
+        Ok((
+            Self {
+                reads,
+                wakeup,
+                slow,
+            },
+            questions,
+        ))
     }
 
     pub fn spawn(
@@ -72,7 +81,11 @@ impl Threads {
         heartbeat: Heartbeat,
         deliver: impl Fn(Input) + Clone + Send + 'static,
     ) -> io::Result<()> {
-        let Self { reads, bell, slow } = self;
+        let Self {
+            reads,
+            wakeup,
+            slow,
+        } = self;
         let (mut lookup, deliver_slow) =
             (Lookup::open(source.lookup.host.clone())?, deliver.clone());
         thread::Builder::new()
@@ -80,10 +93,12 @@ impl Threads {
             .spawn(move || {
                 for question in slow {
                     deliver_slow(match question {
-                        Slow::HostLink(id, path, netns) => {
+                        SlowLookup::HostLink(id, path, netns) => {
                             Input::HostLink(id, lookup.host_link(&path, netns))
                         }
-                        Slow::Search(ips, except) => Input::Found(lookup.search(&ips, &except)),
+                        SlowLookup::Search(ips, except) => {
+                            Input::Found(lookup.search(&ips, &except))
+                        }
                     });
                 }
             })?;
@@ -93,8 +108,8 @@ impl Threads {
                 loop {
                     heartbeat.beat(clock::now());
                     let read = reads.try_recv().ok().or_else(|| {
-                        if source.wait(bell.as_fd()) {
-                            let _ = rustix::io::read(&bell, &mut [0; 8]);
+                        if source.wait(wakeup.as_fd()) {
+                            let _ = rustix::io::read(&wakeup, &mut [0; 8]);
                         }
                         reads.try_recv().ok()
                     });

@@ -75,20 +75,20 @@ impl Server {
             };
             let server = self.clone();
             // A client's failure is its own.
-            clients.admit(Client::Address(peer.ip().to_canonical()), |place| async {
-                server.converse(stream, place).await;
+            clients.admit(Client::Address(peer.ip().to_canonical()), |client| async {
+                server.converse(stream, client).await;
             });
             // A connection gets a turn before later ones can push it out.
             yield_now().await;
         }
     }
 
-    async fn converse(self, stream: TcpStream, place: Admission) -> Option<()> {
+    async fn converse(self, stream: TcpStream, client: Admission) -> Option<()> {
         let tls = self.tls.borrow().clone()?;
         stream.set_nodelay(true).ok()?;
         let stream = TlsAcceptor::from(tls).accept(stream).await.ok()?;
         let service = service_fn(|request| async {
-            Ok::<_, Infallible>(self.respond(request, &place).await)
+            Ok::<_, Infallible>(self.respond(request, &client).await)
         });
         let mut http = http1::Builder::new();
         let connection = http
@@ -100,16 +100,16 @@ impl Server {
     async fn respond(
         &self,
         request: Request<Incoming>,
-        place: &Admission,
+        client: &Admission,
     ) -> Response<Full<Bytes>> {
-        place.heard();
-        let (status, kind, body) = match answer(request, place).await {
+        client.mark_heard();
+        let (status, kind, body) = match answer(request, client).await {
             Ok(body) => (StatusCode::OK, "application/json", body),
             Err((status, cause)) => (status, "text/plain", cause),
         };
         // An answer repeats parts of its request, and stays for as long as the client does not read it.
         let answer = Unsent {
-            _memory: place.hold(body.capacity()),
+            _memory: client.hold(body.capacity()),
             body,
         };
         let mut response = Response::new(Full::from(Bytes::from_owner(answer)));
@@ -123,7 +123,7 @@ impl Server {
     }
 }
 
-async fn answer(request: Request<Incoming>, place: &Admission) -> Result<String, Refusal> {
+async fn answer(request: Request<Incoming>, client: &Admission) -> Result<String, Refusal> {
     let path = request.uri().path().trim_start_matches('/');
     if path == "healthz" {
         return Ok("{}".into());
@@ -131,20 +131,20 @@ async fn answer(request: Request<Incoming>, place: &Admission) -> Result<String,
     let rule = Rule::ALL.into_iter().find(|rule| rule.name() == path);
     let rule = rule.ok_or((StatusCode::NOT_FOUND, "there is no such rule".into()))?;
 
-    let request = read(request.into_body(), place.clone()).await?;
+    let request = read(request.into_body(), client.clone()).await?;
     Ok(review(rule, &request))
 }
 
 /// A review holds two pods, of up to 9 MiB each as JSON. Only what the rules read of them is kept.
 async fn read(
     mut body: impl Body<Data = Bytes, Error: Display> + Unpin,
-    place: Admission,
+    client: Admission,
 ) -> Result<admission::Request, Refusal> {
     let mut memory = None;
     let mut review = JsonStream::<Review, _>::new(move |bytes| {
         drop(memory.take());
         memory = (bytes <= MAX_REVIEW_MEMORY)
-            .then(|| place.hold(bytes))
+            .then(|| client.hold(bytes))
             .flatten();
         memory.is_some()
     });

@@ -53,9 +53,9 @@ unsafe impl GlobalAlloc for Tallying {
 }
 
 /// Measures the memory that code on one thread holds, where a library does not tell.
-pub struct Mark(isize);
+pub struct Baseline(isize);
 
-impl Mark {
+impl Baseline {
     pub fn now() -> Self {
         Self(TALLY.get())
     }

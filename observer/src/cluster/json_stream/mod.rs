@@ -92,7 +92,7 @@ impl<T: DeserializeOwned + Send + 'static, B: Budget> State<T, B> {
         let (pipe, rest) = duplex(PIPE);
         let input = io::Cursor::new(text).chain(SyncIoBridge::new(rest));
         let parser = spawn_blocking(move || {
-            let start = heap::Mark::now();
+            let start = heap::Baseline::now();
             let input = Metered {
                 input,
                 start,
@@ -108,7 +108,7 @@ impl<T: DeserializeOwned + Send + 'static, B: Budget> State<T, B> {
 /// inside serde_json, and only the allocator can tell how much.
 struct Metered<R, B> {
     input: R,
-    start: heap::Mark,
+    start: heap::Baseline,
     budget: B,
 }
 

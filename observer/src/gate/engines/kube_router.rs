@@ -39,7 +39,10 @@ fn policed(
         let Some(ip) = jump.source.filter(|_| jump.target.starts_with(POD_CHAIN)) else {
             continue;
         };
-        for pod in pods.iter().filter(|pod| names(&jump.comment, pod)) {
+        for pod in pods
+            .iter()
+            .filter(|pod| comment_names_pod(&jump.comment, pod))
+        {
             let targets =
                 BTreeSet::from_iter(jumps_in(&jump.target)?.into_iter().map(|it| it.target));
             let hashes = targets
@@ -56,7 +59,7 @@ fn policed(
     Ok(found)
 }
 
-fn names(comment: &str, PodName { namespace, name }: &PodName) -> bool {
+fn comment_names_pod(comment: &str, PodName { namespace, name }: &PodName) -> bool {
     let older =
         format!("rule to jump traffic from POD name:{name} namespace: {namespace} to chain ");
     let newer = format!("{namespace}/{name} out");
@@ -87,9 +90,12 @@ mod tests {
             ("shop/web-1 out", false),
             ("shop/web in", false),
         ] {
-            assert_eq!(names(comment, &pod), is_named, "{comment}");
+            assert_eq!(comment_names_pod(comment, &pod), is_named, "{comment}");
         }
         let long = PodName::new("shop", &"a".repeat(200));
-        assert!(names(&format!("shop/{}", "a".repeat(115)), &long));
+        assert!(comment_names_pod(
+            &format!("shop/{}", "a".repeat(115)),
+            &long
+        ));
     }
 }

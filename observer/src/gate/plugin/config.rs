@@ -23,7 +23,7 @@ pub struct Config {
     /// Byte for byte as it came.
     pub result: String,
     pub ips: Vec<IpAddr>,
-    pub marks: SandboxAnnotations,
+    pub annotations: SandboxAnnotations,
 }
 
 #[derive(Deserialize)]
@@ -81,7 +81,7 @@ impl Config {
             entry: serde_json::from_str(&text)?,
             result: result.to_owned(),
             ips: pod_ips(serde_json::from_str(result)?)?,
-            marks: SandboxAnnotations::from(&annotations.unwrap_or_default()),
+            annotations: SandboxAnnotations::from(&annotations.unwrap_or_default()),
         })
     }
 }

@@ -80,7 +80,7 @@ fn add(call: &Call, config: Config, started_at: Time) -> Result<String, Error> {
         uid: pod.uid.to_string(),
         netns_path: netns_path.into(),
         ips: config.ips,
-        marks: config.marks,
+        annotations: config.annotations,
         started_at_nanos: started_at.0,
         timeout: config.entry.timeout(),
         fails_closed: config.entry.strictness.covers(&pod.name.namespace),

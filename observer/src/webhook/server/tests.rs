@@ -10,10 +10,10 @@ use super::*;
 const LARGEST: usize = 1_400_000;
 
 async fn read_from(clients: &Arc<Clients>, text: Bytes) -> Result<admission::Request, Refusal> {
-    let place = clients.admit(Client::Process(1), |_| pending());
+    let client = clients.admit(Client::Process(1), |_| pending());
     let pieces = text.chunks(MAX_HEADERS).map(|piece| text.slice_ref(piece));
     let frames = pieces.map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
-    read(StreamBody::new(stream::iter(frames)), place).await
+    read(StreamBody::new(stream::iter(frames)), client).await
 }
 
 /// Kubelet's erasure of an early IP, in a pod that has `bulk` too. Escaped as the apiserver does.
