@@ -77,7 +77,7 @@ impl Kubectl {
     }
 }
 
-/// For commands that take a node longer than a question does.
+/// Raises the default of `--timeout`, for commands that do real work on the node.
 pub fn with_longer_timeout(timeout: clap::Arg) -> clap::Arg {
     timeout.default_value("15s")
 }

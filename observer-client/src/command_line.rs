@@ -1,4 +1,5 @@
-//! What both programs do around a command: variables for flags, the runtime, and the exit code.
+//! What the daemon's binary and the plugin share around a command: environment variables for flags,
+//! the async runtime, and the exit code.
 
 use std::{
     env,
@@ -36,14 +37,15 @@ pub unsafe fn parse<T: Parser>() -> T {
     T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
-/// A value from a file, a YAML block or a Windows editor brings its line ending along.
+/// Trims white space, since a value from a file or a YAML block often ends in a line break.
 fn trimmed(value: &OsStr) -> OsString {
     let text = value.to_str();
     text.map_or(value, |text| text.trim_ascii().as_ref())
         .to_owned()
 }
 
-/// Gives every flag a variable. An empty variable, as templates leave them, is unset.
+/// Gives every flag an environment variable. An empty variable counts as unset, since templates
+/// often leave one.
 fn with_variables(command: Command) -> Command {
     command.mut_subcommands(|subcommand| {
         subcommand.mut_args(|arg| {
@@ -58,14 +60,15 @@ fn with_variables(command: Command) -> Command {
     })
 }
 
-/// A command that ends with false has answered "no".
+/// Runs a command. `Ok(false)` means that its answer is "no", which is exit code 1.
 pub fn run(
     command: impl Future<Output = Result<bool>>,
     report: impl FnOnce(&anyhow::Error),
 ) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        // The daemon starts its thread for blocking work while it still can, and keeps it.
+        // The daemon starts its blocking thread early and keeps it, since the node may run out of
+        // PIDs later.
         .thread_keep_alive(Duration::MAX)
         .build();
     let answer = (runtime.map_err(Into::into)).and_then(|runtime| runtime.block_on(command));

@@ -1,4 +1,4 @@
-//! Where the apiserver is, and who we are.
+//! Loads the apiserver's address and the credentials.
 
 use std::{
     env,
@@ -29,7 +29,8 @@ pub struct Target<'a> {
     pub kubeconfig: Option<&'a Path>,
     pub context: Option<&'a str>,
     pub apiserver: Option<&'a http::Uri>,
-    /// Commands that people run fall back to `~/.kube/config`. A server must not act as its operator.
+    /// Whether to fall back to `~/.kube/config`. The daemon and the webhook do not, so that they
+    /// never use their operator's credentials.
     pub reads_home: bool,
 }
 

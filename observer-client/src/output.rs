@@ -1,4 +1,4 @@
-//! Tables and JSON. The JSON is a lasting interface: fields may be added, never changed.
+//! Tables and JSON. The JSON is a stable interface: fields may be added, never changed.
 
 use std::{
     fmt::Display,
@@ -9,10 +9,10 @@ use std::{
 use serde::Serialize;
 use tokio::sync::Notify;
 
-/// Told once standard output has lost its reader.
+/// Notified when standard output has lost its reader.
 pub static READER_GONE: Notify = Notify::const_new();
 
-/// One line in one write, flushed. A reader that has seen enough, such as `head`, is no error, so
+/// Prints a line in one write, and flushes it. A closed pipe, as after `head`, is not an error, so
 /// the exit code still gives the command's answer.
 pub fn line(text: impl Display) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
@@ -24,7 +24,7 @@ pub fn line(text: impl Display) -> io::Result<()> {
     Ok(())
 }
 
-/// A line on standard error, which nobody may be reading.
+/// Prints a line on standard error, and ignores a failure to do so.
 pub fn remark(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

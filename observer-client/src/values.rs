@@ -35,7 +35,7 @@ pub fn url(text: &str) -> Result<http::Uri> {
     url.context("write it like https://10.0.0.1:6443")
 }
 
-/// Kubelet trims and lowercases a node's name too.
+/// Trims and lowercases a name, as kubelet does with its node's name.
 pub fn object_name(text: &str) -> Result<String> {
     let name = text.trim().to_ascii_lowercase();
     let is_valid = name

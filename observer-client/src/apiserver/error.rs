@@ -121,7 +121,7 @@ impl ApiError {
         }
     }
 
-    /// What this means for a write.
+    /// How the core should treat a write that failed with this error.
     pub fn outcome(&self) -> Outcome {
         let &Self::Refused {
             code,
@@ -136,12 +136,14 @@ impl ApiError {
         match (code, retry_after) {
             (404, _) => Outcome::Gone,
             (409, _) => Outcome::Conflict,
-            // A failed test has no causes; a bad value or a policy's denial has.
+            // A JSON Patch whose `test` fails gets a 422 without causes. An invalid value or a
+            // policy's denial has causes.
             (422, _) if !has_causes => Outcome::Conflict,
             (400 | 403 | 422, _) => Outcome::Denied,
             (429, _) | (503, Some(_)) => Outcome::Throttled {
                 retry_after: retry_after.unwrap_or(THROTTLE_PAUSE),
-                // Flow control and proxies answer in plain text, and admission with a Status.
+                // Flow control and proxies, which throttle all writes, answer in plain text.
+                // Admission, which throttles one, answers with a Status.
                 concerns_all: !is_status,
             },
             _ => Outcome::Failed,

@@ -1,4 +1,5 @@
-//! `audit`: how many pods started before their IP was published, and whether a policy minded.
+//! `audit`: how many pods started before their IP was published, and whether a NetworkPolicy covers
+//! them.
 
 mod owners;
 mod policies;
@@ -40,7 +41,8 @@ pub struct Audit {
     print: Print,
 }
 
-/// What an audit keeps of a start. A large cluster remembers half a million.
+/// The part of a start that an audit needs. It is small, since a large cluster's daemons remember
+/// half a million.
 pub struct Entry {
     namespace: String,
     workload: String,
@@ -76,14 +78,14 @@ struct Background {
     policies: Option<Policies>,
 }
 
-/// Through the apiserver.
+/// Audits all nodes, through the apiserver.
 pub async fn run(args: &Audit) -> Result<bool> {
     let cluster = Cluster::connect(&args.cluster).await?;
     let findings = explain::remembered(&cluster, args.scope.namespace(), Entry::from).await?;
     report(args, findings, Ok(cluster)).await
 }
 
-/// For what a node's own daemon has told.
+/// Audits the starts that this node's daemon has reported over its socket.
 pub async fn run_on_node(args: &Audit, findings: Findings<Entry>) -> Result<bool> {
     report(args, findings, Cluster::connect(&args.cluster).await).await
 }
@@ -129,7 +131,8 @@ async fn report(args: &Audit, findings: Findings<Entry>, cluster: Result<Cluster
     let mut workloads = Vec::from_iter(workloads.into_values());
     workloads.sort_by_key(|it| Reverse((it.late_under_policy > 0, it.lost_ms(), it.late)));
 
-    // A daemon that publishes hides the pods that need it, and a silent node hides its own.
+    // The audit can say "not needed" only if every node answered and every late pod was only
+    // observed. Where the daemon publishes, the pods that need it are not late.
     let mut late = starts.iter().filter(|it| it.verdict == "late");
     let shows_need = complaints.is_empty() && late.all(|it| it.was_only_observed);
     let report = Report {
@@ -152,7 +155,7 @@ impl Background {
         };
         let late = || starts.iter().filter(|it| it.verdict == "late");
         let namespaces = BTreeSet::from_iter(late().map(|it| &it.namespace));
-        // A CronJob's early runs belong in its row too, so Jobs are looked up even if none was late.
+        // Jobs are looked up even if they were early, since they count in their CronJob's row.
         let workloads = starts.iter().filter(|it| {
             it.verdict == "late"
                 || (it.workload.starts_with("Job/") && namespaces.contains(&it.namespace))

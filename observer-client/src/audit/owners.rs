@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::policies::{Labels, labels_of};
 use crate::cluster::{Cluster, items, text};
 
-/// No chain of the kinds below is longer, unless somebody has made a loop.
+/// No chain of owners of the known kinds is longer, unless it is a loop.
 const MAX_OWNERS: usize = 4;
 
 pub struct Owner {
@@ -14,7 +14,7 @@ pub struct Owner {
     pub pod_labels: Option<Labels>,
 }
 
-/// It goes as far up as the objects still exist and may be read.
+/// Follows the owner references upwards, as far as the objects still exist and may be read.
 pub async fn top_owner(cluster: &Cluster, namespace: &str, workload: &str) -> Owner {
     let mut owner = Owner {
         name: workload.to_owned(),
@@ -45,7 +45,8 @@ pub async fn top_owner(cluster: &Cluster, namespace: &str, workload: &str) -> Ow
     owner
 }
 
-/// A CronJob soon deletes its old Jobs, but their names end in the minute that they were due.
+/// Guesses the CronJob of a Job that has been deleted. Such a Job's name is the CronJob's, followed
+/// by its scheduled time in minutes.
 fn cron_job_by_name(workload: &str) -> Option<String> {
     let (name, minute) = workload.strip_prefix("Job/")?.rsplit_once('-')?;
     (minute.len() >= 8 && minute.parse::<u64>().is_ok()).then(|| format!("CronJob/{name}"))

@@ -17,7 +17,7 @@ use crate::{
 
 pub type Labels = BTreeMap<String, String>;
 
-/// Engines that have kinds of policy of their own.
+/// The API groups of engines that have their own kinds of policy.
 const OTHER_POLICY_GROUPS: [&str; 4] = [
     "crd.projectcalico.org",
     "cilium.io",
@@ -35,7 +35,7 @@ pub struct Policies {
 /// The pods that one part of a policy is about.
 struct Selection {
     policy_namespace: String,
-    /// `None` means the policy's own.
+    /// `None` means the policy's own namespace.
     namespaces: Option<Selector>,
     pods: Selector,
 }
@@ -65,7 +65,8 @@ impl Policies {
         self.selections.is_empty()
     }
 
-    /// `None` if that depends on labels that are not known.
+    /// Whether any policy selects or names a pod with these labels. `None` if that depends on
+    /// labels that are not known.
     pub fn concern(&self, namespace: &str, labels: Option<&Labels>) -> Option<bool> {
         let namespace_labels = self.namespaces.get(namespace);
         let mut answer = Some(false);
@@ -95,7 +96,7 @@ fn selections(policy: &Value) -> Vec<Selection> {
     let spec = &policy["spec"];
     let sources = items(&spec["ingress"]).flat_map(|rule| items(&rule["from"]));
     let destinations = items(&spec["egress"]).flat_map(|rule| items(&rule["to"]));
-    // A range of addresses matches without anybody knowing whose they are.
+    // An `ipBlock` matches by address alone, so the engine needs no pod's IP for it.
     let peers = sources
         .chain(destinations)
         .filter(|it| it["ipBlock"].is_null());
@@ -107,13 +108,13 @@ fn selections(policy: &Value) -> Vec<Selection> {
     [spec].into_iter().chain(peers).map(selection).collect()
 }
 
-/// One that is absent selects all.
+/// A missing selector selects everything.
 fn selector(value: &Value) -> Selector {
     let selector = LabelSelector::deserialize(value).unwrap_or_default();
     selector.try_into().unwrap_or_default()
 }
 
-/// Of an object or a template.
+/// The labels of an object or a pod template.
 pub fn labels_of(object: &Value) -> Labels {
     Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
 }

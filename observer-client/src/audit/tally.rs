@@ -20,9 +20,9 @@ pub struct Tally {
     unknown: usize,
     /// The late pods that a NetworkPolicy selects or names as peers.
     pub late_under_policy: usize,
-    /// The late pods of which that cannot be told.
+    /// The late pods for which that is unknown, since their labels are gone.
     pub late_unclear: usize,
-    /// Over the late pods whose IP has been published by now.
+    /// The median and the worst delay cover only the late pods whose IP has been published by now.
     median_late_ms: Option<f64>,
     worst_late_ms: Option<f64>,
     #[serde(skip)]

@@ -1,4 +1,4 @@
-//! `cleanup --only-gate`: the explicit word that takes the gate out of the CNI chain.
+//! `cleanup --only-gate --all-nodes`: asks every daemon to take the gate out of its CNI chain.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -14,7 +14,7 @@ struct Line {
     node: String,
     files: Vec<PathBuf>,
     error: Option<String>,
-    /// If the node goes on refusing pods, the command that ends that.
+    /// For an unreachable node with a strict gate, the command that makes it stop refusing pods.
     #[serde(skip)]
     emergency_step: Option<String>,
 }

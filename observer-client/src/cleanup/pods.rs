@@ -78,7 +78,7 @@ pub async fn pods(args: &Cleanup, local_daemon: LocalDaemon) -> Result<bool> {
     cleaned.map(|()| true)
 }
 
-/// Returns the last failure, once the rounds have stopped helping.
+/// Cleans the pods in rounds until none fails, and otherwise returns the last failure.
 async fn clean(
     cluster: &Cluster,
     params: &ListParams,

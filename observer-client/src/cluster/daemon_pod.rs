@@ -10,13 +10,13 @@ pub struct DaemonPod {
     pub name: String,
     pub node: String,
     pub has_strict_gate: bool,
-    /// Why there is nothing to ask.
+    /// Why the daemon cannot be asked, if its container is not running.
     pub outage: Option<String>,
 }
 
 impl DaemonPod {
     pub(super) fn parse(pod: &Value) -> Option<Self> {
-        // Anybody can give a pod our label, but few may put one on a node's network.
+        // Anybody can give a pod the daemon's label, but few may use the host's network.
         if pod["spec"]["hostNetwork"] != true {
             return None;
         }

@@ -22,7 +22,7 @@ const MAX_OUTPUT: u64 = 16 << 20;
 /// What the daemon printed, and its standard error; or why there is no answer.
 pub type Answer<T> = Result<(T, String), String>;
 
-/// What a command in the daemon's pod left.
+/// The output and exit status of a command in the daemon's pod.
 pub struct Output {
     pub printed: String,
     pub remarks: String,
@@ -105,7 +105,7 @@ impl Cluster {
             };
             anyhow!("cannot exec in pod {namespace}/{name}: {error}")
         })?;
-        // The apiserver accepts an exec before it has reached kubelet.
+        // The apiserver accepts an exec before it has reached kubelet, so the rest can still hang.
         let hung = |_| {
             anyhow!("no answer within {limit:?}; the daemon, kubelet or runtime is stopped or hung")
         };

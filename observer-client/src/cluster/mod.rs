@@ -57,12 +57,12 @@ pub fn core_path(namespace: Option<&str>, resource: &str) -> String {
     }
 }
 
-/// Empty for anything but a string.
+/// The value as a string, or "" if it is not one.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// None for anything but an array.
+/// The items of an array. Any other value has none.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }

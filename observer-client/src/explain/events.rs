@@ -18,14 +18,14 @@ pub struct Event {
     pub reason: String,
     pub message: String,
     pub count: u64,
-    /// Of the pod, or for a mirror pod that of the static pod.
+    /// The pod's UID. For a mirror pod, this is the static pod's UID.
     #[serde(skip)]
     pub(super) uid: String,
 }
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Anybody in the namespace can write an Event, also one that would steer a terminal.
+        // Anybody in the namespace can write an Event, so terminal escape codes are removed.
         let line = format!("{} {}: {}", self.time, self.reason, self.message);
         f.write_str(&line.replace(char::is_control, " "))?;
         match self.count {
@@ -35,7 +35,7 @@ impl fmt::Display for Event {
     }
 }
 
-/// About the pods of a namespace that have, or had, such a name. Oldest first.
+/// The warnings about the IPs and sandboxes of the pods whose names pass `is_wanted`, oldest first.
 pub async fn about_pods(
     cluster: &Cluster,
     namespace: &str,

@@ -6,7 +6,7 @@ use observer_core::PodName;
 
 use super::start::Start;
 
-/// What was found, and what kept anything else from being found.
+/// The starts that were found, and the reasons why others may be missing.
 pub struct Findings<T = Start> {
     pub starts: Vec<T>,
     pub complaints: Vec<String>,
@@ -27,7 +27,8 @@ impl Findings {
         self.complaints.extend(other.complaints);
     }
 
-    /// The pods with a start that fits. If there is none, `absence` becomes a complaint.
+    /// Takes the starts out, and returns the pods of those that fit. If none does, `absence` is
+    /// added to the complaints.
     pub(super) fn pods_with(
         &mut self,
         fits: impl Fn(&Start) -> bool,

@@ -58,7 +58,7 @@ impl Explain {
     }
 }
 
-/// Through the apiserver.
+/// Asks the cluster's daemons, through the apiserver.
 pub async fn run(args: &Explain) -> Result<bool> {
     let subject = Subject::parse(&args.pod).context("cannot tell which pod is meant")?;
     let cluster = Cluster::connect(&args.cluster).await?;
@@ -76,7 +76,8 @@ pub async fn run(args: &Explain) -> Result<bool> {
     print_stories(findings, args.print)
 }
 
-/// From one daemon. An empty name or namespace asks it for all, without their steps.
+/// Asks only this node's daemon. For an empty name, `ask` returns all starts without their steps;
+/// an empty namespace means all namespaces.
 pub async fn run_on_node(
     args: &Explain,
     ask: impl AsyncFn(&PodName) -> Result<Findings>,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const AT_ONCE: usize = 10;
-/// Each costs an exec on its node.
+/// Explaining a pod costs an exec on its node.
 const MAX_PODS: usize = 100;
 
 /// Every start that any daemon remembers, without its steps. `keep` trims each as it comes.
@@ -56,7 +56,7 @@ pub async fn selected(cluster: &Cluster, scope: &Scope, selector: &str) -> Resul
     Ok(findings)
 }
 
-/// Among the pods that exist, and then among those that the daemons remember.
+/// Searches the pods that exist, and if none fits, those that the daemons remember.
 pub async fn searched(cluster: &Cluster, scope: &Scope, subject: &Subject) -> Result<Findings> {
     let mut namespace = scope.namespace();
     let mut pods = existing(cluster, namespace, subject).await;
@@ -152,10 +152,11 @@ async fn explain(cluster: &Cluster, name: &PodName, pod: Option<&Value>) -> Find
     findings
 }
 
-/// Without a node, it asks them all.
+/// Asks the daemon on `node`, or all daemons if the node is unknown.
 async fn ask_daemons(cluster: &Cluster, pod: &PodName, node: Option<&str>) -> Result<Findings> {
     let daemons = cluster.daemons(node).await?;
-    // The flag settles it for a namespace that is called `pod`.
+    // `--namespace` is for a namespace called `pod`, since `pod/NAME` alone is read as a kind and a
+    // name.
     let command = ["explain", &pod.to_string(), "--namespace", &pod.namespace];
     let answers = cluster
         .ask_all(daemons, &command, |it: Vec<Start>| it)
@@ -178,7 +179,7 @@ async fn ask_daemons(cluster: &Cluster, pod: &PodName, node: Option<&str>) -> Re
     Ok(findings)
 }
 
-/// What anybody with `view` in the namespace can read.
+/// Describes a start from the pod object alone, which anybody with the `view` role can read.
 fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
     let (metadata, status) = (&pod["metadata"], &pod["status"]);
     let annotations = &metadata["annotations"];
@@ -186,7 +187,7 @@ fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
     let claim = items(&status["conditions"]).find(|it| it["type"] == Claim::TYPE);
     let claim = claim.filter(|it| it["status"] == "True");
     let claimed = claim.and_then(|it| Claim::parse(text(&it["reason"]), text(&it["message"])));
-    // Where the daemon writes no status, its annotation is the receipt.
+    // If the daemon does not write the status, only its annotation names the sandbox.
     let annotated = text(&annotations[Key::SandboxId.name()]);
     let sandbox = claimed.as_ref().map_or(annotated, |it| it.sandbox.as_str());
     let first_container = items(&status["initContainerStatuses"])

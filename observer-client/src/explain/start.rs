@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::events::Event;
 use crate::output;
 
-/// The JSON is a lasting interface, and is also how one node's answer reaches a laptop.
+/// The JSON is a stable interface. It also carries a daemon's answer to the kubectl plugin.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Start {
@@ -29,7 +29,7 @@ pub struct Start {
     pub margin_ms: Option<f64>,
     pub steps: Vec<Step>,
     pub steps_left_out: u32,
-    /// The pod's, so only its last start has them.
+    /// The pod's Events. They are attached to its latest start only.
     pub events: Vec<Event>,
 }
 

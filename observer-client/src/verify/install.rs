@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub struct Install {
-    /// The clients run on the first.
+    /// The trial's nodes. The clients run on the first.
     pub nodes: Vec<String>,
     pub namespace: String,
     pub image: String,
@@ -30,7 +30,8 @@ pub struct Settings {
     pub is_gate_strict: bool,
     pub settle: Duration,
     pub timeout: Duration,
-    /// An engine that runs on the clients' node, and whose evidence the gate could wait for but does not.
+    /// A policy engine on the clients' node that the gate supports but is not configured to wait
+    /// for.
     pub unused_engine: Option<&'static str>,
 }
 
@@ -76,7 +77,8 @@ impl Install {
         })
     }
 
-    /// In any other namespace, the engine would be blamed for what kubelet alone does.
+    /// Fails for a namespace that the daemons leave out, where the trial would blame the engine for
+    /// kubelet's delay.
     pub fn ensure_publishes_in(&self, namespace: &str) -> Result<()> {
         ensure!(
             self.included_namespaces.includes(namespace)
@@ -88,7 +90,7 @@ impl Install {
     }
 }
 
-/// One daemon or two.
+/// Chooses the daemons of the trial's one or two nodes.
 async fn choose(cluster: &Cluster, nodes: &[String]) -> Result<Vec<DaemonPod>> {
     ensure!(
         nodes.len() < 2 || (nodes.len() == 2 && nodes[0] != nodes[1]),
@@ -119,7 +121,8 @@ async fn choose(cluster: &Cluster, nodes: &[String]) -> Result<Vec<DaemonPod>> {
     Ok(chosen)
 }
 
-/// A node that is cordoned, not ready or of the control plane has a taint.
+/// Whether the node has no taint that repels pods. Cordoned, unready and control-plane nodes have
+/// one.
 async fn takes_any_pod(cluster: &Cluster, node: &str) -> Result<bool> {
     let node = cluster.find(&format!("/api/v1/nodes/{node}")).await?;
     Ok(node.is_some_and(|node| {
@@ -127,7 +130,7 @@ async fn takes_any_pod(cluster: &Cluster, node: &str) -> Result<bool> {
     }))
 }
 
-/// As the daemon reads it: from its arguments, or else from its variables.
+/// A flag's value in the daemon's container: from its arguments, or else from its environment.
 fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
     let words = items(&container["args"]).flat_map(|it| text(it).splitn(2, '='));
     let argument = words
@@ -142,7 +145,8 @@ fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
         .map(str::trim)
 }
 
-/// By the labels of the engines' own manifests. The advice does without it if that fails.
+/// Finds the node's policy engine by the labels in the engines' own manifests. It only improves the
+/// advice, so an error counts as no engine.
 async fn engine_on(cluster: &Cluster, node: &str) -> Option<&'static str> {
     let params = ListParams::default()
         .labels("k8s-app in (kube-router,calico-node)")

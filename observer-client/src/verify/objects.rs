@@ -11,12 +11,14 @@ const MAX_POD_SECONDS: u32 = 3600;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// It admits only clients, so it is reached once the engine on its node knows the client's IP.
+    /// A peer that admits only clients. A client reaches it once the engine on the peer's node
+    /// knows the client's IP.
     Allowed,
-    /// It admits anybody, so it is out of reach once the engine on the client's node polices the client.
+    /// A peer that admits anybody. Only the client's egress policy blocks it, once the engine on
+    /// the client's node enforces that.
     Forbidden,
     Client,
-    /// No policy selects it.
+    /// A pod that no policy selects.
     Stranger,
 }
 
@@ -82,7 +84,8 @@ impl Objects {
         self.pod(name, role, node, dial(plan))
     }
 
-    /// Kubelet publishes no IP until the hook has ended.
+    /// A client that dials from a postStart hook. Kubelet publishes no IP until that hook has
+    /// ended.
     pub fn hooked_client(&self, name: &str, node: &str, plan: &Plan) -> Value {
         let mut pod = self.pod(name, Role::Client, node, command(&["await-hook"]));
         pod["spec"]["containers"][0]["lifecycle"] =

@@ -12,7 +12,8 @@ pub struct Plan {
     pub peers: Vec<Peer>,
     /// How long to go on dialling while the policy is not followed. With 0 there is one attempt.
     pub patience_ms: u64,
-    /// Only the state in which things come to rest counts, and not the first attempt.
+    /// This pod checks that the policies are enforced at all, so only its last round of dials
+    /// counts.
     pub is_control: bool,
 }
 

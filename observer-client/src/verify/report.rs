@@ -1,4 +1,4 @@
-//! What a trial found. The JSON is a lasting interface.
+//! What a trial found. The JSON is a stable interface.
 
 use std::{fmt, io};
 

@@ -10,7 +10,7 @@ use super::plan::WrongFor;
 pub struct Row {
     pub clients: Pace,
     pub peers: Place,
-    /// `None` under a strict gate, which lets no pod do without the daemon.
+    /// The counts with kubelet alone. `None` under a strict gate, where no pod can opt out.
     pub without: Option<Tally>,
     pub with: Tally,
 }
@@ -35,11 +35,12 @@ pub enum Place {
 #[serde(rename_all = "camelCase")]
 pub struct Tally {
     pub clients: usize,
-    /// Those whose first attempt did not get through to the allowed peer.
+    /// The clients whose first attempt did not get through to the allowed peer.
     pub dropped: usize,
-    /// Those whose first attempt reached the forbidden peer.
+    /// The clients whose first attempt reached the forbidden peer.
     pub leaked: usize,
-    /// The longest time of each. `None` if it lasted until a client gave up.
+    /// The longest time for which any client was dropped or leaked. `None` if that lasted until the
+    /// client gave up.
     pub dropped_for_ms: WrongFor,
     pub leaked_for_ms: WrongFor,
 }

@@ -1,4 +1,5 @@
-//! The trial itself: peers, a control of the policies, and then the clients.
+//! The trial itself: start the peers, check that the policies are enforced, and then run the
+//! clients.
 
 use std::time::Duration;
 
@@ -18,9 +19,9 @@ use super::{
 };
 use crate::{cluster::text, output};
 
-/// For an engine to apply the new policies to running pods.
+/// Time for an engine to apply the new policies to running pods.
 const CONTROL_PATIENCE: Duration = Duration::from_secs(20);
-/// For the daemon to judge the last start, and to send its Event.
+/// Time for the daemon to judge the last start, and to send its Event.
 const EVENT_DELAY: Duration = Duration::from_secs(3);
 
 /// Who publishes the IPs of a series of clients.
@@ -34,7 +35,7 @@ struct Trial<'a> {
     workspace: &'a Workspace<'a>,
     /// Where the clients run.
     node: &'a str,
-    /// An allowed and a forbidden one for each place.
+    /// An allowed and a forbidden peer on each node.
     peers: Vec<Peer>,
 }
 
@@ -127,7 +128,8 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// Each peer must answer one pod and refuse the other, so that later failures are the engine's doing.
+    /// Checks that the policies hold for running pods: each peer must answer one pod and refuse the
+    /// other. Later failures are then due to timing alone.
     async fn control(&self) -> Result<Vec<Gap>> {
         let clients_plan = Plan {
             peers: self.peers.clone(),

@@ -11,11 +11,13 @@ use super::{
 };
 use crate::explain::events::Event;
 
-/// How long a client waits for the policy. No settle time could make up for more.
+/// How long a client waits for the policy to apply. The gate could not cover a longer lag.
 pub const MAX_LAG: Duration = Duration::from_secs(12);
-/// On top of half the worst lag again, since a few pods do not show an engine at its slowest.
+/// The advised settle time is 1.5 times the worst lag plus this, since a few pods do not show an
+/// engine at its slowest.
 const MARGIN_MS: u64 = 500;
-/// Of the gate's timeout, for the write and whatever else it awaits besides the settle time.
+/// The part of the gate's timeout that is left for everything but the settle time, such as the
+/// write.
 const ROOM_MS: u64 = 4000;
 
 #[derive(Debug, Serialize)]
@@ -41,7 +43,7 @@ pub enum Kind {
     EngineTooSlow,
 }
 
-/// A part of the policies that never came to hold, even for running pods.
+/// A part of the policies that is never enforced, even for running pods.
 pub enum Gap {
     Ingress(Place),
     Egress(Place),
@@ -143,7 +145,7 @@ fn lags(row: &Row) -> [Option<u64>; 2] {
     [row.with.dropped_for_ms, row.with.leaked_for_ms]
 }
 
-/// An empty list is the default, which writes the status.
+/// Advice if `--publish` leaves out the status. An empty list is the default, which writes it.
 fn on_publish(targets: &[String]) -> Option<Verdict> {
     let has = |target: &str| targets.iter().any(|it| it == target);
     let (finding, value) = if has("none") {
@@ -162,7 +164,7 @@ fn on_publish(targets: &[String]) -> Option<Verdict> {
     Some(Verdict::with_values(Kind::NotPublished, finding, set))
 }
 
-/// What makes pods wait long enough. `None` if the gate cannot wait so long.
+/// The chart values that make pods wait long enough. `None` if the gate cannot wait so long.
 fn gate_values(rows: &[Row], worst_lag_ms: u64, settings: &Settings) -> Option<Vec<String>> {
     let mut set = Vec::from_iter((!settings.is_gate_on).then(|| "gate.enabled=true".to_owned()));
     let mut lag_ms = worst_lag_ms;

@@ -22,7 +22,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(300);
-/// For each thing that is awaited. A burst gets a second more for each pod.
+/// The limit for each wait. A burst gets one more second for each pod.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// A container that waits for one of these reasons will not start.
 const HOPELESS: [&str; 4] = [
@@ -41,7 +41,7 @@ pub struct Workspace<'a> {
 }
 
 impl<'a> Workspace<'a> {
-    /// Makes a namespace unless one is given. From then on, [`Self::remove`] is owed.
+    /// Creates a namespace unless one is given. The caller must call [`Self::remove`] afterwards.
     pub async fn open(cluster: &'a Cluster, namespace: Option<&str>, image: &str) -> Result<Self> {
         let objects = Objects {
             id: format!("podip-verify-{:06x}", RandomState::new().hash_one(()) >> 40),
@@ -70,7 +70,8 @@ impl<'a> Workspace<'a> {
 
     pub async fn prepare(&mut self, install: &Install) -> Result<()> {
         for (number, name) in install.pull_secrets.iter().enumerate() {
-            // The image is on the node already, so most clusters ask for no secret.
+            // A failure is not fatal: the image is on the node already, so most clusters need no
+            // secret.
             if let Err(error) = self.copy_secret(&install.namespace, name, number).await {
                 output::remark(format_args!(
                     "going on without the pull secret {name}: {error:#}"
@@ -135,7 +136,7 @@ impl<'a> Workspace<'a> {
         )
     }
 
-    /// They only add detail, so a failure to read them gives none.
+    /// The Events of the trial's pods. They only add detail, so an error gives an empty list.
     pub async fn events(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Event> {
         let is_wanted = |pod: &str| pod.starts_with(&self.objects.id) && is_wanted(pod);
         let events = events::about_pods(self.cluster, &self.namespace, is_wanted).await;
@@ -154,7 +155,8 @@ impl<'a> Workspace<'a> {
         } else if !self.objects.pull_secrets.is_empty() {
             delete_all("secrets").await?;
         }
-        // Again and again, since a pod that was on its way at an interrupt may arrive late.
+        // Delete repeatedly, since a pod whose creation was in flight at an interrupt may appear
+        // late.
         let is_gone = async || {
             if self.is_own && self.cluster.find(&namespace).await?.is_none() {
                 return Ok(Some(()));

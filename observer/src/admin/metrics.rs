@@ -1,4 +1,4 @@
-//! Every metric. None has a per-pod label, and labelled counters exist from the start.
+//! Every metric. None has a per-pod label, and every label value is exported from the start.
 
 use observer_core::{
     Cause, GateOutcome, GateState, Health, Loss, Named, Outcome, Part, Protection, Rebuild, Tier,

@@ -24,8 +24,8 @@ use crate::{
     kernel::Heartbeat,
 };
 
-/// Each connection serves one request, so their number bounds the memory, and the silence is a
-/// connection's whole life.
+/// A connection serves one request, so the limit on connections also bounds the memory. `silence`
+/// is never reset here, so it limits a connection's whole life.
 const LIMITS: Limits = Limits {
     connections: 128,
     watches: 0,
@@ -42,7 +42,7 @@ pub struct ListenError {
     cause: io::Error,
 }
 
-/// What the routes tell of.
+/// What the routes report on.
 #[derive(Clone)]
 pub struct RouteState {
     pub metrics: Arc<Metrics>,
@@ -53,14 +53,14 @@ pub struct RouteState {
 }
 
 impl RouteState {
-    /// What only a restart of the daemon may mend.
+    /// A fault that the daemon may not recover from without a restart.
     fn fault(&self) -> Option<String> {
         let socket_fault = self.socket_fault.borrow().clone();
         socket_fault.or_else(|| self.kernel_thread.fault(clock::now()))
     }
 }
 
-/// On a kernel without IPv6, every address means every IPv4 address.
+/// On a kernel without IPv6, `[::]` falls back to `0.0.0.0`.
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
     let listener = match TcpListener::bind(address).await {
         Err(error)
@@ -74,7 +74,7 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
     listener.map_err(|cause| ListenError { address, cause })
 }
 
-/// Not `axum::serve`, which accepts without limit and cannot end one connection.
+/// `axum::serve` is not used, as it accepts without limit and cannot close a single connection.
 pub async fn serve(address: SocketAddr, state: RouteState) -> Result<(), ListenError> {
     let listener = listen(address).await?;
     let counters = state.metrics.clone();
@@ -97,11 +97,11 @@ pub async fn serve(address: SocketAddr, state: RouteState) -> Result<(), ListenE
             };
             let service = TowerToHyperService::new(routes.clone());
             let connection = http.serve_connection(TokioIo::new(stream), service);
-            // A client's failure is its own.
+            // A failed connection affects only its client, so the error is ignored.
             clients.admit(Client::Address(peer.ip().to_canonical()), |_| async {
                 drop(connection.await)
             });
-            // A connection gets a turn before later ones can push it out.
+            // Let this connection run before later ones can evict it.
             yield_now().await;
         }
     });

@@ -11,13 +11,14 @@ use tracing::warn;
 
 use crate::host::CniDirs;
 
-/// For what inotify does not show, such as a swapped directory or the target of a link.
+/// The directory is read at least this often, since inotify misses a swapped directory and a change
+/// to a link's target.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Changes(Option<AsyncFd<OwnedFd>>);
 
 impl Changes {
-    /// Other programs on the node may have used up its inotify instances.
+    /// Falls back to polling if other programs have used up the node's inotify instances.
     pub fn new() -> Self {
         let open = || {
             let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
@@ -30,11 +31,11 @@ impl Changes {
         Self(open().inspect_err(complain).ok())
     }
 
-    /// Call it before each reading, since the path may lead to another directory by then.
+    /// Call this before each read of the directory, since its path may now lead to another one.
     pub fn watch(&self, dirs: &CniDirs) {
         let events = WatchFlags::CLOSE_WRITE | WatchFlags::MOVE | WatchFlags::DELETE;
         if let (Some(inotify), Ok(directory)) = (&self.0, dirs.root.resolve(&dirs.conf)) {
-            // The pause covers a directory that cannot be watched.
+            // If the directory cannot be watched, polling still finds its changes.
             let _ = inotify::add_watch(inotify, &*directory, events);
         }
     }

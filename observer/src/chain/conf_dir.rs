@@ -14,10 +14,10 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use crate::host::{CniDirs, Root};
 
 const MAX_FILE: u64 = 1 << 20;
-/// No runtime takes a file of this name for a configuration.
+/// The name of a file that is being written. Runtimes do not load a file with this extension.
 const DRAFT: &str = ".podip-observer.new";
 
-/// Locked while it is open, so that `cleanup` and the daemon take turns.
+/// The directory, locked while this is open so that `cleanup` and the daemon take turns.
 pub struct ConfDir<'a> {
     root: &'a Root,
     path: &'a Path,
@@ -27,7 +27,7 @@ pub struct ConfDir<'a> {
 impl<'a> ConfDir<'a> {
     pub fn open(CniDirs { root, conf, .. }: &'a CniDirs) -> Result<Self> {
         let handle = match root.open(conf).and_then(|it| it.lock().map(|()| it)) {
-            // The CNI's installer makes it.
+            // The directory is missing until the CNI's installer has run.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!(Obstacle::NoList(conf.display().to_string()))
             }
@@ -75,7 +75,8 @@ impl<'a> ConfDir<'a> {
         Ok(files)
     }
 
-    /// Returns the paths that changed. Removals come last, so that there is a list at every moment.
+    /// Returns the paths that changed. Removals come last, so the runtime always finds a plugin
+    /// list.
     pub fn change(&self, found: &Files, wanted: &Files) -> Result<Vec<PathBuf>> {
         let mut changed = Vec::new();
         let failed = |path: &Path| format!("cannot change {}", path.display());
@@ -99,7 +100,8 @@ impl<'a> ConfDir<'a> {
         Ok(changed)
     }
 
-    /// Runtimes watch only the directory itself. CRI-O reloads for a new file, containerd for a removed one.
+    /// Makes the runtime reload, since it does not watch subdirectories. CRI-O reloads when a file
+    /// appears and containerd when one is removed, so this does both.
     fn prompt_reload(&self) -> io::Result<()> {
         let directory = self.root.resolve(self.path)?;
         let path = directory.join(DRAFT);
@@ -125,9 +127,10 @@ fn changed_meanwhile() -> io::Error {
     io::Error::other("its owner changed it meanwhile")
 }
 
-/// Swaps the new file in, and back out if the old one is no longer the one that was read.
+/// Swaps the new file in atomically. If somebody has changed the old file since it was read, the
+/// swap is undone.
 fn write_file(root: &Root, path: &Path, old: Option<&File>, new: &File) -> io::Result<()> {
-    // A link stays a link.
+    // If the file is a symlink, replace its target and keep the link.
     let on_node = old.map_or(Ok(path.to_owned()), |_| root.behind_links(path))?;
     let parent = on_node.parent().unwrap_or(path);
     if !root.has(parent) {
@@ -164,7 +167,7 @@ fn remove_file(root: &Root, path: &Path, old: &File) -> io::Result<()> {
     }
     fs::remove_file(&*root.place(path)?)?;
     if let Some(directory) = path.parent().filter(|_| path.ends_with(DROP_IN)) {
-        // It fails if other drop-ins are there.
+        // This fails, as it should, if the directory holds other drop-ins.
         let _ = fs::remove_dir(&*root.place(directory)?);
     }
     Ok(())

@@ -1,5 +1,5 @@
-//! The node's CNI chain as the runtime has it on disk. The gate edits it, and `--write-after auto`
-//! goes by it. Both wait for the disk, so they share a thread of their own.
+//! The node's CNI configuration on disk. The gate edits it, and `--write-after auto` reads it. Both
+//! can block on the disk, so they share a thread apart from the rest of the daemon.
 
 mod changes;
 mod conf_dir;

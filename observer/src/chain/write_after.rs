@@ -1,8 +1,8 @@
 //! `--write-after auto`. Istio's agent enrols a pod as soon as it shows an IP, so on a node with
 //! its plugin the write waits for the end of set-up.
 //!
-//! The files tell of a new plugin before the runtime has loaded it, and so before its first pod.
-//! The runtime tells when one has really gone.
+//! The files show a new plugin before the runtime has loaded it, and so before its first pod. A
+//! removed plugin counts as gone only once the runtime has unloaded it.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -16,7 +16,8 @@ use crate::{
     runtime::Runtime,
 };
 
-/// `tell` gets whether writes must wait for the end of set-up. They do until it is first called.
+/// Calls `tell` whenever it changes whether writes must wait for the end of set-up. Until the first
+/// call, they wait.
 pub async fn follow(
     host: Arc<Host>,
     mut runtime: watch::Receiver<Option<Runtime>>,
@@ -43,7 +44,8 @@ pub async fn follow(
     }
 }
 
-/// Whether writes must wait. A `runtime` that may still run the plugin is asked before they stop to.
+/// Decides whether writes must wait, and records why for `status`. If `runtime` is given, they also
+/// wait while it still has Istio's plugin loaded.
 pub async fn judge(host: &Host, dirs: &CniDirs, runtime: Option<&Runtime>) -> bool {
     let mut has_istio = files_have_istio(dirs);
     if let (Ok(false), Some(runtime)) = (&has_istio, runtime) {
@@ -71,7 +73,7 @@ pub fn note(host: &Host, waits: bool, reason: &str) {
     host.findings.note(Subject::WriteAfter, value, reason);
 }
 
-/// In the network that is in use, in the one that it delegates to, or in their drop-ins.
+/// Looks in the network that is in use, in the one that it delegates to, and in their drop-ins.
 fn files_have_istio(dirs: &CniDirs) -> Result<bool> {
     let names_in = |directory: &Path| {
         let entries = (dirs.root.resolve(directory)).and_then(|it| fs::read_dir(&*it));

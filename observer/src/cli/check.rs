@@ -43,7 +43,7 @@ struct Finding {
 struct Findings(Vec<Finding>);
 
 impl Findings {
-    /// Errors here read "what is wrong; what to do".
+    /// An error's text has the form "what is wrong; what to do", and is split into detail and cure.
     fn add(&mut self, name: impl Display, grade: Grade, text: impl Display) {
         let text = text.to_string();
         let (detail, cure) = text
@@ -208,7 +208,8 @@ async fn check_runtime(run: &Run, host: &Arc<Host>, findings: &mut Findings) -> 
         runtime.pid.map(|pid| format!("PID {pid}")),
     );
 
-    // The youngest sandbox shows best whether new mounts reach this process.
+    // The newest sandbox shows best whether this process can see netns mounts made after it
+    // started.
     for line in listed.iter().rev().filter(|line| line.ready) {
         if let Ok(Inspected::Report(report)) = runtime
             .inspect(&line.sandbox, Detail::IpsAndNetnsPath)
@@ -361,7 +362,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-/// With dry runs, as the daemon does.
+/// Tests the admission policies with the same dry runs as the daemon.
 async fn try_protections(run: &Run, api: &Api, node: &str, findings: &mut Findings) {
     let pods = Collection::pods(Some(node)).list::<Arc<Pod>>(api).await;
     let pod = (pods.as_ref().map_err(ToString::to_string)).and_then(|pods| {

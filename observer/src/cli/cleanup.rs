@@ -20,7 +20,7 @@ pub async fn run(Cleanup { args, node, gate }: Cleanup) -> Result<bool> {
         return cleanup::gate_of_all_nodes(&args).await;
     }
     if !args.only_gate {
-        // A command line that names no node changes nothing.
+        // Fail now if no node is named, before anything has been changed.
         args.node()?;
     }
     let host = node.host(Some(&gate))?;
@@ -46,7 +46,7 @@ pub async fn run(Cleanup { args, node, gate }: Cleanup) -> Result<bool> {
         }
         return Ok(true);
     }
-    // A running daemon keeps its gate.
+    // The gate stays if a running daemon still serves it.
     if gate::was_installed(&dirs) && !gate::is_served(&host, &gate.gate_socket) {
         let files = leave_chain()?;
         output::remark(describe_gate_files(&files, args.dry_run));

@@ -47,7 +47,8 @@ fn is_local(cluster: &Kubectl, socket: &Path) -> bool {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
     let is_plugin =
         (program.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"kubectl-"));
-    // In its pod, that variable holds the daemon's own credentials.
+    // In the daemon's pod this variable sets `--kubeconfig`, which then does not mean that the user
+    // has chosen a cluster.
     let is_daemons_own = env::var_os("PODIP_OBSERVER_KUBECONFIG").is_some();
     let names_cluster = (cluster.kubeconfig.is_some() && !is_daemons_own)
         || cluster.access.context.is_some()

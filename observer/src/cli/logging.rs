@@ -22,8 +22,8 @@ const LAST_LINES: Duration = Duration::from_secs(1);
 static STARTED: OnceLock<(LogFormat, NonBlocking)> = OnceLock::new();
 static WORKER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
-/// Also takes in the `log` crate's records, and so those of aya-log, whose target is `probes`.
-/// Returns the count of dropped lines.
+/// Starts the log, and returns the counter of dropped lines. The log includes the `log` crate's
+/// records, and so those of aya-log, whose target is `probes`.
 pub fn start(log: &Log) -> ErrorCounter {
     let level = log.log_level;
     let filter = Targets::new()
@@ -53,7 +53,7 @@ pub fn start(log: &Log) -> ErrorCounter {
     writer.error_counter()
 }
 
-/// Says why the program ends, in the log's format if that is JSON.
+/// Prints the error that ends the program, as JSON if the log is JSON.
 pub fn fatal(error: &anyhow::Error) {
     let line = format!("error: {error:#}\n");
     // There is nowhere to report that this failed.
@@ -71,7 +71,8 @@ pub fn finish() {
     let Some(worker) = WORKER.lock().ok().and_then(|mut slot| slot.take()) else {
         return;
     };
-    // With a full queue the guard complains on standard output, which may be the same full pipe.
+    // If the queue is full, dropping the guard prints to standard output, which may be a full pipe
+    // too. So it is dropped on another thread.
     let (flushing, flushed) = mpsc::channel::<()>();
     let _ = thread::Builder::new().spawn(move || drop((worker, flushing)));
     let _ = flushed.recv_timeout(LAST_LINES);

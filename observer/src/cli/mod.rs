@@ -27,7 +27,7 @@ pub fn main() -> ExitCode {
     code
 }
 
-/// False is an answer of "no".
+/// `Ok(false)` means that the command's answer is "no", which is exit code 1.
 async fn execute(command: Command) -> anyhow::Result<bool> {
     match command {
         Command::Run(args) => {

@@ -1,4 +1,4 @@
-//! What only the commands on a node print. The JSON is a lasting interface.
+//! Output of the commands that run on a node. The JSON is a stable interface.
 
 use std::{collections::BTreeMap, io, thread, time::SystemTime};
 
@@ -10,7 +10,7 @@ use crate::feed::api;
 
 /// Ends when standard output has lost its reader, even while nothing is being printed.
 pub async fn reader_gone() {
-    // Without the thread, the next line finds out.
+    // If the thread cannot start, the next printed line still notices the closed pipe.
     let _ = thread::Builder::new().spawn(|| {
         let stdout = io::stdout();
         // With no event asked for, only a hang-up or an error ends the wait.

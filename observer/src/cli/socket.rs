@@ -23,13 +23,13 @@ use crate::{
     host::findings,
 };
 
-/// For an answer, and for a daemon that is starting.
+/// How long to wait for an answer, and for a starting daemon to become ready.
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_RESPONSE: usize = 64 << 20;
 
 pub type Client = ObserverClient<Channel>;
 
-/// Makes one call, which may take `wait` longer than usual.
+/// Makes one call, whose timeout is extended by `wait`. The inner error is the daemon's answer.
 pub async fn call<T>(
     path: &Path,
     wait: Duration,
@@ -90,11 +90,11 @@ pub async fn watch(Watch { ack, select: args }: Watch) -> Result<()> {
         .map_err(failure)?;
     let mut columns = Columns::default();
     columns.fit(&[15, 6, 12, 24, 32, 11, 7, 13].map(|width| " ".repeat(width)));
-    // The snapshot is printed at once, so that it can widen the usual columns.
+    // The snapshot's rows are collected and printed together, so that the columns fit all of them.
     let mut rows = vec![output::cells(
         &[&["TIME", "EVENT"][..], &Record::HEADING].concat(),
     )];
-    // Known from the end of the snapshot on.
+    // The daemon sends the subscription's id at the end of the snapshot.
     let mut subscription = None;
     while let Some(api::WatchEvent {
         epoch,

@@ -32,7 +32,8 @@ use crate::{
 
 const REMEMBERED_INTERFACES: usize = 1024;
 const UNATTENDED: Duration = Duration::from_secs(60);
-/// A trace that says "attached" should see CNI calls, but must start with the runtime down too.
+/// How long to wait for the runtime before printing "attached". CNI calls are seen only once it is
+/// connected, but a trace must also start while it is down.
 const FIRST_CONNECTION: Duration = Duration::from_secs(2);
 
 pub async fn run(args: Trace) -> Result<()> {
@@ -89,8 +90,9 @@ pub async fn run(args: Trace) -> Result<()> {
     Ok(tracing.await??)
 }
 
-/// When `kubectl exec` without a terminal ends, containerd sends no signal and closes no pipe. The
-/// trace would go on for ever, inside the daemon's memory limit.
+/// Limits a trace that runs under `kubectl exec` without a terminal. When such an exec ends,
+/// containerd sends no signal and closes no pipe, so the trace would use the daemon's memory for
+/// ever.
 fn default_duration() -> Option<Duration> {
     let is_in_daemons_pod =
         env::var_os("KUBERNETES_SERVICE_HOST").is_some() && Path::new(DEFAULT_SOCKET).exists();
@@ -104,9 +106,9 @@ struct Tracer {
     source: Source,
     format: Format,
     last: Time,
-    /// As many as have been reported.
+    /// How many muted events have been printed so far.
     muted_events: u64,
-    /// Names that came with IPv4 addresses, newest first.
+    /// Interface names learned from IPv4 address events, newest first.
     interfaces: VecDeque<((Netns, u32), String)>,
 }
 
@@ -169,7 +171,8 @@ impl Tracer {
                 )
             }
             What::Cni(call) => {
-                // Netlink might otherwise never hear this netns. One that has gone has nothing to say.
+                // Resolving the netns gives it an nsid, without which netlink reports none of its
+                // events. A netns that is already gone needs none.
                 let _ = call
                     .netns_path()
                     .map(|path| self.source.lookup.resolve(path));
@@ -201,7 +204,7 @@ impl Tracer {
         )
     }
 
-    /// Netlink gives an IPv6 address's interface as a number only.
+    /// Finds the interface's name. For an IPv6 address, netlink gives only the interface's index.
     fn interface(&mut self, netns: Netns, address: Address) -> String {
         let Some(index) = address.interface_index else {
             return address.interface.unwrap_or_default();

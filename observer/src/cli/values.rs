@@ -59,7 +59,7 @@ pub fn timeout(text: &str) -> Result<Timeout> {
     Ok(Timeout(Some(timeout)))
 }
 
-/// In KiB; returns bytes.
+/// Parses a size in KiB, and returns it in bytes.
 pub fn ring_size(text: &str) -> Result<u32> {
     let kibibytes = text
         .trim()
@@ -69,7 +69,7 @@ pub fn ring_size(text: &str) -> Result<u32> {
     Ok(kibibytes.context("give KiB as a power of two from 4 to 262144")? << 10)
 }
 
-/// A whole taint, as `kubectl taint` takes it, counts as its key.
+/// Also accepts a whole taint such as `key=value:NoSchedule`, and returns its key.
 pub fn taint_key(text: &str) -> Result<String> {
     let key = text.trim().split(['=', ':']).next().unwrap_or_default();
     let is_valid = |byte: u8| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte);
@@ -80,7 +80,7 @@ pub fn taint_key(text: &str) -> Result<String> {
     Ok(key.to_owned())
 }
 
-/// The lists of a flag that was given several times.
+/// Merges the lists of a flag that was given several times.
 pub fn joined(lists: &[Namespaces]) -> Namespaces {
     lists.iter().flat_map(Namespaces::patterns).collect()
 }
@@ -90,7 +90,7 @@ pub fn namespaced_name(text: &str) -> Result<(String, String)> {
     Ok((namespace.context("write it like kube-system/name")?, name))
 }
 
-/// The runtime will use it too, from another working directory.
+/// Makes the path absolute, since the runtime uses it too, from another working directory.
 pub fn node_path(text: &str) -> Result<PathBuf> {
     let text = text.trim();
     let path = Path::new(text.strip_prefix("unix://").unwrap_or(text));

@@ -12,12 +12,13 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, sleep, timeout},
 };
 
-/// Kubelet copies it into the pod's status.
+/// Kubelet copies this file into the pod's status, where `verify` reads it.
 const RESULT_FILE: &str = "/dev/termination-log";
-/// Just before the kernel would send the SYN again.
+/// An attempt ends just before the kernel would retransmit its SYN, so it tests one packet only.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(900);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(50);
-/// A container that ends first takes its hook along, which kubelet reports as a failure.
+/// Time for the hook to exit. If the container ended first, kubelet would report the hook as
+/// failed.
 const HOOK_EXIT: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
@@ -61,7 +62,8 @@ pub async fn run(program: Program) -> Result<()> {
     Ok(())
 }
 
-/// Attempts overlap, since one that is dropped says so only by its timeout.
+/// Measures how long dials to the peer go against the policy. Attempts overlap, since a dropped one
+/// is noticed only at its timeout.
 async fn wrong_for(peer: Peer, patience: Duration) -> WrongFor {
     let started_at = Instant::now();
     let attempt = |after_ms| async move { follows_policy(peer).await.then_some(after_ms) };
@@ -81,7 +83,7 @@ async fn wrong_for(peer: Peer, patience: Duration) -> WrongFor {
     }
 }
 
-/// Dials all peers in rounds, until a whole round is right.
+/// Dials all peers in rounds, until every dial of one round follows the policy.
 async fn at_rest(peers: &[Peer], patience: Duration) -> Vec<WrongFor> {
     let started_at = Instant::now();
     loop {
@@ -95,7 +97,8 @@ async fn at_rest(peers: &[Peer], patience: Duration) -> Vec<WrongFor> {
 
 async fn follows_policy(peer: Peer) -> bool {
     match timeout(ATTEMPT_TIMEOUT, TcpStream::connect((peer.ip, PORT))).await {
-        // A program that was kept waiting for the CPU can miss the timeout.
+        // A process that is short of CPU can connect after its timeout, so check that the first SYN
+        // was the one that got through.
         Ok(Ok(stream)) => peer.is_allowed && retransmissions(&stream).is_ok_and(|count| count == 0),
         _ => !peer.is_allowed,
     }

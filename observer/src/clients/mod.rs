@@ -1,7 +1,8 @@
-//! Keeps a server's clients within totals. When one is reached, the client that holds the most
-//! pays, so a bad client cannot keep a good one out.
+//! Limits the connections, watches and memory of all of a server's clients together. At a limit,
+//! the client that holds the most loses a connection, so a bad client cannot keep a good one out.
 //!
-//! tonic's and tower's limits are per connection, or first come, first served.
+//! The limits of tonic and tower would not do: they are per connection, or first come, first
+//! served.
 
 mod table;
 
@@ -50,7 +51,7 @@ struct State {
     table: Table,
     tasks: HashMap<Id, AbortHandle>,
     last_id: Id,
-    /// The table's total, which every message needs.
+    /// The sum of the table's bytes, cached because every message checks it.
     bytes: usize,
     complained_at: HashMap<Limit, Time>,
 }
@@ -78,7 +79,7 @@ impl Clients {
         })
     }
 
-    /// Runs a connection as a task, until it ends or loses its place.
+    /// Runs a connection as a task, until it ends or is evicted.
     pub fn admit<F>(
         self: &Arc<Self>,
         client: Client,
@@ -138,7 +139,7 @@ impl Clients {
     }
 }
 
-/// One connection's entry. Once the connection has been ended, nothing more is granted to it.
+/// A connection's handle for taking permits. Once the connection is closed, it gets no more.
 #[derive(Clone)]
 pub struct Admission {
     clients: Arc<Clients>,
@@ -172,7 +173,8 @@ impl Admission {
         }
     }
 
-    /// For memory that is in use already. Past the total it ends connections, maybe this one.
+    /// Counts memory that is already allocated. If that exceeds the limit, connections are closed,
+    /// possibly this one.
     pub fn hold(&self, bytes: usize) -> Option<Permit> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         state.table.0.get_mut(&self.id)?.bytes += bytes;
@@ -184,8 +186,8 @@ impl Admission {
         (state.table.0.contains_key(&self.id)).then(|| self.permit(bytes, 0))
     }
 
-    /// For a new call. The last quarter of the total is kept from the client that holds the most,
-    /// so that it hears a refusal before it loses a connection.
+    /// Reserves memory for a new call. The client that holds the most is refused once three
+    /// quarters of the limit are in use, so it gets an error before it would lose a connection.
     pub fn try_reserve(&self, bytes: usize) -> Option<Permit> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         let client = state.table.0.get(&self.id)?.client;
@@ -199,7 +201,7 @@ impl Admission {
         self.hold(bytes)
     }
 
-    /// The error is the number of watches that there may be.
+    /// Counts a new watch, and evicts another if that is fair. The error is the limit on watches.
     pub fn try_add_watch(&self) -> Result<Permit, usize> {
         let (clients, mut state) = (&self.clients, self.clients.lock());
         let most = clients.limits.watches;
@@ -224,7 +226,7 @@ impl Admission {
     }
 }
 
-/// Counts against the totals until it is dropped.
+/// Memory or a watch that counts against the limits until this is dropped.
 pub struct Permit {
     admission: Admission,
     bytes: usize,

@@ -1,4 +1,4 @@
-//! What each connection holds, and which one has to go when a total is reached.
+//! What each connection holds, and which one to evict at a limit.
 
 use std::{
     cmp::Reverse,
@@ -9,9 +9,9 @@ use std::{
 
 use observer_core::Time;
 
-/// A client that runs answers a ping in half of this.
+/// A client that is silent for this long counts as frozen. The server pings it twice as often.
 pub const FROZEN_AFTER: Duration = Duration::from_secs(10);
-/// A client with so many more watches than a newcomer must make room for it.
+/// A client that has this many more watches than a newcomer must make room for it.
 const SURPLUS_WATCHES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +21,7 @@ pub enum Client {
     Address(IpAddr),
 }
 
-/// Later connections have higher ones.
+/// A later connection has a higher id.
 pub type Id = u64;
 
 pub struct Connection {
@@ -47,7 +47,8 @@ impl Table {
         sums
     }
 
-    /// Of the client that holds the most, the connection that holds the most, or else the oldest.
+    /// Finds the client that holds the most, and its connection that holds the most. On a tie, the
+    /// oldest connection is chosen.
     pub fn largest(&self, amount: impl Fn(&Connection) -> usize) -> Option<(Id, Client)> {
         let sums = self.by_client(&amount);
         let holders = self.0.iter().filter(|(_, it)| amount(it) > 0);
@@ -56,12 +57,13 @@ impl Table {
             .map(|(&id, it)| (id, it.client))
     }
 
-    /// Watches have a limit of their own, so no flood of connections ends one.
+    /// Never a connection with a watch, so that a flood of connections cannot end a watch.
     pub fn connection_to_evict(&self) -> Option<Id> {
         Some(self.largest(|it| usize::from(it.watches == 0))?.0)
     }
 
-    /// The connection whose watches count for less than a first or further one of `newcomer`.
+    /// The connection to close so that `newcomer` can watch: a frozen one, or else one of a client
+    /// that has far more watches.
     pub fn watcher_to_evict(&self, newcomer: Client, now: Time) -> Option<Id> {
         let is_frozen = |it: &Connection| it.watches > 0 && it.heard_at + FROZEN_AFTER <= now;
         if let Some((&id, _)) = self.0.iter().find(|(_, it)| is_frozen(it)) {

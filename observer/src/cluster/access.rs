@@ -1,4 +1,5 @@
-//! Asks the apiserver who we are and what we may do, so that a mistake shows before a pod meets it.
+//! Asks the apiserver who the daemon is and what it may do, so that a wrong setting shows before it
+//! affects a pod.
 
 use std::fmt;
 
@@ -43,14 +44,15 @@ impl fmt::Display for Permission {
 }
 
 impl Api {
-    /// Why the name cannot be this node's, as far as the credentials let us tell.
+    /// Says why `name` is not this node's name. `None` if it is, or if the credentials do not allow
+    /// checking.
     pub async fn node_name_mismatch(&self, name: &str) -> Result<Option<String>, ApiError> {
         let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
         let review = match self.connection.create(path, &json!({})).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => Value::Null,
             review => review?,
         };
-        // A pod's token names its node.
+        // A pod's service account token names the pod's node.
         let claim =
             &review["status"]["userInfo"]["extra"]["authentication.kubernetes.io/node-name"];
         if let Some(own) = claim[0].as_str() {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Api, ApiError};
 
 impl Api {
-    /// `at` is in the Event's name, so a second try cannot make a second Event.
+    /// The Event's name includes `at`, so a retry cannot create a duplicate.
     pub async fn create_event(
         &self,
         warning: &Warning,

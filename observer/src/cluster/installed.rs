@@ -17,7 +17,7 @@ impl Api {
         })
     }
 
-    /// Whether the rule is there as a policy, in any version that is served, or as a webhook.
+    /// Whether the rule is installed, as a mutating policy of any API version or as a webhook.
     pub async fn has_rule(&self, rule: Rule) -> Result<bool, ApiError> {
         let name = rule.name();
         for version in ["v1", "v1beta1", "v1alpha1"] {

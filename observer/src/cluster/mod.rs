@@ -1,4 +1,5 @@
-//! The apiserver: one warm connection, a watch on this node's pods, and the writes.
+//! The daemon's use of the apiserver: one lasting connection, a watch on this node's pods, and the
+//! writes.
 
 mod access;
 mod client;

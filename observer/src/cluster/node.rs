@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Api, ApiError};
 
-/// Trimmed to its addresses and taints.
+/// A Node, trimmed to its addresses and taints.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct OwnNode {
@@ -28,7 +28,7 @@ struct Status {
 }
 
 impl OwnNode {
-    /// Those that kubelet gives hostNetwork pods: internal before external, one per family.
+    /// The IPs that kubelet gives hostNetwork pods: internal before external, one per family.
     pub fn ips(&self) -> Ips {
         let of_type = |kind| {
             self.status
@@ -42,7 +42,8 @@ impl OwnNode {
             .collect()
     }
 
-    /// Where the key is among the taints, last first. It can be there once for each effect.
+    /// The indexes of the taints with this key, one for each effect. The highest comes first, so
+    /// that removing one does not shift the rest.
     pub fn taint_indexes(&self, key: &str) -> Vec<usize> {
         let taints = self.spec.taints.iter().enumerate().rev();
         (taints.filter_map(|(index, taint)| (taint.key == key).then_some(index))).collect()
@@ -50,7 +51,7 @@ impl OwnNode {
 }
 
 impl Api {
-    /// It names no other taint, so none that comes or goes meanwhile is undone.
+    /// The patch touches only these taints, so it cannot undo a concurrent change to another.
     pub async fn remove_taint(
         &self,
         node: &str,

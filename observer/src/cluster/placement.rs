@@ -40,7 +40,8 @@ pub enum Dismissal {
 }
 
 impl Api {
-    /// `None` also if the apiserver does not tell, since an accident must not look like leaving.
+    /// Why no daemon will replace this one. If the apiserver does not answer, this is `None`, so
+    /// that an outage does not look like an uninstall.
     pub async fn dismissal(&self, namespace: &str, node: &str) -> Option<Dismissal> {
         let object =
             async |path: String| Some(self.connection.get::<Object>(&path).await.ok()?.metadata);
@@ -63,7 +64,7 @@ impl Api {
 }
 
 impl DaemonSet {
-    /// Its pod, if it is ours and stays.
+    /// The pod's spec, if this is a podip-observer DaemonSet that is not being deleted.
     fn daemon(self) -> Option<PodSpec> {
         let PodTemplateSpec { metadata, spec } = self.spec.template;
         let (key, value) = DAEMON_LABEL;
@@ -72,7 +73,8 @@ impl DaemonSet {
     }
 }
 
-/// Taints do not count, since they come and go.
+/// Whether the pod's selector and affinity match the node. Taints are ignored, since they are often
+/// temporary.
 fn selects(pod: &PodSpec, node: &ObjectMeta) -> bool {
     let labels = node.labels.clone().unwrap_or_default();
     let fields = Labels::from_iter(node.name.clone().map(|name| ("metadata.name".into(), name)));
@@ -103,7 +105,7 @@ fn holds(requirement: &NodeSelectorRequirement, labels: &Labels) -> bool {
         "DoesNotExist" => label.is_none(),
         "Gt" => numbers.is_some_and(|(label, bound)| label > bound),
         "Lt" => numbers.is_some_and(|(label, bound)| label < bound),
-        // One that is newer than this program must not open the gate.
+        // An unknown operator counts as a match, since a mismatch would remove the gate.
         _ => true,
     }
 }

@@ -27,7 +27,8 @@ impl Api {
         let selectors = policies
             .into_iter()
             .map(|it| Selector::try_from(it.spec.pod_selector));
-        // One that cannot be read counts, since too high a count only makes the pod wait.
+        // A selector that cannot be parsed counts as a match, since too high a count only makes the
+        // pod wait.
         let selecting =
             selectors.filter(|it| it.as_ref().map_or(true, |it| it.matches(&pod.labels)));
         Ok(selecting.count())

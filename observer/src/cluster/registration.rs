@@ -42,7 +42,8 @@ impl Registration {
 }
 
 impl Api {
-    /// It conflicts if the registration has changed, so that no replica undoes another's bundle.
+    /// Fails with a conflict if the registration has changed, so that no replica undoes another's
+    /// bundle.
     pub async fn set_bundle(&self, of: &Registration, bundle: String) -> Result<(), ApiError> {
         let (metadata, bundle) = (&of.0.metadata, ByteString(bundle.into()));
         let version = &metadata.resource_version;

@@ -29,7 +29,7 @@ struct Condition {
 }
 
 impl Api {
-    /// Whether the trial passes. An error shows nothing either way.
+    /// Whether the dry run shows that the protection works. After an error, that is unknown.
     pub async fn try_protection(&self, trial: Trial, pod: &PodName) -> Result<bool, ApiError> {
         let path = format!("{}/status?dryRun=All", request::pod_path(pod));
         let content_type = "application/strategic-merge-patch+json";

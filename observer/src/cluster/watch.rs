@@ -1,7 +1,7 @@
 //! Lists a collection, then watches it, and lists again whenever the watch cannot go on.
 //!
-//! Not kube's watcher. That one holds a whole page of objects in memory, and small pages make the
-//! apiserver go through all of the cluster's pods for each. It also resumes a broken watch at its
+//! kube's watcher is not used. It holds a whole page of objects in memory, and with small pages the
+//! apiserver scans all of the cluster's pods for each page. It also resumes a broken watch at its
 //! old version, which a restored etcd accepts and then never answers.
 
 use std::{hash::BuildHasher, time::Duration};
@@ -21,13 +21,14 @@ use super::{Api, ApiError, registration::REGISTRATIONS};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 290;
-/// Twice the time between bookmarks. A watch that says nothing for so long may be deaf.
+/// Twice the time between bookmarks. A watch that is silent for this long may be broken.
 const SILENCE: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// A watch that ends sooner, and has told nothing, was never up.
+/// A watch that ends sooner than this, without any event, does not count as having been connected.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// An apiserver that shuts down ends the watches of all nodes at once.
+/// Spreads out the next lists, since an apiserver that shuts down ends the watches of all nodes at
+/// once.
 const RELIST_SPREAD: Duration = Duration::from_secs(2);
 const QUEUE: usize = 64;
 
@@ -62,7 +63,8 @@ struct Event<'a> {
 }
 
 enum Position {
-    /// A list must be at least this new. "0" lets the apiserver answer from its cache; "" does not.
+    /// The next list must be at least as new as this version. With "0" the apiserver may answer
+    /// from its cache, and with "" it may not.
     Unlisted(String),
     /// The watch goes on from this version.
     Watching(String),
@@ -147,7 +149,8 @@ impl Collection {
     }
 }
 
-/// From half of the pause to all of it, so that thousands of nodes do not come back at one moment.
+/// A random time from half of the pause to all of it, so that thousands of nodes do not retry at
+/// once.
 fn jittered(pause: Duration) -> Duration {
     let jitter = (std::hash::RandomState::new().hash_one(()) % 512) as u32;
     pause * (512 + jitter) / 1024
@@ -161,7 +164,7 @@ struct Follower<T, L> {
     /// The last failure's status code, so that an outage is logged once.
     complaint: Option<Option<u16>>,
     pause: Duration,
-    /// The last watch ended at once, so the next counts only when it has lasted.
+    /// The last watch ended at once, so the next counts as connected only after `SHORTEST_WATCH`.
     was_cut_short: bool,
 }
 
@@ -211,7 +214,8 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
-    /// Unlike a watch, a list fails if the apiserver has not reached its version.
+    /// Makes the next request a list. If the apiserver is behind our version, a list fails, while a
+    /// watch would stay silent.
     fn list_next(&mut self) {
         let (Position::Watching(version) | Position::Unlisted(version)) = &mut self.position;
         self.position = Position::Unlisted(std::mem::take(version));
@@ -269,7 +273,7 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
         if Instant::now() >= term {
             return Ok(());
         }
-        // Whichever apiserver answers next may have another history, so a list must come first.
+        // The next apiserver may have been restored from a backup, so list before watching again.
         self.was_cut_short = !has_told && Instant::now() < lasted_at;
         if !self.was_cut_short {
             self.pause = self.pause.max(RELIST_SPREAD);
@@ -315,7 +319,7 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
     }
 
     async fn send(&self, update: Update<T, L>) {
-        // Without a receiver, `run` ends.
+        // If the receiver is gone, `run` ends at its next turn.
         let _ = self.updates.send(update).await;
     }
 }

@@ -1,4 +1,5 @@
-//! Starts all that follows the CNI chain: the gate or its removal, and `--write-after auto`.
+//! Starts the tasks that follow the CNI configuration: the gate or its removal, and `--write-after
+//! auto`.
 
 use std::{
     path::PathBuf,
@@ -47,7 +48,7 @@ pub fn start(
     .context("cannot follow the CNI configuration")
 }
 
-/// Takes out a gate that is off, unless it is another daemon's.
+/// With the gate off, removes one that is left in the CNI chain, unless another daemon serves it.
 async fn leave(host: Arc<Host>, runtime: watch::Receiver<Option<Runtime>>, socket: PathBuf) {
     let dirs = cni_dirs(runtime).await;
     if !gate::was_installed(&dirs) || gate::is_served(&host, &socket) {

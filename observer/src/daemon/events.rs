@@ -14,7 +14,7 @@ use crate::cluster::Api;
 const QUEUE: usize = 512;
 const BETWEEN_EVENTS: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// By default the apiserver keeps an Event no longer either.
+/// Retries stop at the age at which the apiserver, by default, would delete the Event anyway.
 const MAX_AGE: SignedDuration = SignedDuration::from_hours(1);
 
 pub type Queued = (Warning, Timestamp);
@@ -38,12 +38,13 @@ impl Daemon {
             let result = api.create_event(&warning, at, &self.node_name).await;
             let is_recent = Timestamp::now().duration_since(at) < MAX_AGE;
             match result.as_ref().map_err(|error| error.outcome()) {
-                // To the back, so that one namespace's trouble holds up no other's Events for long.
+                // Requeue it at the back, so that one failing namespace does not block the Events
+                // of others.
                 Err(Outcome::Failed | Outcome::Throttled { .. }) if is_recent => {
                     self.queue_event(warning, at);
                     sleep(AFTER_FAILURE).await;
                 }
-                // An earlier try has landed.
+                // The Event exists already, so an earlier try succeeded.
                 Err(Outcome::Conflict) => self.reporter.event_sent(Ok(())),
                 _ => self.reporter.event_sent(result),
             }

@@ -17,7 +17,7 @@ use crate::{
     gate::{Installer, Server, engines, leave_chain},
 };
 
-/// Well within what the pod's grace period leaves.
+/// Well within the pod's termination grace period.
 const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Returns the installer, which has yet to run.
@@ -65,7 +65,7 @@ pub fn start(
     })
 }
 
-/// For a daemon that has been told to stop.
+/// At shutdown, takes the gate out of the CNI chain if no other daemon will come to this node.
 pub async fn leave_if_dismissed(daemon: &Daemon, settings: &Settings) {
     let runtime = daemon.runtime.borrow().clone();
     let ask = async {
@@ -85,7 +85,8 @@ pub async fn leave_if_dismissed(daemon: &Daemon, settings: &Settings) {
     }
 }
 
-/// A ConfigMap that was never seen, or cannot be read, says nothing.
+/// Turns the gate off when the ConfigMap says so or is deleted. One that has never been seen, or
+/// cannot be read, changes nothing.
 async fn follow_config_map(
     config_map: Collection,
     api: Api,
@@ -111,7 +112,8 @@ async fn follow_config_map(
         has_said_strict |= mode.as_deref() == Some("strict");
         turned_off.send_replace(match mode.as_deref() {
             None => was_seen,
-            // The backstop goes with that, so this daemon would refuse every pod until it is replaced.
+            // Going from strict to on also removes the backstop policy, and without it this strict
+            // daemon would refuse every pod until it is replaced.
             Some("on") => is_strict && has_said_strict,
             Some(mode) => mode == "off",
         });

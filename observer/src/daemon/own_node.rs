@@ -11,7 +11,7 @@ use crate::cluster::{Api, Collection, OwnNode, Update};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-/// Why it is unknown, if it is.
+/// The Node as last seen, or why the watch on it is down.
 type Latest = Result<OwnNode, String>;
 
 pub async fn follow(daemon: Arc<Daemon>, api: Api, tells_ips: bool, taint: Option<String>) {
@@ -39,7 +39,7 @@ pub async fn follow(daemon: Arc<Daemon>, api: Api, tells_ips: bool, taint: Optio
     }
 }
 
-/// Whenever the taint is there while the daemon can take pods.
+/// Removes the taint whenever the Node has it and the daemon is ready for pods.
 async fn remove_taint(
     daemon: Arc<Daemon>,
     api: Api,

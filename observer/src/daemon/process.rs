@@ -7,10 +7,11 @@ use rustix::process::{
 };
 use tracing::debug;
 
-/// About what one event takes, and below the kernel's default of at least 0.7 ms.
+/// About the time that one event takes, and below the kernel's default of at least 0.7 ms.
 const TIME_SLICE: Duration = Duration::from_micros(300);
 
-/// A burst of pods, when the daemon matters most, also starves the node. Later threads inherit this.
+/// A burst of pods makes the node short of CPU just when the daemon matters most. Threads that
+/// start later inherit the priority.
 pub fn raise_priority(nice: i32) {
     if let Err(error) = setpriority_process(None, nice) {
         debug!(%error, "--nice needs CAP_SYS_NICE");
@@ -20,8 +21,8 @@ pub fn raise_priority(nice: i32) {
     }
 }
 
-/// From Linux 6.12 on, a thread that asks for short turns gets them sooner, though no more CPU in
-/// all. Unlike a nice value this also counts outside its container. Older kernels ignore it.
+/// From Linux 6.12 on, a thread with a short time slice is scheduled sooner, though it gets no more
+/// CPU in all. Unlike a nice value, this also works against other cgroups. Older kernels ignore it.
 fn shorten_time_slice() -> io::Result<()> {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
@@ -40,7 +41,8 @@ fn shorten_time_slice() -> io::Result<()> {
     }
 }
 
-/// Returns how many descriptors the daemon may have. The usual soft limit is only for `select`'s sake.
+/// Raises the soft limit to the hard one, and returns it. The soft limit is usually low only for
+/// programs that use `select`.
 pub fn raise_descriptor_limit() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(
@@ -66,7 +68,8 @@ pub fn release_free_memory() {
     }
 }
 
-/// Stops glibc from moving large blocks to the heap, where growing one leaves its old copy behind.
+/// Makes glibc always use mmap for large blocks. On the heap, a block that grows leaves its old
+/// copy behind.
 pub fn return_large_blocks() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets a threshold of the allocator.

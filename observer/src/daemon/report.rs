@@ -1,4 +1,4 @@
-//! The log and the counters, as views of the journal and of failed requests.
+//! Turns the core's journal and failed requests into log lines and metrics.
 
 use std::{
     sync::{Arc, Mutex},
@@ -119,7 +119,7 @@ impl Reporter {
             Note::Released { outcome, .. } if outcome.is_miss() || outcome.refusal().is_some() => {
                 warn!(pod, sandbox, "{note}")
             }
-            // Their adapters log these as they happen.
+            // These problems are logged where they happen, so they are not logged again.
             Note::Problem {
                 part: Part::Runtime | Part::Apiserver | Part::Writes,
                 ..

@@ -33,9 +33,11 @@ use crate::{
 /// Time for subscribers to hear that the daemon is stopping, and for writes in flight to land.
 const SUBSCRIBERS_GRACE: Duration = Duration::from_millis(50);
 const WRITES_GRACE: Duration = Duration::from_secs(1);
-/// For the health port's connections, the probes, the sockets and files that are open for a moment.
+/// File descriptors that the socket's clients may not use up: those of the health port, the probes,
+/// and short-lived sockets and files.
 const OTHER_DESCRIPTORS: usize = 384;
-/// What is installed changes most around the daemon's own installation, and every node asks.
+/// The pauses grow, since the cluster changes most around the daemon's installation, and every node
+/// polls.
 const INSTALLED_PAUSES: Pauses = Pauses::between(Duration::from_secs(5), Duration::from_secs(300));
 const ACCESS_PAUSES: Pauses = Pauses::between(Duration::from_millis(500), Duration::from_secs(30));
 
@@ -51,7 +53,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     process::raise_priority(settings.nice);
     process::return_large_blocks();
     let descriptors = process::raise_descriptor_limit();
-    // A neighbour may use up the node's PIDs, and the first blocking task would then fail.
+    // Start the blocking thread now. Later, another pod may have used up the node's PIDs.
     spawn_blocking(|| ()).await?;
     let mut source = Source::attach(&settings.kernel)?;
     settings.core.tier = source.tier;
@@ -152,7 +154,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     gate::leave_if_dismissed(&daemon, &settings).await;
     daemon.hub.close();
     sleep(SUBSCRIBERS_GRACE).await;
-    // The next daemon finds whatever lands later by its receipt.
+    // If a write lands after this, the next daemon finds it by the receipt on the pod.
     let _ = timeout(WRITES_GRACE, daemon.finish_writes()).await;
     Ok(())
 }
@@ -178,7 +180,8 @@ async fn follow_runtime(daemon: Arc<Daemon>, mut runtime_filter: RuntimeFilter) 
 async fn follow_installed(daemon: Arc<Daemon>, api: Api) {
     let started_at = clock::now();
     loop {
-        // The pod watch reports an apiserver that is down.
+        // An error is ignored here, since the watch on pods already reports an unreachable
+        // apiserver.
         if let Ok(installed) = api.installed().await {
             daemon.step(Input::Installed(installed));
         }
@@ -227,12 +230,13 @@ fn count_refusals(metrics: Arc<Metrics>) -> impl Fn(Limit) {
     }
 }
 
-/// Asks until all is well, so that mending the role or registering the node is enough.
+/// Checks RBAC and the node's name until both are right, so that fixing either needs no restart.
 async fn verify_access(daemon: Arc<Daemon>, api: Api, writes: bool) {
     let (permission, name) = (Permission::PATCH_STATUS, &daemon.node_name);
     let started_at = clock::now();
     loop {
-        // The pod watch reports an apiserver that is down.
+        // An error is ignored here, since the watch on pods already reports an unreachable
+        // apiserver.
         if let Ok((is_allowed, mismatch)) =
             tokio::try_join!(api.allows(permission), api.node_name_mismatch(name))
         {

@@ -21,11 +21,11 @@ pub struct Acknowledgements {
 
 struct Watch {
     subscriber: Subscriber,
-    /// `None` until the whole snapshot has gone out.
+    /// The last sequence number sent. `None` until the whole snapshot has gone out.
     sent: Option<u64>,
 }
 
-/// The core waits for this watch until it drops.
+/// A watch whose acknowledgements the core waits for, until this is dropped.
 pub struct NamedWatch {
     pub id: u64,
     all: Arc<Acknowledgements>,
@@ -62,7 +62,8 @@ impl Acknowledgements {
     }
 
     pub fn acknowledge(&self, id: u64, sequence: u64) -> Result<(), Status> {
-        // Permit while the core is told, so that a watch that has ended cannot be brought back.
+        // Hold the lock while telling the core, so that a watch that has just ended is not
+        // registered again.
         let mut watches = self.lock();
         let ended = || {
             Status::not_found(format!(

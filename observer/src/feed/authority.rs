@@ -14,7 +14,7 @@ const LARGEST_PAYLOAD: usize = 16 << 10;
 const HEADERS: u8 = 1;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
-/// In HPACK's static table.
+/// The index of `:authority` in HPACK's static table.
 const AUTHORITY_INDEX: usize = 1;
 
 /// Passes a client's bytes on, a frame at a time.
@@ -48,7 +48,8 @@ impl Decoder for AuthorityRewriter {
             let has = |flag| usize::from(flags & flag != 0);
             let at = FRAME_HEADER + has(PADDED) + 5 * has(PRIORITY);
             let value = Fields { bytes: &frame, at }.authority().unwrap_or_default();
-            // The length stays, since both sides size their header tables by it.
+            // The length must not change, since both sides count it in the size of their header
+            // tables.
             for byte in &mut frame[value] {
                 if !byte.is_ascii_alphanumeric() {
                     *byte = b'-';
@@ -59,7 +60,7 @@ impl Decoder for AuthorityRewriter {
     }
 }
 
-/// For what the [`AuthorityRewriter`] has passed on.
+/// Whether a frame from the [`AuthorityRewriter`] starts a new call.
 pub fn starts_call(frame: &[u8]) -> bool {
     frame.get(3) == Some(&HEADERS)
 }
@@ -71,7 +72,8 @@ struct Fields<'a> {
 }
 
 impl Fields<'_> {
-    /// Where the authority is spelled out, if it is. Those clients use no Huffman code for it.
+    /// The position of the authority's value, if it is a plain literal. The clients that send a
+    /// path do not Huffman-encode it.
     fn authority(mut self) -> Option<Range<usize>> {
         loop {
             let (prefix_bits, has_value) = match self.bytes.get(self.at)? {
@@ -95,7 +97,8 @@ impl Fields<'_> {
         }
     }
 
-    /// Empty for a string in Huffman code.
+    /// Steps over a string and returns its position, which is empty if the string is
+    /// Huffman-encoded.
     fn plain_string(&mut self) -> Option<Range<usize>> {
         let is_plain = self.bytes.get(self.at)? & 0x80 == 0;
         let length = self.integer(7)?;

@@ -8,7 +8,7 @@ use tonic::codec::{self, BufferSettings};
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
 const FIRST_SIZE: usize = 1 << 10;
-/// A stream's messages are sent on once they fill this.
+/// A stream's buffered messages are flushed once they reach this size.
 const BATCH: usize = 4 << 10;
 
 #[derive(Default)]

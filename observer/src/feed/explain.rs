@@ -1,11 +1,12 @@
-//! The core's account of each start, in the socket's words.
+//! Converts the core's record of each start to the socket API's messages.
 
 use observer_core::{Cause, Named, Node, Note, PodName, Start, Time, Verdict};
 
 use super::api;
 use crate::clock;
 
-/// The starts that were asked for. It is called under the core's lock, so it only copies.
+/// Returns the starts that were asked for, and the reason if there are none. It runs under the
+/// core's lock, so it only copies.
 pub fn select(node: &Node, request: &api::ExplainRequest) -> (Vec<Start>, String) {
     if request.name.is_empty() {
         let is_wanted = |it: &&Start| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::{sync::Mutex, task::yield_now};
 
-/// Clients whose PIDs are equal modulo this share their fair_queues.
+/// Clients whose PIDs are equal modulo this share a queue.
 const QUEUES: usize = 251;
 
 pub struct FairQueues(Vec<Queue>);
@@ -24,8 +24,8 @@ impl FairQueues {
 }
 
 impl Queue {
-    /// A task does the waiting, since a connection that cannot write is not polled for reading, and
-    /// would keep the turn.
+    /// Waits for the client's turn. A separate task holds the lock, since a connection that is
+    /// blocked on writing is not polled here, and would never release it.
     pub async fn wait(&self) {
         let queue = self.0.clone();
         let turn = tokio::spawn(async move {

@@ -18,13 +18,14 @@ use crate::{
     host::findings::{Finding, Findings},
 };
 
-/// The changes that a subscriber may be behind: several bursts of a whole node's pods.
+/// How many changes a subscriber may fall behind: several bursts of a whole node's pods.
 const BACKLOG: usize = 2048;
-/// A change takes one place in the backlog for each so many bytes that it keeps alive.
+/// A change takes one more place in the backlog for each this many bytes, so that the backlog also
+/// bounds memory.
 const BYTES_PER_PLACE: usize = 4 << 10;
-/// What a record, and each of its labels, takes besides the labels' text.
+/// The bytes that a record takes, and that each label takes, besides the labels' text.
 const OVERHEAD: (usize, usize) = (1 << 10, 128);
-/// An upsert wakes only the lookups that wait in its IPs' groups.
+/// Waiting lookups are hashed by IP into this many groups, so that an upsert wakes only a few.
 const LOOKUP_GROUPS: usize = 64;
 
 #[derive(Clone, Default)]
@@ -56,8 +57,8 @@ pub(super) struct Contents {
     pub status: api::StatusResponse,
     records: HashMap<SandboxId, (Ips, Arc<api::Record>)>,
     owners: HashMap<IpAddr, SandboxId>,
-    /// `None` once the daemon is stopping. A large change is followed by a `None` for each further
-    /// place that it takes.
+    /// `None` once the daemon is stopping. In the channel, a `None` fills each extra place that a
+    /// large change takes.
     updates: Option<broadcast::Sender<Option<Update>>>,
 }
 
@@ -128,7 +129,7 @@ impl Hub {
     pub(super) fn status(&self) -> api::StatusResponse {
         let (contents, health) = (self.lock(), self.health.borrow().clone());
         let [early_starts, late_starts, unknown_starts] = health.starts;
-        // Two parts can be waiting for the same thing.
+        // Two parts can report the same problem.
         let mut problems = Vec::from_iter(health.problems.values().map(ToString::to_string));
         problems.dedup();
         api::StatusResponse {
@@ -218,7 +219,8 @@ impl Contents {
         self.updates.as_ref().map(broadcast::Sender::subscribe)
     }
 
-    /// In no order. The kernel's thread waits for the lock, so all else is left to the caller.
+    /// The records, unsorted. The kernel's thread may be waiting for this lock, so the caller
+    /// filters and sorts after releasing it.
     pub fn records(&self) -> Vec<Arc<api::Record>> {
         (self.records.values().map(|(_, record)| record.clone())).collect()
     }
@@ -275,7 +277,7 @@ fn to_wire(record: &Record, before: Option<&api::Record>) -> api::Record {
             .as_deref()
             .unwrap_or_default()
             .to_owned(),
-        // Converted once, since the two clocks drift.
+        // Keep the first conversion, since the wall clock drifts against the monotonic one.
         observed_at: before.map_or_else(
             || Some(clock::to_wall_clock(record.observed_at).into()),
             |b| b.observed_at,

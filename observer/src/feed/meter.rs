@@ -12,13 +12,13 @@ use tower::{BoxError, ServiceExt};
 
 use crate::clients::{Admission, Permit};
 
-/// A call's task, its buffers and its request.
+/// The estimated bytes of a call's task, buffers and request.
 const CALL: usize = 10 << 10;
 const REFUSAL: usize = 1 << 10;
-/// Besides its bytes, for a header or for a piece of a reply.
+/// The estimated bytes that a header or a piece of a reply takes beyond its own length.
 const OVERHEAD: usize = 256;
 
-/// The call counts from this moment, not from when its task first runs.
+/// Reserves the call's memory at once, not when its future is first polled.
 pub fn call(
     routes: &Routes,
     admission: &Admission,
@@ -48,8 +48,8 @@ pub fn call(
     }
 }
 
-/// h2 queues what a client does not read, even after the call's task has ended. So each thing that
-/// it may queue keeps its share until h2 drops it.
+/// h2 queues what a client does not read, even after the call's task has ended. So every header and
+/// frame carries a permit, which is released when h2 drops it.
 fn metered(
     mut response: Response<Body>,
     admission: Admission,
@@ -57,7 +57,8 @@ fn metered(
 ) -> Response<Body> {
     let content_type = with_guard(Bytes::from_static(b"application/grpc"), call.clone());
     if let Ok(mut value) = HeaderValue::from_maybe_shared(content_type) {
-        // Or the connection's header table would keep it.
+        // A sensitive value stays out of the connection's header table, which would keep the permit
+        // for ever.
         value.set_sensitive(true);
         response.headers_mut().insert(CONTENT_TYPE, value);
     }

@@ -36,17 +36,17 @@ use crate::{
 
 const MAX_REQUEST: usize = 4 << 10;
 const MAX_HEADERS: u32 = 8 << 10;
-/// Connections, and calls on one connection, besides one for each subscriber.
+/// How many connections, and calls on one connection, are allowed beyond one for each subscriber.
 const SPARE: usize = 256;
-/// The memory for clients is the first, and the second for each subscriber that there may be.
+/// The memory limit for all clients: a base, and an amount for each allowed subscriber.
 const MEMORY: (usize, usize) = (16 << 20, 64 << 10);
-/// The buffers of a connection that has spoken.
+/// The bytes of a connection's buffers, counted once it has sent its first byte.
 const CONNECTION: usize = 40 << 10;
-/// What h2 takes for one call before it waits for the client.
+/// How much h2 buffers for one call before it waits for the client.
 const CALL_BUFFER: usize = 8 << 10;
-/// The kernel doubles it, and charges it to the daemon.
+/// A connection's send buffer. The kernel doubles this size, and charges it to the daemon's memory.
 const KERNEL_BUFFER: usize = 16 << 10;
-/// Long enough for a subscriber that is stopped in a debugger, while nobody needs its admission.
+/// Long enough for a subscriber that is paused in a debugger. At a limit, it can be evicted sooner.
 const SILENCE: Duration = Duration::from_secs(600);
 const FILE_CHECK: Duration = Duration::from_secs(1);
 
@@ -54,7 +54,8 @@ pub struct Options {
     pub path: PathBuf,
     pub group: Option<u32>,
     pub max_subscribers: usize,
-    /// How many the socket may use, so that its clients cannot take those of the health port.
+    /// How many file descriptors the socket's clients may use, so that some are left for the health
+    /// port.
     pub descriptors: usize,
 }
 
@@ -141,7 +142,7 @@ fn routes(hub: Arc<Hub>) -> Result<Routes, tonic_reflection::server::Error> {
         .prepare())
 }
 
-/// Not tonic's server, which cannot end one connection or bound what it buffers.
+/// tonic's server is not used, as it cannot close a single connection or bound what it buffers.
 fn http(calls: u32) -> http2::Builder<TokioExecutor> {
     let mut http = http2::Builder::new(TokioExecutor::new());
     http.max_concurrent_streams(calls)
@@ -180,7 +181,7 @@ impl Acceptor {
                     }
                 },
             }
-            // A connection gets a turn before later ones can push it out.
+            // Let this connection run before later ones can evict it.
             yield_now().await;
         }
     }
@@ -228,7 +229,7 @@ async fn serve(
     let Some(_buffers) = admission.hold(CONNECTION) else {
         return;
     };
-    // It fails only for what is no socket.
+    // This fails only on a descriptor that is not a socket.
     let _ = set_socket_send_buffer_size(&stream, KERNEL_BUFFER);
     let (input, output) = stream.into_split();
     let frames = FramedRead::with_capacity(input, AuthorityRewriter::default(), 1 << 10);

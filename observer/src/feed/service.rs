@@ -35,8 +35,9 @@ pub struct Service {
 struct Subscription {
     hub: Arc<Hub>,
     _permit: Permit,
-    /// What is left of the snapshot. The backlog keeps these alive for as long as the subscriber
-    /// can catch up, so one that never reads holds on to no old records.
+    /// The records of the snapshot that are still to be sent. They are weak references, so a
+    /// subscriber that never reads pins no old records. The backlog keeps them alive while the
+    /// subscriber can still catch up.
     snapshot: Option<vec::IntoIter<Weak<api::Record>>>,
     snapshot_sequence: u64,
     updates: Receiver<Option<Update>>,

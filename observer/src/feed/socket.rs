@@ -44,7 +44,7 @@ struct File {
 }
 
 impl Socket {
-    /// `flag` is the one that gave the path.
+    /// `flag` is the command-line flag that set the path, for error messages.
     pub async fn bind(
         path: &Path,
         group: Option<u32>,
@@ -100,7 +100,7 @@ impl Socket {
 }
 
 impl File {
-    /// The bound socket keeps its inode from being used again.
+    /// Comparing inodes is safe, since the inode cannot be reused while the socket is bound.
     fn is_in_place(&self) -> bool {
         (self.path.metadata()).is_ok_and(|file| file.ino() == self.inode)
     }
@@ -109,7 +109,7 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         if self.is_in_place() {
-            // A file that stays is replaced at the next start.
+            // If this fails, the next start replaces the file.
             let _ = fs::remove_file(&self.path);
         }
     }

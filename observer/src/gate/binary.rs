@@ -14,12 +14,13 @@ use observer_core::chain::PLUGIN;
 use crate::host::CniDirs;
 
 const OWN: &str = "/proc/self/exe";
-/// Beside the binary, the explicit word that the gate is off. Plugins heed it while no daemon answers.
+/// A file beside the binary that says that the gate is off. The plugin obeys it while no daemon
+/// answers.
 pub const OFF_MARKER: &str = "podip-observer.off";
 
 #[derive(Default)]
 pub struct Binary {
-    /// Of the file when it was last found to be this program.
+    /// The file's identity and change time when it was last found to equal this program.
     verified: Option<Stamp>,
 }
 
@@ -72,7 +73,7 @@ fn stamp(file: File) -> io::Result<Stamp> {
     Ok((it.dev(), it.ino(), it.ctime(), it.ctime_nsec()))
 }
 
-/// Runs `job` on the place of this file among the plugins.
+/// Runs `job` on the path of the file `name` in the CNI's plugin directory.
 pub fn change(dirs: &CniDirs, name: &str, job: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let path = dirs.bin.join(name);
     (dirs.root.place(&path).and_then(|place| job(&place)))

@@ -1,6 +1,7 @@
-//! Keeps the gate in the CNI chain, and takes it out on an explicit word.
+//! Keeps the gate in the CNI chain, and takes it out only when told to.
 //!
-//! The files come first and the runtime's word on them second, since that waits behind every hold.
+//! It writes the files before it asks the runtime what it has loaded, since the runtime's answer
+//! waits for every pod that the gate is holding.
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,9 +29,10 @@ use crate::{
     runtime::{CniStatus, Runtime},
 };
 
-/// An installer that writes in place has finished by then.
+/// The pause after a change, so that a CNI installer that writes in place can finish.
 const QUIET: Duration = Duration::from_millis(5);
-/// For a runtime to reload. One that does not say what it has loaded is given all of it.
+/// How long a runtime gets to reload. For one that does not report what it has loaded, the whole
+/// time is waited.
 const RELOAD_TIME: Duration = Duration::from_secs(1);
 const RELOAD_POLL: Duration = Duration::from_millis(10);
 
@@ -47,14 +49,15 @@ pub struct Installer {
 }
 
 struct Progress {
-    /// Where the last runtime had them, so that the gate can leave while that is down.
+    /// The last known directories, kept so that the gate can be removed while the runtime is down.
     dirs: Option<CniDirs>,
     binary: Binary,
-    /// `None` until the runtime has told whether the daemon has a pod.
+    /// `None` until the runtime has answered. `Some(None)` if the daemon runs in no pod.
     owner: Option<Option<Owner>>,
     rejoins: Rejoins,
     last_drop_in: Option<String>,
-    /// The marker has appeared beside the binary of this daemon. One that was there before is stale.
+    /// The off marker has appeared since this daemon installed its binary. An older marker is
+    /// stale.
     is_cleaned_up: bool,
     /// The files from which the runtime has loaded the gate.
     loaded: Option<Files>,
@@ -88,7 +91,8 @@ impl Installer {
     async fn reconcile(&mut self, progress: &mut Progress, changes: &Changes) -> Result<()> {
         const NO_RUNTIME: &str = "the gate joins the CNI chain once the runtime answers";
         let is_turned_off = *self.is_turned_off.borrow_and_update();
-        // The runtime's first answer can wait behind pods that are held, so those must get through.
+        // Serve the socket before asking the runtime anything, since its answer can wait for pods
+        // that the gate is holding.
         if !is_turned_off && progress.dirs.is_none() {
             self.server.open().await?;
         }
@@ -118,7 +122,8 @@ impl Installer {
         self.join(progress, dirs, runtime, changes).await
     }
 
-    /// Before the entry, which could not be left from the cluster without it.
+    /// This must come before the entry is written: without the owner's file, a strict gate whose
+    /// daemon is down cannot be turned off from the cluster.
     async fn record_owner(
         &self,
         progress: &mut Progress,
@@ -147,7 +152,7 @@ impl Installer {
             tokio::select! {
                 () = await_other_files(&files, dirs, changes) => progress.loaded = None,
                 loaded = self.await_reload(runtime, dirs, &joined) => {
-                    // The runtime may have loaded files that came meanwhile.
+                    // The answer counts only if the files have not changed meanwhile.
                     if ConfDir::open(dirs)?.read()? == files {
                         loaded?;
                         progress.loaded = Some(files);
@@ -212,7 +217,8 @@ impl Installer {
         }
     }
 
-    /// Multus reads its delegate's files for each pod.
+    /// Under Multus it is enough that Multus delegates to the gate's list, since it reads that list
+    /// for each pod.
     fn is_loaded(&self, status: &CniStatus, joined: &Joined) -> bool {
         status.plugins.iter().any(|plugin| match &joined.delegate {
             Some(list) => Network::parse(plugin).is_ok_and(|it| it.delegate() == Some(list)),
@@ -220,7 +226,8 @@ impl Installer {
         })
     }
 
-    /// The flaws go first, so that a gate that has one is at no moment called ready.
+    /// Problems are reported before success, so that a gate with a problem is never called ready,
+    /// even for a moment.
     fn report(&self, state: Result<Joined, &str>) {
         let tell_flaws = |joined: Joined| {
             for (part, problem) in [
@@ -267,7 +274,8 @@ impl Progress {
         }
     }
 
-    /// An entry in a directory that the runtime has left would be out of reach of an uninstall.
+    /// Removes the gate from a directory that the runtime no longer uses, where an uninstall would
+    /// not find it.
     fn move_to(&mut self, dirs: CniDirs) {
         if let Some(old) = &self.dirs
             && old.conf != dirs.conf

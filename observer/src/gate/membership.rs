@@ -1,4 +1,4 @@
-//! One step into the CNI chain or out of it, for the installer, `check` and `cleanup`.
+//! Adds the gate to the CNI chain or removes it, for the installer, `check` and `cleanup`.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use observer_core::chain::{self, ChainEntry, Files, Joined, Obstacle, RuntimeTra
 use super::binary::Binary;
 use crate::{chain::ConfDir, host::CniDirs, runtime::Runtime};
 
-/// The programs that keep Multus's file: thick, thin, and thin before version 4.
+/// The processes that maintain Multus's configuration: thick, thin, and thin before version 4.
 const MULTUS_PROGRAMS: [&str; 3] = ["multus-daemon", "thin_entrypoint", "entrypoint.sh"];
 
 /// Whether the gate can join, without changing anything.
@@ -25,7 +25,8 @@ pub async fn plan(entry: &ChainEntry, runtime: &Runtime) -> Result<Joined> {
     Ok(joined)
 }
 
-/// As [`chain::join`]. It fails if the files must change and cannot.
+/// Runs [`chain::join`] with this node's facts. Fails if the files must change but are not
+/// writable.
 pub(super) fn join(
     found: &Files,
     dirs: &CniDirs,
@@ -59,7 +60,8 @@ fn ensure_writable(dirs: &CniDirs, directory: &Path) -> Result<(), Obstacle> {
     })
 }
 
-/// Multus leaves its binary behind, and writes its file anew whenever it starts.
+/// Whether a plugin is still installed. Multus leaves its binary behind when it is uninstalled, so
+/// one of its processes must be running too.
 fn is_alive(dirs: &CniDirs, plugin: &str) -> bool {
     let mut directories = dirs.searched.iter().flatten().chain([&dirs.bin]);
     directories.any(|it| dirs.root.has(it.join(plugin)))
@@ -72,7 +74,8 @@ fn multus_runs() -> bool {
     names.any(|name| MULTUS_PROGRAMS.contains(&name.trim_end()))
 }
 
-/// Whether the gate has left its binary or an entry on this node. A swap can take either away.
+/// Whether the gate's binary or an entry is on this node. Both are checked, since either directory
+/// may have been replaced.
 pub fn was_installed(dirs: &CniDirs) -> bool {
     Binary::exists(dirs) || files_with_entries(dirs).is_ok_and(|files| !files.is_empty())
 }

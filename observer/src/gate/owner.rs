@@ -1,5 +1,6 @@
-//! Whose a strict entry is, for a plugin that gets no answer from the daemon. The daemon leaves a file
-//! about its pod beside the binary, and the plugin asks the runtime what has become of such pods.
+//! Lets the plugin find out whether a strict gate is still wanted when the daemon does not answer.
+//! The daemon leaves a file that names its pod, and the plugin asks the runtime about the daemon
+//! pods in that namespace.
 
 use std::{
     fs, io,
@@ -25,7 +26,8 @@ use crate::{
 };
 
 const FILE: &str = "podip-observer.json";
-/// A link to the time at which no daemon's pod was first found. A link is made whole or not at all.
+/// A symlink whose target is the time at which a plugin first found no daemon pod. Unlike a file, a
+/// symlink is created atomically with its contents.
 const FIRST_MISS: &str = "/run/podip-observer-gate/first-miss";
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -41,7 +43,7 @@ pub struct Owner {
 
 /// What a plugin is to do without the daemon.
 pub enum Verdict {
-    /// With the cure.
+    /// Refuse the pod. The text tells the operator what to do.
     Refuse(String),
     Pass,
     /// Let all later pods pass too, also once the daemon's pod is gone.
@@ -49,7 +51,7 @@ pub enum Verdict {
 }
 
 impl Owner {
-    /// `None` for a daemon that the runtime would not know by its pod.
+    /// `None` if the runtime does not list a pod for this daemon.
     pub async fn find(
         runtime: &Runtime,
         pod_uid: Option<&str>,
@@ -64,7 +66,8 @@ impl Owner {
         }))
     }
 
-    /// Leaves the file of this daemon, or none. A daemon that runs also ends any orphanhood.
+    /// Writes the owner's file, or removes it if there is no owner. Also resets the orphan timeout,
+    /// since a daemon is running.
     pub fn record(owner: Option<&Self>, dirs: &CniDirs) -> Result<()> {
         if let Ok(first_miss) = dirs.root.place(Path::new(FIRST_MISS)) {
             let _ = fs::remove_file(&*first_miss);
@@ -75,13 +78,15 @@ impl Owner {
             return Ok(());
         }
         binary::change(dirs, FILE, |place| match wanted {
-            // A plugin that reads half of it refuses, and tries again.
+            // This need not be atomic: a plugin that reads half of the file keeps holding its pod,
+            // and reads it again.
             Some(text) => fs::write(place, text).and_then(|()| fs::File::open(place)?.sync_all()),
             None => fs::remove_file(place),
         })
     }
 
-    /// For the plugin, which is in `bin_dir`.
+    /// Decides for a plugin that gets no answer from the daemon. `bin_dir` is the plugin's
+    /// directory.
     pub fn consult(bin_dir: &Path) -> Result<Verdict> {
         let owner: Self = serde_json::from_slice(&fs::read(bin_dir.join(FILE))?)?;
         let tasks = (tokio::runtime::Builder::new_current_thread().enable_all()).build()?;
@@ -136,7 +141,7 @@ impl Owner {
 fn time_since_first_miss() -> Result<Duration> {
     let (path, now) = (Path::new(FIRST_MISS), clock::now());
     fs::create_dir_all(path.with_file_name(""))?;
-    // It fails unless this is the first.
+    // This fails if the link exists, which keeps the time of the first miss.
     let _ = symlink(now.0.to_string(), path);
     Ok(now - Time(fs::read_link(path)?.to_string_lossy().parse()?))
 }

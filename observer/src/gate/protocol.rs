@@ -27,7 +27,7 @@ pub struct Request {
 
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
-    /// Without one, the sandbox may go on.
+    /// `None` lets the sandbox go on.
     pub refusal: Option<String>,
 }
 

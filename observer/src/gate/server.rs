@@ -22,13 +22,14 @@ use tracing::{debug, warn};
 use super::protocol::{self, MAX_LINE, Reply, Request};
 use crate::{clock, feed::Socket, host::Host};
 
-/// Twice the pods of a large node. Further calls wait in the backlog, on their own time.
+/// Twice the pods of a large node. Further calls wait in the socket's backlog, which counts against
+/// their timeout.
 const MAX_CALLS: usize = 512;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 type Deliver = Arc<dyn Fn(Input) + Send + Sync>;
 
-/// Those that the core has yet to answer.
+/// The calls that the core has yet to answer.
 #[derive(Default)]
 pub struct Calls(Mutex<Unanswered>);
 
@@ -68,7 +69,8 @@ pub struct Server {
     path: PathBuf,
     calls: Arc<Calls>,
     deliver: Deliver,
-    /// Calls run there, so that slow storage under the installer delays none.
+    /// The main thread's runtime. Calls run on it, so that a slow disk under the installer delays
+    /// none.
     tasks: Handle,
     /// Dropping the set ends the task that accepts.
     serving: Option<(Arc<Socket>, JoinSet<()>)>,
@@ -85,7 +87,7 @@ impl Server {
         }
     }
 
-    /// Binds the socket, unless it is in place.
+    /// Binds the socket, unless it is bound and its file still exists.
     pub(super) async fn open(&mut self) -> anyhow::Result<()> {
         if self
             .serving

@@ -1,7 +1,8 @@
-//! The node's files, seen as the runtime sees them, and where each of them is.
+//! Finds and opens the node's files as the runtime sees them.
 //!
-//! A mount would show a folder as it was when the daemon's pod started. So every path is resolved
-//! afresh: the node's below the root of its PID 1, and the runtime's below that process's root.
+//! A volume mount would keep showing a directory that has since been replaced. So every path is
+//! resolved at each use: the node's below the root of PID 1, and the runtime's below that process's
+//! root.
 
 pub mod findings;
 mod persistence;
@@ -41,7 +42,7 @@ pub const USUAL_CALICO_DIRS: [&str; 2] = [
     "/var/snap/microk8s/current/var/run/calico/endpoint-status",
 ];
 
-/// What the operator has set, in place of what would be found.
+/// Paths that the operator has set, which the daemon then does not search for.
 #[derive(Debug, Default)]
 pub struct Overrides {
     pub root: Option<PathBuf>,
@@ -62,7 +63,7 @@ pub struct CniDirs {
     pub root: Root,
     pub conf: PathBuf,
     pub bin: PathBuf,
-    /// Where the runtime looks for plugins, if it tells.
+    /// The directories in which the runtime looks for plugins, if it reports them.
     pub searched: Option<Vec<PathBuf>>,
 }
 
@@ -79,12 +80,12 @@ impl CniDirs {
 #[derive(Debug)]
 pub struct Host {
     pub findings: Findings,
-    /// Why the node's root is closed to this process, which then has only its own mounts.
+    /// Why this process cannot open the node's root. It then sees only its own mounts.
     pub denial: Option<String>,
     overrides: Overrides,
     own: Root,
     node: Root,
-    /// The last runtime's stays while it restarts, since its pods do.
+    /// The runtime's root. It is kept while the runtime restarts, since its pods keep running.
     runtime: Mutex<Root>,
 }
 
@@ -121,22 +122,25 @@ impl Host {
         })
     }
 
-    /// A file on the node, or else one that the operator has mounted at a path of their own choice.
+    /// Looks for a file on the node, and then in the daemon's own container, where the operator may
+    /// have mounted it.
     pub fn find(&self, path: impl AsRef<Path>) -> io::Result<Resolved> {
         let path = std::path::absolute(path)?;
         (self.node.resolve(&path)).or_else(|error| self.own.resolve(&path).or(Err(error)))
     }
 
-    /// A runtime may have a mount namespace of its own, with its pods' namespaces in it.
+    /// Resolves the runtime's paths below this process's root from now on. The runtime may have its
+    /// own mount namespace, which then holds the pods' netns mounts.
     pub fn follow_runtime(&self, pid: Option<u32>) {
         let pid = pid.filter(|_| self.overrides.root.is_none());
         let root = pid.and_then(|pid| Root::at(format!("/proc/{pid}/root")).ok());
         *self.runtime_root() = root.unwrap_or_else(|| self.node.clone());
     }
 
-    /// `path` is as the runtime gives it.
+    /// Opens a netns by the path that the runtime reports.
     pub fn open_netns(&self, path: &Path) -> io::Result<File> {
-        // Links such as /proc/7/ns/net cannot be followed inside a root, and this /proc has them too.
+        // Magic links such as /proc/7/ns/net cannot be followed inside another root. The daemon's
+        // own /proc has the same links.
         if path.starts_with("/proc") {
             return File::open(path);
         }
@@ -147,7 +151,7 @@ impl Host {
         Ok(netns)
     }
 
-    /// `named` is `None` for a runtime that does not tell.
+    /// `named` is `None` for a runtime that does not report its CNI directories.
     pub fn cni_dirs(&self, named: Option<&NamedCniDirs>) -> CniDirs {
         let root = self.runtime_root().clone();
         let choose = |subject, given: &Option<PathBuf>, named: Option<&PathBuf>, usual: &str| {

@@ -11,7 +11,8 @@ const RAMFS_MAGIC: u32 = 0x8584_58f6;
 impl Root {
     pub fn outlives_reboot(&self, directory: &Path) -> bool {
         let upper = self.upper_layer_of(directory);
-        // A node that is a container cannot see its upper layer, only the mount that would hold it.
+        // A node that is itself a container cannot see its overlay's upper directory, so use the
+        // nearest ancestor that it can see.
         let mut places = upper.as_deref().map_or(directory, Path::new).ancestors();
         let kind = places.find_map(|it| Some(statfs(&*self.resolve(it).ok()?).ok()?.f_type as u32));
         let is_in_memory =
@@ -19,14 +20,14 @@ impl Root {
         !is_in_memory && !self.is_wiped_at_boot(directory)
     }
 
-    /// Bottlerocket keeps it on disk, and a service empties it.
+    /// Bottlerocket keeps /opt/cni on disk, but a service empties it at each boot.
     fn is_wiped_at_boot(&self, directory: &Path) -> bool {
         let release = || self.open("/etc/os-release").and_then(io::read_to_string);
         directory.starts_with("/opt/cni")
             && release().is_ok_and(|it| it.lines().any(|line| line == "ID=bottlerocket"))
     }
 
-    /// `None` unless it is on an overlay.
+    /// The upper directory of the overlay that `directory` is on, if it is on one.
     fn upper_layer_of(&self, directory: &Path) -> Option<String> {
         let device = self.resolve(directory).ok()?.metadata().ok()?.dev();
         let device = format!("{}:{}", major(device), minor(device));

@@ -1,4 +1,4 @@
-//! A file system tree in which paths and links resolve as they do for its own processes.
+//! A root directory, below which paths and symlinks resolve as they would after a chroot.
 
 use std::{
     fs::File,
@@ -14,15 +14,17 @@ use rustix::{
     io::Errno,
 };
 
-/// The kernel gives up on a `..` if anything on the node is mounted or renamed at that moment.
+/// `openat2` fails with EAGAIN on a `..` if anything on the node is mounted or renamed at that
+/// moment.
 const TRIES: usize = 64;
-/// As the kernel allows.
+/// The kernel's own limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
 pub struct Root(Arc<OwnedFd>);
 
-/// A file as it was found. It derefs to a path of this process that leads there while this lives.
+/// A resolved file. It derefs to a path below `/proc/self/fd`, which is valid until this is
+/// dropped.
 pub struct Resolved {
     path: PathBuf,
     _handle: OwnedFd,
@@ -42,7 +44,8 @@ impl Root {
         })
     }
 
-    /// The name in its directory, to create, replace or remove. It need not exist.
+    /// Resolves only the parent directory, so that the file can be created, replaced or removed.
+    /// The file need not exist.
     pub fn place(&self, path: &Path) -> io::Result<Resolved> {
         let mut place = self.resolve(path.with_file_name(""))?;
         place.path.extend(path.file_name());
@@ -57,7 +60,7 @@ impl Root {
         Ok(access(&*self.resolve(path)?, Access::WRITE_OK)?)
     }
 
-    /// For reading. It does not wait for the writer of a FIFO.
+    /// Opens a file for reading, without blocking if it is a FIFO.
     pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
         Ok(self.open_with(path.as_ref(), flags)?.into())

@@ -50,7 +50,8 @@ impl Call {
     }
 }
 
-/// Programs differ in which of two values they take, so a contradiction counts as no value.
+/// The value of `name`, or `None` if it is given twice with different values. Programs differ in
+/// which of the two they would use.
 fn sole_value<'a>(pairs: impl Iterator<Item = &'a str>, name: &str) -> Option<&'a str> {
     let mut values = pairs.filter_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
     let first = values.next().filter(|value| !value.is_empty())?;

@@ -42,7 +42,7 @@ pub struct Address {
     pub interface_index: Option<u32>,
     /// `IFA_F_*`.
     pub flags: u32,
-    /// `RT_SCOPE_*`. The probes tell it for IPv4 only.
+    /// `RT_SCOPE_*`. The probes report it for IPv4 only.
     pub scope: u8,
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use observer_core::Time;
 
-/// The thread goes round at least once a second.
+/// A healthy thread beats at least once a second.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]

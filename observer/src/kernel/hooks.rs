@@ -1,5 +1,5 @@
 //! The kernel functions that the fentry and kprobe tiers hook. None is a stable interface, so each
-//! one's prototype is checked before its arguments are believed.
+//! one's prototype is checked against BTF before a probe reads its arguments.
 
 use observer_core::Tier;
 

@@ -8,7 +8,7 @@ use tracing::debug;
 use super::{event::Address, netlink::Query, netns::Handle};
 use crate::host::Host;
 
-/// No netns has it, so the core takes it for one that it does not know.
+/// An nsid that no netns has, so the core treats it as an unknown netns.
 const UNKNOWN_NSID: i32 = -1;
 
 pub struct Lookup {
@@ -26,7 +26,8 @@ impl Lookup {
         })
     }
 
-    /// The netns at a path, unless that is the node's. Netlink hears it from now on.
+    /// Opens the netns at a path, unless it is the node's. It also gets an nsid, so netlink reports
+    /// its events from now on.
     pub fn resolve(&mut self, path: &str) -> io::Result<Option<(Handle, NetnsIds)>> {
         let Some(handle) = Handle::open(&self.host, path)?.filter(|it| it.inode != self.own_netns)
         else {
@@ -48,7 +49,8 @@ impl Lookup {
             return Ok(Contents::NoNetns);
         };
         let addresses = self.query.addresses(netns.nsid)?;
-        // An IPv4 address's label saves asking for the link, which waits for the RTNL lock.
+        // An IPv4 address carries its interface's name. That saves a link query, which waits for
+        // the RTNL lock.
         let is_labelled = |it: &&Address| it.interface.as_deref() == Some(PRIMARY_INTERFACE);
         let index = match addresses.iter().find(is_labelled) {
             Some(address) => address.interface_index,
@@ -67,7 +69,8 @@ impl Lookup {
         })
     }
 
-    /// `None` for other link types than veth and netkit, and for a netns that has gone.
+    /// Finds the node's end of the pod's veth or netkit pair. `None` for other link types, and for
+    /// a netns that is gone.
     pub fn host_link(&mut self, path: &str, netns: NetnsIds) -> Option<HostLink> {
         let handle = Handle::open(&self.host, path)
             .ok()?
@@ -82,7 +85,8 @@ impl Lookup {
         })
     }
 
-    /// A netns that cannot be read is said to have them all, since absence lets an IP be taken back.
+    /// Finds which namespaces have these IPs. An unreadable netns counts as having all of them,
+    /// since the core may take back an IP that is found nowhere.
     pub fn search(&mut self, ips: &[IpAddr], except: &[Arc<str>]) -> Vec<(i32, IpAddr)> {
         // The handles keep these nsids from passing to other namespaces meanwhile.
         let skipped: Vec<_> = (except.iter())
@@ -97,7 +101,7 @@ impl Lookup {
             let addresses = self.query.addresses(nsid);
             let has = |ip: &&IpAddr| match &addresses {
                 Ok(addresses) => addresses.iter().any(|it| it.ip == **ip && !it.failed_dad()),
-                // EINVAL: it has gone meanwhile.
+                // EINVAL means that the netns has been deleted meanwhile.
                 Err(error) => error.kind() != io::ErrorKind::InvalidInput,
             };
             found.extend(ips.iter().filter(has).map(|&ip| (nsid, ip)));

@@ -1,7 +1,7 @@
 //! Sees netns, address and CNI events in the kernel, and looks into namespaces when asked.
 //!
-//! A [`Source`] merges the probes' ring and rtnetlink into [`Event`]s, which `trace` prints. For the
-//! daemon, [`Threads`] put them in the core's words and answer its questions.
+//! A [`Source`] merges the probes' ring and rtnetlink into [`Event`]s, which `trace` prints. In the
+//! daemon, [`Threads`] turn them into the core's inputs, and answer the core's questions.
 
 mod btf;
 pub mod capabilities;

@@ -23,7 +23,8 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// `None` if the path is gone or is a bare mount point. Other failures say nothing of the netns.
+    /// `None` if the path is gone or no netns is mounted on it. After any other error, the netns
+    /// may still exist.
     pub fn open(host: &Host, path: &str) -> io::Result<Option<Self>> {
         Self::of(host.open_netns(Path::new(path)))
     }
@@ -53,7 +54,7 @@ impl Handle {
     /// Runs `job` with the calling thread inside the netns.
     pub fn within<T>(&self, job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let own = Self::own()?;
-        // Entering our own first proves that we are allowed to come back.
+        // Entering our own netns first proves that the thread will be allowed to come back.
         own.enter()?;
         self.enter()?;
         let result = job();

@@ -21,7 +21,8 @@ compile_error!("podip-observer supports x86-64 and arm64");
 
 const POINTER: u32 = 8;
 
-/// Also says whether the IPv6 offsets are there, which they may not be if IPv6 is a module.
+/// The inner result says whether the IPv6 offsets were found. They may be missing if IPv6 is a
+/// module.
 pub fn read(btf: &Btf) -> Result<(Offsets, Result<(), MissingMember>), MissingMember> {
     let member = |structure, path| {
         btf.member(structure, path)

@@ -75,9 +75,9 @@ pub struct Probes {
     logger: EbpfLogger<&'static dyn log::Log>,
     counters: Array<MapData, [u8; size_of::<Counters>()]>,
     pub runtime_filter: RuntimeFilter,
-    /// The kernel's account of each attached program whose events matter.
+    /// The `fdinfo` file of each attached program whose skipped runs count as losses.
     program_infos: Vec<File>,
-    /// Of the kernel's own BTF, if that has been read already.
+    /// The [`Btf::outline`] of the kernel's own BTF, if that has been read already.
     outline: Option<Vec<u8>>,
     support: Support,
     counted: Counters,
@@ -85,11 +85,13 @@ pub struct Probes {
 }
 
 impl Probes {
-    /// Creates the maps and attaches the exec probe, which believes nobody yet.
+    /// Creates the maps and attaches the exec probe. That reports no CNI call until
+    /// [`RuntimeFilter::set`] names the runtime.
     pub fn load(options: &Options) -> Result<Self, ProbeError> {
         capabilities::BPF.require()?;
         capabilities::PERFMON.require()?;
-        // Only kernels before 5.11 charge maps to this limit. They will say so if it is too low.
+        // Only kernels before 5.11 charge maps to this limit. If it stays too low, loading fails
+        // and says so.
         let _ = setrlimit(
             Resource::Memlock,
             Rlimit {
@@ -176,7 +178,7 @@ impl Probes {
         });
         if attached.is_err() {
             for hook in hooks {
-                // Those that never loaded refuse to unload.
+                // Unloading fails for a program that was never loaded, which is harmless.
                 let _ = self.with_program(&hook.program(tier), |program| match program {
                     Program::FEntry(entry) => entry.unload(),
                     Program::FExit(exit) => exit.unload(),
@@ -195,7 +197,7 @@ impl Probes {
     ) -> Result<(), ProbeError> {
         let program = self.ebpf.program_mut(name).ok_or(ProgramError::NotLoaded);
         program.and_then(action).map_err(|error| match error {
-            // An empty log only hides the errno.
+            // With an empty verifier log, aya's message would hide the errno.
             ProgramError::LoadError {
                 io_error,
                 verifier_log,
@@ -204,8 +206,8 @@ impl Probes {
         })
     }
 
-    /// Starts to count skipped probes. The kernel often skips the one on netns creation, on which
-    /// nothing rests.
+    /// Starts counting the probe runs that the kernel skips. The probe on netns creation is left
+    /// out: it is often skipped, and no guarantee depends on it.
     pub fn finish_attaching(&mut self) -> io::Result<()> {
         self.outline = None;
         let programs = self
@@ -227,7 +229,8 @@ impl Probes {
         self.logger.flush();
     }
 
-    /// The address events left out so far, as of the last look for losses.
+    /// How many address events the probes' rate limit has dropped, as of the last
+    /// [`Self::take_losses`].
     pub fn muted_events(&self) -> u64 {
         self.counted.muted_events
     }
@@ -253,9 +256,9 @@ impl Probes {
     }
 }
 
-/// aya 0.14 parses all of the kernel's BTF as it makes a loader, which would double the daemon's
-/// peak memory for nothing. It goes without when it cannot open the file. No other thread opens
-/// one this early.
+/// aya 0.14 parses all of the kernel's BTF when it creates a loader, which would double the
+/// daemon's peak memory. It skips that if it cannot open the file, so the limit on open files is 0
+/// for a moment. No other thread opens a file this early.
 fn loader_without_btf() -> EbpfLoader<'static> {
     let usual = getrlimit(Resource::Nofile);
     let _ = setrlimit(
@@ -283,7 +286,7 @@ fn outline(btf: Btf) -> Vec<u8> {
     btf.outline(&hooks::all().map(|hook| hook.function).collect::<Vec<_>>())
 }
 
-/// How often the kernel has skipped a program. It does so, and tells, from 5.12 on.
+/// How often the kernel has skipped a program to avoid recursion. Kernels report this from 5.12 on.
 fn misses(info: &File) -> Option<u64> {
     let mut text = [0; 1024];
     let length = info.read_at(&mut text, 0).ok()?;
@@ -291,12 +294,13 @@ fn misses(info: &File) -> Option<u64> {
     lines.find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())
 }
 
-/// Whose children's CNI calls the probes believe. The default stands for no probes.
+/// Tells the probes which process is the runtime, so that they report only its children's CNI
+/// calls. The default value is for running without probes.
 #[derive(Default)]
 pub struct RuntimeFilter(Option<Array<MapData, [u8; size_of::<Runtime>()]>>);
 
 impl RuntimeFilter {
-    /// Says whether any CNI calls will be seen.
+    /// Sets the runtime's PID, and returns whether CNI calls will now be seen.
     pub fn set(&mut self, runtime: Option<u32>) -> bool {
         let Some(map) = &mut self.0 else {
             return false;

@@ -20,14 +20,15 @@ use super::{
     event::{Address, Event, What, c_string},
 };
 
-/// A probe commits its record at once, unless it is preempted.
+/// The wait for a reserved record. A probe commits it at once, unless it is preempted.
 const COMMIT_PAUSE: Duration = Duration::from_micros(20);
 const CONSUMER_PAGE: usize = 0;
 const PRODUCER_PAGE: usize = 1;
 
 pub struct Ring {
     records: RingBuf<MapData>,
-    /// The ring's first two pages, each of which starts with a position. aya does not show them.
+    /// The ring's first two pages, which start with the consumer's and the producer's position. aya
+    /// does not expose them.
     positions: MmapRaw,
 }
 
@@ -39,8 +40,9 @@ impl Ring {
         Ok(Self { records, positions })
     }
 
-    /// Takes every record up to where the producer stands now; `None` stands for a malformed one.
-    /// It waits for one that is reserved but not yet committed, since that hides those behind it.
+    /// Takes every record up to the producer's current position; a malformed one is `None`. It
+    /// waits for a record that is reserved but not yet committed, since later records cannot be
+    /// read before it.
     pub fn drain(&mut self) -> Vec<Option<Event>> {
         let end = self.position(PRODUCER_PAGE);
         let mut events = Vec::new();

@@ -28,7 +28,7 @@ use crate::clock;
 
 /// The most datagrams taken at once, so that a flood starves nothing.
 const BATCH: usize = 512;
-/// A skipped probe wakes nobody, so the wait has an end.
+/// A skipped probe run causes no wakeup, so the loss counters are checked at least this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +53,7 @@ pub struct Source {
     pub without_bpf: Option<String>,
     pub unattached: Unattached,
     pub lookup: Lookup,
-    /// Address events that the probes left out because their netns had too many.
+    /// Address events that the probes dropped because their netns exceeded the rate limit.
     pub muted_events: Counter,
     probes: Option<Probes>,
     listeners: Vec<Listener>,
@@ -172,7 +172,8 @@ impl Source {
             .is_some_and(|other| !other.revents().is_empty())
     }
 
-    /// The waiting events, with a reading of this sandbox's netns path from before them.
+    /// Takes the waiting events. If `unread` names a sandbox, its netns is read first, and the
+    /// reading is returned with them.
     pub fn drain(&mut self, unread: Option<(SandboxId, Arc<str>)>) -> Drained<Event> {
         let mut sources = OpenSources {
             unread,

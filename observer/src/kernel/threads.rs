@@ -1,5 +1,5 @@
-//! The two threads that may wait for the kernel. One drains events and reads addresses. The other
-//! does the slow lookups, since link queries wait for the RTNL lock and no address should wait with them.
+//! The two threads that may block on the kernel. One drains events and reads addresses. The other
+//! does the link queries, which wait for the RTNL lock and must not delay an address.
 
 use std::{
     io,
@@ -33,7 +33,8 @@ pub struct Questions {
 impl Questions {
     pub fn read(&self, sandbox: SandboxId, netns_path: Arc<str>) {
         let _ = self.reads.send((sandbox, netns_path));
-        // Most readings are asked for on the kernel thread, which looks before it waits.
+        // Most reads are requested on the kernel thread itself, which checks its queue before it
+        // sleeps and so needs no wakeup.
         if thread::current().name() != Some(KERNEL_THREAD) {
             let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
         }

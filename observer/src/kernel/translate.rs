@@ -1,4 +1,4 @@
-//! Puts the kernel's events in the core's words, and drops those that concern no pod's IP.
+//! Converts the kernel's events to the core's, and drops those that concern no pod's IP.
 
 use observer_core::{AddressEvent, CniAdd, Event, LinkChange, Netns, PRIMARY_INTERFACE, Time};
 
@@ -7,7 +7,8 @@ use super::{cni::Call, event, event::What, lookup::Lookup};
 pub fn translate(event::Event { at, what }: event::Event, lookup: &mut Lookup) -> Option<Event> {
     match what {
         What::Cni(call) if call.is_for_primary_interface() => translate_call(&call, at, lookup),
-        // A new netns proves that the inode's last holder is gone, should that have been missed.
+        // A new netns with this inode proves that the previous one is gone, in case that event was
+        // missed.
         What::NetnsGone(netns) | What::NetnsCreated(netns @ Netns::Inode(_)) => {
             Some(Event::NetnsGone(netns))
         }

@@ -1,4 +1,5 @@
-//! What containerd says that it has loaded, in its verbose status. CRI-O says nothing of it.
+//! The CNI configuration that containerd has loaded, from its verbose status. CRI-O does not report
+//! it.
 
 use std::path::PathBuf;
 

@@ -10,7 +10,7 @@ use observer_core::{
 
 use super::{LIST_SANDBOXES, Runtime, TIMEOUT, messages};
 
-/// Kubelet sets these two, over any of the pod's own.
+/// Kubelet sets these two labels on each sandbox, overriding any that the pod has.
 const NAMESPACE_LABEL: &str = "io.kubernetes.pod.namespace";
 const UID_LABEL: &str = "io.kubernetes.pod.uid";
 const DAEMON_SET_LABEL: &str = "pod-template-generation";
@@ -40,7 +40,8 @@ impl Runtime {
             .await
     }
 
-    /// `None` outside a pod, and in one that could not be told from a tenant's.
+    /// `None` if the daemon runs in no pod, or in one without the daemon's label or the host's
+    /// network.
     pub async fn own_sandbox(&self, pod_uid: Option<&str>) -> Result<Option<DaemonSandbox>> {
         let Some(uid) = pod_uid else { return Ok(None) };
         Ok(self.daemon_sandboxes_with((UID_LABEL, uid)).await?.pop())
@@ -57,7 +58,7 @@ impl Runtime {
         let list: messages::LabelledList = list.await.context(NO_ANSWER)?;
         let mut sandboxes = Vec::new();
         for item in list.items {
-            // Anybody can give a pod our label, but few may put one on a node's network.
+            // Anybody can give a pod the daemon's label, but few may use the host's network.
             let inspected = self.inspect(&item.id.as_str().into(), Detail::Ips).await;
             if matches!(inspected.context(NO_ANSWER)?, Inspected::Report(it) if it.host_network) {
                 let metadata = item.metadata.unwrap_or_default();

@@ -1,4 +1,5 @@
-//! The address of a socket, and whether its peer can be believed.
+//! Parses a socket's address, and decides whether the process behind it can be taken for the
+//! runtime.
 
 use std::path::PathBuf;
 

@@ -41,12 +41,14 @@ struct Candidate {
 pub struct Search {
     host: Arc<Host>,
     pub own_pod_uid: Option<String>,
-    /// It stays, so that no idle runtime is taken for the real one while that restarts.
+    /// The chosen socket. It never changes, so that an idle runtime is not chosen while the real
+    /// one restarts.
     known: Option<(PathBuf, Evidence)>,
 }
 
 impl Search {
-    /// A socket that is missing from an existing directory is taken for a runtime that is not up yet.
+    /// Fails if no runtime seems to be installed. If a socket is missing but its directory exists,
+    /// the runtime is assumed to be starting.
     pub fn new(
         host: Arc<Host>,
         given: Option<PathBuf>,
@@ -159,7 +161,7 @@ impl Search {
         self.known = (*evidence != Evidence::Guess).then(|| (socket.clone(), *evidence));
     }
 
-    /// All are asked at once, so that one which hangs hides no other.
+    /// Asks all usual sockets at once, so that one that hangs does not hide the others.
     async fn best(&self) -> Result<Candidate> {
         if let Some((socket, evidence)) = self.known.clone() {
             let (runtime, closed) = Runtime::connect(&self.host, &socket).await?;

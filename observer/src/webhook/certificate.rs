@@ -8,17 +8,19 @@ use std::{
 use rcgen::{CertificateParams, KeyPair};
 use tokio_rustls::rustls::{ServerConfig, crypto::ring, pki_types::PrivateKeyDer};
 
-/// It starts a line that names a certificate's replica and expiry. PEM allows text between blocks.
+/// Starts the line before each certificate that names its replica and expiry. PEM allows text
+/// between blocks.
 const MARK: &str = "# podip-observer ";
-/// A replica that is pushed out by so many later ones adds its certificate again.
+/// The most certificates of other replicas that a bundle keeps. A running replica whose certificate
+/// is dropped adds it again.
 const MAX_OTHERS: usize = 30;
 
-/// Its key never leaves this process.
+/// A certificate whose private key never leaves this process.
 pub struct Certificate {
     pub hosts: Vec<String>,
     /// As a time since the Unix epoch.
     pub renews_at: Duration,
-    /// Its part of the bundle.
+    /// The text that this certificate adds to the bundle.
     pub entry: String,
     pub tls: Arc<ServerConfig>,
 }

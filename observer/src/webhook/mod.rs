@@ -31,7 +31,8 @@ pub struct Settings {
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), "starting the webhook");
     keep_no_free_memory();
-    // Large reviews are parsed on such a thread, and a neighbour may use up the node's PIDs later.
+    // Start the blocking thread, which parses large reviews, now. Later, another pod may have used
+    // up the node's PIDs.
     spawn_blocking(|| ()).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let listener = admin::listen(settings.listen).await?;
@@ -55,7 +56,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Glibc would keep large blocks, and what each thread has freed, on top of the limit on reviews.
+/// By default glibc keeps freed large blocks, and a free pool for each thread, which would add to
+/// the memory limit for reviews.
 fn keep_no_free_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: these only set limits of the allocator.

@@ -16,9 +16,9 @@ use super::certificate::{Certificate, bundle, since_epoch};
 use crate::cluster::{Api, Collection, Registration, Update};
 
 const REGISTRATION: &str = "podip-observer";
-/// Each apiserver learns of a new bundle through a watch.
+/// Time for every apiserver to learn of a new bundle through its watch.
 const PROPAGATION: Duration = Duration::from_secs(2);
-/// The wall clock, which expiry goes by, may jump.
+/// Expiry is checked at least this often, since it goes by the wall clock, which can jump.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Renewal {
@@ -28,7 +28,7 @@ pub struct Renewal {
     tls: watch::Sender<Option<Arc<ServerConfig>>>,
     served: Option<Certificate>,
     next: Option<Certificate>,
-    /// Since when the registration has had both.
+    /// Since when the registration has held both the served certificate and the next one.
     trusted_since: Option<Instant>,
 }
 

@@ -1,5 +1,5 @@
-//! HTTPS for the apiserver's reviews and kubelet's probes. Any pod can reach this port, and an
-//! answer gives it nothing, so what matters is that it cannot crowd the apiserver out.
+//! HTTPS for the apiserver's reviews and kubelet's probes. Any pod can reach this port. The answers
+//! reveal nothing, so the limits only have to keep a pod from crowding the apiserver out.
 
 use std::{convert::Infallible, fmt::Display, sync::Arc, time::Duration};
 
@@ -29,7 +29,8 @@ use crate::{
     cluster::JsonStream,
 };
 
-/// The apiserver closes an idle connection after 90 s. If we did so first, a review could be lost.
+/// `silence` exceeds the 90 s after which the apiserver closes an idle connection. If the webhook
+/// closed it first, a review could be lost.
 const LIMITS: Limits = Limits {
     connections: 256,
     watches: 0,
@@ -37,7 +38,8 @@ const LIMITS: Limits = Limits {
     silence: Duration::from_secs(120),
 };
 const MAX_HEADERS: usize = 16 << 10;
-/// More than any pod needs. Making the answer takes a few times as much for a moment.
+/// The memory for parsing one review, which is more than any pod needs. Building the answer briefly
+/// takes a few times as much.
 const MAX_REVIEW_MEMORY: usize = 8 << 20;
 
 type Refusal = (StatusCode, String);
@@ -74,11 +76,11 @@ impl Server {
                 continue;
             };
             let server = self.clone();
-            // A client's failure is its own.
+            // A failed connection affects only its client, so the error is ignored.
             clients.admit(Client::Address(peer.ip().to_canonical()), |client| async {
                 server.converse(stream, client).await;
             });
-            // A connection gets a turn before later ones can push it out.
+            // Let this connection run before later ones can evict it.
             yield_now().await;
         }
     }
@@ -107,7 +109,8 @@ impl Server {
             Ok(body) => (StatusCode::OK, "application/json", body),
             Err((status, cause)) => (status, "text/plain", cause),
         };
-        // An answer repeats parts of its request, and stays for as long as the client does not read it.
+        // An answer can be large, as it repeats parts of its request. It counts against the limit
+        // until the client has read it.
         let answer = Unsent {
             _memory: client.hold(body.capacity()),
             body,

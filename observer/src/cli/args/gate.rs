@@ -10,7 +10,8 @@ use super::{CniPaths, Switch};
 use crate::cli::values::{self, Timeout};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// A refusal costs a slow engine two more syncs.
+/// Longer, since after a refusal a slow policy engine needs two more syncs before the pod can
+/// start.
 const STRICT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -136,7 +137,8 @@ impl Gate {
     }
 }
 
-/// It finds only the patterns of which one takes in the other.
+/// Finds an excluded namespace that a strict gate would cover. Two patterns that overlap only in
+/// part, such as `a*` and `*b`, are not detected.
 fn strict_among<'a>(excluded: &'a Namespaces, strictness: &'a Strictness) -> Option<&'a str> {
     let strict = &strictness.strict_namespaces;
     (excluded.patterns().filter(|it| strict.includes(it)))

@@ -1,4 +1,4 @@
-//! The flags that say where the node's files are, in place of what would be found.
+//! The flags that override where the daemon looks for the node's files.
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -142,7 +142,7 @@ enum PrimaryFamily {
 
 impl Run {
     pub async fn settings(self) -> anyhow::Result<Settings> {
-        // What is wrong with the flags themselves is said before anything about the machine.
+        // Mistakes in the flags are reported before any problem with the machine.
         let gate = self.gate_settings()?;
         self.ensure_may_follow()?;
         let node_name = self.cluster.node_name()?;
@@ -207,7 +207,7 @@ impl Run {
         )
     }
 
-    /// A daemon that only observes writes nothing at all.
+    /// With `--publish none` the daemon writes nothing, not even Events.
     pub fn sends_events(&self) -> bool {
         self.events == Switch::On && self.publish.writes()
     }

@@ -12,7 +12,7 @@ use crate::{
     webhook,
 };
 
-/// The shortest leaves time for a renewal.
+/// The lower bound leaves enough time to renew a certificate before it expires.
 const LIFETIMES: RangeInclusive<Duration> =
     Duration::from_secs(10)..=Duration::from_hours(365 * 24);
 

@@ -1,4 +1,4 @@
-//! The system's allocator, with a tally for each thread.
+//! The system's allocator, with a count of the bytes that each thread has allocated.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -52,7 +52,7 @@ unsafe impl GlobalAlloc for Tallying {
     }
 }
 
-/// Measures the memory that code on one thread holds, where a library does not tell.
+/// Measures the memory that code on one thread holds, for libraries that do not report it.
 pub struct Baseline(isize);
 
 impl Baseline {
@@ -60,7 +60,7 @@ impl Baseline {
         Self(TALLY.get())
     }
 
-    /// What this thread has allocated since the mark, less what it has freed.
+    /// What this thread has allocated since the baseline, less what it has freed.
     pub fn growth(&self) -> usize {
         TALLY.get().wrapping_sub(self.0).try_into().unwrap_or(0)
     }

@@ -1,6 +1,6 @@
-//! Parses JSON of any size as it arrives, so that only what the type keeps takes memory.
+//! Parses JSON of any size as it arrives, so that only the fields of the target type take memory.
 //!
-//! serde_json can only pull its input, so a long text is parsed on a thread for blocking work.
+//! serde_json needs a blocking reader, so a long text is parsed on one of tokio's blocking threads.
 
 mod heap;
 
@@ -13,18 +13,19 @@ use tokio::{
 };
 use tokio_util::io::SyncIoBridge;
 
-/// Up to this size a text is parsed in one go, which spares the usual pod a change of threads.
+/// A text up to this size, such as most pods, is parsed in one go without a second thread.
 const SHORT: usize = 64 << 10;
 const PIPE: usize = 128 << 10;
-/// The pipe, which can take twice its size, the reader's buffer and the stack.
+/// The memory of a parser's thread: the pipe, which can take twice its size, the reader's buffer
+/// and the stack.
 const THREAD_COST: usize = 512 << 10;
 
-/// Is told how many bytes the parser holds by now, and says whether it may go on.
+/// Is called with the bytes that the parser now holds, and returns whether it may go on.
 pub trait Budget: FnMut(usize) -> bool + Send + 'static {}
 
 impl<F: FnMut(usize) -> bool + Send + 'static> Budget for F {}
 
-/// Dropping it ends its thread.
+/// A parser that is fed piece by piece. Dropping it ends its thread.
 pub struct JsonStream<T, B> {
     state: State<T, B>,
 }
@@ -49,7 +50,7 @@ impl<T: DeserializeOwned + Send + 'static, B: Budget> JsonStream<T, B> {
         }
     }
 
-    /// Says whether it takes more. If not, [`Self::finish`] says why.
+    /// Returns false if the parser has stopped. [`Self::finish`] then says why.
     pub async fn feed(&mut self, piece: &[u8]) -> bool {
         self.state = match std::mem::replace(&mut self.state, State::OverBudget) {
             State::Short { text, budget } => State::after_short(text, piece, budget),
@@ -62,7 +63,7 @@ impl<T: DeserializeOwned + Send + 'static, B: Budget> JsonStream<T, B> {
         }
     }
 
-    /// An error of I/O means that the budget has refused.
+    /// An I/O error means that the budget was exceeded.
     pub async fn finish(self) -> serde_json::Result<T> {
         match self.state {
             State::Short { text, .. } => serde_json::from_slice(&text),
@@ -77,7 +78,7 @@ impl<T: DeserializeOwned + Send + 'static, B: Budget> JsonStream<T, B> {
 }
 
 impl<T: DeserializeOwned + Send + 'static, B: Budget> State<T, B> {
-    /// If the state is `Long`, the piece has yet to go into the pipe.
+    /// If this returns `Long`, the caller must still write the piece to the pipe.
     fn after_short(mut text: Vec<u8>, piece: &[u8], mut budget: B) -> Self {
         if text.len() + piece.len() <= SHORT {
             text.extend_from_slice(piece);

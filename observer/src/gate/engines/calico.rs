@@ -1,4 +1,5 @@
-//! Felix writes a file for each pod once its rules, and those of its peers on the node, are in place.
+//! Calico's agent, Felix, writes a file for each pod once the pod's rules, and those of its peers
+//! on the node, are in place.
 
 use std::{
     fs::File,
@@ -39,7 +40,7 @@ pub fn read(host: &Host, pods: &[PodName]) -> Result<Vec<Policed>> {
 
 /// `None` while the file is empty or half written.
 fn policed(pod: &PodName, file: File) -> Option<Vec<Policed>> {
-    // The time comes first, so that it is never newer than the text.
+    // Read the modification time first, so that it is never newer than the contents.
     let metadata = file.metadata().ok()?;
     let nanos = metadata
         .mtime()

@@ -7,7 +7,7 @@ use observer_core::Family;
 /// A firewall rule that jumps to another chain.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Jump {
-    /// The one address that it is for, if it has one.
+    /// The rule's source, if it matches exactly one address.
     pub source: Option<IpAddr>,
     pub comment: String,
     pub target: String,

@@ -11,9 +11,9 @@ use super::{iptables_legacy, jump::Jump, nftables};
 const FORWARD: &str = "KUBE-ROUTER-FORWARD";
 const POD_CHAIN: &str = "KUBE-POD-FW-";
 const POLICY_CHAIN: &str = "KUBE-NWPLCY-";
-/// Every pod chain has these, whatever selects the pod.
+/// Every pod's chain jumps to these, so they do not count as policies.
 const STANDING_CHAINS: [&str; 3] = ["DEFAULT", "COMMON", "TAIL"];
-/// From 2.11 on, it cuts longer comments.
+/// From version 2.11 on, kube-router truncates comments to this length.
 const MAX_COMMENT: usize = 120;
 
 pub fn read(pods: &[PodName]) -> Result<Vec<Policed>> {

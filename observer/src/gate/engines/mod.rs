@@ -1,4 +1,5 @@
-//! Reads the evidence that a stock policy engine leaves on the node. The core judges whose it is.
+//! Reads the evidence that an unmodified policy engine leaves on the node. The core decides which
+//! sandbox it belongs to.
 
 mod calico;
 mod iptables_legacy;

@@ -14,13 +14,14 @@ use serde_json::value::RawValue;
 
 use super::error::Error;
 
-/// A pod's annotations are in it: at most 256 KiB, of which escapes can make six times as much.
+/// The input includes the pod's annotations: at most 256 KiB, which JSON escapes can make six times
+/// as long.
 const MAX_BYTES: usize = 4 << 20;
 
 pub struct Config {
     pub version: String,
     pub entry: ChainEntry,
-    /// Byte for byte as it came.
+    /// The previous plugin's result, byte for byte, since the gate must pass it on unchanged.
     pub result: String,
     pub ips: Vec<IpAddr>,
     pub annotations: SandboxAnnotations,
@@ -66,7 +67,8 @@ impl Config {
             return Err(io::Error::other("it is larger than 4 MiB").into());
         }
         let input: Input = serde_json::from_str(&text)?;
-        // A later 1.x is let through: the list may move to one while the daemon is away.
+        // Any 1.x is accepted, since the CNI may move its list to a newer version while the daemon
+        // is down.
         let version = input.cni_version;
         if !["0.3.", "0.4.", "1."]
             .iter()
@@ -86,7 +88,8 @@ impl Config {
     }
 }
 
-/// Those that the runtime will report. It gives an IP that names no interface to the primary one.
+/// The IPs that the runtime will report. Like the runtime, this gives an IP without an interface to
+/// the primary one.
 fn pod_ips(result: CniResult) -> serde_json::Result<Vec<IpAddr>> {
     let interfaces = result.interfaces.unwrap_or_default();
     let mut ips = observer_core::Ips::default();

@@ -21,7 +21,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// As the CNI specification numbers them.
+    /// The error's code in the CNI specification.
     pub fn code(&self) -> u8 {
         match self {
             Self::Version(_) => 1,

@@ -27,7 +27,8 @@ use crate::{clock, kernel::Call};
 
 const NEWEST_VERSION: &str = CNI_VERSIONS[CNI_VERSIONS.len() - 1];
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// Between questions to the runtime, which every held pod asks while the daemon is away.
+/// The pause between questions to the runtime. It is long, since every held pod asks while the
+/// daemon is down.
 const CONSULT_PAUSE: Duration = Duration::from_secs(2);
 
 pub fn is_called() -> bool {
@@ -69,7 +70,8 @@ fn add(call: &Call, config: Config, started_at: Time) -> Result<String, Error> {
     let sandbox = call.sandbox().ok_or(Error::Variable("CNI_CONTAINERID"))?;
     let netns_path = call.netns_path().ok_or(Error::Variable("CNI_NETNS"))?;
     call.interface().ok_or(Error::Variable("CNI_IFNAME"))?;
-    // Other tools share the configuration, and a second interface has no pod IP.
+    // Calls that name no pod come from other tools that use the same configuration. They pass, as
+    // do a pod's secondary interfaces.
     let Some(pod) = call.pod().filter(|_| call.is_for_primary_interface()) else {
         return Ok(config.result);
     };
@@ -91,7 +93,8 @@ fn add(call: &Call, config: Config, started_at: Time) -> Result<String, Error> {
     }
 }
 
-/// Returns the refusal, if there is one. A strict hold outlasts a restart of the daemon.
+/// Returns the refusal, if there is one. A strict gate keeps retrying, so that a hold survives a
+/// restart of the daemon.
 fn wait_at_gate(request: &Request, socket: &Path) -> Option<String> {
     let call = GateCall::from(request);
     let bin_dir = (env::current_exe().unwrap_or_default()).with_file_name("");
@@ -111,7 +114,7 @@ fn wait_at_gate(request: &Request, socket: &Path) -> Option<String> {
                 Ok(Verdict::Refuse(cure)) => cure,
                 Ok(Verdict::Pass) => return None,
                 Ok(Verdict::TurnOff) => {
-                    // Without it, the next plugin asks again.
+                    // If the marker cannot be written, the next plugin asks the runtime again.
                     let _ = fs::write(&marker, "");
                     return None;
                 }
@@ -131,7 +134,8 @@ fn wait_at_gate(request: &Request, socket: &Path) -> Option<String> {
 
 fn ask(request: &Request, path: &Path, gives_up_at: Time) -> io::Result<Reply> {
     let time_left = || Some((gives_up_at - clock::now()).max(Duration::from_micros(1)));
-    // Not `UnixStream::connect`, which waits for ever if a hung daemon's backlog is full.
+    // `UnixStream::connect` has no timeout, and would wait for ever if a hung daemon's backlog is
+    // full.
     let mut stream = UnixStream::from(socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
     stream.set_write_timeout(time_left())?;
     connect(&stream, &SocketAddrUnix::new(path)?)?;

@@ -21,7 +21,7 @@ pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 const MAX_SIZE: u64 = 64 << 20;
 const MAGIC: u16 = 0xeb9f;
-/// Typedefs and qualifiers in a row, and anonymous members searched for one name.
+/// Bounds each walk, such as through a chain of typedefs or through nested anonymous members.
 const MAX_STEPS: usize = 64;
 
 const INT: u32 = 1;
@@ -62,7 +62,7 @@ pub struct Btf {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Member {
     pub offset: u32,
-    /// Of one element, if the member is an array.
+    /// The size in bytes. For an array, that of one element.
     pub size: u32,
 }
 
@@ -108,7 +108,7 @@ fn words<const N: usize>(bytes: &mut &[u8]) -> Option<[u32; N]> {
 }
 
 impl Btf {
-    /// The kernel's own, or a file on the node.
+    /// Reads the given file on the node, or else the kernel's own BTF.
     pub fn find(host: &Host, given: Option<&Path>) -> Result<Self, BtfError> {
         match given {
             Some(path) => Self::read(path, host.find(path).and_then(|it| File::open(&*it))),
@@ -201,7 +201,7 @@ impl Btf {
         ))
     }
 
-    /// BTF in which these functions have the ids that they have here, and all else is `void *`.
+    /// Builds a small BTF in which these functions keep their ids and every other type is `void *`.
     /// That is all that aya needs to attach to them, at a fraction of the memory.
     pub fn outline(self, functions: &[&str]) -> Vec<u8> {
         let (mut types, mut strings) = (Vec::new(), vec![0]);
@@ -285,7 +285,7 @@ impl Btf {
         None
     }
 
-    /// With their ids.
+    /// The types of this kind and name, each with its id.
     fn named<'a>(&'a self, kind: u32, name: &'a str) -> impl Iterator<Item = (u32, Type<'a>)> {
         let ids = (1..)
             .zip(&self.kinds)

@@ -8,7 +8,7 @@ use crate::kernel::{
     netns::Handle,
 };
 
-/// A pod can add any number of addresses. Its own come first.
+/// A pod can add any number of addresses. The kernel lists the ones from the CNI plugin first.
 const MAX_ADDRESSES: usize = 1024;
 const DUMP_TRIES: usize = 4;
 /// `RTEXT_FILTER_SKIP_STATS`.
@@ -29,8 +29,8 @@ impl Query {
         Ok(Self(requests))
     }
 
-    /// The netns's nsid, which stays its own for as long as the handle is open. One is assigned
-    /// if need be: without it the netns's events are not heard.
+    /// Returns the netns's nsid, which cannot be reused while the handle is open. If it has none,
+    /// one is assigned, since netlink reports no events of a netns without one.
     pub fn nsid(&mut self, netns: &Handle) -> io::Result<i32> {
         if let Some(nsid) = self.existing_nsid(netns)? {
             return Ok(nsid);
@@ -56,7 +56,7 @@ impl Query {
         self.ask_one(libc::RTM_GETNSID, &[0; wire::NSID_HEAD], &[fd], wire::nsid)
     }
 
-    /// Those of every netns that has one in ours.
+    /// The nsids of all namespaces that have one in the daemon's netns.
     pub fn nsids(&mut self) -> io::Result<Vec<i32>> {
         let mut nsids = Vec::new();
         let each = |body: &[u8]| nsids.extend(wire::nsid(body));
@@ -104,8 +104,9 @@ impl Query {
         Ok(addresses)
     }
 
-    /// Asks from inside, which takes CAP_SYS_ADMIN. Asking for a veth by nsid would make the kernel
-    /// give the node's netns an nsid in itself, which changes what other netlink listeners hear.
+    /// Enters the netns to ask, which takes CAP_SYS_ADMIN. Asking for a veth by nsid would make the
+    /// kernel give the node's netns an nsid in itself, which changes the events that other netlink
+    /// listeners get.
     pub fn link_inside(netns: &Handle, name: &str) -> io::Result<Option<Link>> {
         netns
             .within(Self::open)?

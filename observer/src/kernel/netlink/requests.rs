@@ -20,7 +20,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    /// `None` is rtnetlink.
+    /// Without a protocol, this opens rtnetlink.
     pub fn open(protocol: Option<Protocol>) -> io::Result<Self> {
         let socket = super::open(SocketFlags::empty(), protocol)?;
         set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(2)))?;

@@ -7,7 +7,7 @@ use std::{
 
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 
-/// The kernel sends no larger datagram to a reader that offers no more.
+/// The size of a receive buffer. The kernel fits its datagrams to a reader's buffer of this size.
 pub const DATAGRAM: usize = 32 << 10;
 
 pub fn open(flags: SocketFlags, protocol: Option<Protocol>) -> io::Result<OwnedFd> {

@@ -70,7 +70,7 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
     })
 }
 
-/// Each with its name.
+/// Yields each attribute's type and value.
 pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
         let mut header = bytes.get(..4)?;
@@ -97,7 +97,7 @@ pub fn nsid(body: &[u8]) -> Option<i32> {
 pub fn address(body: &[u8]) -> Option<Address> {
     let (mut head, attributes) = body.split_at_checked(ADDRESS_HEAD)?;
     let [family, prefix_length, flags, scope] = head.get_u32().to_be_bytes();
-    // With a point-to-point peer, IFA_ADDRESS is the peer's.
+    // On a point-to-point link IFA_ADDRESS is the peer's address, so IFA_LOCAL comes first.
     let ip = attribute(attributes, libc::IFA_LOCAL)
         .or_else(|| attribute(attributes, libc::IFA_ADDRESS))?;
     let ip = match i32::from(family) {

@@ -61,10 +61,10 @@ fn layout(family: Family) -> Layout {
     }
 }
 
-/// By the name of their chain.
+/// Returns the table's jumps, by the name of the chain that they are in.
 pub fn filter_table(family: Family) -> io::Result<HashMap<String, Vec<Jump>>> {
     let layout = layout(family);
-    // Asking for a table that is not there would load it.
+    // Asking for a table that is not loaded would make the kernel load it.
     let loaded = fs::read_to_string(layout.loaded_tables).unwrap_or_default();
     if !loaded.lines().any(|name| name == TABLE) {
         return Ok(HashMap::new());
@@ -113,7 +113,8 @@ struct Entry<'a> {
     end: usize,
 }
 
-/// A chain starts behind an ERROR target that holds its name, and a jump holds that offset.
+/// In the table, a chain starts after an ERROR target that holds its name, and a jump holds the
+/// offset of that start.
 fn jumps(table: &[u8], family: Family) -> HashMap<String, Vec<Jump>> {
     let layout = layout(family);
     let entries =
