@@ -150,3 +150,18 @@ impl ApiError {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_daemon_is_told_how_to_mend_its_role() {
+        let denial = |caller| {
+            let status = serde_json::from_str(r#"{"code": 403, "message": "forbidden"}"#).unwrap();
+            ApiError::from_status(caller, status, None).to_string()
+        };
+        assert_eq!(denial(Caller::User), "forbidden");
+        assert!(denial(Caller::Daemon).contains("403: forbidden; grant this with"));
+    }
+}
