@@ -15,8 +15,10 @@ pub mod kind {
     pub const CNI_EXEC: u32 = 7;
     /// A child of the runtime whose environment could not be read whole. Only the header is sent.
     pub const CNI_EXEC_TRUNCATED: u32 = 8;
-    /// Since the last CNI call, the first program in a netns from one of up to four mount
-    /// namespaces other than the runtime's. A flood of addresses stands in for the first of them.
+    /// A program started in a netns, from a mount namespace other than the runtime's. After each
+    /// CNI call, only the first program of up to four mount namespaces is reported for each netns.
+    /// It is also sent for a netns that exceeds the rate limit on address events before any program
+    /// has started.
     pub const EXEC: u32 = 9;
 }
 
@@ -48,7 +50,7 @@ pub struct AddressEvent {
     pub padding: u8,
 }
 
-/// For one netns. A CNI plugin causes about ten in all.
+/// The rate limit for one netns. A CNI plugin causes about ten address events in all.
 pub const ADDRESS_EVENTS_PER_SECOND: u64 = 64;
 
 /// The longest `CNI_*` variable, with its NUL.
@@ -68,21 +70,23 @@ pub struct Counters {
     /// Events given up because kernel memory could not be read.
     pub read_errors: u64,
     pub cni_calls: u64,
-    /// Address events left out because their netns had too many.
+    /// Address events dropped because their netns exceeded the rate limit.
     pub muted_events: u64,
 }
 
-/// The one value of `podip_runtime`: the process whose children are believed.
+/// The one value of `podip_runtime`: the container runtime, whose children's CNI calls are
+/// reported.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Runtime {
-    /// When the runtime had its PID, on `CLOCK_MONOTONIC`. A younger process has only inherited it.
+    /// A time at which the runtime had this PID, on `CLOCK_MONOTONIC`. A process that started later
+    /// has reused the PID.
     pub alive_at_ns: u64,
     /// Inode of the daemon's PID namespace.
     pub pid_namespace: u32,
-    /// The runtime's PID in that namespace; 0 believes nobody.
+    /// The runtime's PID in that namespace. With 0, no CNI call is reported.
     pub pid: u32,
-    /// Inode of the daemon's netns, which is no sandbox's.
+    /// Inode of the daemon's netns. That is the node's, so its programs seal nothing.
     pub node_netns: u32,
     pub padding: u32,
 }

@@ -20,12 +20,13 @@ use crate::{
 const PID_LEVELS: u32 = 8;
 /// Other variables are skipped in pieces of this size, on the stack, so that no map holds them.
 const PIECE: usize = 256;
-/// An environment may have 512 pieces, which are read in runs.
+/// An environment may have up to 512 pieces, which are read in 16 runs of 32.
 const MAX_RUNS: usize = 16;
 const PIECES_PER_RUN: usize = 32;
 const PREFIX: u32 = u32::from_ne_bytes(*b"CNI_");
 
-/// What reading came to. A global function can only return a number.
+/// The outcomes of reading a piece. They are numbers, since a global BPF function can return
+/// nothing else.
 const MORE: i32 = 0;
 const END: i32 = 1;
 const FAILED: i32 = 2;
@@ -65,7 +66,7 @@ pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
     scan.header = ring::header(kind::CNI_EXEC, 0);
 
     let whole = repeat(MAX_RUNS, || podip_scan_run()) == END;
-    // SAFETY: as above. The walk has made references of its own, so the first one is spent.
+    // SAFETY: as above. The walk made its own references, so the earlier one may not be used again.
     let scan = unsafe { &*SCAN.get_ptr_mut(0)? };
     let length = load(&scan.length) as usize;
     if !whole || length > MAX_VARIABLES {
@@ -86,7 +87,8 @@ pub fn executed(ctx: &impl EbpfContext) -> Option<()> {
     Some(())
 }
 
-/// A wrapper that goes on to execute the real plugin can tell it anything.
+/// Whether this is the task's first exec since its fork. A later one is not trusted, since a
+/// wrapper could pass any variables to the real plugin.
 #[inline(always)]
 fn is_first_program(task: Pointer) -> Option<bool> {
     let at_fork: u32 = task.read(offset!(task_parent_exec_id))?;
@@ -127,8 +129,8 @@ fn repeat(times: usize, read: impl Fn() -> i32) -> i32 {
         .unwrap_or(MORE)
 }
 
-/// The verifier checks a global function once, but follows a loop through all its turns. One long
-/// loop would take a third of the daemon's start.
+/// This is a global function, which the verifier checks only once, whereas it checks every turn of
+/// a loop. Verifying one long loop would take a third of the daemon's start-up time.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn podip_scan_run() -> i32 {
@@ -160,7 +162,8 @@ impl Scan {
         self.cursor += if is_cni && self.inside_variable == 0 {
             self.keep(cursor)?
         } else {
-            // A full piece ends in the helper's own NUL, not the variable's.
+            // If the piece is full, the variable goes on: the helper has put a NUL in place of its
+            // last byte, which must be read again.
             self.inside_variable = read / PIECE as u64;
             read - self.inside_variable
         };

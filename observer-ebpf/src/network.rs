@@ -14,8 +14,8 @@ const NETDEV_UP: u64 = 1;
 const NETDEV_DOWN: u64 = 2;
 const FIRST_ERROR_POINTER: u64 = -4095i64 as u64;
 
-/// `copy_net_ns` returns the caller's own netns unless a new one was asked for, so comparing the
-/// two spares a kretprobe from remembering the entry's flags.
+/// Reports a new netns. `copy_net_ns` returns the caller's own netns unless a new one was asked
+/// for, so comparing the two tells which, and a kretprobe need not save the call's flags.
 #[inline(always)]
 pub fn netns_copied(ctx: &impl EbpfContext, net: Pointer) -> Option<()> {
     let own = Pointer::current_task()

@@ -1,9 +1,11 @@
-//! Tells when a pod's own code can first run: a program starts in its netns, from a mount namespace
-//! other than the runtime's. The tracepoint fires before that program's first instruction.
+//! Reports when a pod's own code can first run: a program starts in its netns, from a mount
+//! namespace other than the runtime's. The tracepoint fires before that program's first
+//! instruction.
 //!
-//! The probe knows nothing of sandboxes. After every CNI call it tells of the first program from
+//! The probe knows nothing of sandboxes. After every CNI call it reports the first program from
 //! each of a netns's first four mount namespaces: the pause program, then the first containers. So
-//! the first such program after an ADD is always told, and a pod that starts many fills no ring.
+//! the first such program after an ADD is always reported, and a pod that starts many cannot fill
+//! the ring.
 
 use aya_ebpf::{
     btf_maps::{Array, LruHashMap},
@@ -17,20 +19,20 @@ use crate::{
     runtime::RUNTIME,
 };
 
-/// The inode of the runtime's own mount namespace. That of a plugin may end, and pass its inode
-/// on to a container.
+/// The inode of the runtime's own mount namespace. A plugin's mount namespace is not recorded,
+/// since a container may reuse its inode once it has ended.
 #[btf_map(name = "podip_mounts")]
 static RUNTIME_MOUNTS: Array<u32, 1> = Array::new();
 
-/// By netns inode. An entry that is evicted only costs more events.
+/// By netns inode. If an entry is evicted, that netns's programs are only reported again.
 #[btf_map(name = "podip_told")]
-static TOLD: LruHashMap<u32, Told, 1024> = LruHashMap::new();
+static REPORTED: LruHashMap<u32, Reported, 1024> = LruHashMap::new();
 
 #[repr(C)]
-pub struct Told {
-    /// The count of CNI calls when the netns was last told of.
+pub struct Reported {
+    /// The number of CNI calls so far when this entry was written. A later call makes it stale.
     calls: u64,
-    /// The mount namespaces told of at that count, newest first; 0 is a free place.
+    /// The mount namespaces reported since that call, newest first; 0 is a free slot.
     mounts: [u32; 4],
 }
 
@@ -51,38 +53,40 @@ pub fn executed(runtime: &Runtime, task: Pointer) -> Option<()> {
     if mounts == load(RUNTIME_MOUNTS.get(0)?) {
         return Some(());
     }
-    let [a, b, c, d] = told(netns, calls).unwrap_or_default();
+    let [a, b, c, d] = reported(netns, calls).unwrap_or_default();
     if d == 0 && mounts != a && mounts != b && mounts != c {
-        tell(netns, calls, [mounts, a, b, c]);
+        report(netns, calls, [mounts, a, b, c]);
     }
     Some(())
 }
 
-/// Seals a netns whose address events are about to be left out, unless a program has done so.
+/// Seals a netns whose address events are about to be dropped, unless a program has sealed it
+/// already.
 #[inline(always)]
 pub fn flooded(netns: u32) -> Option<()> {
     let calls = ring::cni_calls()?;
-    if calls != 0 && netns != RUNTIME.get(0)?.node_netns && told(netns, calls).is_none() {
-        tell(netns, calls, [u32::MAX, 0, 0, 0]);
+    if calls != 0 && netns != RUNTIME.get(0)?.node_netns && reported(netns, calls).is_none() {
+        report(netns, calls, [u32::MAX, 0, 0, 0]);
     }
     Some(())
 }
 
 #[inline(always)]
-fn told(netns: u32, calls: u64) -> Option<[u32; 4]> {
-    // SAFETY: the value is only copied, and one that is being replaced has had its event.
-    let told = unsafe { TOLD.get(netns) }?;
-    (load(&told.calls) == calls).then_some(told.mounts)
+fn reported(netns: u32, calls: u64) -> Option<[u32; 4]> {
+    // SAFETY: the value is only copied. If it is being replaced, its event is in the ring already.
+    let entry = unsafe { REPORTED.get(netns) }?;
+    (load(&entry.calls) == calls).then_some(entry.mounts)
 }
 
 #[inline(always)]
-fn tell(netns: u32, calls: u64, mounts: [u32; 4]) {
-    // In this order, so that no program runs on the strength of an event not yet sent.
+fn report(netns: u32, calls: u64, mounts: [u32; 4]) {
+    // Send first. Otherwise a program on another CPU could find the entry and start before the seal
+    // is in the ring.
     ring::send(&ring::header(kind::EXEC, netns));
-    let _ = TOLD.insert(netns, Told { calls, mounts }, 0);
+    let _ = REPORTED.insert(netns, Reported { calls, mounts }, 0);
 }
 
-/// Call it after a CNI call's event is in the ring.
+/// Makes every netns report its programs anew. Call it after a CNI call's event is in the ring.
 #[inline(always)]
 pub fn rearm(runtime: Pointer) -> Option<()> {
     ring::count_cni_call();
