@@ -10,11 +10,14 @@ use kube::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, RequestError, items, text};
+use crate::{
+    apiserver::ApiError,
+    cluster::{Cluster, items, text},
+};
 
 pub type Labels = BTreeMap<String, String>;
 
-/// Engines that have kinds of policy of their own.
+/// The API groups of engines that have their own kinds of policy.
 const OTHER_POLICY_GROUPS: [&str; 4] = [
     "crd.projectcalico.org",
     "cilium.io",
@@ -32,13 +35,13 @@ pub struct Policies {
 /// The pods that one part of a policy is about.
 struct Selection {
     policy_namespace: String,
-    /// `None` means the policy's own.
+    /// `None` means the policy's own namespace.
     namespaces: Option<Selector>,
     pods: Selector,
 }
 
 impl Policies {
-    pub async fn read(cluster: &Cluster) -> Result<Self, RequestError> {
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
         let path = "/apis/networking.k8s.io/v1/networkpolicies";
         let policies = cluster.list(path, ListParams::default()).await?;
         let namespaces = cluster.list_metadata("/api/v1/namespaces", ListParams::default());
@@ -62,7 +65,8 @@ impl Policies {
         self.selections.is_empty()
     }
 
-    /// `None` if that depends on labels that are not known.
+    /// Whether any policy selects or names a pod with these labels. `None` if that depends on
+    /// labels that are not known.
     pub fn concern(&self, namespace: &str, labels: Option<&Labels>) -> Option<bool> {
         let namespace_labels = self.namespaces.get(namespace);
         let mut answer = Some(false);
@@ -92,7 +96,7 @@ fn selections(policy: &Value) -> Vec<Selection> {
     let spec = &policy["spec"];
     let sources = items(&spec["ingress"]).flat_map(|rule| items(&rule["from"]));
     let destinations = items(&spec["egress"]).flat_map(|rule| items(&rule["to"]));
-    // A range of addresses matches without anybody knowing whose they are.
+    // An `ipBlock` matches by address alone, so the engine needs no pod's IP for it.
     let peers = sources
         .chain(destinations)
         .filter(|it| it["ipBlock"].is_null());
@@ -104,13 +108,13 @@ fn selections(policy: &Value) -> Vec<Selection> {
     [spec].into_iter().chain(peers).map(selection).collect()
 }
 
-/// One that is absent selects all.
+/// A missing selector selects everything.
 fn selector(value: &Value) -> Selector {
     let selector = LabelSelector::deserialize(value).unwrap_or_default();
     selector.try_into().unwrap_or_default()
 }
 
-/// Of an object or a template.
+/// The labels of an object or a pod template.
 pub fn labels_of(object: &Value) -> Labels {
     Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
 }

@@ -4,15 +4,11 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use anyhow::Result;
 use kube::api::ListParams;
-use observer_core::{Pod, PodName, Write};
+use observer_core::{Pod, Write};
 use serde::Serialize;
 
-use super::Cleanup;
-use crate::{
-    args::Format,
-    cluster::{Cluster, core_path},
-    output,
-};
+use super::args::Cleanup;
+use crate::{apiserver::request::pod_path, args::Format, cluster::Cluster, output};
 
 /// A pod that changes while it is cleaned is planned again from a new list.
 const ROUNDS: usize = 5;
@@ -26,7 +22,13 @@ struct Removed {
     status_ips: Vec<String>,
 }
 
-pub async fn pods(args: &Cleanup, has_local_daemon: bool) -> Result<bool> {
+/// Whether a daemon answers on the machine that runs the command.
+pub enum LocalDaemon {
+    Running,
+    Absent,
+}
+
+pub async fn pods(args: &Cleanup, local_daemon: LocalDaemon) -> Result<bool> {
     let params = ListParams {
         field_selector: args.node()?.map(|node| format!("spec.nodeName={node}")),
         ..ListParams::default()
@@ -35,9 +37,9 @@ pub async fn pods(args: &Cleanup, has_local_daemon: bool) -> Result<bool> {
 
     let pods: Vec<Pod> = cluster.list("/api/v1/pods", params.clone()).await?;
     let daemon_pod = pods.into_iter().find(Pod::is_daemon);
-    let daemon = match has_local_daemon {
-        true => Some("this machine's daemon".to_owned()),
-        false => daemon_pod.map(|pod| format!("the daemon {}", pod.name)),
+    let daemon = match local_daemon {
+        LocalDaemon::Running => Some("this machine's daemon".to_owned()),
+        LocalDaemon::Absent => daemon_pod.map(|pod| format!("the daemon {}", pod.name)),
     };
     if let Some(daemon) = daemon {
         output::remark(format_args!(
@@ -76,7 +78,7 @@ pub async fn pods(args: &Cleanup, has_local_daemon: bool) -> Result<bool> {
     cleaned.map(|()| true)
 }
 
-/// Returns the last failure, once the rounds have stopped helping.
+/// Cleans the pods in rounds until none fails, and otherwise returns the last failure.
 async fn clean(
     cluster: &Cluster,
     params: &ListParams,
@@ -88,12 +90,12 @@ async fn clean(
         failure = None;
         let pods: Vec<Arc<Pod>> = cluster.list("/api/v1/pods", params.clone()).await?;
         for write in pods.iter().filter_map(observer_core::cleanup) {
-            let pod @ PodName { namespace, name } = &write.pod.name;
-            let path = core_path(Some(namespace), &format!("pods/{name}/status"));
+            let pod = &write.pod.name;
+            let path = format!("{}/status", pod_path(pod));
             let patch = write.json_patch(&output::timestamp(SystemTime::now()));
             let result = match dry_run {
                 true => Ok(()),
-                false => cluster.json_patch(&path, &patch).await.map(drop),
+                false => cluster.json_patch(&path, &patch).await,
             };
             match result {
                 Ok(()) => {

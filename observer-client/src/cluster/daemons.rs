@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{CONTAINER, Cluster, DaemonPod, RequestError, core_path};
+use super::{CONTAINER, Cluster, DaemonPod, core_path};
 
 const AT_ONCE: usize = 100;
 const MAX_OUTPUT: u64 = 16 << 20;
@@ -22,7 +22,7 @@ const MAX_OUTPUT: u64 = 16 << 20;
 /// What the daemon printed, and its standard error; or why there is no answer.
 pub type Answer<T> = Result<(T, String), String>;
 
-/// What a command in the daemon's pod left.
+/// The output and exit status of a command in the daemon's pod.
 pub struct Output {
     pub printed: String,
     pub remarks: String,
@@ -89,7 +89,7 @@ impl Cluster {
         if let Some(outage) = &daemon.outage {
             bail!("{outage}");
         }
-        let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let pods = Api::<Pod>::namespaced(self.client(), namespace);
         let command = [&["podip-observer"], subcommand].concat();
         let params = AttachParams::default().container(CONTAINER);
         let limit = self.access.timeout;
@@ -99,10 +99,13 @@ impl Cluster {
             anyhow!("no answer within {limit:?} from the apiserver, kubelet or runtime")
         })?;
         let mut process = exec.map_err(|error| {
-            let error = RequestError::from(error);
+            let error = match error {
+                kube::Error::Api(status) => status.message,
+                error => self.unreachable(&error).to_string(),
+            };
             anyhow!("cannot exec in pod {namespace}/{name}: {error}")
         })?;
-        // The apiserver accepts an exec before it has reached kubelet.
+        // The apiserver accepts an exec before it has reached kubelet, so the rest can still hang.
         let hung = |_| {
             anyhow!("no answer within {limit:?}; the daemon, kubelet or runtime is stopped or hung")
         };

@@ -1,19 +1,21 @@
 //! `explain`: what happened to a pod's sandboxes.
 
 pub(crate) mod events;
+mod findings;
 mod pods;
 mod start;
 mod subject;
 
-use std::collections::BTreeSet;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, builder::BoolishValueParser};
 use observer_core::PodName;
 
 pub(crate) use self::pods::remembered;
-pub use self::start::{Start, Step};
 use self::subject::Subject;
+pub use self::{
+    findings::Findings,
+    start::{Start, Step},
+};
 use crate::{
     args::{Format, Kubectl, Print, Scope},
     cluster::Cluster,
@@ -22,8 +24,6 @@ use crate::{
 
 pub const ABOUT: &str =
     "Tell whether a pod's IP was early, and why not; exits with 1 if the pod is unknown";
-/// Each costs an exec on its node.
-const MAX_PODS: usize = 100;
 
 #[derive(Args)]
 pub struct Explain {
@@ -44,52 +44,6 @@ pub struct Explain {
     print: Print,
 }
 
-/// What was found, and what kept anything else from being found.
-pub struct Findings<T = Start> {
-    pub starts: Vec<T>,
-    pub complaints: Vec<String>,
-}
-
-impl<T> Default for Findings<T> {
-    fn default() -> Self {
-        Self {
-            starts: Vec::new(),
-            complaints: Vec::new(),
-        }
-    }
-}
-
-impl Findings {
-    fn add(&mut self, other: Self) {
-        self.starts.extend(other.starts);
-        self.complaints.extend(other.complaints);
-    }
-
-    /// The pods with a start that fits. If there is none, `absence` becomes a complaint.
-    fn pods_with(&mut self, fits: impl Fn(&Start) -> bool, absence: String) -> BTreeSet<PodName> {
-        let starts = std::mem::take(&mut self.starts).into_iter().filter(fits);
-        let pods = BTreeSet::from_iter(starts.map(|it| PodName::new(&it.namespace, &it.name)));
-        self.complaints.extend(pods.is_empty().then_some(absence));
-        pods
-    }
-}
-
-impl Subject {
-    fn fits(&self, start: &Start) -> bool {
-        match self {
-            Self::Pod { name, .. } => start.name == *name,
-            Self::Ip(ip) => start.ips.contains(&ip.to_string()),
-        }
-    }
-
-    fn absence(&self) -> String {
-        match self {
-            Self::Pod { name, .. } => format!("found no pod named {name}"),
-            Self::Ip(ip) => format!("found no pod that has or had {ip}"),
-        }
-    }
-}
-
 impl Explain {
     /// The one pod that is meant, unless it has to be searched for.
     fn named_pod(&self, subject: &Subject, default_namespace: &str) -> Option<PodName> {
@@ -104,7 +58,7 @@ impl Explain {
     }
 }
 
-/// Through the apiserver.
+/// Asks the cluster's daemons, through the apiserver.
 pub async fn run(args: &Explain) -> Result<bool> {
     let subject = Subject::parse(&args.pod).context("cannot tell which pod is meant")?;
     let cluster = Cluster::connect(&args.cluster).await?;
@@ -122,8 +76,9 @@ pub async fn run(args: &Explain) -> Result<bool> {
     print_stories(findings, args.print)
 }
 
-/// From one daemon. An empty name or namespace asks it for all, without their steps.
-pub async fn run_with(
+/// Asks only this node's daemon. For an empty name, `ask` returns all starts without their steps;
+/// an empty namespace means all namespaces.
+pub async fn run_on_node(
     args: &Explain,
     ask: impl AsyncFn(&PodName) -> Result<Findings>,
 ) -> Result<bool> {
@@ -139,14 +94,6 @@ pub async fn run_with(
         findings.add(ask(&pod).await?);
     }
     print_stories(findings, args.print)
-}
-
-fn ensure_few(count: usize) -> Result<()> {
-    ensure!(
-        count <= MAX_PODS,
-        "that is {count} pods, and at most {MAX_PODS} are explained at once; --all prints a line for each"
-    );
-    Ok(())
 }
 
 fn print_table(mut findings: Findings, print: Print) -> Result<bool> {

@@ -1,18 +1,21 @@
 //! Finds pods through the apiserver, and learns as much of each as the user's rights allow.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use kube::api::ListParams;
 use observer_core::{Claim, Key, Pod, PodName};
 use serde_json::Value;
 
-use super::{Findings, Start, ensure_few, events, start::Source, subject::Subject};
+use super::{Findings, Start, events, start::Source, subject::Subject};
 use crate::{
+    apiserver::{ApiError, request::pod_path},
     args::Scope,
-    cluster::{Cluster, RequestError, core_path, items, text},
+    cluster::{Cluster, core_path, items, text},
 };
 
 const AT_ONCE: usize = 10;
+/// Explaining a pod costs an exec on its node.
+const MAX_PODS: usize = 100;
 
 /// Every start that any daemon remembers, without its steps. `keep` trims each as it comes.
 pub async fn remembered<T>(
@@ -35,8 +38,7 @@ pub async fn remembered<T>(
 }
 
 pub async fn named(cluster: &Cluster, name: &PodName) -> Result<Findings> {
-    let path = core_path(Some(&name.namespace), &format!("pods/{}", name.name));
-    let pod = cluster.find(&path).await?;
+    let pod = cluster.find(&pod_path(name)).await?;
     Ok(explain(cluster, name, pod.as_ref()).await)
 }
 
@@ -54,7 +56,7 @@ pub async fn selected(cluster: &Cluster, scope: &Scope, selector: &str) -> Resul
     Ok(findings)
 }
 
-/// Among the pods that exist, and then among those that the daemons remember.
+/// Searches the pods that exist, and if none fits, those that the daemons remember.
 pub async fn searched(cluster: &Cluster, scope: &Scope, subject: &Subject) -> Result<Findings> {
     let mut namespace = scope.namespace();
     let mut pods = existing(cluster, namespace, subject).await;
@@ -78,7 +80,7 @@ async fn existing(
     cluster: &Cluster,
     namespace: Option<&str>,
     subject: &Subject,
-) -> Result<Vec<PodName>, RequestError> {
+) -> Result<Vec<PodName>, ApiError> {
     let path = core_path(namespace, "pods");
     let list = async |fields: &str| {
         let params = ListParams::default().fields(fields);
@@ -101,7 +103,12 @@ async fn existing(
 
 async fn each(cluster: &Cluster, pods: impl IntoIterator<Item = PodName>) -> Result<Findings> {
     let pods = Vec::from_iter(pods);
-    ensure_few(pods.len())?;
+    let count = pods.len();
+    ensure!(
+        count <= MAX_PODS,
+        "that is {count} pods, and at most {MAX_PODS} are explained at once; --all prints a line for each"
+    );
+
     let mut answers = (stream::iter(&pods).map(|pod| named(cluster, pod))).buffered(AT_ONCE);
     let mut findings = Findings::default();
     while let Some(answer) = answers.next().await {
@@ -145,10 +152,11 @@ async fn explain(cluster: &Cluster, name: &PodName, pod: Option<&Value>) -> Find
     findings
 }
 
-/// Without a node, it asks them all.
+/// Asks the daemon on `node`, or all daemons if the node is unknown.
 async fn ask_daemons(cluster: &Cluster, pod: &PodName, node: Option<&str>) -> Result<Findings> {
     let daemons = cluster.daemons(node).await?;
-    // The flag settles it for a namespace that is called `pod`.
+    // `--namespace` is for a namespace called `pod`, since `pod/NAME` alone is read as a kind and a
+    // name.
     let command = ["explain", &pod.to_string(), "--namespace", &pod.namespace];
     let answers = cluster
         .ask_all(daemons, &command, |it: Vec<Start>| it)
@@ -171,7 +179,7 @@ async fn ask_daemons(cluster: &Cluster, pod: &PodName, node: Option<&str>) -> Re
     Ok(findings)
 }
 
-/// What anybody with `view` in the namespace can read.
+/// Describes a start from the pod object alone, which anybody with the `view` role can read.
 fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
     let (metadata, status) = (&pod["metadata"], &pod["status"]);
     let annotations = &metadata["annotations"];
@@ -179,7 +187,7 @@ fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
     let claim = items(&status["conditions"]).find(|it| it["type"] == Claim::TYPE);
     let claim = claim.filter(|it| it["status"] == "True");
     let claimed = claim.and_then(|it| Claim::parse(text(&it["reason"]), text(&it["message"])));
-    // Where the daemon writes no status, its annotation is the receipt.
+    // If the daemon does not write the status, only its annotation names the sandbox.
     let annotated = text(&annotations[Key::SandboxId.name()]);
     let sandbox = claimed.as_ref().map_or(annotated, |it| it.sandbox.as_str());
     let first_container = items(&status["initContainerStatuses"])

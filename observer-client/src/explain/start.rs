@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::events::Event;
 use crate::output;
 
-/// The JSON is a lasting interface, and is also how one node's answer reaches a laptop.
+/// The JSON is a stable interface. It also carries a daemon's answer to the kubectl plugin.
 #[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Start {
     pub source: Source,
     pub namespace: String,
@@ -29,7 +29,7 @@ pub struct Start {
     pub margin_ms: Option<f64>,
     pub steps: Vec<Step>,
     pub steps_left_out: u32,
-    /// The pod's, so only its last start has them.
+    /// The pod's Events. They are attached to its latest start only.
     pub events: Vec<Event>,
 }
 
@@ -42,8 +42,8 @@ pub enum Source {
     Pod,
 }
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Step {
     pub time: String,
     /// Since the sandbox was created.
@@ -76,8 +76,8 @@ impl Start {
 
     pub(super) fn story(&self) -> String {
         let lines = match self.source {
-            Source::Daemon => self.daemons_lines(),
-            Source::Pod => self.pods_lines(),
+            Source::Daemon => self.lines_from_daemon(),
+            Source::Pod => self.lines_from_pod(),
         };
         lines.join("\n")
     }
@@ -86,7 +86,7 @@ impl Start {
         Some(format!("{:.0} ms", self.margin_ms?.abs()))
     }
 
-    fn daemons_lines(&self) -> Vec<String> {
+    fn lines_from_daemon(&self) -> Vec<String> {
         let mut lines = vec![format!(
             "{}/{} on {}, sandbox {:.13}, created {}",
             self.namespace, self.name, self.node, self.sandbox_id, self.created_at
@@ -112,7 +112,7 @@ impl Start {
         lines
     }
 
-    fn pods_lines(&self) -> Vec<String> {
+    fn lines_from_pod(&self) -> Vec<String> {
         let pod = format!("{}/{}", self.namespace, self.name);
         let mut lines = vec![match &*self.node {
             "" => format!("{pod} is on no node"),

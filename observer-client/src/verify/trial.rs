@@ -1,4 +1,5 @@
-//! The trial itself: peers, a control of the policies, and then the clients.
+//! The trial itself: start the peers, check that the policies are enforced, and then run the
+//! clients.
 
 use std::time::Duration;
 
@@ -7,26 +8,34 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
-    Verify,
+    args::Verify,
     install::Install,
     objects::Role,
     plan::{Peer, Plan, WrongFor},
-    report::{Pace, Place, Report, Row, Tally},
+    report::Report,
+    rows::{Pace, Place, Row, Tally},
     verdict::{self, Gap},
     workspace::Workspace,
 };
 use crate::{cluster::text, output};
 
-/// For an engine to apply the new policies to running pods.
+/// Time for an engine to apply the new policies to running pods.
 const CONTROL_PATIENCE: Duration = Duration::from_secs(20);
-/// For the daemon to judge the last start, and to send its Event.
+/// Time for the daemon to judge the last start, and to send its Event.
 const EVENT_DELAY: Duration = Duration::from_secs(3);
+
+/// Who publishes the IPs of a series of clients.
+#[derive(Clone, Copy, PartialEq)]
+enum Publisher {
+    KubeletAlone,
+    Daemon,
+}
 
 struct Trial<'a> {
     workspace: &'a Workspace<'a>,
     /// Where the clients run.
     node: &'a str,
-    /// An allowed and a forbidden one for each place.
+    /// An allowed and a forbidden peer on each node.
     peers: Vec<Peer>,
 }
 
@@ -64,9 +73,9 @@ pub async fn run(
         // A strict gate ignores the opt-out.
         let without = match install.settings.is_gate_strict {
             true => None,
-            false => Some(trial.series(pace, count, false).await?),
+            false => Some(trial.series(pace, count, Publisher::KubeletAlone).await?),
         };
-        let with = trial.series(pace, count, true).await?;
+        let with = trial.series(pace, count, Publisher::Daemon).await?;
         for (index, peers) in Place::ALL.into_iter().take(nodes.len()).enumerate() {
             rows.push(Row {
                 clients: pace,
@@ -119,7 +128,8 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// Each peer must answer one pod and refuse the other, so that later failures are the engine's doing.
+    /// Checks that the policies hold for running pods: each peer must answer one pod and refuse the
+    /// other. Later failures are then due to timing alone.
     async fn control(&self) -> Result<Vec<Gap>> {
         let clients_plan = Plan {
             peers: self.peers.clone(),
@@ -155,10 +165,10 @@ impl<'a> Trial<'a> {
     }
 
     /// Returns a tally for each place.
-    async fn series(&self, pace: Pace, count: u8, has_help: bool) -> Result<Vec<Tally>> {
-        let (arm, helper, patience) = match has_help {
-            true => ("with", "with podip-observer", verdict::MAX_LAG),
-            false => ("alone", "with kubelet alone", Duration::ZERO),
+    async fn series(&self, pace: Pace, count: u8, publisher: Publisher) -> Result<Vec<Tally>> {
+        let (arm, helper, patience) = match publisher {
+            Publisher::Daemon => ("with", "with podip-observer", verdict::MAX_LAG),
+            Publisher::KubeletAlone => ("alone", "with kubelet alone", Duration::ZERO),
         };
         output::remark(format_args!("Starting {count} {pace}, {helper}"));
         let plan = Plan {
@@ -173,7 +183,7 @@ impl<'a> Trial<'a> {
                 Pace::Hook => objects.hooked_client(&name, self.node, &plan),
                 _ => objects.dialler(&name, Role::Client, self.node, &plan),
             };
-            if !has_help {
+            if publisher == Publisher::KubeletAlone {
                 pod["metadata"]["annotations"]["podip-observer/publish"] = "false".into();
             }
             pod

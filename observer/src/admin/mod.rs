@@ -24,8 +24,8 @@ use crate::{
     kernel::Heartbeat,
 };
 
-/// Each connection serves one request, so their number bounds the memory, and the silence is a
-/// connection's whole life.
+/// A connection serves one request, so the limit on connections also bounds the memory. `silence`
+/// is never reset here, so it limits a connection's whole life.
 const LIMITS: Limits = Limits {
     connections: 128,
     watches: 0,
@@ -42,9 +42,9 @@ pub struct ListenError {
     cause: io::Error,
 }
 
-/// What the routes tell of.
+/// What the routes report on.
 #[derive(Clone)]
-pub struct Subject {
+pub struct RouteState {
     pub metrics: Arc<Metrics>,
     pub health: watch::Receiver<Health>,
     pub socket_fault: watch::Receiver<Option<String>>,
@@ -52,15 +52,15 @@ pub struct Subject {
     pub runtimes: [Handle; 2],
 }
 
-impl Subject {
-    /// What only a restart of the daemon may mend.
+impl RouteState {
+    /// A fault that the daemon may not recover from without a restart.
     fn fault(&self) -> Option<String> {
         let socket_fault = self.socket_fault.borrow().clone();
         socket_fault.or_else(|| self.kernel_thread.fault(clock::now()))
     }
 }
 
-/// On a kernel without IPv6, every address means every IPv4 address.
+/// On a kernel without IPv6, `[::]` falls back to `0.0.0.0`.
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
     let listener = match TcpListener::bind(address).await {
         Err(error)
@@ -74,10 +74,10 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
     listener.map_err(|cause| ListenError { address, cause })
 }
 
-/// Not `axum::serve`, which accepts without limit and cannot end one connection.
-pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenError> {
+/// `axum::serve` is not used, as it accepts without limit and cannot close a single connection.
+pub async fn serve(address: SocketAddr, state: RouteState) -> Result<(), ListenError> {
     let listener = listen(address).await?;
-    let counters = subject.metrics.clone();
+    let counters = state.metrics.clone();
     let clients = Clients::new("health port", LIMITS, move |limit| {
         counters.health_port_refusals.get(limit.name()).inc();
     });
@@ -86,7 +86,7 @@ pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenEr
         .route("/readyz", any(readyz))
         .route("/metrics", any(metrics))
         .fallback((StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"))
-        .with_state(subject);
+        .with_state(state);
     let mut http = http1::Builder::new();
     http.keep_alive(false).max_buf_size(MAX_REQUEST);
     tokio::spawn(async move {
@@ -97,24 +97,24 @@ pub async fn serve(address: SocketAddr, subject: Subject) -> Result<(), ListenEr
             };
             let service = TowerToHyperService::new(routes.clone());
             let connection = http.serve_connection(TokioIo::new(stream), service);
-            // A client's failure is its own.
+            // A failed connection affects only its client, so the error is ignored.
             clients.admit(Client::Address(peer.ip().to_canonical()), |_| async {
                 drop(connection.await)
             });
-            // A connection gets a turn before later ones can push it out.
+            // Let this connection run before later ones can evict it.
             yield_now().await;
         }
     });
     Ok(())
 }
 
-async fn healthz(State(subject): State<Subject>) -> (StatusCode, String) {
-    answer(subject.fault().as_deref())
+async fn healthz(State(state): State<RouteState>) -> (StatusCode, String) {
+    answer(state.fault().as_deref())
 }
 
-async fn readyz(State(subject): State<Subject>) -> (StatusCode, String) {
-    let health = subject.health.borrow().clone();
-    answer(subject.fault().as_deref().or(health.reason_not_ready()))
+async fn readyz(State(state): State<RouteState>) -> (StatusCode, String) {
+    let health = state.health.borrow().clone();
+    answer(state.fault().as_deref().or(health.reason_not_ready()))
 }
 
 fn answer(fault: Option<&str>) -> (StatusCode, String) {
@@ -124,12 +124,12 @@ fn answer(fault: Option<&str>) -> (StatusCode, String) {
     }
 }
 
-async fn metrics(State(subject): State<Subject>) -> impl IntoResponse {
-    let health = subject.health.borrow().clone();
-    let tasks = subject
+async fn metrics(State(state): State<RouteState>) -> impl IntoResponse {
+    let health = state.health.borrow().clone();
+    let tasks = state
         .runtimes
         .iter()
         .map(|it| it.metrics().num_alive_tasks());
-    let page = subject.metrics.encode(&health, tasks.sum());
+    let page = state.metrics.encode(&health, tasks.sum());
     ([(header::CONTENT_TYPE, OPENMETRICS)], page)
 }

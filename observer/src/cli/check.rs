@@ -19,7 +19,7 @@ use crate::{
     cluster::{Api, Collection, Permission},
     gate,
     host::{Host, Subject},
-    kernel::{self, Source, capabilities},
+    kernel::{self, Btf, Source, Unattached, capabilities},
     runtime::Runtime,
 };
 
@@ -43,7 +43,7 @@ struct Finding {
 struct Findings(Vec<Finding>);
 
 impl Findings {
-    /// Errors here read "what is wrong; what to do".
+    /// An error's text has the form "what is wrong; what to do", and is split into detail and cure.
     fn add(&mut self, name: impl Display, grade: Grade, text: impl Display) {
         let text = text.to_string();
         let (detail, cure) = text
@@ -141,9 +141,10 @@ fn check_kernel(run: &Run, options: &kernel::Options, findings: &mut Findings) {
             need.require().map(|()| format!("to {}", need.purpose)),
         );
     }
-    match kernel::describe_hooks(options) {
+    let source = Source::attach(options);
+    match Btf::find(&options.host, options.btf.as_deref()) {
         Err(error) => findings.add("BTF", Grade::Warn, error),
-        Ok(hooks) => {
+        Ok(btf) => {
             findings.add(
                 "BTF",
                 Grade::Ok,
@@ -153,15 +154,17 @@ fn check_kernel(run: &Run, options: &kernel::Options, findings: &mut Findings) {
                     .unwrap_or(Path::new(kernel::KERNEL_BTF))
                     .display(),
             );
-            for (function, found) in hooks {
-                let found = found.map_err(|error| {
-                    format!("{error}; nothing to do: netlink stands in for this hook")
-                });
-                findings.judge(format!("hook {function}"), Grade::Warn, found);
+            let none = Unattached::default();
+            let unattached = source.as_ref().map_or(&none, |source| &source.unattached);
+            for hook in kernel::describe_hooks(&btf, unattached) {
+                let outcome = hook
+                    .outcome
+                    .map_err(|reason| format!("{reason}; nothing to do: {}", hook.fallback));
+                findings.judge(format!("hook {}", hook.function), Grade::Warn, outcome);
             }
         }
     }
-    match Source::attach(options) {
+    match source {
         Err(error) => findings.add("tier", Grade::Fail, error),
         Ok(source) => {
             for (tier, reason) in &source.passed_over {
@@ -205,7 +208,8 @@ async fn check_runtime(run: &Run, host: &Arc<Host>, findings: &mut Findings) -> 
         runtime.pid.map(|pid| format!("PID {pid}")),
     );
 
-    // The youngest sandbox shows best whether new mounts reach this process.
+    // The newest sandbox shows best whether this process can see netns mounts made after it
+    // started.
     for line in listed.iter().rev().filter(|line| line.ready) {
         if let Ok(Inspected::Report(report)) = runtime
             .inspect(&line.sandbox, Detail::IpsAndNetnsPath)
@@ -309,12 +313,12 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     }
     findings.add("apiserver", Grade::Ok, url);
     if let Ok(name) = run.cluster.node_name()
-        && let Some(doubt) = api.doubts_node_name(&name).await?
+        && let Some(mismatch) = api.node_name_mismatch(&name).await?
     {
         findings.add(
             "node",
             Grade::Fail,
-            format!("the name {name} is wrong: {doubt}; correct --node-name or NODE_NAME"),
+            format!("the name {name} is wrong: {mismatch}; correct --node-name or NODE_NAME"),
         );
     }
     for (permission, is_allowed) in answers {
@@ -358,7 +362,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-/// With dry runs, as the daemon does.
+/// Tests the admission policies with the same dry runs as the daemon.
 async fn try_protections(run: &Run, api: &Api, node: &str, findings: &mut Findings) {
     let pods = Collection::pods(Some(node)).list::<Arc<Pod>>(api).await;
     let pod = (pods.as_ref().map_err(ToString::to_string)).and_then(|pods| {

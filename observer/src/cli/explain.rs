@@ -26,7 +26,7 @@ pub async fn explain(OnSocket { command, socket }: OnSocket<Explain>) -> Result<
     if command.selector.is_some() || !is_local(&command.cluster, &socket.path) {
         return explain::run(&command).await;
     }
-    explain::run_with(&command, async |pod| ask(&socket.path, pod).await).await
+    explain::run_on_node(&command, async |pod| ask(&socket.path, pod).await).await
 }
 
 pub async fn audit(OnSocket { command, socket }: OnSocket<Audit>) -> Result<bool> {
@@ -39,7 +39,7 @@ pub async fn audit(OnSocket { command, socket }: OnSocket<Audit>) -> Result<bool
         starts: starts.into_iter().map(Into::into).collect(),
         complaints: Vec::new(),
     };
-    audit::run_with(&command, findings).await
+    audit::run_on_node(&command, findings).await
 }
 
 /// Whether to ask this machine's daemon, rather than the cluster's.
@@ -47,7 +47,8 @@ fn is_local(cluster: &Kubectl, socket: &Path) -> bool {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
     let is_plugin =
         (program.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"kubectl-"));
-    // In its pod, that variable holds the daemon's own credentials.
+    // In the daemon's pod this variable sets `--kubeconfig`, which then does not mean that the user
+    // has chosen a cluster.
     let is_daemons_own = env::var_os("PODIP_OBSERVER_KUBECONFIG").is_some();
     let names_cluster = (cluster.kubeconfig.is_some() && !is_daemons_own)
         || cluster.access.context.is_some()

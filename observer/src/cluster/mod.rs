@@ -1,4 +1,5 @@
-//! The apiserver: one warm connection, a watch on this node's pods, and the writes.
+//! The daemon's use of the apiserver: one lasting connection, a watch on this node's pods, and the
+//! writes.
 
 mod access;
 mod client;
@@ -13,9 +14,11 @@ mod registration;
 mod trials;
 mod watch;
 
+pub use observer_client::apiserver::ApiError;
+
 pub use self::{
     access::Permission,
-    client::{Api, ApiError},
+    client::Api,
     json_stream::JsonStream,
     node::OwnNode,
     registration::Registration,

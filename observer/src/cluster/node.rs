@@ -1,18 +1,13 @@
 //! The daemon's own Node.
 
-use std::time::Duration;
-
-use http::{Request, header};
 use k8s_openapi::api::core::v1::{NodeAddress, Taint};
 use observer_core::Ips;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Api, ApiError};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Trimmed to its addresses and taints.
+/// A Node, trimmed to its addresses and taints.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct OwnNode {
@@ -33,7 +28,7 @@ struct Status {
 }
 
 impl OwnNode {
-    /// Those that kubelet gives hostNetwork pods: internal before external, one per family.
+    /// The IPs that kubelet gives hostNetwork pods: internal before external, one per family.
     pub fn ips(&self) -> Ips {
         let of_type = |kind| {
             self.status
@@ -47,31 +42,29 @@ impl OwnNode {
             .collect()
     }
 
-    /// Where the key is among the taints, last first. It can be there once for each effect.
-    pub fn places_of(&self, key: &str) -> Vec<usize> {
+    /// The indexes of the taints with this key, one for each effect. The highest comes first, so
+    /// that removing one does not shift the rest.
+    pub fn taint_indexes(&self, key: &str) -> Vec<usize> {
         let taints = self.spec.taints.iter().enumerate().rev();
-        (taints.filter_map(|(place, taint)| (taint.key == key).then_some(place))).collect()
+        (taints.filter_map(|(index, taint)| (taint.key == key).then_some(index))).collect()
     }
 }
 
 impl Api {
-    /// It names no other taint, so none that comes or goes meanwhile is undone.
+    /// The patch touches only these taints, so it cannot undo a concurrent change to another.
     pub async fn remove_taint(
         &self,
         node: &str,
         key: &str,
-        places: &[usize],
+        indexes: &[usize],
     ) -> Result<(), ApiError> {
-        let patch = places.iter().flat_map(|place| {
+        let patch = indexes.iter().flat_map(|index| {
             [
-                json!({"op": "test", "path": format!("/spec/taints/{place}/key"), "value": key}),
-                json!({"op": "remove", "path": format!("/spec/taints/{place}")}),
+                json!({"op": "test", "path": format!("/spec/taints/{index}/key"), "value": key}),
+                json!({"op": "remove", "path": format!("/spec/taints/{index}")}),
             ]
         });
-        let request = Request::patch(format!("/api/v1/nodes/{node}?fieldManager=podip-observer"))
-            .header(header::CONTENT_TYPE, "application/json-patch+json")
-            .body(serde_json::to_vec(&Vec::from_iter(patch))?)
-            .map_err(|error| self.unreachable(&error))?;
-        self.fetch::<IgnoredAny>(request, TIMEOUT).await.map(drop)
+        let path = format!("/api/v1/nodes/{node}");
+        self.connection.json_patch(&path, &patch.collect()).await
     }
 }

@@ -1,20 +1,17 @@
 //! The webhook's registration with the apiserver.
 
-use std::time::Duration;
-
-use http::{Request, Uri, header};
+use http::Uri;
 use k8s_openapi::{
     ByteString,
     api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Api, ApiError};
 
 pub(super) const REGISTRATIONS: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub struct Registration(MutatingWebhookConfiguration);
@@ -45,7 +42,8 @@ impl Registration {
 }
 
 impl Api {
-    /// It conflicts if the registration has changed, so that no replica undoes another's bundle.
+    /// Fails with a conflict if the registration has changed, so that no replica undoes another's
+    /// bundle.
     pub async fn set_bundle(&self, of: &Registration, bundle: String) -> Result<(), ApiError> {
         let (metadata, bundle) = (&of.0.metadata, ByteString(bundle.into()));
         let version = &metadata.resource_version;
@@ -56,12 +54,7 @@ impl Api {
             patch.push(json!({"op": "add", "path": path, "value": bundle}));
         }
         let name = metadata.name.as_deref().unwrap_or_default();
-        let request = Request::patch(format!(
-            "{REGISTRATIONS}/{name}?fieldManager=podip-observer"
-        ))
-        .header(header::CONTENT_TYPE, "application/json-patch+json")
-        .body(serde_json::to_vec(&patch)?)
-        .map_err(|error| self.unreachable(&error))?;
-        self.fetch::<IgnoredAny>(request, TIMEOUT).await.map(drop)
+        let path = format!("{REGISTRATIONS}/{name}");
+        self.connection.json_patch(&path, &patch.into()).await
     }
 }

@@ -1,14 +1,14 @@
 //! Lists a collection, then watches it, and lists again whenever the watch cannot go on.
 //!
-//! Not kube's watcher. That one holds a whole page of objects in memory, and small pages make the
-//! apiserver go through all of the cluster's pods for each. It also resumes a broken watch at its
+//! kube's watcher is not used. It holds a whole page of objects in memory, and with small pages the
+//! apiserver scans all of the cluster's pods for each page. It also resumes a broken watch at its
 //! old version, which a restored etcd accepts and then never answers.
 
 use std::{hash::BuildHasher, time::Duration};
 
 use bytes::BytesMut;
-use http::Request;
 use kube::api::{ListParams, WatchParams};
+use observer_client::apiserver::{Caller, List, MAX_OBJECT, Metadata, all_pages};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
@@ -17,19 +17,19 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{Api, ApiError, client::MAX_OBJECT, registration::REGISTRATIONS};
+use super::{Api, ApiError, registration::REGISTRATIONS};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: u32 = 290;
-/// Twice the time between bookmarks. A watch that says nothing for so long may be deaf.
+/// Twice the time between bookmarks. A watch that is silent for this long may be broken.
 const SILENCE: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// A watch that ends sooner, and has told nothing, was never up.
+/// A watch that ends sooner than this, without any event, does not count as having been connected.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// An apiserver that shuts down ends the watches of all nodes at once.
+/// Spreads out the next lists, since an apiserver that shuts down ends the watches of all nodes at
+/// once.
 const RELIST_SPREAD: Duration = Duration::from_secs(2);
-const PAGE: u32 = 500;
 const QUEUE: usize = 64;
 
 pub enum Update<T, L = Vec<T>> {
@@ -51,21 +51,8 @@ pub struct Collection {
 }
 
 #[derive(Deserialize)]
-struct List<L> {
-    metadata: Metadata,
-    items: L,
-}
-
-#[derive(Deserialize)]
 pub(super) struct Object {
     pub metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Metadata {
-    pub resource_version: String,
-    r#continue: String,
 }
 
 #[derive(Deserialize)]
@@ -76,82 +63,65 @@ struct Event<'a> {
 }
 
 enum Position {
-    /// A list must be at least this new. "0" lets the apiserver answer from its cache; "" does not.
+    /// The next list must be at least as new as this version. With "0" the apiserver may answer
+    /// from its cache, and with "" it may not.
     Unlisted(String),
     /// The watch goes on from this version.
     Watching(String),
 }
 
 impl Collection {
-    /// Of one node, or of all.
+    /// The pods of one node, or of all nodes.
     pub fn pods(node: Option<&str>) -> Self {
-        Self {
-            url: kube::core::Request::new("/api/v1/pods"),
-            fields: node.map(|node| format!("spec.nodeName={node}")),
-            silence: SILENCE,
-        }
+        Self::new(
+            "/api/v1/pods",
+            node.map(|node| format!("spec.nodeName={node}")),
+        )
     }
 
     pub fn node(name: &str) -> Self {
-        Self {
-            url: kube::core::Request::new("/api/v1/nodes"),
-            fields: Some(format!("metadata.name={name}")),
-            silence: SILENCE,
-        }
+        Self::one("/api/v1/nodes", name)
     }
 
     pub fn registration(name: &str) -> Self {
-        Self {
-            url: kube::core::Request::new(REGISTRATIONS),
-            fields: Some(format!("metadata.name={name}")),
-            silence: SILENCE,
-        }
+        Self::one(REGISTRATIONS, name)
     }
 
     pub fn config_map(namespace: &str, name: &str) -> Self {
-        Self {
-            url: kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/configmaps")),
-            fields: Some(format!("metadata.name={name}")),
-            silence: SILENCE,
-        }
+        Self::one(&format!("/api/v1/namespaces/{namespace}/configmaps"), name)
     }
 
     pub fn network_policies(namespace: &str) -> Self {
-        let url = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
-        Self {
-            url: kube::core::Request::new(url),
-            fields: None,
-            silence: SILENCE,
-        }
+        let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
+        Self::new(&path, None)
     }
 
     pub fn daemon_sets(namespace: &str) -> Self {
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets");
+        Self::new(&path, None)
+    }
+
+    fn one(path: &str, name: &str) -> Self {
+        Self::new(path, Some(format!("metadata.name={name}")))
+    }
+
+    fn new(path: &str, fields: Option<String>) -> Self {
         Self {
-            url: kube::core::Request::new(format!(
-                "/apis/apps/v1/namespaces/{namespace}/daemonsets"
-            )),
-            fields: None,
+            url: kube::core::Request::new(path),
+            fields,
             silence: SILENCE,
         }
     }
 
-    /// A consistent list, fetched in pages.
     pub async fn list<T: Parsed>(&self, api: &Api) -> Result<Vec<T>, ApiError> {
-        let mut params = ListParams {
+        let fetch_page = |params: &_| api.fetch_large(self.url.list(params), LIST_TIMEOUT);
+        all_pages(self.list_params(), fetch_page).await
+    }
+
+    fn list_params(&self) -> ListParams {
+        ListParams {
             field_selector: self.fields.clone(),
             ..ListParams::default()
-        }
-        .limit(PAGE);
-        let mut items = Vec::new();
-        loop {
-            let page: List<Vec<T>> = api
-                .fetch_large(built(api, self.url.list(&params))?, LIST_TIMEOUT)
-                .await?;
-            items.extend(page.items);
-            if page.metadata.r#continue.is_empty() {
-                return Ok(items);
-            }
-            params.continue_token = Some(page.metadata.r#continue);
         }
     }
 
@@ -179,14 +149,8 @@ impl Collection {
     }
 }
 
-fn built(
-    api: &Api,
-    request: Result<Request<Vec<u8>>, kube::core::request::Error>,
-) -> Result<Request<Vec<u8>>, ApiError> {
-    request.map_err(|error| api.unreachable(&error))
-}
-
-/// From half of the pause to all of it, so that thousands of nodes do not come back at one moment.
+/// A random time from half of the pause to all of it, so that thousands of nodes do not retry at
+/// once.
 fn jittered(pause: Duration) -> Duration {
     let jitter = (std::hash::RandomState::new().hash_one(()) % 512) as u32;
     pause * (512 + jitter) / 1024
@@ -200,7 +164,7 @@ struct Follower<T, L> {
     /// The last failure's status code, so that an outage is logged once.
     complaint: Option<Option<u16>>,
     pause: Duration,
-    /// The last watch ended at once, so the next counts only when it has lasted.
+    /// The last watch ended at once, so the next counts as connected only after `SHORTEST_WATCH`.
     was_cut_short: bool,
 }
 
@@ -250,26 +214,18 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
     }
 
-    /// Unlike a watch, a list fails if the apiserver has not reached its version.
+    /// Makes the next request a list. If the apiserver is behind our version, a list fails, while a
+    /// watch would stay silent.
     fn list_next(&mut self) {
         let (Position::Watching(version) | Position::Unlisted(version)) = &mut self.position;
         self.position = Position::Unlisted(std::mem::take(version));
     }
 
     async fn list(&mut self, version: String) -> Result<(), ApiError> {
-        let resource_version = Some(version).filter(|version| !version.is_empty());
-        let params = ListParams {
-            field_selector: self.collection.fields.clone(),
-            resource_version,
-            ..Default::default()
-        };
-        let list: List<L> = self
-            .api
-            .fetch_large(
-                built(&self.api, self.collection.url.list(&params))?,
-                LIST_TIMEOUT,
-            )
-            .await?;
+        let mut params = self.collection.list_params();
+        params.resource_version = Some(version).filter(|version| !version.is_empty());
+        let request = self.collection.url.list(&params);
+        let list: List<L> = self.api.fetch_large(request, LIST_TIMEOUT).await?;
         self.position = Position::Watching(list.metadata.resource_version);
         self.send(Update::Listed(list.items)).await;
         Ok(())
@@ -280,18 +236,11 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
             field_selector: self.collection.fields.clone(),
             ..Default::default()
         };
-        let request = built(
-            &self.api,
-            self.collection
-                .url
-                .watch(&params.timeout(WATCH_SECONDS), &version),
-        )?;
+        let params = params.timeout(WATCH_SECONDS);
+        let request = self.collection.url.watch(&params, &version);
         let api = self.api.clone();
         let term = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
-        let mut body = api
-            .within(LIST_TIMEOUT, api.open(request))
-            .await?
-            .into_body();
+        let mut body = api.open(request, LIST_TIMEOUT).await?;
         let lasted_at = Instant::now() + SHORTEST_WATCH;
         if !self.was_cut_short {
             self.connected().await;
@@ -324,7 +273,7 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
         if Instant::now() >= term {
             return Ok(());
         }
-        // Whichever apiserver answers next may have another history, so a list must come first.
+        // The next apiserver may have been restored from a backup, so list before watching again.
         self.was_cut_short = !has_told && Instant::now() < lasted_at;
         if !self.was_cut_short {
             self.pause = self.pause.max(RELIST_SPREAD);
@@ -352,7 +301,13 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
                 self.send(Update::Deleted(serde_json::from_str(object)?))
                     .await
             }
-            "ERROR" => return Err(ApiError::from_status(serde_json::from_str(object)?, None)),
+            "ERROR" => {
+                return Err(ApiError::from_status(
+                    Caller::Daemon,
+                    serde_json::from_str(object)?,
+                    None,
+                ));
+            }
             _ => {}
         }
         self.position = Position::Watching(
@@ -364,7 +319,7 @@ impl<T: Parsed, L: Parsed> Follower<T, L> {
     }
 
     async fn send(&self, update: Update<T, L>) {
-        // Without a receiver, `run` ends.
+        // If the receiver is gone, `run` ends at its next turn.
         let _ = self.updates.send(update).await;
     }
 }

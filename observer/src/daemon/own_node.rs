@@ -11,7 +11,7 @@ use crate::cluster::{Api, Collection, OwnNode, Update};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-/// Why it is unknown, if it is.
+/// The Node as last seen, or why the watch on it is down.
 type Latest = Result<OwnNode, String>;
 
 pub async fn follow(daemon: Arc<Daemon>, api: Api, tells_ips: bool, taint: Option<String>) {
@@ -39,7 +39,7 @@ pub async fn follow(daemon: Arc<Daemon>, api: Api, tells_ips: bool, taint: Optio
     }
 }
 
-/// Whenever the taint is there while the daemon can take pods.
+/// Removes the taint whenever the Node has it and the daemon is ready for pods.
 async fn remove_taint(
     daemon: Arc<Daemon>,
     api: Api,
@@ -54,15 +54,15 @@ async fn remove_taint(
         );
     };
     loop {
-        let places = (latest.borrow_and_update().clone()).map(|node| node.places_of(&key));
+        let indexes = (latest.borrow_and_update().clone()).map(|node| node.taint_indexes(&key));
         let mut pause = Duration::MAX;
-        match places {
-            Ok(places) if !places.is_empty() => {
+        match indexes {
+            Ok(indexes) if !indexes.is_empty() => {
                 tokio::select! {
                     _ = health.wait_for(Health::can_take_pods) => {}
                     _ = latest.changed() => continue,
                 }
-                match api.remove_taint(&daemon.node_name, &key, &places).await {
+                match api.remove_taint(&daemon.node_name, &key, &indexes).await {
                     Ok(()) => info!(taint = key, "removed the startup taint"),
                     // The taints have changed, and the watch is about to say how.
                     Err(error) if error.outcome() == Outcome::Conflict => {}

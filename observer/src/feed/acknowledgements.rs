@@ -21,12 +21,12 @@ pub struct Acknowledgements {
 
 struct Watch {
     subscriber: Subscriber,
-    /// `None` until the whole snapshot has gone out.
+    /// The last sequence number sent. `None` until the whole snapshot has gone out.
     sent: Option<u64>,
 }
 
-/// The core waits for this watch until it drops.
-pub struct Named {
+/// A watch whose acknowledgements the core waits for, until this is dropped.
+pub struct NamedWatch {
     pub id: u64,
     all: Arc<Acknowledgements>,
 }
@@ -40,7 +40,7 @@ impl Acknowledgements {
         }
     }
 
-    pub fn join(self: &Arc<Self>, name: &str, namespaces: &[String]) -> Named {
+    pub fn join(self: &Arc<Self>, name: &str, namespaces: &[String]) -> NamedWatch {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         let subscriber = Subscriber {
             name: name.into(),
@@ -55,14 +55,15 @@ impl Acknowledgements {
                 sent: None,
             },
         );
-        Named {
+        NamedWatch {
             id,
             all: self.clone(),
         }
     }
 
     pub fn acknowledge(&self, id: u64, sequence: u64) -> Result<(), Status> {
-        // Permit while the core is told, so that a watch that has ended cannot be brought back.
+        // Hold the lock while telling the core, so that a watch that has just ended is not
+        // registered again.
         let mut watches = self.lock();
         let ended = || {
             Status::not_found(format!(
@@ -91,15 +92,15 @@ impl Acknowledgements {
     }
 }
 
-impl Named {
-    pub fn was_sent(&self, sequence: u64) {
+impl NamedWatch {
+    pub fn mark_sent(&self, sequence: u64) {
         if let Some(watch) = self.all.lock().get_mut(&self.id) {
             watch.sent = Some(sequence);
         }
     }
 }
 
-impl Drop for Named {
+impl Drop for NamedWatch {
     fn drop(&mut self) {
         self.all.lock().remove(&self.id);
         self.all.tell(self.id, None);

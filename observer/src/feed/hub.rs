@@ -13,15 +13,19 @@ use tokio::sync::{Notify, broadcast, watch};
 use tonic::Status;
 
 use super::{Core, acknowledgements::Acknowledgements, api};
-use crate::{clock, host::findings::Findings};
+use crate::{
+    clock,
+    host::findings::{Finding, Findings},
+};
 
-/// The changes that a subscriber may be behind: several bursts of a whole node's pods.
+/// How many changes a subscriber may fall behind: several bursts of a whole node's pods.
 const BACKLOG: usize = 2048;
-/// A change takes one place in the backlog for each so many bytes that it keeps alive.
+/// A change takes one more place in the backlog for each this many bytes, so that the backlog also
+/// bounds memory.
 const BYTES_PER_PLACE: usize = 4 << 10;
-/// What a record, and each of its labels, takes besides the labels' text.
+/// The bytes that a record takes, and that each label takes, besides the labels' text.
 const OVERHEAD: (usize, usize) = (1 << 10, 128);
-/// An upsert wakes only the lookups that wait in its IPs' groups.
+/// Waiting lookups are hashed by IP into this many groups, so that an upsert wakes only a few.
 const LOOKUP_GROUPS: usize = 64;
 
 #[derive(Clone, Default)]
@@ -36,7 +40,7 @@ pub(super) struct Update {
     pub record: Arc<api::Record>,
     pub is_removal: bool,
     /// Keeps the earlier version alive for snapshots that have yet to send it.
-    _replaced: Option<Arc<api::Record>>,
+    replaced: Option<Arc<api::Record>>,
 }
 
 pub struct Hub {
@@ -53,8 +57,8 @@ pub(super) struct Contents {
     pub status: api::StatusResponse,
     records: HashMap<SandboxId, (Ips, Arc<api::Record>)>,
     owners: HashMap<IpAddr, SandboxId>,
-    /// `None` once the daemon is stopping. A large change is followed by a `None` for each further
-    /// place that it takes.
+    /// `None` once the daemon is stopping. In the channel, a `None` fills each extra place that a
+    /// large change takes.
     updates: Option<broadcast::Sender<Option<Update>>>,
 }
 
@@ -94,13 +98,18 @@ impl Hub {
         contents
             .records
             .insert(record.sandbox.clone(), (record.ips, wire.clone()));
-        contents.send(sequence, wire, before, false);
+        contents.send(Update {
+            sequence,
+            record: wire,
+            is_removal: false,
+            replaced: before,
+        });
         drop(contents);
-        (record.ips.iter()).for_each(|ip| self.upserted(ip).notify_waiters());
+        (record.ips.iter()).for_each(|ip| self.upsert_notifier(ip).notify_waiters());
     }
 
     /// Notified whenever this IP may have got an owner.
-    pub(super) fn upserted(&self, ip: IpAddr) -> &Notify {
+    pub(super) fn upsert_notifier(&self, ip: IpAddr) -> &Notify {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(ip);
         &self.upserted[hash as usize % LOOKUP_GROUPS]
     }
@@ -108,21 +117,28 @@ impl Hub {
     pub fn remove(&self, sequence: u64, sandbox: &SandboxId) {
         let mut contents = self.lock();
         if let Some(record) = contents.remove(sandbox) {
-            contents.send(sequence, record, None, true);
+            contents.send(Update {
+                sequence,
+                record,
+                is_removal: true,
+                replaced: None,
+            });
         }
     }
 
     pub(super) fn status(&self) -> api::StatusResponse {
         let (contents, health) = (self.lock(), self.health.borrow().clone());
         let [early_starts, late_starts, unknown_starts] = health.starts;
-        // Two parts can be waiting for the same thing.
+        // Two parts can report the same problem.
         let mut problems = Vec::from_iter(health.problems.values().map(ToString::to_string));
         problems.dedup();
         api::StatusResponse {
             ready: health.ready,
             gate: health.gate.name().to_owned(),
             problems,
-            found: self.findings.all(),
+            found: (self.findings.all().into_iter())
+                .map(|Finding { name, value, how }| api::Finding { name, value, how })
+                .collect(),
             early_starts,
             late_starts,
             unknown_starts,
@@ -189,23 +205,12 @@ impl Contents {
             .map_or(0, |updates| updates.receiver_count() as u32)
     }
 
-    fn send(
-        &mut self,
-        sequence: u64,
-        record: Arc<api::Record>,
-        replaced: Option<Arc<api::Record>>,
-        is_removal: bool,
-    ) {
-        self.status.sequence = sequence;
+    fn send(&mut self, update: Update) {
+        self.status.sequence = update.sequence;
         if let Some(updates) = &self.updates {
-            let bytes = size(&record).max(replaced.as_deref().map_or(0, size));
+            let bytes = size(&update.record).max(update.replaced.as_deref().map_or(0, size));
             // It fails only when there are no subscribers.
-            let _ = updates.send(Some(Update {
-                sequence,
-                record,
-                is_removal,
-                _replaced: replaced,
-            }));
+            let _ = updates.send(Some(update));
             (0..bytes / BYTES_PER_PLACE).for_each(|_| drop(updates.send(None)));
         }
     }
@@ -214,7 +219,8 @@ impl Contents {
         self.updates.as_ref().map(broadcast::Sender::subscribe)
     }
 
-    /// In no order. The kernel's thread waits for the lock, so all else is left to the caller.
+    /// The records, unsorted. The kernel's thread may be waiting for this lock, so the caller
+    /// filters and sorts after releasing it.
     pub fn records(&self) -> Vec<Arc<api::Record>> {
         (self.records.values().map(|(_, record)| record.clone())).collect()
     }
@@ -271,7 +277,7 @@ fn to_wire(record: &Record, before: Option<&api::Record>) -> api::Record {
             .as_deref()
             .unwrap_or_default()
             .to_owned(),
-        // Converted once, since the two clocks drift.
+        // Keep the first conversion, since the wall clock drifts against the monotonic one.
         observed_at: before.map_or_else(
             || Some(clock::to_wall_clock(record.observed_at).into()),
             |b| b.observed_at,

@@ -1,4 +1,4 @@
-//! One step into the CNI chain or out of it, for the installer, `check` and `cleanup`.
+//! Adds the gate to the CNI chain or removes it, for the installer, `check` and `cleanup`.
 
 use std::{
     fs,
@@ -11,7 +11,7 @@ use observer_core::chain::{self, ChainEntry, Files, Joined, Obstacle, RuntimeTra
 use super::binary::Binary;
 use crate::{chain::ConfDir, host::CniDirs, runtime::Runtime};
 
-/// The programs that keep Multus's file: thick, thin, and thin before version 4.
+/// The processes that maintain Multus's configuration: thick, thin, and thin before version 4.
 const MULTUS_PROGRAMS: [&str; 3] = ["multus-daemon", "thin_entrypoint", "entrypoint.sh"];
 
 /// Whether the gate can join, without changing anything.
@@ -25,7 +25,8 @@ pub async fn plan(entry: &ChainEntry, runtime: &Runtime) -> Result<Joined> {
     Ok(joined)
 }
 
-/// As [`chain::join`]. It fails if the files must change and cannot.
+/// Runs [`chain::join`] with this node's facts. Fails if the files must change but are not
+/// writable.
 pub(super) fn join(
     found: &Files,
     dirs: &CniDirs,
@@ -59,7 +60,8 @@ fn ensure_writable(dirs: &CniDirs, directory: &Path) -> Result<(), Obstacle> {
     })
 }
 
-/// Multus leaves its binary behind, and writes its file anew whenever it starts.
+/// Whether a plugin is still installed. Multus leaves its binary behind when it is uninstalled, so
+/// one of its processes must be running too.
 fn is_alive(dirs: &CniDirs, plugin: &str) -> bool {
     let mut directories = dirs.searched.iter().flatten().chain([&dirs.bin]);
     directories.any(|it| dirs.root.has(it.join(plugin)))
@@ -72,30 +74,45 @@ fn multus_runs() -> bool {
     names.any(|name| MULTUS_PROGRAMS.contains(&name.trim_end()))
 }
 
-/// Whether the gate has left its binary or an entry on this node. A swap can take either away.
+/// Whether the gate's binary or an entry is on this node. Both are checked, since either directory
+/// may have been replaced.
 pub fn was_installed(dirs: &CniDirs) -> bool {
-    Binary::exists(dirs) || remove_entries(dirs, true).is_ok_and(|files| !files.is_empty())
+    Binary::exists(dirs) || files_with_entries(dirs).is_ok_and(|files| !files.is_empty())
 }
 
-/// Returns the files that change. On a node that never had the gate, it touches nothing.
-pub fn leave_chain(dirs: &CniDirs, dry_run: bool) -> Result<Vec<PathBuf>> {
-    // First the marker: it also disarms an entry that the CNI writes again from its template.
-    if Binary::exists(dirs) && !dry_run {
+/// Returns the files that it changed. On a node that never had the gate, it touches nothing.
+pub fn leave_chain(dirs: &CniDirs) -> Result<Vec<PathBuf>> {
+    // The marker comes first, as it also disables an entry that the CNI rewrites from its template.
+    if Binary::exists(dirs) {
         Binary::mark_off(dirs)?;
     }
-    remove_entries(dirs, dry_run)
+    remove_entries(dirs)
 }
 
-pub(super) fn remove_entries(dirs: &CniDirs, dry_run: bool) -> Result<Vec<PathBuf>> {
+pub(super) fn remove_entries(dirs: &CniDirs) -> Result<Vec<PathBuf>> {
+    with_removal_plan(dirs, |conf_dir, found, wanted| {
+        conf_dir.change(found, wanted)
+    })
+}
+
+/// The files that [`leave_chain`] would change.
+pub fn files_with_entries(dirs: &CniDirs) -> Result<Vec<PathBuf>> {
+    with_removal_plan(dirs, |_, found, wanted| {
+        let changing = (found.iter()).filter(|(name, file)| wanted.get(*name) != Some(file));
+        Ok(changing.map(|(name, _)| dirs.conf.join(name)).collect())
+    })
+}
+
+/// Gives `job` the locked directory, its files as they are, and its files without the gate.
+fn with_removal_plan(
+    dirs: &CniDirs,
+    job: impl FnOnce(&ConfDir, &Files, &Files) -> Result<Vec<PathBuf>>,
+) -> Result<Vec<PathBuf>> {
     if (dirs.root.resolve(&dirs.conf)).is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound) {
         return Ok(Vec::new());
     }
     let conf_dir = ConfDir::open(dirs)?;
     let found = conf_dir.read()?;
     let wanted = chain::leave(&found, &|plugin| is_alive(dirs, plugin));
-    if !dry_run {
-        return conf_dir.change(&found, &wanted);
-    }
-    let changing = (found.iter()).filter(|(name, file)| wanted.get(*name) != Some(file));
-    Ok(changing.map(|(name, _)| dirs.conf.join(name)).collect())
+    job(&conf_dir, &found, &wanted)
 }

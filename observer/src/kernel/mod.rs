@@ -1,7 +1,7 @@
 //! Sees netns, address and CNI events in the kernel, and looks into namespaces when asked.
 //!
-//! A [`Source`] merges the probes' ring and rtnetlink into [`Event`]s, which `trace` prints. For the
-//! daemon, [`Threads`] put them in the core's words and answer its questions.
+//! A [`Source`] merges the probes' ring and rtnetlink into [`Event`]s, which `trace` prints. In the
+//! daemon, [`Threads`] turn them into the core's inputs, and answer the core's questions.
 
 mod btf;
 pub mod capabilities;
@@ -13,6 +13,7 @@ mod lookup;
 pub mod netlink;
 mod netns;
 mod offsets;
+mod options;
 mod probes;
 mod ring;
 mod source;
@@ -20,13 +21,14 @@ mod threads;
 mod translate;
 
 pub use self::{
-    btf::KERNEL_BTF,
+    btf::{Btf, KERNEL_BTF},
     cni::Call,
     event::{Address, Event, What, c_string},
     heartbeat::Heartbeat,
-    hooks::describe_hooks,
+    hooks::{Unattached, describe_hooks},
     netns::is_netns,
+    options::Options,
     probes::RuntimeFilter,
-    source::{Options, Source},
+    source::Source,
     threads::{Questions, Threads},
 };

@@ -25,11 +25,11 @@ use tracing::warn;
 use super::{
     btf::{Btf, BtfError},
     capabilities::{self, MissingCapability},
-    hooks::{self, Hook, HookError},
+    hooks::{self, Hook, HookError, Support, Unattached},
     netns::Handle,
     offsets::{self, MissingMember},
+    options::Options,
     ring::Ring,
-    source::Options,
 };
 use crate::clock;
 
@@ -75,22 +75,23 @@ pub struct Probes {
     logger: EbpfLogger<&'static dyn log::Log>,
     counters: Array<MapData, [u8; size_of::<Counters>()]>,
     pub runtime_filter: RuntimeFilter,
-    /// The kernel's account of each attached program whose events matter.
+    /// The `fdinfo` file of each attached program whose skipped runs count as losses.
     program_infos: Vec<File>,
-    /// Of the kernel's own BTF, if that has been read already.
+    /// The [`Btf::outline`] of the kernel's own BTF, if that has been read already.
     outline: Option<Vec<u8>>,
-    required_hooks: Result<(), HookError>,
-    ipv6_hooks: Result<(), String>,
+    support: Support,
     counted: Counters,
     counted_misses: u64,
 }
 
 impl Probes {
-    /// Creates the maps and attaches the exec probe, which believes nobody yet.
+    /// Creates the maps and attaches the exec probe. That reports no CNI call until
+    /// [`RuntimeFilter::set`] names the runtime.
     pub fn load(options: &Options) -> Result<Self, ProbeError> {
         capabilities::BPF.require()?;
         capabilities::PERFMON.require()?;
-        // Only kernels before 5.11 charge maps to this limit. They will say so if it is too low.
+        // Only kernels before 5.11 charge maps to this limit. If it stays too low, loading fails
+        // and says so.
         let _ = setrlimit(
             Resource::Memlock,
             Rlimit {
@@ -101,11 +102,10 @@ impl Probes {
 
         let btf = Btf::find(&options.host, options.btf.as_deref())?;
         let (offsets, ipv6_offsets) = offsets::read(&btf)?;
-        let check = |hooks: &[Hook]| hooks.iter().try_for_each(|hook| hook.check(&btf).map(drop));
-        let required_hooks = check(&hooks::REQUIRED);
-        let ipv6_hooks = check(&hooks::IPV6)
-            .map_err(|e| e.to_string())
-            .and(ipv6_offsets.map_err(|e| e.to_string()));
+        let mut support = Support::of(&btf);
+        support.ipv6 = support
+            .ipv6
+            .and(ipv6_offsets.map_err(|error| error.to_string()));
         let outline = Some(btf).filter(|_| options.btf.is_none()).map(outline);
 
         let level = if tracing::enabled!(tracing::Level::DEBUG) {
@@ -130,8 +130,7 @@ impl Probes {
             ebpf,
             logger,
             outline,
-            required_hooks,
-            ipv6_hooks,
+            support,
             counted: Counters::default(),
             counted_misses: 0,
         };
@@ -143,17 +142,17 @@ impl Probes {
         Ok(probes)
     }
 
-    /// Attaches all of a tier's required hooks, or none. The inner error says why IPv6 is not hooked.
-    pub fn attach(&mut self, tier: Tier) -> Result<Result<(), String>, ProbeError> {
-        self.required_hooks.clone()?;
+    /// Attaches all of a tier's required hooks or none, and then the optional ones that it can.
+    pub fn attach(&mut self, tier: Tier) -> Result<Unattached, ProbeError> {
+        let support = self.support.clone();
+        support.required.clone()?;
         let btf = (tier == Tier::Fentry)
             .then(|| hooked_functions(self.outline.take()))
             .transpose()?;
         self.attach_all(&hooks::REQUIRED, tier, btf.as_ref())?;
-        let ipv6 = self.ipv6_hooks.clone();
-        Ok(ipv6.and_then(|()| {
-            self.attach_all(&hooks::IPV6, tier, btf.as_ref())
-                .map_err(|e| e.to_string())
+        Ok(support.attach_optional(|hooks| {
+            self.attach_all(hooks, tier, btf.as_ref())
+                .map_err(|error| error.to_string())
         }))
     }
 
@@ -179,7 +178,7 @@ impl Probes {
         });
         if attached.is_err() {
             for hook in hooks {
-                // Those that never loaded refuse to unload.
+                // Unloading fails for a program that was never loaded, which is harmless.
                 let _ = self.with_program(&hook.program(tier), |program| match program {
                     Program::FEntry(entry) => entry.unload(),
                     Program::FExit(exit) => exit.unload(),
@@ -198,7 +197,7 @@ impl Probes {
     ) -> Result<(), ProbeError> {
         let program = self.ebpf.program_mut(name).ok_or(ProgramError::NotLoaded);
         program.and_then(action).map_err(|error| match error {
-            // An empty log only hides the errno.
+            // With an empty verifier log, aya's message would hide the errno.
             ProgramError::LoadError {
                 io_error,
                 verifier_log,
@@ -207,8 +206,8 @@ impl Probes {
         })
     }
 
-    /// Starts to count skipped probes. The kernel often skips the one on netns creation, on which
-    /// nothing rests.
+    /// Starts counting the probe runs that the kernel skips. The probe on netns creation is left
+    /// out: it is often skipped, and no guarantee depends on it.
     pub fn finish_attaching(&mut self) -> io::Result<()> {
         self.outline = None;
         let programs = self
@@ -230,13 +229,14 @@ impl Probes {
         self.logger.flush();
     }
 
-    /// The address events left out so far, as of the last look for losses.
+    /// How many address events the probes' rate limit has dropped, as of the last
+    /// [`Self::take_losses`].
     pub fn muted_events(&self) -> u64 {
         self.counted.muted_events
     }
 
     /// What has been lost since the last call.
-    pub fn new_losses(&mut self) -> [(Loss, u64); 3] {
+    pub fn take_losses(&mut self) -> [(Loss, u64); 3] {
         let now = self
             .counters
             .get(&0, 0)
@@ -256,9 +256,9 @@ impl Probes {
     }
 }
 
-/// aya 0.14 parses all of the kernel's BTF as it makes a loader, which would double the daemon's
-/// peak memory for nothing. It goes without when it cannot open the file. No other thread opens
-/// one this early.
+/// aya 0.14 parses all of the kernel's BTF when it creates a loader, which would double the
+/// daemon's peak memory. It skips that if it cannot open the file, so the limit on open files is 0
+/// for a moment. No other thread opens a file this early.
 fn loader_without_btf() -> EbpfLoader<'static> {
     let usual = getrlimit(Resource::Nofile);
     let _ = setrlimit(
@@ -283,11 +283,10 @@ fn hooked_functions(known: Option<Vec<u8>>) -> Result<aya::Btf, ProbeError> {
 }
 
 fn outline(btf: Btf) -> Vec<u8> {
-    let hooks = hooks::REQUIRED.iter().chain(&hooks::IPV6);
-    btf.outline(&hooks.map(|hook| hook.function).collect::<Vec<_>>())
+    btf.outline(&hooks::all().map(|hook| hook.function).collect::<Vec<_>>())
 }
 
-/// How often the kernel has skipped a program. It does so, and tells, from 5.12 on.
+/// How often the kernel has skipped a program to avoid recursion. Kernels report this from 5.12 on.
 fn misses(info: &File) -> Option<u64> {
     let mut text = [0; 1024];
     let length = info.read_at(&mut text, 0).ok()?;
@@ -295,12 +294,13 @@ fn misses(info: &File) -> Option<u64> {
     lines.find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())
 }
 
-/// Whose children's CNI calls the probes believe. The default stands for no probes.
+/// Tells the probes which process is the runtime, so that they report only its children's CNI
+/// calls. The default value is for running without probes.
 #[derive(Default)]
 pub struct RuntimeFilter(Option<Array<MapData, [u8; size_of::<Runtime>()]>>);
 
 impl RuntimeFilter {
-    /// Says whether any CNI calls will be seen.
+    /// Sets the runtime's PID, and returns whether CNI calls will now be seen.
     pub fn set(&mut self, runtime: Option<u32>) -> bool {
         let Some(map) = &mut self.0 else {
             return false;

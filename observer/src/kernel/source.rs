@@ -3,7 +3,6 @@
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -19,25 +18,18 @@ use tracing::{info, warn};
 use super::{
     capabilities::{self, MissingCapability},
     event::{Event, What},
+    hooks::Unattached,
     lookup::Lookup,
     netlink::Listener,
+    options::Options,
     probes::{ProbeError, Probes, RuntimeFilter},
 };
-use crate::{clock, host::Host};
+use crate::clock;
 
 /// The most datagrams taken at once, so that a flood starves nothing.
 const BATCH: usize = 512;
-/// A skipped probe wakes nobody, so the wait has an end.
+/// A skipped probe run causes no wakeup, so the loss counters are checked at least this often.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// `None` takes the best that attaches.
-    pub tier: Option<Tier>,
-    pub host: Arc<Host>,
-    pub btf: Option<PathBuf>,
-    pub ring_bytes: u32,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum AttachError {
@@ -59,10 +51,9 @@ pub struct Source {
     pub passed_over: Vec<(Tier, String)>,
     /// Why there are no probes at all, not even for CNI calls.
     pub without_bpf: Option<String>,
-    /// Why a BPF tier hears IPv6 through netlink.
-    pub without_ipv6_hooks: Option<String>,
+    pub unattached: Unattached,
     pub lookup: Lookup,
-    /// Address events that the probes left out because their netns had too many.
+    /// Address events that the probes dropped because their netns exceeded the rate limit.
     pub muted_events: Counter,
     probes: Option<Probes>,
     listeners: Vec<Listener>,
@@ -76,7 +67,7 @@ impl Source {
             tier: Tier::Netlink,
             passed_over: Vec::new(),
             without_bpf: None,
-            without_ipv6_hooks: None,
+            unattached: Unattached::default(),
             lookup: Lookup::open(options.host.clone()).map_err(AttachError::Netlink)?,
             muted_events: Counter::default(),
             probes: None,
@@ -95,7 +86,7 @@ impl Source {
             }
             (Err(cause), _) => source.without_bpf = Some(cause.to_string()),
         }
-        if source.tier == Tier::Netlink || source.without_ipv6_hooks.is_some() {
+        if source.tier == Tier::Netlink || source.unattached.ipv6.is_some() {
             capabilities::NET_BROADCAST.require()?;
             let listener = Listener::addresses(source.tier != Tier::Netlink, options.ring_bytes);
             source
@@ -115,8 +106,8 @@ impl Source {
             .filter(|&tier| wanted.is_none_or(|w| w == tier))
         {
             match probes.attach(tier) {
-                Ok(ipv6) => {
-                    (self.tier, self.without_ipv6_hooks) = (tier, ipv6.err());
+                Ok(unattached) => {
+                    (self.tier, self.unattached) = (tier, unattached);
                     break;
                 }
                 Err(cause) if wanted.is_some() => return Err(AttachError::Tier { tier, cause }),
@@ -139,8 +130,13 @@ impl Source {
                 "running without BPF: only CRI names sandboxes, which is later"
             );
         }
-        if let Some(reason) = &self.without_ipv6_hooks {
+        if let Some(reason) = &self.unattached.ipv6 {
             info!(reason, "IPv6 is heard through netlink");
+        } else if let Some(reason) = &self.unattached.dad_completed {
+            info!(
+                reason,
+                "trace will not show dadCompleted; nothing else uses that hook"
+            );
         }
         info!(tier = self.tier.name(), "attached");
     }
@@ -176,7 +172,8 @@ impl Source {
             .is_some_and(|other| !other.revents().is_empty())
     }
 
-    /// The waiting events, with a reading of this sandbox's netns path from before them.
+    /// Takes the waiting events. If `unread` names a sandbox, its netns is read first, and the
+    /// reading is returned with them.
     pub fn drain(&mut self, unread: Option<(SandboxId, Arc<str>)>) -> Drained<Event> {
         let mut sources = OpenSources {
             unread,
@@ -245,7 +242,7 @@ impl KernelSources for OpenSources<'_> {
     }
 
     fn count_losses(&mut self) -> Vec<Event> {
-        let in_kernel = self.probes.iter_mut().flat_map(|it| it.new_losses());
+        let in_kernel = self.probes.iter_mut().flat_map(|it| it.take_losses());
         let losses = in_kernel.chain([(Loss::Malformed, self.malformed)]);
         losses.filter(|&(_, count)| count > 0).map(lost).collect()
     }

@@ -1,5 +1,5 @@
-//! HTTPS for the apiserver's reviews and kubelet's probes. Any pod can reach this port, and an
-//! answer gives it nothing, so what matters is that it cannot crowd the apiserver out.
+//! HTTPS for the apiserver's reviews and kubelet's probes. Any pod can reach this port. The answers
+//! reveal nothing, so the limits only have to keep a pod from crowding the apiserver out.
 
 use std::{convert::Infallible, fmt::Display, sync::Arc, time::Duration};
 
@@ -29,7 +29,8 @@ use crate::{
     cluster::JsonStream,
 };
 
-/// The apiserver closes an idle connection after 90 s. If we did so first, a review could be lost.
+/// `silence` exceeds the 90 s after which the apiserver closes an idle connection. If the webhook
+/// closed it first, a review could be lost.
 const LIMITS: Limits = Limits {
     connections: 256,
     watches: 0,
@@ -37,7 +38,8 @@ const LIMITS: Limits = Limits {
     silence: Duration::from_secs(120),
 };
 const MAX_HEADERS: usize = 16 << 10;
-/// More than any pod needs. Making the answer takes a few times as much for a moment.
+/// The memory for parsing one review, which is more than any pod needs. Building the answer briefly
+/// takes a few times as much.
 const MAX_REVIEW_MEMORY: usize = 8 << 20;
 
 type Refusal = (StatusCode, String);
@@ -74,21 +76,21 @@ impl Server {
                 continue;
             };
             let server = self.clone();
-            // A client's failure is its own.
-            clients.admit(Client::Address(peer.ip().to_canonical()), |place| async {
-                server.converse(stream, place).await;
+            // A failed connection affects only its client, so the error is ignored.
+            clients.admit(Client::Address(peer.ip().to_canonical()), |client| async {
+                server.converse(stream, client).await;
             });
-            // A connection gets a turn before later ones can push it out.
+            // Let this connection run before later ones can evict it.
             yield_now().await;
         }
     }
 
-    async fn converse(self, stream: TcpStream, place: Admission) -> Option<()> {
+    async fn converse(self, stream: TcpStream, client: Admission) -> Option<()> {
         let tls = self.tls.borrow().clone()?;
         stream.set_nodelay(true).ok()?;
         let stream = TlsAcceptor::from(tls).accept(stream).await.ok()?;
         let service = service_fn(|request| async {
-            Ok::<_, Infallible>(self.respond(request, &place).await)
+            Ok::<_, Infallible>(self.respond(request, &client).await)
         });
         let mut http = http1::Builder::new();
         let connection = http
@@ -100,16 +102,17 @@ impl Server {
     async fn respond(
         &self,
         request: Request<Incoming>,
-        place: &Admission,
+        client: &Admission,
     ) -> Response<Full<Bytes>> {
-        place.heard();
-        let (status, kind, body) = match answer(request, place).await {
+        client.mark_heard();
+        let (status, kind, body) = match answer(request, client).await {
             Ok(body) => (StatusCode::OK, "application/json", body),
             Err((status, cause)) => (status, "text/plain", cause),
         };
-        // An answer repeats parts of its request, and stays for as long as the client does not read it.
+        // An answer can be large, as it repeats parts of its request. It counts against the limit
+        // until the client has read it.
         let answer = Unsent {
-            _memory: place.hold(body.capacity()),
+            _memory: client.hold(body.capacity()),
             body,
         };
         let mut response = Response::new(Full::from(Bytes::from_owner(answer)));
@@ -123,7 +126,7 @@ impl Server {
     }
 }
 
-async fn answer(request: Request<Incoming>, place: &Admission) -> Result<String, Refusal> {
+async fn answer(request: Request<Incoming>, client: &Admission) -> Result<String, Refusal> {
     let path = request.uri().path().trim_start_matches('/');
     if path == "healthz" {
         return Ok("{}".into());
@@ -131,20 +134,20 @@ async fn answer(request: Request<Incoming>, place: &Admission) -> Result<String,
     let rule = Rule::ALL.into_iter().find(|rule| rule.name() == path);
     let rule = rule.ok_or((StatusCode::NOT_FOUND, "there is no such rule".into()))?;
 
-    let request = read(request.into_body(), place.clone()).await?;
+    let request = read(request.into_body(), client.clone()).await?;
     Ok(review(rule, &request))
 }
 
 /// A review holds two pods, of up to 9 MiB each as JSON. Only what the rules read of them is kept.
 async fn read(
     mut body: impl Body<Data = Bytes, Error: Display> + Unpin,
-    place: Admission,
+    client: Admission,
 ) -> Result<admission::Request, Refusal> {
     let mut memory = None;
     let mut review = JsonStream::<Review, _>::new(move |bytes| {
         drop(memory.take());
         memory = (bytes <= MAX_REVIEW_MEMORY)
-            .then(|| place.hold(bytes))
+            .then(|| client.hold(bytes))
             .flatten();
         memory.is_some()
     });

@@ -6,14 +6,14 @@ use std::{collections::BTreeSet, io};
 use anyhow::{Context, Result};
 use observer_core::{Evidence, Family, PodName, Policed};
 
-use super::{Jump, iptables_legacy, nftables};
+use super::{iptables_legacy, jump::Jump, nftables};
 
 const FORWARD: &str = "KUBE-ROUTER-FORWARD";
 const POD_CHAIN: &str = "KUBE-POD-FW-";
 const POLICY_CHAIN: &str = "KUBE-NWPLCY-";
-/// Every pod chain has these, whatever selects the pod.
+/// Every pod's chain jumps to these, so they do not count as policies.
 const STANDING_CHAINS: [&str; 3] = ["DEFAULT", "COMMON", "TAIL"];
-/// From 2.11 on, it cuts longer comments.
+/// From version 2.11 on, kube-router truncates comments to this length.
 const MAX_COMMENT: usize = 120;
 
 pub fn read(pods: &[PodName]) -> Result<Vec<Policed>> {
@@ -39,7 +39,10 @@ fn policed(
         let Some(ip) = jump.source.filter(|_| jump.target.starts_with(POD_CHAIN)) else {
             continue;
         };
-        for pod in pods.iter().filter(|pod| names(&jump.comment, pod)) {
+        for pod in pods
+            .iter()
+            .filter(|pod| comment_names_pod(&jump.comment, pod))
+        {
             let targets =
                 BTreeSet::from_iter(jumps_in(&jump.target)?.into_iter().map(|it| it.target));
             let hashes = targets
@@ -56,7 +59,7 @@ fn policed(
     Ok(found)
 }
 
-fn names(comment: &str, PodName { namespace, name }: &PodName) -> bool {
+fn comment_names_pod(comment: &str, PodName { namespace, name }: &PodName) -> bool {
     let older =
         format!("rule to jump traffic from POD name:{name} namespace: {namespace} to chain ");
     let newer = format!("{namespace}/{name} out");
@@ -87,9 +90,12 @@ mod tests {
             ("shop/web-1 out", false),
             ("shop/web in", false),
         ] {
-            assert_eq!(names(comment, &pod), is_named, "{comment}");
+            assert_eq!(comment_names_pod(comment, &pod), is_named, "{comment}");
         }
         let long = PodName::new("shop", &"a".repeat(200));
-        assert!(names(&format!("shop/{}", "a".repeat(115)), &long));
+        assert!(comment_names_pod(
+            &format!("shop/{}", "a".repeat(115)),
+            &long
+        ));
     }
 }
