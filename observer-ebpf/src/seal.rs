@@ -2,10 +2,9 @@
 //! namespace other than the runtime's. The tracepoint fires before that program's first
 //! instruction.
 //!
-//! The probe knows nothing of sandboxes. After every CNI call it reports the first program from
-//! each of a netns's first four mount namespaces: the pause program, then the first containers. So
-//! the first such program after an ADD is always reported, and a pod that starts many cannot fill
-//! the ring.
+//! The probe knows nothing of sandboxes. After every CNI call it reports the next four such programs
+//! of each netns. So the first four after an ADD are always reported, which are usually the pause
+//! program and the app, and a pod that starts many cannot fill the ring.
 
 use aya_ebpf::{
     btf_maps::{Array, LruHashMap},
@@ -18,6 +17,8 @@ use crate::{
     ring,
     runtime::RUNTIME,
 };
+
+const MAX_PROGRAMS: u64 = 4;
 
 /// The inode of the runtime's own mount namespace. A plugin's mount namespace is not recorded,
 /// since a container may reuse its inode once it has ended.
@@ -32,8 +33,8 @@ static REPORTED: LruHashMap<u32, Reported, 1024> = LruHashMap::new();
 pub struct Reported {
     /// The number of CNI calls so far when this entry was written. A later call makes it stale.
     calls: u64,
-    /// The mount namespaces reported since that call, newest first; 0 is a free slot.
-    mounts: [u32; 4],
+    /// How many programs have been reported since that call.
+    programs: u64,
 }
 
 #[inline(always)]
@@ -49,13 +50,12 @@ pub fn executed(runtime: &Runtime, task: Pointer) -> Option<()> {
     if netns == runtime.node_netns {
         return Some(());
     }
-    let mounts = mount_namespace(task)?;
-    if mounts == load(RUNTIME_MOUNTS.get(0)?) {
+    if mount_namespace(task)? == load(RUNTIME_MOUNTS.get(0)?) {
         return Some(());
     }
-    let [a, b, c, d] = reported(netns, calls).unwrap_or_default();
-    if d == 0 && mounts != a && mounts != b && mounts != c {
-        report(netns, calls, [mounts, a, b, c]);
+    let programs = reported(netns, calls).unwrap_or_default();
+    if programs < MAX_PROGRAMS {
+        report(netns, calls, programs + 1);
     }
     Some(())
 }
@@ -66,24 +66,24 @@ pub fn executed(runtime: &Runtime, task: Pointer) -> Option<()> {
 pub fn flooded(netns: u32) -> Option<()> {
     let calls = ring::cni_calls()?;
     if calls != 0 && netns != RUNTIME.get(0)?.node_netns && reported(netns, calls).is_none() {
-        report(netns, calls, [u32::MAX, 0, 0, 0]);
+        report(netns, calls, 1);
     }
     Some(())
 }
 
 #[inline(always)]
-fn reported(netns: u32, calls: u64) -> Option<[u32; 4]> {
+fn reported(netns: u32, calls: u64) -> Option<u64> {
     // SAFETY: the value is only copied. If it is being replaced, its event is in the ring already.
     let entry = unsafe { REPORTED.get(netns) }?;
-    (load(&entry.calls) == calls).then_some(entry.mounts)
+    (load(&entry.calls) == calls).then_some(entry.programs)
 }
 
 #[inline(always)]
-fn report(netns: u32, calls: u64, mounts: [u32; 4]) {
+fn report(netns: u32, calls: u64, programs: u64) {
     // Send first. Otherwise a program on another CPU could find the entry and start before the seal
     // is in the ring.
     ring::send(&ring::header(kind::EXEC, netns));
-    let _ = REPORTED.insert(netns, Reported { calls, mounts }, 0);
+    let _ = REPORTED.insert(netns, Reported { calls, programs }, 0);
 }
 
 /// Makes every netns report its programs anew. Call it after a CNI call's event is in the ring.

@@ -6,6 +6,7 @@ mod chain;
 mod cli;
 mod clients;
 mod clock;
+mod clock_steps;
 mod cluster;
 mod daemon;
 mod feed;

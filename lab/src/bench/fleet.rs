@@ -89,7 +89,14 @@ fn serve(mut client: TcpStream) -> Result<()> {
     })
     .map_err(|error| anyhow::anyhow!("{error}"))?;
     // The first byte names the channel: standard output, then the exit status.
-    for message in ["\x01{\"ready\": true}", "\x03{\"status\": \"Success\"}"] {
+    let status = json!({
+        "version": "", "tier": "", "ready": true, "gate": "off", "erasures": "prevented",
+        "erasuresDetail": "", "problems": [], "starts": {"early": 0, "late": 0, "unknown": 0},
+    });
+    for message in [
+        format!("\x01{status}"),
+        format!("\x03{}", json!({"status": "Success"})),
+    ] {
         socket.send(message.as_bytes().into())?;
     }
     Ok(socket.close(None)?)

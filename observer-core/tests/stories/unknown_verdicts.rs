@@ -183,6 +183,7 @@ fn a_clock_that_is_set_spoils_the_verdict_unless_the_sandbox_was_found_empty_aft
         story.open("web", X);
         story.confirm("web", X);
         story.apply();
+        story.wait(1);
         let clock_set_at = Some(story.now);
         story.tell_container(match is_found_empty {
             true => FirstContainer::Absent,

@@ -263,6 +263,10 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
         );
         story.wait(400);
         story.execute();
+        if cause == Cause::OtherFamily {
+            story.wait(1);
+            story.apply();
+        }
         story.find_app(created_at, started_at);
         assert_eq!(story.start().verdict, Some(Verdict::Late(cause)));
         let is_chosen = matches!(cause, Cause::OptedOut | Cause::ObserveOnly);

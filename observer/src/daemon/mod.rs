@@ -33,6 +33,7 @@ use self::report::Reporter;
 pub use self::start::run;
 use crate::{
     clock,
+    clock_steps::ClockSteps,
     cluster::Api,
     feed::{Core, Hub},
     gate::Calls,
@@ -73,10 +74,11 @@ struct Daemon {
     reporter: Reporter,
     kernel: kernel::Questions,
     runtime: watch::Receiver<Option<Runtime>>,
+    clock_steps: ClockSteps,
     api: Option<Api>,
     node_name: String,
     gate_calls: Arc<Calls>,
-    /// The core asks one at a time.
+    /// It needs no bound, since the core has one such question open at a time.
     engine_questions: mpsc::Sender<Vec<PodName>>,
     events: tokio::sync::mpsc::Sender<events::Queued>,
     tasks: Handle,
@@ -112,11 +114,15 @@ impl Daemon {
                     self.kernel.find_host_link(sandbox, netns_path, netns);
                 }
                 Effect::Search { ips, except } => self.kernel.search(ips, except),
-                Effect::List(only) => self.ask(
-                    Method::List,
-                    |runtime| async move { runtime.list(only.as_ref()).await },
-                    Input::Listing,
-                ),
+                Effect::List(only) => {
+                    // A step that is noticed late would spoil the verdict on a pod that came after it.
+                    self.clock_steps.check();
+                    self.ask(
+                        Method::List,
+                        |runtime| async move { runtime.list(only.as_ref()).await },
+                        Input::Listing,
+                    );
+                }
                 Effect::Inspect { sandbox, detail } => {
                     let id = sandbox.clone();
                     self.ask(
@@ -125,16 +131,14 @@ impl Daemon {
                         |answer| Input::Inspection(sandbox, answer.unwrap_or(Inspected::Failed)),
                     );
                 }
-                Effect::FindApp {
-                    pod,
-                    sandbox,
-                    with_start,
-                } => {
-                    let id = sandbox.clone();
+                Effect::FindApp { pod, sandbox } => {
+                    let (daemon, id) = (self.clone(), sandbox.clone());
                     self.ask(
                         Method::Containers,
-                        move |runtime| async move { runtime.first_container(&id, with_start).await },
-                        |app| Input::App(pod, sandbox, app.flatten()),
+                        move |runtime| async move {
+                            runtime.first_container(&id, &daemon.clock_steps).await
+                        },
+                        |first| Input::App(pod, sandbox, first),
                     );
                 }
                 Effect::Answer(call, outcome) => self.gate_calls.answer(call, outcome),
@@ -183,7 +187,7 @@ impl Daemon {
                 return daemon.step(answered(None));
             };
             let answer = daemon.reporter.runtime_request(method, call.await);
-            // The other questions concern one sandbox, whose shim alone may be at fault.
+            // Only a failed list is the runtime's problem. The other requests can fail through one sandbox's shim.
             if method == Method::List {
                 let describe =
                     |status: &Status| format!("the runtime does not answer: {}", status.message());

@@ -25,6 +25,7 @@ use crate::{
     admin::{self, Metrics},
     clients::Limit,
     clock,
+    clock_steps::ClockSteps,
     cluster::{Api, Collection, Permission, Update},
     feed::{self, Hub, Instruments, api::StatusResponse},
     kernel::{Heartbeat, RuntimeFilter, Source, Threads},
@@ -61,6 +62,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     process::release_free_memory();
 
     let api = settings.cluster.clone().map(Api::new).transpose()?;
+    let clock_steps = ClockSteps::watch().context("cannot watch the wall clock")?;
     let node = Node::new(settings.core.clone(), clock::now());
     let health = watch::Sender::new(node.health());
     let metrics = Arc::new(Metrics::new(source.tier, dropped_log_lines));
@@ -85,6 +87,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         reporter: Reporter::new(metrics.clone()),
         kernel,
         runtime: settings.runtime.clone().maintain(),
+        clock_steps,
         api,
         node_name: settings.node_name.clone(),
         gate_calls: Arc::default(),

@@ -18,8 +18,8 @@ use std::{
 use anyhow::anyhow;
 use http::uri::PathAndQuery;
 use observer_core::{
-    App, Detail, Inspected, Listed, MAX_GATE_TIMEOUT, PodName, PodRef, Report, SandboxId,
-    is_routable,
+    ContainerTimes, Detail, FirstContainer, Inspected, Listed, MAX_GATE_TIMEOUT, PodName, PodRef,
+    Report, SandboxId, is_routable,
 };
 use tokio::{
     sync::{OnceCell, Semaphore},
@@ -36,6 +36,7 @@ pub use self::{
 };
 use crate::{
     clock,
+    clock_steps::ClockSteps,
     grpc::{self, Channel},
     host::{CniDirs, Host, NamedCniDirs},
 };
@@ -47,6 +48,7 @@ const VERBOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// What kubelet allows.
 const MAX_MESSAGE: usize = 16 << 20;
 const CONCURRENT_INSPECTIONS: usize = 8;
+const CONTAINERS_ASKED_ABOUT: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -79,16 +81,16 @@ pub struct Runtime {
     pub description: String,
     /// The process whose children's CNI calls may be believed.
     pub pid: Result<u32, UnusablePeer>,
-    /// The path at which it and its plugins see its socket.
+    /// Its socket's path as the runtime and its plugins see it.
     pub socket: PathBuf,
     channel: Channel,
     inspections: Arc<Semaphore>,
     host: Arc<Host>,
-    /// They change only when the runtime restarts.
+    /// The CNI folders that the runtime names. They change only when it restarts.
     named_cni_dirs: Arc<OnceCell<Option<NamedCniDirs>>>,
 }
 
-/// It ends when the connection does.
+/// A task that ends when the connection does.
 type Closed = JoinHandle<hyper::Result<()>>;
 
 impl Runtime {
@@ -174,8 +176,8 @@ impl Runtime {
     pub async fn first_container(
         &self,
         id: &SandboxId,
-        with_start: bool,
-    ) -> Result<Option<App>, Status> {
+        clock_steps: &ClockSteps,
+    ) -> Result<FirstContainer, Status> {
         let _turn = self.inspections.acquire().await;
         let sandbox = id.as_str().to_owned();
         let filter = Some(messages::ContainerFilter { sandbox });
@@ -187,35 +189,40 @@ impl Runtime {
                 TIMEOUT,
             )
             .await?;
-        let own = list
-            .items
+        let mut own = Vec::from_iter(
+            list.items
+                .into_iter()
+                .filter(|it| it.sandbox == id.as_str()),
+        );
+        own.sort_by_key(|it| it.created_at);
+        if own.is_empty() {
+            return Ok(FirstContainer::Absent);
+        }
+        // A container that failed to start has no time for that, and the next one is then the first.
+        let tried = own
             .into_iter()
-            .filter(|it| it.sandbox == id.as_str());
-        let Some(first) = own.min_by_key(|it| it.created_at) else {
-            return Ok(None);
-        };
-        let mut started_at = None;
-        if with_start && first.state != messages::CREATED {
+            .take_while(|it| it.state != messages::CREATED);
+        for container in tried.take(CONTAINERS_ASKED_ABOUT) {
             let request = messages::StatusRequest {
-                id: first.id,
+                id: container.id,
                 verbose: false,
             };
-            let response: messages::ContainerStatusResponse = self
-                .call(
-                    "/runtime.v1.RuntimeService/ContainerStatus",
-                    request,
-                    TIMEOUT,
-                )
-                .await?;
-            started_at = response.status.map(|it| it.started_at).filter(|&at| at > 0);
+            let method = "/runtime.v1.RuntimeService/ContainerStatus";
+            let response: messages::ContainerStatusResponse =
+                self.call(method, request, TIMEOUT).await?;
+            if let Some(status) = response.status.filter(|it| it.started_at > 0) {
+                return Ok(FirstContainer::Started(ContainerTimes {
+                    created_at: clock::from_unix_nanos(container.created_at),
+                    started_at: clock::from_unix_nanos(status.started_at),
+                    clock_set_at: clock_steps.check(),
+                }));
+            }
         }
-        Ok(Some(App {
-            created_at: clock::from_unix_nanos(first.created_at),
-            started_at: started_at.map(clock::from_unix_nanos),
-        }))
+        Ok(FirstContainer::Created)
     }
 
-    /// `None` if the runtime does not tell. The answer waits for a reload, and that for each hold.
+    /// `None` if the runtime does not tell. The answer can be slow: it waits for a reload of the CNI
+    /// configuration, which waits for each pod that the gate holds.
     pub async fn cni_status(&self) -> anyhow::Result<Option<CniStatus>> {
         let request = messages::RuntimeStatusRequest { verbose: true };
         let method = "/runtime.v1.RuntimeService/Status";
