@@ -17,10 +17,11 @@ use crate::cluster::{Lab, PodSpec};
 const PODS: usize = 50;
 /// The second minute shows what goes on for as long as the pods wait.
 const MINUTES: [&str; 2] = ["first", "second"];
-const METERS: [Meter; 5] = [
+const METERS: [Meter; 6] = [
     Meter::Apiserver,
     Meter::Etcd,
     Meter::DaemonWrites,
+    Meter::StoredVersions,
     Meter::PodWatchEvents,
     Meter::EndpointSliceUpdates,
 ];

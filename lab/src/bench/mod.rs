@@ -6,6 +6,7 @@ mod backstop;
 mod chart;
 mod cost;
 mod cpu;
+mod deletion;
 mod fleet;
 mod floor;
 mod footprint;
@@ -51,7 +52,7 @@ pub struct Arguments {
     /// The sizes of the bursts; with no value, none
     #[arg(long, value_delimiter = ',', num_args = 0.., default_values_t = [50, 110], value_parser = clap::value_parser!(u16).range(1..=250))]
     bursts: Vec<u16>,
-    /// How often each arm runs the single pods, the short Job and the new node
+    /// How often each arm runs the single pods, the short Job, the deletions and the new node
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// How often each arm runs each burst
@@ -86,6 +87,7 @@ enum Part {
     SlowKubelet,
     ShortJob,
     ImageWait,
+    Deletion,
     NewNode,
     Footprint,
     Turnover,
@@ -125,6 +127,10 @@ fn measure(setting: Setting, arguments: &Arguments) -> Result<()> {
     report.add_floors(idle.summarise())?;
     if wants(Part::ImageWait) {
         image_wait::measure(&mut lab, &arguments.values, &mut report)?;
+    }
+    if wants(Part::Deletion) {
+        let (pods, rounds) = (arguments.singles.into(), arguments.rounds.into());
+        deletion::measure(&mut lab, pods, rounds, &mut report)?;
     }
     if wants(Part::Footprint) {
         footprint::measure(&mut lab, &mut report)?;

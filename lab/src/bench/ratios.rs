@@ -70,7 +70,12 @@ const FORMULAS: [(&str, Option<Arm>, Formula); 4] = [
 pub fn compare(runs: &[Run]) -> Vec<Ratio> {
     let mut ratios = Vec::new();
     for (name, other, formula) in FORMULAS {
-        for run in runs.iter().filter(|run| run.to_socket.is_some()) {
+        // The floor has no daemon, so of all these only the CPU that it adds means something.
+        let is_floor = |run: &Run| run.arm == Arm::Floor.name() && other == Some(Arm::Kubelet);
+        for run in runs
+            .iter()
+            .filter(|run| run.to_socket.is_some() || is_floor(run))
+        {
             let other_name = other.map_or(run.arm, Arm::name);
             let other_run = runs.iter().find(|it| it.arm == other_name);
             let Some(other_run) = other_run.filter(|it| other.is_none() || it.arm != run.arm)

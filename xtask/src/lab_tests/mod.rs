@@ -15,7 +15,7 @@ use durations::Durations;
 use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
-const ALONE: [&str; 11] = [
+const ALONE: [&str; 12] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
     // The apiserver has only a few seconds to write a review of 17 MB, and to get the answer.
@@ -26,6 +26,7 @@ const ALONE: [&str; 11] = [
     "daemonset::full_matrix",
     "dataplanes::full_matrix",
     "engines::full_matrix",
+    "explain::witnesses::full_matrix",
     "kernels::",
     "newcomer::full_matrix",
     "seal::full_matrix_forgery_in_each_tier",

@@ -6,6 +6,7 @@ mod fleet;
 mod outages;
 mod problems;
 mod without_root;
+mod witnesses;
 
 use anyhow::{Result, ensure};
 use lab::{
