@@ -34,6 +34,7 @@ mod sandboxes;
 mod starts;
 mod step;
 mod timers;
+mod wake_ups;
 
 pub use strum::VariantNames;
 

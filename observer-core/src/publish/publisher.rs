@@ -19,6 +19,7 @@ use crate::{
     rate_limit::RateLimit,
     sandboxes::Sandboxes,
     step::Step,
+    wake_ups::WakeUps,
 };
 
 /// Below the 100 streams that an apiserver allows on a connection.
@@ -29,7 +30,7 @@ pub struct Publisher {
     queue: VecDeque<PodName>,
     in_flight: BTreeMap<PodName, Write>,
     /// The pods that only wait for a time, and when to plan each again.
-    wake_ups: BTreeSet<(Time, PodName)>,
+    wake_ups: WakeUps,
     /// The pods to plan again after each list, search or change of an IP's owner.
     blocked: BTreeSet<PodName>,
     rate_limit: RateLimit,
@@ -44,7 +45,7 @@ impl Publisher {
         Self {
             queue: VecDeque::new(),
             in_flight: BTreeMap::new(),
-            wake_ups: BTreeSet::new(),
+            wake_ups: WakeUps::default(),
             blocked: BTreeSet::new(),
             rate_limit: RateLimit::new(per_write, settings.write_burst),
             paused_until: None,
@@ -53,7 +54,7 @@ impl Publisher {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        let wake_up = self.wake_ups.first().map(|(time, _)| *time);
+        let wake_up = self.wake_ups.deadline();
         let next_write = self.may_write_at().filter(|_| self.has_write_to_send());
         next_write.into_iter().chain(wake_up).min()
     }
@@ -84,8 +85,7 @@ impl Publisher {
 
     /// Plans the step's pods, and sends the writes that the limits allow.
     pub fn dispatch(&mut self, pods: &mut Pods, node: PublishContext, step: &mut Step) {
-        let woken = self.wake_ups.extract_if(.., |(time, _)| *time <= step.now);
-        step.pods_to_plan.extend(woken.map(|(_, name)| name));
+        step.pods_to_plan.extend(self.wake_ups.take_due(step.now));
         if step.unblocks_plans {
             step.pods_to_plan.append(&mut self.blocked);
         }
@@ -142,6 +142,8 @@ impl Publisher {
         if planner.may_show_released_ips() {
             self.blocked.insert(name.clone());
         }
+        self.wake_ups
+            .set(name, plan.as_ref().err().and_then(|it| it.until));
         let tracked = pods.named_mut(name)?;
         let Blocked { by, until } = match plan {
             Ok(write) => {
@@ -154,9 +156,6 @@ impl Publisher {
             Blocker::Listing => step.needs_list = true,
             Blocker::Search(ips) => self.search.want(ips),
             _ => {}
-        }
-        if let Some(time) = until {
-            self.wake_ups.insert((time, name.clone()));
         }
         if until.is_some() || matches!(by, Blocker::Listing | Blocker::Search(_)) {
             self.blocked.insert(name.clone());

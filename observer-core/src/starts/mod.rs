@@ -10,13 +10,13 @@ mod timeline;
 mod ungated;
 mod warnings;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 pub use self::context::StartContext;
 use self::race::Race;
 use crate::{
     Effect, Entry, FirstContainer, GateOutcome, Note, PodName, SandboxId, Start, Time,
-    sandbox::Sandbox, sandboxes::Sandboxes, step::Step,
+    sandbox::Sandbox, sandboxes::Sandboxes, step::Step, wake_ups::WakeUps,
 };
 
 const MAX_ENDED: usize = 1000;
@@ -28,7 +28,7 @@ pub struct Starts {
     /// Oldest first.
     by_pod: BTreeMap<PodName, Vec<Tracked>>,
     ended: VecDeque<(PodName, SandboxId)>,
-    wake_ups: BTreeSet<(Time, PodName)>,
+    wake_ups: WakeUps,
     forgotten: u64,
     /// When the runtime had last listed all sandboxes, as of the step before this one.
     listed_at: Option<Time>,
@@ -56,7 +56,7 @@ impl Starts {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.wake_ups.first().map(|(time, _)| *time)
+        self.wake_ups.deadline()
     }
 
     pub fn apply_container(
@@ -146,12 +146,13 @@ impl Starts {
 
     /// Looks again at the starts of the pods that this step has touched.
     pub fn follow(&mut self, node: &StartContext, step: &mut Step) {
-        let woken = self.wake_ups.extract_if(.., |(time, _)| *time <= step.now);
-        step.pods_to_judge.extend(woken.map(|(_, name)| name));
+        step.pods_to_judge.extend(self.wake_ups.take_due(step.now));
         for name in std::mem::take(&mut step.pods_to_judge) {
             let mut all = self.by_pod.remove(&name).unwrap_or_default();
             begin_starts(&name, &mut all, self.listed_at, node);
             all.retain_mut(|tracked| self.follow_one(&name, tracked, node, step));
+            let deadlines = all.iter().filter_map(|it| it.race.as_ref()?.deadline());
+            self.wake_ups.set(&name, deadlines.min());
             if !all.is_empty() {
                 self.by_pod.insert(name, all);
             }
@@ -185,9 +186,6 @@ impl Starts {
         }
         if let Some(race) = &mut tracked.race {
             race.follow(start, sandbox, node, step);
-            if let Some(time) = race.deadline() {
-                self.wake_ups.insert((time, name.clone()));
-            }
             if sandbox.is_none() && start.verdict.is_some() {
                 tracked.race = None;
                 start.steps.shrink_to_fit();
