@@ -141,10 +141,10 @@ impl Node {
         match input {
             Input::Kernel(batch) => {
                 let may_mislead = |pod: &PodRef| pods.may_mislead(pod);
-                sandboxes.observe(batch, self.settings.tier, sees_cni_calls, may_mislead, step);
+                sandboxes.apply_batch(batch, self.settings.tier, sees_cni_calls, may_mislead, step);
             }
-            Input::HostLink(id, link) => sandboxes.found_veth(&id, link, step),
-            Input::Found(found) => self.publisher.found(&found, step),
+            Input::HostLink(id, link) => sandboxes.apply_veth(&id, link, step),
+            Input::Found(found) => self.publisher.apply_search(&found, step),
 
             Input::Runtime(connection) => {
                 match connection {
@@ -155,22 +155,22 @@ impl Node {
             }
             Input::Listing(lines) => {
                 step.unblocks_plans = true;
-                sandboxes.listed(lines, step);
+                sandboxes.apply_list(lines, step);
             }
-            Input::Inspection(id, inspected) => sandboxes.inspected(&id, inspected, step),
+            Input::Inspection(id, inspected) => sandboxes.apply_inspection(&id, inspected, step),
             Input::App(pod, id, first) => self.starts.apply_container(&pod, &id, first, step),
 
             Input::WritesAfterSetUp(waits) => self.settings.writes_after_set_up = waits,
             Input::Chain(state) => self.gate.chain_changed(state, step.now),
             Input::GateCall(id, call) => {
                 if let Some(settings) = &self.settings.gate {
-                    sandboxes.called_gate(&call, step);
+                    sandboxes.apply_gate_call(&call, step);
                     self.gate.called(id, call, settings);
                 }
             }
             Input::HungUp(id) => self.gate.hung_up(id),
-            Input::Engine(found) => self.gate.engine.was_read(found, step.now),
-            Input::Policies(id, count) => self.gate.engine.policies_counted(&id, count, step.now),
+            Input::Engine(found) => self.gate.engine.apply_reading(found, step.now),
+            Input::Policies(id, count) => self.gate.engine.apply_policy_count(&id, count, step.now),
             Input::Subscriber(id, subscriber) => self.gate.subscribers.update(id, subscriber),
 
             Input::Apiserver(state) => {
@@ -184,22 +184,22 @@ impl Node {
                     self.settings.targets.calico = installed.calico;
                 }
             }
-            Input::Pods(all) => pods.relisted(all, sandboxes, step),
+            Input::Pods(all) => pods.apply_list(all, sandboxes, step),
             Input::Pod(pod) => {
                 // Without CNI calls, a macvlan pod makes no event that the daemon could hear.
                 if !sees_cni_calls && pod.is_live() && !pod.kubelet_has_sandbox {
                     sandboxes.suspect_unseen(step.now);
                 }
-                pods.watched(pod, sandboxes, step);
+                pods.apply_version(pod, sandboxes, step);
             }
             Input::Version(name, version) => {
                 self.starts.apply_version(&name, version.as_deref(), step)
             }
-            Input::PodDeleted(name) => pods.deleted(name, step),
+            Input::PodDeleted(name) => pods.apply_deletion(name, step),
             Input::NodeIps(ips) => pods.set_node_ips(ips, step.now),
             Input::Written(name, outcome, stored) => self
                 .publisher
-                .written(&name, outcome, stored, pods, sandboxes, step),
+                .apply_reply(&name, outcome, stored, pods, sandboxes, step),
             Input::Tried(trial, has_passed) => self.protections.tried(trial, has_passed, step.now),
             Input::Problem(part, text) => self.diagnosis.set_problem(part, text, step),
             Input::Tick => {}
@@ -237,6 +237,7 @@ impl Node {
             gate,
             sandboxes: &self.sandboxes,
             pods: &self.pods,
+            publisher: &self.publisher,
             feed: &self.feed,
             has_backstop: self.protections.has_backstop(),
         };
@@ -246,6 +247,7 @@ impl Node {
                     self.pods.sandbox_failed(&call.pod);
                     self.sandboxes.refused_at_gate(&call.sandbox, step);
                 }
+                GateOutcome::InForce => self.sandboxes.passed_gate(&call.sandbox, step),
                 _ => self.sandboxes.expect_confirmation(step.now),
             }
         }

@@ -8,7 +8,7 @@ pub struct Step {
     /// Later than that of any earlier step, so that times also tell what came first.
     pub now: Time,
     pub effects: Vec<Effect>,
-    /// It is for people. No decision reads it.
+    /// The journal is for people. No decision reads it.
     pub journal: Vec<Entry>,
 
     /// For the feed: the sandboxes whose records may have changed.

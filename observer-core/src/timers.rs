@@ -46,7 +46,7 @@ const fn secs(count: u64) -> Duration {
 
 // Asking the runtime and the apiserver.
 
-/// While a sandbox is open. Most runtimes confirm one only after its seal.
+/// Between lists while a sandbox is open. Most runtimes confirm one only after its seal.
 pub const LIST_WHILE_OPEN: Pauses = Pauses::at_least(ms(200));
 /// The runtime answers for one sandbox far more cheaply than for all.
 pub const LIST_ONE: Pauses = Pauses::at_least(ms(25));
@@ -59,11 +59,11 @@ pub const BETWEEN_REBUILDS: Duration = ms(250);
 pub const BETWEEN_PROVOKED_REBUILDS: Duration = secs(5);
 /// A sandbox's set-up can include pulling the pause image.
 pub const MAX_SET_UP: Duration = secs(600);
-/// For a sandbox's first container. Pulling an image can take any time.
+/// Between questions about a sandbox's first container. Pulling an image can take any time.
 pub const FIND_APP: Pauses = Pauses::between(secs(1), secs(60));
 /// The same while the probe watches the netns. It reports the app, unless that runs in a virtual machine.
 pub const FIND_APP_BESIDE_PROBE: Pauses = Pauses::between(secs(15), secs(60));
-/// For a pod's version, to show that the watch is not behind. Kubelet's report usually comes sooner.
+/// Before reading a pod's version, to show that the watch is not behind. Kubelet's report usually comes sooner.
 pub const READ_VERSION: Pauses = Pauses::between(ms(1500), secs(60));
 
 // Waiting for a pod's second IP, so that one write carries both. Plugins assign the two about a
@@ -75,14 +75,14 @@ pub const OTHER_FAMILY_UNLIKELY: Duration = ms(2);
 
 // Writing.
 
-/// Once a pod has used up its burst of writes, as in a fight with another writer.
+/// Between writes to a pod that has used up its burst of writes, as in a fight with another writer.
 pub const BETWEEN_WRITES_TO_POD: Duration = secs(1);
 /// Annotations or a claim that have lasted this long were not undone in a fight.
 pub const LASTING_WRITE: Duration = secs(600);
 pub const RETRY_WRITE: Pauses = Pauses::between(ms(100), secs(10));
-/// For the runtime to list a sandbox that it was still starting when the daemon first saw the pod.
+/// How long to wait for the runtime to list a sandbox that it was still starting when the daemon first saw the pod.
 pub const UNSEEN_START: Duration = secs(20);
-/// For kubelet to report a sandbox's end. It is longer than a throttled kubelet lags in a burst.
+/// How long to wait for kubelet to report a sandbox's end. A throttled kubelet in a burst needs less.
 pub const KUBELET_LAG: Duration = secs(30);
 /// Kubelet must have seen the Node's new addresses before it is made to look at a pod again.
 pub const NODE_SETTLING: Duration = ms(300);
@@ -90,14 +90,14 @@ pub const NODE_SETTLING: Duration = ms(300);
 pub const RENEWAL_DELAY: Duration = secs(5);
 /// How long a renewal that is due waits for the runtime to show the sandbox as ready.
 pub const PROOF_FOR_RENEWAL: Duration = secs(1);
-/// For a receipt's IPs, while an unknown netns has them.
+/// Between searches for a receipt's IPs, while an unknown netns has them.
 pub const SEARCH_AGAIN: Pauses = Pauses::between(ms(200), secs(30));
 pub const SEARCH_RESULT_LIFE: Duration = secs(60);
 
 // Trying the protections.
 
 pub const TRY_KEEPING: Pauses = Pauses::between(secs(1), secs(60));
-/// Each node asks, and each denial is a line in the cluster's audit log.
+/// These are rare, since each node's denied trial is a line in the cluster's audit log.
 pub const TRY_CONFINEMENT: Pauses = Pauses::between(secs(1), secs(300));
 /// Just below the webhook's timeout. A rule that is absent fails a trial much sooner.
 pub const SLOW_TRIAL: Duration = ms(900);
@@ -110,7 +110,7 @@ pub const TROUBLE_REMEMBERED: Duration = secs(600);
 
 // The gate.
 
-/// A reload of the CNI configuration waits for holds, and kubelet's check of the runtime for that.
+/// A hold delays a reload of the CNI configuration, and that delays kubelet's check of the runtime.
 pub const MAX_GATE_TIMEOUT: Duration = secs(20);
 /// How long after the timeout the plugin still listens, so that a busy daemon can name the cause.
 pub const PLUGIN_GRACE: Duration = ms(500);

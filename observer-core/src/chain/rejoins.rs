@@ -40,7 +40,7 @@ impl Rejoins {
 
     /// Grants or denies a write of the entry to a directory that holds `found`. A granted write
     /// counts as a try.
-    pub fn allow(&mut self, found: &Files, now: Time) -> bool {
+    pub fn request_write(&mut self, found: &Files, now: Time) -> bool {
         match self.time_since_undone_write(found, now) {
             Some(passed) if self.is_paused => self.is_paused = passed < timers::AFTER_LOST_FIGHT,
             Some(passed) if passed < timers::LASTING_ENTRY => {

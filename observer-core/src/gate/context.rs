@@ -1,4 +1,6 @@
-use crate::{GateSettings, Settings, feed::Feed, pods::Pods, sandboxes::Sandboxes};
+use crate::{
+    GateSettings, Settings, feed::Feed, pods::Pods, publish::Publisher, sandboxes::Sandboxes,
+};
 
 /// What the gate reads of the node.
 pub struct GateContext<'a> {
@@ -6,6 +8,7 @@ pub struct GateContext<'a> {
     pub gate: &'a GateSettings,
     pub sandboxes: &'a Sandboxes,
     pub pods: &'a Pods,
+    pub publisher: &'a Publisher,
     pub feed: &'a Feed,
     pub has_backstop: bool,
 }

@@ -46,6 +46,10 @@ struct SandboxEvidence {
     read_at: Option<Time>,
     evidence_by_ip: BTreeMap<IpAddr, AgedEvidence>,
     policies: PolicyCount,
+    /// The IPs in the pod's status.
+    shown: Ips,
+    /// The IPs that the status has lost at some time.
+    erased: Ips,
 }
 
 struct AgedEvidence {
@@ -89,7 +93,7 @@ impl EngineEvidence {
     }
 
     /// `found` is `None` if the evidence could not be read.
-    pub fn was_read(&mut self, found: Option<Vec<Policed>>, now: Time) {
+    pub fn apply_reading(&mut self, found: Option<Vec<Policed>>, now: Time) {
         let sandboxes = self.reading.take().unwrap_or_default();
         self.read_at = Some(now);
         self.has_failed = found.is_none();
@@ -101,14 +105,25 @@ impl EngineEvidence {
         }
     }
 
-    pub fn policies_counted(&mut self, sandbox: &SandboxId, count: Option<usize>, now: Time) {
+    pub fn apply_policy_count(&mut self, sandbox: &SandboxId, count: Option<usize>, now: Time) {
         if let Some(watched) = self.watched.get_mut(sandbox) {
             let retry = Polling::first_after(timers::AFTER_FAILED_ENGINE_READ, now);
             watched.policies = count.map_or(PolicyCount::Unknown(retry), PolicyCount::Known);
         }
     }
 
-    /// `calls` are those that wait for nothing but the engine.
+    /// Whether the sandbox has a chain from before it began. The engine's syncs must then be counted
+    /// all through the hold, since none may come after it.
+    pub(super) fn has_inherited_chain(&self, sandbox: &SandboxId) -> bool {
+        let mut evidence = self
+            .watched
+            .get(sandbox)
+            .into_iter()
+            .flat_map(|it| it.evidence_by_ip.values());
+        evidence.any(|it| it.age < 0 && matches!(it.evidence, Evidence::Chain { .. }))
+    }
+
+    /// `calls` are those that need the engine's evidence now.
     pub(super) fn ask_if_due(&mut self, calls: &[&GateCall], node: &GateContext, step: &mut Step) {
         let Some(engine) = node.gate.engine else {
             return;
@@ -208,6 +223,8 @@ impl SandboxEvidence {
             read_at: None,
             evidence_by_ip: BTreeMap::new(),
             policies: PolicyCount::Unknown(Polling::first_after(Duration::ZERO, now)),
+            shown: Ips::default(),
+            erased: Ips::default(),
         }
     }
 
@@ -222,7 +239,11 @@ impl SandboxEvidence {
                 Some(last) => last.age.saturating_add(1),
             };
             let evidence = evidence.clone();
-            let incomplete_until = before.get(ip).map_or(0, |last| last.incomplete_until);
+            let incomplete_until = match before.get(ip) {
+                Some(last) => last.incomplete_until,
+                None if self.erased.contains(*ip) => INCOMPLETE_CHAINS_AFTER_ERASURE - 1,
+                None => 0,
+            };
             self.evidence_by_ip.insert(
                 *ip,
                 AgedEvidence {
@@ -235,6 +256,9 @@ impl SandboxEvidence {
     }
 
     fn distrust_chains_of_erased_ips(&mut self, status: Ips) {
+        let lost = self.shown.only(|ip| !status.contains(ip));
+        self.erased = lost.iter().chain(self.erased.iter()).collect();
+        self.shown = status;
         for (&ip, it) in &mut self.evidence_by_ip {
             if !status.contains(ip) {
                 it.incomplete_until = it.age.saturating_add(INCOMPLETE_CHAINS_AFTER_ERASURE);

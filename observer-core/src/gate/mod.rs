@@ -65,7 +65,10 @@ impl Gate {
             answered.push((wait.call.clone(), outcome));
             false
         });
-        let awaits_engine = |wait: &&Wait| matches!(wait.awaited, Some(Awaited::Engine(_)));
+        let awaits_engine = |wait: &&Wait| {
+            matches!(wait.awaited, Some(Awaited::Engine(_)))
+                || self.engine.has_inherited_chain(&wait.call.sandbox)
+        };
         let calls = self
             .waits
             .values()

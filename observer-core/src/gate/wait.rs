@@ -195,7 +195,9 @@ impl Wait {
             }
             false => pod.is_annotated_with(sandbox.id(), ips),
         };
-        require(is_written, Awaited::Write)?;
+        // A write that took the IPs back may still be on its way, although the sandbox has them again.
+        let may_change = node.publisher.is_changing_ips_of(pod) || tracked.is_outdated();
+        require(is_written && !may_change, Awaited::Write)?;
 
         if self.needs_backstop(node) {
             let is_pinned = pod.active_claim().is_some_and(Claim::is_pinned);

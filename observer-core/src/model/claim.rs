@@ -14,8 +14,8 @@ pub struct Claim {
     pub ips: Vec<IpAddr>,
     /// The IPs of earlier sandboxes, which kubelet may still write back.
     pub replaced: Vec<IpAddr>,
-    /// How far the pod's containers had got when kubelet last wrote without the IPs. A status that
-    /// has moved on from there has brought the IPs along, so the claim is closed.
+    /// How far the pod's containers had got when kubelet last wrote without the IPs. Once they get
+    /// further, kubelet knows the IPs itself, and the claim is closed.
     pub progress: u64,
     pub keeps: u8,
     pub reason: ClaimReason,

@@ -22,7 +22,7 @@ pub struct Settings {
     pub writes_per_second: u32,
     pub write_burst: u32,
     pub has_apiserver: bool,
-    /// It is not ready unless a trial shows that it is confined.
+    /// The daemon is not ready unless a dry run shows that the confine policy limits it.
     pub expects_confinement: bool,
     pub sends_events: bool,
     pub gate: Option<GateSettings>,
@@ -74,7 +74,7 @@ pub enum Input {
     WritesAfterSetUp(bool),
     /// The gate is in the CNI chain, or why it is not.
     Chain(Result<(), Arc<str>>),
-    /// It gets one [`Effect::Answer`].
+    /// The plugin waits for one [`Effect::Answer`].
     GateCall(CallId, GateCall),
     /// The plugin that made the call has ended.
     HungUp(CallId),

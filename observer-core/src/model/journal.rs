@@ -152,6 +152,8 @@ pub enum Blocker {
     NodeSettling,
     /// another program keeps undoing the daemon's annotations or condition on this pod, so they are no longer put back; have it ignore those that start with podip-observer/, and Calico's or AWS's
     Undone,
+    /// the netns cannot be read, so the IPv6 address may have failed duplicate address detection
+    Unreadable,
     /// the claim's renewal can wait, and kubelet may yet spare it
     RenewalNotDue,
     /// the watch has yet to show the last write

@@ -21,6 +21,7 @@ mod start;
 pub(crate) mod status;
 mod targets;
 mod time;
+mod verdict;
 mod write;
 
 pub use self::{
@@ -42,15 +43,17 @@ pub use self::{
     named::Named,
     namespaces::Namespaces,
     outcome::Outcome,
-    pod::{ClaimCondition, ContainerList, Identity, Key, Phase, Pod},
+    pod::{ClaimCondition, Identity, Key, Phase, Pod},
     pod_list::PodList,
     record::{Record, Source, State},
     runtime::{
         Connection, ContainerTimes, Detail, FirstContainer, Inspected, Listed, Rebuild, Report,
     },
-    start::{Cause, Start, UnknownReason, Verdict, Warning},
+    start::{Start, Warning},
+    status::ContainerList,
     targets::{InvalidTargets, Targets},
     time::Time,
+    verdict::{Cause, UnknownReason, Verdict},
     write::{ClaimChange, Write},
 };
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{
     Claim, Ips, PodName, PodRef, SandboxId,
-    status::{SANDBOX_CONDITION, Status},
+    status::{ContainerList, SANDBOX_CONDITION, Status},
 };
 use crate::DAEMON_LABEL;
 
@@ -22,7 +22,7 @@ pub enum Key {
 }
 
 impl Key {
-    /// Nobody else has a reason to write these.
+    /// The daemon's own keys. The others belong to Calico and AWS.
     pub(crate) const OWN: [Self; 3] = [Self::PodIps, Self::SandboxId, Self::NodeIps];
     pub(crate) const ALL: [Self; 6] = [
         Self::PodIps,
@@ -57,7 +57,7 @@ pub(crate) const MAX_ANNOTATION_BYTES: usize = 256;
 const MAX_CLAIM_BYTES: usize = 1024;
 /// The apiserver allows 256 KiB, of which the daemon's annotations need less than one.
 const ROOM_FOR_OTHER_ANNOTATIONS: usize = 255 << 10;
-/// Beyond about this many, the confining policy lets the daemon do nothing but remove its own.
+/// On a pod with more annotations than about this, the confine policy lets the daemon only remove its own.
 const MAX_OTHER_ANNOTATIONS: usize = 1000;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -67,15 +67,6 @@ pub enum Phase {
     Running,
     /// Succeeded or Failed, or a phase that this version does not know.
     Finished,
-}
-
-/// A list of containers in the status, displayed as its field.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-pub enum ContainerList {
-    #[strum(to_string = "initContainerStatuses")]
-    Init,
-    #[strum(to_string = "containerStatuses")]
-    Main,
 }
 
 /// What network policy selects a pod by.
@@ -113,7 +104,7 @@ pub struct Pod {
     pub host_network: bool,
     pub runtime_class: Option<Arc<str>>,
     pub raw_phase: Option<String>,
-    /// As written, since anybody may have written them.
+    /// Kept as text, since anybody may have written anything there.
     pub status_ips: Vec<String>,
     /// The node's IPs, the primary one first.
     pub host_ips: Vec<String>,
@@ -187,7 +178,7 @@ impl Pod {
         self.kubelet_has_sandbox && self.active_claim().is_none()
     }
 
-    /// A claim that has been taken back is no receipt.
+    /// The claim, unless its IPs have been taken back.
     fn claim_with_ips(&self) -> Option<&Claim> {
         self.claim().filter(|it| !it.ips.is_empty())
     }
@@ -221,7 +212,7 @@ impl Pod {
             && self.annotated_ips() == Some(ips)
     }
 
-    /// The daemon's own pod if that is among them, since it stays and no tenant controls it.
+    /// The pod to make dry runs on. The daemon's own is best, since it stays and no tenant controls it.
     pub fn best_for_trial<'a>(pods: impl Iterator<Item = &'a Arc<Self>>) -> Option<&'a Arc<Self>> {
         let live = pods.filter(|pod| pod.is_live());
         live.max_by_key(|pod| {

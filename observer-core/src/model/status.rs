@@ -7,10 +7,10 @@ use serde::{
     de::{IgnoredAny, SeqAccess, Visitor},
 };
 
-use super::{Claim, ContainerList};
+use super::Claim;
 
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
-/// With any other reason to wait, kubelet has tried to start the container, and so has a sandbox.
+/// A container that waits for any other reason has been tried, so kubelet has a sandbox by then.
 const UNTRIED: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 #[derive(Default, Deserialize)]
@@ -28,13 +28,22 @@ pub struct Status {
     container_statuses: Vec<Container>,
 }
 
+/// A list of containers in the status, displayed as its field.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum ContainerList {
+    #[strum(to_string = "initContainerStatuses")]
+    Init,
+    #[strum(to_string = "containerStatuses")]
+    Main,
+}
+
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(default)]
 pub struct PodIp {
     pub ip: String,
 }
 
-/// A pod can have tens of thousands, so only the first of each type in use is kept, with its index.
+/// A pod can have tens of thousands of conditions, so only the first of each type in use is kept, with its index.
 #[derive(Default)]
 pub struct Conditions {
     kept: Vec<(usize, Condition)>,

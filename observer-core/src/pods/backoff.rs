@@ -26,11 +26,14 @@ impl Backoff {
         self.was_denied
     }
 
-    pub fn fail(&mut self, was_denied: bool, now: Time) {
-        self.was_denied = was_denied;
-        self.awaits_newer_version = !was_denied;
-        self.retry_at = Some(now + timers::RETRY_WRITE.doubled(self.failures));
-        self.failures = self.failures.saturating_add(1);
+    pub fn fail(&mut self, now: Time) {
+        self.put_off(now + timers::RETRY_WRITE.doubled(self.failures));
+        (self.was_denied, self.awaits_newer_version) = (false, true);
+    }
+
+    pub fn deny(&mut self, now: Time) {
+        self.put_off(now + timers::RETRY_WRITE.doubled(self.failures));
+        self.was_denied = true;
     }
 
     pub fn put_off(&mut self, until: Time) {

@@ -21,11 +21,11 @@ pub struct Subject {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stance {
     /// It writes them again.
-    Insist,
+    Rewrite,
     /// One last write is allowed, to remove what must not be left half undone.
-    Retreat,
+    CleanUp,
     /// It no longer writes them.
-    KeepAway,
+    GiveUp,
 }
 
 #[derive(Default)]
@@ -38,9 +38,9 @@ pub struct Fight {
 impl Fight {
     pub fn stance(&self) -> Stance {
         match self.writes {
-            ..MAX_WRITES => Stance::Insist,
-            MAX_WRITES => Stance::Retreat,
-            _ => Stance::KeepAway,
+            ..MAX_WRITES => Stance::Rewrite,
+            MAX_WRITES => Stance::CleanUp,
+            _ => Stance::GiveUp,
         }
     }
 

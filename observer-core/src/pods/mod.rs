@@ -134,7 +134,7 @@ impl Pods {
     }
 
     /// A watch can lag behind the reply to our own write.
-    pub fn watched(&mut self, pod: Arc<Pod>, sandboxes: &Sandboxes, step: &mut Step) {
+    pub fn apply_version(&mut self, pod: Arc<Pod>, sandboxes: &Sandboxes, step: &mut Step) {
         match self
             .named_mut(&pod.name)
             .filter(|it| it.is_newer_than(&pod))
@@ -147,7 +147,7 @@ impl Pods {
         }
     }
 
-    pub fn deleted(&mut self, name: PodName, step: &mut Step) {
+    pub fn apply_deletion(&mut self, name: PodName, step: &mut Step) {
         self.forget(&name);
         step.pods_to_judge.insert(name);
     }
@@ -162,7 +162,7 @@ impl Pods {
     }
 
     /// A list is taken as it is, in case the cluster was restored from a backup.
-    pub fn relisted(&mut self, list: PodList, sandboxes: &Sandboxes, step: &mut Step) {
+    pub fn apply_list(&mut self, list: PodList, sandboxes: &Sandboxes, step: &mut Step) {
         let PodList { pods, left_out } = list;
         if left_out > 0 {
             note_left_out(left_out, step);
@@ -171,7 +171,7 @@ impl Pods {
         let listed = BTreeSet::from_iter(pods.iter().map(|pod| &pod.name));
         let gone = self.all.keys().filter(|name| !listed.contains(name));
         for name in Vec::from_iter(gone.cloned()) {
-            self.deleted(name, step);
+            self.apply_deletion(name, step);
         }
         for pod in pods {
             self.store(pod, sandboxes, step);

@@ -15,9 +15,9 @@ use crate::{
     timers,
 };
 
-/// Kubelet lags by at most a sandbox or two.
+/// How many earlier sandboxes' IPs are remembered. Kubelet lags by one or two at most.
 const MAX_FORMER: usize = 4;
-/// Ample for a pod's start.
+/// How many writes a pod may get at once. A start needs far fewer.
 const WRITE_BURST: u32 = 8;
 
 pub struct TrackedPod {
@@ -176,7 +176,7 @@ impl TrackedPod {
         }
         // A mutating admission rule can undo all of a write, and would do so again.
         if was_undone {
-            return self.backoff.fail(false, now);
+            return self.backoff.fail(now);
         }
         self.backoff.succeed();
         if !write.annotations.is_empty() {
@@ -184,11 +184,14 @@ impl TrackedPod {
         }
     }
 
-    pub fn write_failed(&mut self, write: &Write, was_denied: bool, now: Time) {
-        if was_denied && !write.annotations.is_empty() {
-            self.annotation_backoff.fail(was_denied, now);
-        } else {
-            self.backoff.fail(was_denied, now);
+    pub fn write_failed(&mut self, now: Time) {
+        self.backoff.fail(now);
+    }
+
+    pub fn write_denied(&mut self, write: &Write, now: Time) {
+        match write.annotations.is_empty() {
+            true => self.backoff.deny(now),
+            false => self.annotation_backoff.deny(now),
         }
     }
 

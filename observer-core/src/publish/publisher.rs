@@ -64,6 +64,15 @@ impl Publisher {
         self.in_flight.contains_key(name) || self.queue.contains(name)
     }
 
+    /// Whether a write is on its way that would give the pod other IPs than it shows.
+    pub fn is_changing_ips_of(&self, pod: &Pod) -> bool {
+        let ips = self
+            .in_flight
+            .get(&pod.name)
+            .and_then(|it| it.status.as_ref());
+        ips.is_some_and(|ips| *ips != pod.status_ips)
+    }
+
     /// The pod's write waits for the node's own rate limit, and not for the apiserver.
     pub fn is_rate_limiting(&self, name: &PodName, now: Time) -> bool {
         self.rate_limit.available_at() > self.paused_until.max(Some(now))
@@ -78,7 +87,7 @@ impl Publisher {
         self.rate_limit.available_at().max(self.paused_until)
     }
 
-    pub fn found(&mut self, found: &[(i32, IpAddr)], step: &mut Step) {
+    pub fn apply_search(&mut self, found: &[(i32, IpAddr)], step: &mut Step) {
         self.search.finish(found, step.now);
         step.unblocks_plans = true;
     }
@@ -166,7 +175,7 @@ impl Publisher {
         None
     }
 
-    pub fn written(
+    pub fn apply_reply(
         &mut self,
         name: &PodName,
         outcome: Outcome,
@@ -210,9 +219,8 @@ impl Publisher {
             // The watch has brought the version that the write conflicted with.
             (Some(tracked), Outcome::Conflict | Outcome::Cancelled)
                 if !Arc::ptr_eq(tracked.pod(), &write.pod) => {}
-            (Some(tracked), outcome) => {
-                tracked.write_failed(&write, outcome == Outcome::Denied, step.now)
-            }
+            (Some(tracked), Outcome::Denied) => tracked.write_denied(&write, step.now),
+            (Some(tracked), _) => tracked.write_failed(step.now),
         }
     }
 }

@@ -213,8 +213,8 @@ impl Sandbox {
     ) {
         let now = step.now;
         let assigned = self.addresses.assigned();
+        let present = [&usable, failed_dad].concat();
         let failed_dad = failed_dad.iter().copied().find(|&ip| assigned.contains(ip));
-        let present = Vec::from_iter(usable.iter().copied().chain(failed_dad));
         // The runtime will report exactly the CNI result, so no other address can replace its IPs.
         let replacements: &[IpAddr] = if self.set_up.has_called_gate() {
             &[]

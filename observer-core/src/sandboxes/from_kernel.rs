@@ -13,7 +13,7 @@ impl Sandboxes {
     /// oldest. So every seal takes effect before any address that may have come after it.
     ///
     /// `may_mislead` picks the pods whose addresses count only once the runtime reports them.
-    pub fn observe(
+    pub fn apply_batch(
         &mut self,
         batch: Batch,
         tier: Tier,
@@ -77,7 +77,7 @@ impl Sandboxes {
         }
     }
 
-    pub fn found_veth(&mut self, id: &SandboxId, link: Option<HostLink>, step: &mut Step) {
+    pub fn apply_veth(&mut self, id: &SandboxId, link: Option<HostLink>, step: &mut Step) {
         self.edit(id, step, |sandbox, step| {
             sandbox.finish_veth_lookup(link, step)
         });

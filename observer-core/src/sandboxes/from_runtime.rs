@@ -19,7 +19,7 @@ impl Sandboxes {
         self.seal_all(Seal::RuntimeGone, step);
     }
 
-    pub fn called_gate(&mut self, call: &GateCall, step: &mut Step) {
+    pub fn apply_gate_call(&mut self, call: &GateCall, step: &mut Step) {
         // A call that is read after its timeout may be from a sandbox that is long gone. If the
         // sandbox still exists, the runtime will list it.
         let is_stale = step.now >= call.gives_up_at() && self.get(&call.sandbox).is_none();
@@ -43,18 +43,25 @@ impl Sandboxes {
         }
     }
 
+    /// Its IPs are those of the CNI result. It is usually sealed already, but not if the reading that
+    /// should have checked that result failed.
+    pub fn passed_gate(&mut self, id: &SandboxId, step: &mut Step) {
+        self.edit(id, step, |it, step| it.seal(Seal::Reported, step));
+        self.schedule.expect_confirmation(step.now);
+    }
+
     pub fn refused_at_gate(&mut self, id: &SandboxId, step: &mut Step) {
         self.edit(id, step, |it, _| it.mark_refused());
     }
 
-    pub fn inspected(&mut self, id: &SandboxId, inspected: Inspected, step: &mut Step) {
+    pub fn apply_inspection(&mut self, id: &SandboxId, inspected: Inspected, step: &mut Step) {
         self.edit_or_end(id, step, |sandbox, step| {
             sandbox.apply_inspection(inspected, step)
         });
     }
 
     /// `lines` is `None` if the runtime gave no answer.
-    pub fn listed(&mut self, lines: Option<Vec<Listed>>, step: &mut Step) {
+    pub fn apply_list(&mut self, lines: Option<Vec<Listed>>, step: &mut Step) {
         let Some(mut lines) = lines else {
             return self.schedule.fail_list(step.now);
         };

@@ -91,6 +91,7 @@ fn obstacle(sandbox: &Sandbox, node: &StartContext) -> Option<Cause> {
         | Blocker::EarlierFailure
         | Blocker::LeftToKubelet
         | Blocker::RenewalNotDue
+        | Blocker::Unreadable
         | Blocker::Listing
         | Blocker::Report
         | Blocker::Search(_)

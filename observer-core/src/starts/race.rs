@@ -200,6 +200,9 @@ impl Race {
                 Verdict::Late(Cause::AnnotationsUndone)
             }
             Finding::Erased => Verdict::Late(Cause::Erased),
+            Finding::Late if node.pods.was_deleted(&start.pod) && !self.timeline.is_published() => {
+                Verdict::Unknown(UnknownReason::PodDeleted)
+            }
             Finding::Late => Verdict::Late(self.blame.cause(node.now)),
         })
     }

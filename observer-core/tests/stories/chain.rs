@@ -189,10 +189,10 @@ fn a_fight_over_the_list_ends_after_a_few_tries_but_a_new_list_is_joined() {
     );
     let second = |count| Time(0) + Duration::from_secs(count);
     let tries = (0..100)
-        .filter(|&it| rejoins.allow(&undone, second(it)))
+        .filter(|&it| rejoins.request_write(&undone, second(it)))
         .count();
     assert!((2..10).contains(&tries), "{tries}");
-    assert!(rejoins.allow(&files(&[("05-b.conflist", LIST)]), second(101)));
+    assert!(rejoins.request_write(&files(&[("05-b.conflist", LIST)]), second(101)));
 }
 
 #[test]
@@ -351,7 +351,7 @@ fn a_lost_fight_is_tried_once_every_five_minutes_and_an_entry_that_lasts_is_no_f
     let tries = |seconds: &mut dyn Iterator<Item = u64>| {
         let mut rejoins = Rejoins::new(&entry(false));
         let at = |second| Time(0) + Duration::from_secs(second);
-        Vec::from_iter(seconds.filter(|&second| rejoins.allow(&undone, at(second))))
+        Vec::from_iter(seconds.filter(|&second| rejoins.request_write(&undone, at(second))))
     };
     assert_eq!(tries(&mut (0..700)), [0, 1, 2, 3, 4, 304, 604]);
     assert_eq!(tries(&mut (0..150).step_by(15)).len(), 10);

@@ -105,7 +105,7 @@ fn a_strict_gate_outlasts_an_installer_that_restarts_but_not_one_that_fights() {
         files(&[("10-a.conflist", LIST)]),
     );
     let tries = (0..1000)
-        .filter(|&it| rejoins.allow(&undone, Time(it)))
+        .filter(|&it| rejoins.request_write(&undone, Time(it)))
         .count();
     assert!((50..200).contains(&tries), "{tries}");
 }

@@ -349,3 +349,20 @@ fn only_a_host_network_pod_that_stays_and_has_not_opted_out_follows_each_change_
         assert_eq!(story.write().is_some(), follows);
     }
 }
+
+#[test]
+fn an_ipv6_address_that_an_earlier_daemon_left_out_is_added_only_if_the_netns_can_be_read() {
+    for (found, published, is_added) in [
+        (Contents::Unreadable, X, false),
+        (Contents::Unreadable, X6, true),
+        (contents("web", BOTH, ""), X, true),
+    ] {
+        let mut story = Story::new();
+        story.pod(&[status(published), claim("web", published)]);
+        story.listed.push(("web", true));
+        story.list();
+        story.report("web", BOTH);
+        story.read("web", found);
+        assert_eq!(story.write().is_some(), is_added);
+    }
+}

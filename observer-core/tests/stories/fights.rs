@@ -74,7 +74,7 @@ fn after_a_fight_the_status_is_still_put_back_and_its_claim_renewed() {
     story.pod(&[claim("web", X)]);
     assert_eq!(story.apply(), published("web", X));
     story.pod(&[status(X), claim_with_keeps("web", X, 1)]);
-    story.wait(6_001);
+    story.wait(1_001);
     let renewal = story.write().unwrap();
     assert!(renewal.claim.is_some() && renewal.annotations.is_empty());
 }

@@ -229,3 +229,76 @@ fn a_pod_that_went_before_its_call_is_not_waited_for() {
         assert_eq!(story.gate_outcome(), Some(GateOutcome::Ended));
     }
 }
+
+#[test]
+fn a_pod_is_held_while_a_write_that_takes_its_ip_back_is_on_its_way() {
+    let mut story = gated(|_| {});
+    story.open("web", X);
+    story.wait(5);
+    story.apply();
+    story.events([address("web", AddressChange::Removed, X)]);
+    story.read("web", contents("web", "", ""));
+    story.list();
+    let retraction = story.write().unwrap();
+    story.events([address("web", AddressChange::Added, X)]);
+    story.call("web", X);
+    assert_eq!(story.gate_outcome(), None);
+    story.store(&retraction);
+    story.apply();
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
+}
+
+#[test]
+fn a_sandbox_that_is_in_force_is_sealed_although_its_cni_result_could_not_be_checked() {
+    let mut story = gated(|_| {});
+    story.open("web", X);
+    story.call("web", BOTH);
+    story.read("web", Contents::Unreadable);
+    story.apply();
+    story.events([address("web", AddressChange::Added, X6)]);
+    story.apply();
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
+    assert_eq!(story.count(|it| matches!(it, Note::Sealed(_))), 1);
+}
+
+fn show_chain(story: &mut Story, name: Option<&str>, policies: usize) {
+    story.sleep_until(is_reading);
+    assert!(story.asks(is_reading));
+    let found = name.map(|name| Policed {
+        pod: pod_of("web").name,
+        ip: X.parse().unwrap(),
+        evidence: Evidence::Chain {
+            name: name.into(),
+            policies,
+        },
+    });
+    story.step(Input::Engine(Some(Vec::from_iter(found))));
+}
+
+#[test]
+fn an_erasure_before_the_first_chain_is_read_casts_doubt_on_the_next_two() {
+    let mut story = gated(|it| it.engine = Some(Engine::KubeRouter));
+    story.arrive();
+    show_chain(&mut story, None, 0);
+    story.pod(&[claim("web", X)]);
+    story.apply();
+    for name in ["first", "second", "third"] {
+        assert_eq!(story.gate_outcome(), None);
+        show_chain(&mut story, Some(name), 0);
+    }
+    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
+}
+
+#[test]
+fn syncs_are_counted_during_the_settle_time_only_for_an_inherited_chain() {
+    for (inherited, is_read) in [(Some("old"), true), (None, false)] {
+        let mut story = gated(|it| {
+            it.engine = Some(Engine::KubeRouter);
+            it.settle = Duration::from_millis(500);
+        });
+        story.arrive();
+        show_chain(&mut story, inherited, 0);
+        story.wait(50);
+        assert_eq!(story.asks(is_reading), is_read);
+    }
+}

@@ -35,25 +35,25 @@ fn a_claim_is_renewed_at_its_last_keep_and_for_good_only_once_the_sandbox_is_see
     keeps_left(&mut story, 2);
     assert_eq!(story.write(), None);
     keeps_left(&mut story, 1);
-    assert_eq!(story.sleep_until(is_write), 5_000);
     assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
 
     story.confirm("web", BOTH);
     keeps_left(&mut story, 1);
-    story.wait(5_001);
-    assert_eq!(story.write(), None);
     story.list();
+    assert!((4_900..=5_000).contains(&story.sleep_until(is_write)));
     assert_eq!(story.apply_claim(), format!("Renewed: {message}"));
 
     keeps_left(&mut story, 1);
-    assert_eq!(story.sleep_until(is_write), 6_000);
+    assert_eq!(story.sleep_until(is_write), 1_000);
     assert_eq!(story.apply_claim(), format!("Claimed: {message}"));
 }
 
 #[test]
 fn a_claim_with_no_keep_left_is_renewed_at_once() {
     let mut story = in_a_hook();
+    story.confirm("web", BOTH);
     keeps_left(&mut story, 0);
+    story.list();
     assert!(story.apply_claim().ends_with("keeps=3"));
 }
 

@@ -231,3 +231,12 @@ fn an_early_ip_misleads_if_it_went_during_the_set_up_and_is_reported_all_the_sam
         assert_eq!(problems.contains_key(&Part::EarlyAddresses), misleads);
     }
 }
+
+#[test]
+fn an_ip_goes_although_the_address_in_its_place_has_failed_dad() {
+    let mut story = Story::new();
+    story.open("web", X6);
+    story.events([exec("web"), address("web", AddressChange::Removed, X6)]);
+    story.read("web", contents("web", "", "fd00::8"));
+    assert_eq!(story.heard().last().unwrap(), "-web");
+}

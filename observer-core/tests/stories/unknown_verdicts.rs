@@ -197,3 +197,16 @@ fn a_clock_that_is_set_spoils_the_verdict_unless_the_sandbox_was_found_empty_aft
         assert_eq!(story.catch_up(), verdict);
     }
 }
+
+#[test]
+fn a_pod_that_is_deleted_before_its_ip_is_published_is_not_called_late() {
+    let mut story = Story::watching(|_| {});
+    story.step(Input::PodDeleted(pod_of("web").name));
+    story.open("web", X);
+    story.confirm("web", X);
+    story.find_app(story.now, story.now + ms(10));
+    assert_eq!(
+        story.catch_up(),
+        Verdict::Unknown(UnknownReason::PodDeleted)
+    );
+}

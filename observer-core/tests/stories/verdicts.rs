@@ -173,6 +173,7 @@ fn each_cause_is_named_and_only_one_that_nobody_chose_gets_an_event() {
             story.answer(Outcome::Denied);
         }),
         (Cause::PodNotSeen, usual, |story| {
+            story.pod(&[phase("Failed")]);
             story.step(Input::PodDeleted(pod_of("web").name));
             story.open("web", X);
         }),

@@ -176,7 +176,7 @@ impl Installer {
         let (wanted, outcome) = join(&found, dirs, &self.entry, runtime, last_drop_in)?;
         if wanted != found {
             ensure!(
-                progress.rejoins.allow(&found, clock::now()),
+                progress.rejoins.request_write(&found, clock::now()),
                 Rejoins::GIVEN_UP
             );
             let files = conf_dir.change(&found, &wanted)?;

@@ -88,7 +88,10 @@ impl Source {
         }
         if source.tier == Tier::Netlink || source.unattached.ipv6.is_some() {
             capabilities::NET_BROADCAST.require()?;
-            let listener = Listener::addresses(source.tier != Tier::Netlink, options.ring_bytes);
+            let listener = match source.tier {
+                Tier::Netlink => Listener::addresses(options.ring_bytes),
+                Tier::Fentry | Tier::Kprobe => Listener::ipv6_addresses(options.ring_bytes),
+            };
             source
                 .listeners
                 .push(listener.map_err(AttachError::Netlink)?);

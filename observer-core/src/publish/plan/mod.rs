@@ -158,9 +158,21 @@ impl<'a> Planner<'a> {
             Some(Blocker::SetUp)
         } else if is_new && self.tracked.has_failed_sandbox() {
             Some(Blocker::EarlierFailure)
+        } else if self.may_have_failed_ip(sandbox) {
+            Some(Blocker::Unreadable)
         } else {
             None
         }
+    }
+
+    /// An earlier daemon has left out the IPv6 address, perhaps because it failed duplicate address
+    /// detection. The runtime reports it all the same, and only the netns would tell.
+    fn may_have_failed_ip(&self, sandbox: &Sandbox) -> bool {
+        let published = self.pod.receipt_ips().unwrap_or_default();
+        sandbox.netns().has_failed_reading()
+            && sandbox.set_up().cni_add_at().is_none()
+            && self.pod.receipt_names(sandbox.id())
+            && (sandbox.ips().iter()).any(|ip| ip.is_ipv6() && !published.contains(ip))
     }
 
     /// For a pod whose IPs are withheld. Nothing new is published, and what is published already
@@ -215,14 +227,14 @@ impl<'a> Planner<'a> {
     /// Leaves out what another program keeps undoing. `None` if that is all of the write.
     fn avoid_fight(&self, mut write: Write) -> Option<Write> {
         match self.tracked.stance() {
-            Stance::Insist => {}
+            Stance::Rewrite => {}
             // This write is sent anyway, so it may as well remove the wrong annotations.
             _ if write.is_retraction() && write.changes_status() => {}
-            Stance::Retreat => {
+            Stance::CleanUp => {
                 write.give_way();
                 write.remove_orphaned_keys(self.settings.targets);
             }
-            Stance::KeepAway => write.give_way(),
+            Stance::GiveUp => write.give_way(),
         }
         write.unless_empty()
     }

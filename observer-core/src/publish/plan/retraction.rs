@@ -49,7 +49,7 @@ impl<'a> Planner<'a> {
             return Ok(self.removal_of_receipt()?.unless_empty());
         }
         let mut write = Write::nothing(self.pod);
-        write.claim = self.due_renewal(self.assigned_ips())?;
+        write.claim = self.due_change_of_claim(self.assigned_ips());
         Ok(write.unless_empty())
     }
 

@@ -109,6 +109,7 @@ impl Oracle {
         world: &mut World,
         sandbox: usize,
         called_at: Duration,
+        heard_at: Duration,
     ) -> Check {
         let (it, readings) = (&world.sandboxes[sandbox], &self.daemon.readings);
         let Some(&awaited_since) = readings.awaited_since.get(&sandbox) else {
@@ -142,9 +143,10 @@ impl Oracle {
             let is_late = policed_since.max(awaited_since).max(hindered_until) + NOTICE < world.now;
             let looked_late = it.created_at < self.daemon.started_at
                 || (world.history.engine == Some(EngineKind::KubeRouter)
-                    && met
-                        .iter()
-                        .any(|rule| rule.installed_at <= hindered_until + NOTICE));
+                    && met.iter().any(|rule| {
+                        rule.installed_at <= hindered_until + NOTICE
+                            || (called_at..heard_at).contains(&rule.installed_at)
+                    }));
             let is_excused = self.exemptions.excuse_first([
                 (Exemption::SandboxInheritsRule, is_late && has_left_over),
                 (Exemption::RulePrecedesFirstReading, is_late && looked_late),

@@ -73,7 +73,7 @@ impl Oracle {
             may_go_on || world.has_strict_gate(),
             "s{sandbox} is refused"
         );
-        self.engine_was_noticed(world, sandbox, made_at)?;
+        self.engine_was_noticed(world, sandbox, made_at, heard_at)?;
         let is_plain = world.history.is_calm() && is_usual(world, world.sandboxes[sandbox].pod);
         let is_shown_by = |is_that_pod: fn(&World, usize) -> bool| {
             let mut pods = other_pods_showing_ip_of(world, sandbox);

@@ -56,7 +56,19 @@ impl Oracle {
         let is_news = |ip| {
             !is_own(ip) && !tally.was_in_status.contains(ip) && !tally.kubelet_sent.contains(ip)
         };
-        let is_unforeseen = !world.history.is_calm() && sent.iter().any(is_news);
+        // A claim stops keeping out an IP that the pod has again, and only that daemon remembers it.
+        let was_forgotten = |ip| {
+            let holders = world.sandboxes_of(pod).map(|it| &world.sandboxes[it]);
+            let earlier = holders
+                .filter(|it| it.given.contains(ip) && it.created_at < self.daemon.started_at);
+            !is_own(ip)
+                && earlier.count() > 1
+                && !before
+                    .claim_field("replaced")
+                    .is_some_and(|it| it.contains(&ip.to_string()))
+        };
+        let is_unforeseen =
+            !world.history.is_calm() && sent.iter().any(|ip| is_news(ip) || was_forgotten(ip));
         let excuses = [
             (Exemption::KubeletIsAmbiguous, is_ambiguous),
             (Exemption::KubeletReportsMissedSandbox, is_unforeseen),

@@ -20,7 +20,7 @@ pub use self::{
     starts::Said,
 };
 use crate::{
-    history::{Family, Feature, Trait},
+    history::{Family, Feature, Quirk, Trait},
     situation::Situation,
     world::{
         World,
@@ -379,8 +379,17 @@ impl Oracle {
         for sandbox in world.sandboxes_of(pod) {
             for ip in world.ips_of(sandbox) {
                 // A daemon that saw the IP go cannot know that it is about to be back.
-                let was_seen_to_go =
-                    times_given(ip) > 1 || world.sandboxes[sandbox].was_moved_out_before_pause;
+                let it = &world.sandboxes[sandbox];
+                // Nor can it tell a moved IP from a lost one if IPAM has given it to another sandbox too.
+                let is_shared = (world.sandboxes.iter()).any(|other| {
+                    other.pod != pod
+                        && other.given.contains(&ip)
+                        && (other.plan.has(Quirk::GetsLostLease)
+                            || it.plan.has(Quirk::GetsLostLease))
+                });
+                let was_seen_to_go = times_given(ip) > 1
+                    || it.was_moved_out_before_pause
+                    || (it.was_moved_out && is_shared);
                 let is_taken = old.contains(&ip) && !new.contains(&ip);
                 promise!(
                     NoIpTakenAway,

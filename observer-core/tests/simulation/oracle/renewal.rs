@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Exemption, Oracle};
 use crate::{
     agenda::{ms, secs},
-    history::{Source, Trouble},
+    history::{Feature, Source, Trouble},
     world::{
         World,
         pod_object::{CLAIM, PodObject},
@@ -86,14 +86,19 @@ impl Oracle {
             && (is_recent(world.outages.runtime)
                 || is_slow(Source::Runtime)
                 || is_slow(Source::KernelThread));
-        let was_hindered =
-            awaits_node || !self.daemon.is_watching || hindrances.into_iter().any(is_recent);
+        let awaits_its_turn = world.history.suffers(Trouble::TightWriteLimit)
+            && world.now < self.daemon.started_at + secs(world.pods.len() as u64);
+        let was_hindered = awaits_node
+            || awaits_its_turn
+            || !self.daemon.is_watching
+            || hindrances.into_iter().any(is_recent);
         let is_unknown =
             !it.was_set_up && precedes_daemon && !self.daemon.socket.contains_key(&sandbox);
         let claim = before.condition(CLAIM)["message"]
             .as_str()
             .unwrap_or_default();
-        let is_left_over = !world.history.is_calm()
+        let is_delayed = !world.history.is_calm() || world.history.has(Feature::WritesAfterSetUp);
+        let is_left_over = is_delayed
             && (world.sandboxes_of(it.pod))
                 .any(|other| other < sandbox && claim.starts_with(&format!("sandbox=s{other} ")));
         [

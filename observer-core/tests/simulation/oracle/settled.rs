@@ -130,7 +130,16 @@ impl Oracle {
                 let created_at = world.sandboxes[owner].created_at;
                 claimants().any(|s| s != owner && world.sandboxes[s].created_at == created_at)
             };
+            let is_with_a_loser = (0..world.sandboxes.len()).any(|other| {
+                let told = self.daemon.socket.get(&other);
+                told.is_some_and(|it| it.ips.contains(&ip))
+                    && !world.sandboxes[other].was_set_up
+                    && looks_moved(world, other, ip)
+            });
             let must_own = owner == Some(sandbox)
+                && !self
+                    .exemptions
+                    .excuse(Exemption::IpWasTakenBackAfterSeal, is_with_a_loser)
                 && !self.exemptions.excuse(
                     Exemption::OwnerIsUndecided,
                     is_with_a_stuck_one || is_tied(sandbox),

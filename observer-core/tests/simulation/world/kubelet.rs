@@ -163,7 +163,7 @@ impl World<'_> {
             match it {
                 Trait::HasOtherAnnotations => object.annotate("team", "web"),
                 Trait::HostNetwork => object.edit()["spec"]["hostNetwork"] = true.into(),
-                Trait::CopiedReceipt => self.copy_receipt(&mut object, plan.seed),
+                Trait::CopiedReceipt => self.copy_receipt(&mut object, pod),
                 Trait::OptedOut => object.annotate(OPT_OUT, "false"),
                 Trait::OptsOutAfter(pause) => self.after(pause, Step::OptOut(pod)),
                 Trait::TerminatesAfter(pause) => self.after(pause, Step::Terminate(pod)),
@@ -177,12 +177,12 @@ impl World<'_> {
         self.store(pod, object, "its author creates");
     }
 
-    /// From a pod of this node, which may still run, or from one elsewhere.
-    fn copy_receipt(&self, object: &mut PodObject, seed: u64) {
-        let dice = &mut Rng::with_seed(seed);
+    /// From another pod of this node, which may still run, or from one elsewhere.
+    fn copy_receipt(&self, object: &mut PodObject, pod: usize) {
+        let dice = &mut Rng::with_seed(self.history.pods[pod].seed);
         let originals = self.sandboxes.iter().enumerate();
         let originals: Vec<_> = originals
-            .filter(|(_, it)| it.was_set_up && it.netns.is_some())
+            .filter(|(_, it)| it.pod != pod && it.was_set_up && it.netns.is_some())
             .collect();
         let (sandbox, ips) = match dice.choice(originals) {
             Some((sandbox, it)) => (format!("s{sandbox}"), it.result.clone()),
@@ -224,6 +224,9 @@ impl World<'_> {
     }
 
     pub(super) fn delete_pod(&mut self, pod: usize) {
+        if self.pods[pod].deleted_at.is_some() {
+            return;
+        }
         tell!(self, "p{pod} is deleted");
         self.pods[pod].object = None;
         self.pods[pod].deleted_at = Some(self.now);
@@ -347,10 +350,16 @@ impl World<'_> {
         self.after(lag, Step::KubeletWrites(pod, status));
     }
 
-    pub(super) fn write_status(&mut self, pod: usize, status: Status) {
+    pub(super) fn write_news(&mut self, pod: usize, status: Status) {
+        if self.pods[pod].written_edition < status.edition {
+            self.write_status(pod, status);
+        }
+    }
+
+    fn write_status(&mut self, pod: usize, status: Status) {
         let possible_at = self.outages.kubelet.max(self.outages.apiserver);
         if self.now < possible_at {
-            return self.after(possible_at - self.now, Step::KubeletWrites(pod, status));
+            return self.after(possible_at - self.now, Step::KubeletCatchesUp(pod));
         }
         let it = &mut self.pods[pod];
         let Some(old) = it
@@ -376,6 +385,15 @@ impl World<'_> {
         self.store(pod, new, "kubelet writes");
         let (before, sent) = (old, status.ips);
         self.news.push(News::KubeletWrote { pod, before, sent });
+    }
+
+    /// After an outage it writes only its latest status, and not each that it had meanwhile.
+    pub(super) fn catch_up(&mut self, pod: usize) {
+        let it = &self.pods[pod];
+        match it.written_edition < it.status.edition {
+            true => self.write_status(pod, it.status.clone()),
+            false => self.reconcile_on_next_tick(pod),
+        }
     }
 
     /// Kubelet leaves other people's conditions alone, and puts them first.

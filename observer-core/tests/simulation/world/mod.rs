@@ -111,6 +111,7 @@ enum Step {
     Terminate(usize),
     Meddle(usize),
     KubeletWrites(usize, Status),
+    KubeletCatchesUp(usize),
     KubeletReconciles(usize),
     /// The next act of a sandbox's script, unless that has been rewritten since.
     Script {
@@ -171,7 +172,8 @@ impl<'a> World<'a> {
             Step::OptOut(pod) => self.opt_out(pod),
             Step::Terminate(pod) => self.mark_for_deletion(pod),
             Step::Meddle(pod) => self.meddle(pod),
-            Step::KubeletWrites(pod, status) => self.write_status(pod, status),
+            Step::KubeletWrites(pod, status) => self.write_news(pod, status),
+            Step::KubeletCatchesUp(pod) => self.catch_up(pod),
             Step::KubeletReconciles(pod) => self.reconcile(pod),
             Step::Script { sandbox, edition } => self.follow_script(sandbox, edition),
             Step::Aside(sandbox, act) => self.act(sandbox, act),

@@ -24,8 +24,14 @@ pub struct Listener {
     socket: OwnedFd,
     buffer: Vec<u8>,
     own_netns: Handle,
-    /// Once somebody gives our netns an nsid in itself, some kernels tag its events with that.
+    /// Another program may give the node's netns an nsid in itself. Some kernels then tag its events with that.
     own_nsid: Option<i32>,
+}
+
+#[derive(PartialEq)]
+enum Scope {
+    OwnNetns,
+    EveryNetns,
 }
 
 /// A `cmsghdr` with the one integer that `NETLINK_LISTEN_ALL_NSID` adds.
@@ -36,26 +42,33 @@ struct NsidControl {
 }
 
 impl Listener {
-    /// With `ipv6_only`, it stands in for the IPv6 hooks alone.
-    pub fn addresses(ipv6_only: bool, buffer_bytes: u32) -> io::Result<Self> {
+    pub fn addresses(buffer_bytes: u32) -> io::Result<Self> {
         let groups = [
             libc::RTNLGRP_IPV6_IFADDR,
             libc::RTNLGRP_IPV4_IFADDR,
             libc::RTNLGRP_NSID,
         ];
-        let groups = if ipv6_only { &groups[..1] } else { &groups };
-        Self::open(groups, true, buffer_bytes)
+        Self::open(&groups, Scope::EveryNetns, buffer_bytes)
+    }
+
+    /// For a probe tier that lacks the IPv6 hooks.
+    pub fn ipv6_addresses(buffer_bytes: u32) -> io::Result<Self> {
+        Self::open(
+            &[libc::RTNLGRP_IPV6_IFADDR],
+            Scope::EveryNetns,
+            buffer_bytes,
+        )
     }
 
     /// A socket of its own, so that it does not hear the links of pods.
     pub fn host_links(buffer_bytes: u32) -> io::Result<Self> {
-        Self::open(&[libc::RTNLGRP_LINK], false, buffer_bytes)
+        Self::open(&[libc::RTNLGRP_LINK], Scope::OwnNetns, buffer_bytes)
     }
 
-    fn open(groups: &[u32], hears_all: bool, buffer_bytes: u32) -> io::Result<Self> {
+    fn open(groups: &[u32], scope: Scope, buffer_bytes: u32) -> io::Result<Self> {
         let socket = super::open(SocketFlags::NONBLOCK, None)?;
         bind(&socket, &SocketAddrNetlink::new(0, 0))?;
-        if hears_all {
+        if scope == Scope::EveryNetns {
             super::set_option(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID, 1)?;
         }
         super::set_option(
