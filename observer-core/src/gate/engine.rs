@@ -48,8 +48,8 @@ struct SandboxEvidence {
     policies: PolicyCount,
     /// The IPs in the pod's status.
     shown: Ips,
-    /// The IPs that the status has lost at some time.
-    erased: Ips,
+    /// The status has lost an IP since the sandbox began.
+    was_erased: bool,
 }
 
 struct AgedEvidence {
@@ -224,7 +224,7 @@ impl SandboxEvidence {
             evidence_by_ip: BTreeMap::new(),
             policies: PolicyCount::Unknown(Polling::first_after(Duration::ZERO, now)),
             shown: Ips::default(),
-            erased: Ips::default(),
+            was_erased: false,
         }
     }
 
@@ -241,7 +241,7 @@ impl SandboxEvidence {
             let evidence = evidence.clone();
             let incomplete_until = match before.get(ip) {
                 Some(last) => last.incomplete_until,
-                None if self.erased.contains(*ip) => INCOMPLETE_CHAINS_AFTER_ERASURE - 1,
+                None if self.was_erased => INCOMPLETE_CHAINS_AFTER_ERASURE - 1,
                 None => 0,
             };
             self.evidence_by_ip.insert(
@@ -256,8 +256,7 @@ impl SandboxEvidence {
     }
 
     fn distrust_chains_of_erased_ips(&mut self, status: Ips) {
-        let lost = self.shown.only(|ip| !status.contains(ip));
-        self.erased = lost.iter().chain(self.erased.iter()).collect();
+        self.was_erased |= !self.shown.is_within(status);
         self.shown = status;
         for (&ip, it) in &mut self.evidence_by_ip {
             if !status.contains(ip) {

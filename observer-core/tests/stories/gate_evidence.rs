@@ -250,7 +250,7 @@ fn a_pod_is_held_while_a_write_that_takes_its_ip_back_is_on_its_way() {
 
 #[test]
 fn a_sandbox_that_is_in_force_is_sealed_although_its_cni_result_could_not_be_checked() {
-    let mut story = gated(|_| {});
+    let mut story = gated(strict);
     story.open("web", X);
     story.call("web", BOTH);
     story.read("web", Contents::Unreadable);
@@ -281,6 +281,9 @@ fn an_erasure_before_the_first_chain_is_read_casts_doubt_on_the_next_two() {
     story.arrive();
     show_chain(&mut story, None, 0);
     story.pod(&[claim("web", X)]);
+    story.apply();
+    story.pod(&[status(Y), claim("old", Y)]);
+    story.list();
     story.apply();
     for name in ["first", "second", "third"] {
         assert_eq!(story.gate_outcome(), None);
