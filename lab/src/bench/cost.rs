@@ -116,9 +116,10 @@ fn counters(lab: &Lab, release: Option<&Release>) -> Result<BTreeMap<Meter, f64>
     let page = lab.api().text("/metrics")?;
     let of_pods = [("resource", "pods")];
     let watch_events = metric(&page, "apiserver_watch_events_total", &of_pods)?;
-    let stored = metric(&page, "apiserver_storage_events_received_total", &of_pods)?;
     let updates = [("resource", "endpointslices"), ("verb", "PUT")];
-    // The series appears with the first update.
+    // These series appear with the first write.
+    let stored =
+        metric(&page, "apiserver_storage_events_received_total", &of_pods).unwrap_or_default();
     let slice_updates = metric(&page, "apiserver_request_total", &updates).unwrap_or_default();
     let mut readings = BTreeMap::from([
         (Meter::StoredVersions, stored),
