@@ -1,6 +1,7 @@
 //! How long a pod takes to go when it is deleted the moment that it has an address.
 
 use std::net::IpAddr;
+use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -42,7 +43,9 @@ fn delete_as_they_start(lab: &mut Lab, arm: Arm, count: usize) -> Result<Vec<f64
     pods.run(PodSpec::new("warm-up"))?;
     cpu::wait_quiet()?;
 
-    let time_one = |name: String| {
+    let time_one = |(number, name): (usize, String)| {
+        // A pod goes at kubelet's next relist, once a second. The pods must not fall into step with that.
+        sleep(Duration::from_secs_f64(number as f64 / count as f64));
         let addresses = clock.subscribe();
         // With no grace period, the apiserver would not wait for kubelet.
         pods.create(PodSpec::new(&name).spec(json!({"terminationGracePeriodSeconds": 1})))?;
@@ -54,5 +57,9 @@ fn delete_as_they_start(lab: &mut Lab, arm: Arm, count: usize) -> Result<Vec<f64
         })?;
         Ok(millis(deleted_at, gone.at))
     };
-    pod_names(&pods).take(count).map(time_one).collect()
+    pod_names(&pods)
+        .take(count)
+        .enumerate()
+        .map(time_one)
+        .collect()
 }
