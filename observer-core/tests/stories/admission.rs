@@ -248,3 +248,31 @@ fn only_a_kubelet_that_has_no_sandbox_has_its_time_taken_out() {
         assert_eq!(changes.contains("-lastTransitionTime"), is_taken_out);
     }
 }
+
+#[test]
+fn only_an_open_claim_on_the_stored_ips_of_a_live_pod_keeps_anything() {
+    for (old, new, is_kept) in [
+        (vec![status(X)], vec![claim("web", X)], true),
+        (vec![status(X)], vec![claim_with_keeps("web", X, 0)], false),
+        (vec![status(X), started()], vec![claim("web", X)], false),
+        (vec![status(Y)], vec![claim("web", X)], false),
+        (
+            vec![status(X)],
+            vec![claim("web", X), phase("Failed")],
+            false,
+        ),
+    ] {
+        assert_eq!(
+            !changes(Rule::KeepEarlyIp, kubelet(), &old, &new).is_empty(),
+            is_kept,
+            "{old:?} {new:?}"
+        );
+    }
+}
+
+#[test]
+fn a_repeat_spends_a_keep_of_a_claim_that_was_never_renewed() {
+    let new = [claim("web", X), kubelet_has_sandbox(true)];
+    let old = [status(X), kubelet_has_sandbox(true)];
+    assert!(changes(Rule::KeepEarlyIp, kubelet(), &old, &new).ends_with("message"));
+}

@@ -366,3 +366,36 @@ fn an_ipv6_address_that_an_earlier_daemon_left_out_is_added_only_if_the_netns_ca
         assert_eq!(story.write().is_some(), is_added);
     }
 }
+
+#[test]
+fn an_earlier_sandboxs_claim_goes_from_a_status_that_somebody_else_has_filled() {
+    let mut story = Story::new();
+    story.confirm("web", X);
+    story.pod(&[status(Y), claim("old", X6)]);
+    let write = story.write().unwrap();
+    assert_eq!(
+        (write.status, write.claim),
+        (None, Some(ClaimChange::Remove))
+    );
+}
+
+#[test]
+fn an_ip_that_failed_dad_is_not_kept_out_since_kubelet_will_report_it() {
+    let mut story = Story::new();
+    story.open("web", X6);
+    story.confirm("web", X6);
+    story.pod(&[status(X6), claim("web", X6), kubelet_has_sandbox(true)]);
+    story.events([address("web", AddressChange::DadFailed, X6)]);
+    story.list();
+    assert_eq!(story.write().unwrap().claim, Some(ClaimChange::Remove));
+}
+
+#[test]
+fn an_ip_that_another_pod_has_by_now_leaves_a_status_that_kubelet_wrote() {
+    let mut story = Story::new();
+    story.open("other", X);
+    story.pod(&[phase("Running"), kubelet_has_sandbox(false), status(X)]);
+    answer_search(&mut story, Vec::new());
+    story.list();
+    assert_eq!(story.apply(), RETRACTED);
+}

@@ -23,6 +23,7 @@ mod polling;
 mod publishing;
 mod readiness;
 mod sealed;
+mod stages;
 mod story;
 mod taking_back;
 mod tracking;
