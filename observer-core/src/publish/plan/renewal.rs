@@ -4,8 +4,8 @@
 use super::{Plan, Planner};
 use crate::{Blocker, Claim, ClaimChange, ClaimReason, Ips, sandbox::Sandbox, timers};
 
-/// The last keep is not waited for. Our annotations go with it, and it must be there for a write of
-/// kubelet's that crosses the renewal.
+/// A claim is renewed while it still has a keep. Our annotations go with the last, and that one is
+/// needed for a write of kubelet's that crosses the renewal.
 const RENEWAL_AT: u8 = 1;
 
 impl Planner<'_> {
