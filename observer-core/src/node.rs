@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    Effect, GateOutcome, Health, Input, Part, Pod, PodName, PodRef, Settings, Start, Time,
+    Effect, GateOutcome, Health, Input, Part, Pod, PodName, PodRef, Seal, Settings, Start, Time,
     diagnosis::{Diagnosis, HealthContext},
     feed::Feed,
     gate::{Gate, GateContext},
@@ -247,7 +247,11 @@ impl Node {
                     self.pods.sandbox_failed(&call.pod);
                     self.sandboxes.refused_at_gate(&call.sandbox, step);
                 }
-                GateOutcome::InForce => self.sandboxes.passed_gate(&call.sandbox, step),
+                // It is sealed already, unless the reading that should have checked its CNI result failed.
+                GateOutcome::InForce => {
+                    self.sandboxes.seal(&call.sandbox, Seal::Reported, step);
+                    self.sandboxes.expect_confirmation(step.now);
+                }
                 _ => self.sandboxes.expect_confirmation(step.now),
             }
         }

@@ -179,7 +179,7 @@ impl Pod {
     }
 
     /// The claim, unless its IPs have been taken back.
-    fn claim_with_ips(&self) -> Option<&Claim> {
+    pub(crate) fn claim_with_ips(&self) -> Option<&Claim> {
         self.claim().filter(|it| !it.ips.is_empty())
     }
 

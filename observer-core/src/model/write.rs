@@ -77,8 +77,8 @@ impl Write {
 
     /// Whether this takes an IP back and publishes none.
     pub fn is_retraction(&self) -> bool {
-        let removes_claimed_ips = self.claim == Some(ClaimChange::Remove)
-            && self.pod.claim().is_some_and(|it| !it.ips.is_empty());
+        let removes_claimed_ips =
+            self.claim == Some(ClaimChange::Remove) && self.pod.claim_with_ips().is_some();
         self.sandbox.is_none()
             && (self.status.is_some()
                 || removes_claimed_ips

@@ -133,7 +133,7 @@ impl Sandboxes {
         }
     }
 
-    fn seal(&mut self, id: &SandboxId, cause: Seal, step: &mut Step) {
+    pub fn seal(&mut self, id: &SandboxId, cause: Seal, step: &mut Step) {
         if self.unconfirmed.contains(id) {
             self.edit(id, step, |sandbox, step| sandbox.seal(cause, step));
             self.schedule.expect_confirmation(step.now);

@@ -43,13 +43,6 @@ impl Sandboxes {
         }
     }
 
-    /// Its IPs are those of the CNI result. It is usually sealed already, but not if the reading that
-    /// should have checked that result failed.
-    pub fn passed_gate(&mut self, id: &SandboxId, step: &mut Step) {
-        self.edit(id, step, |it, step| it.seal(Seal::Reported, step));
-        self.schedule.expect_confirmation(step.now);
-    }
-
     pub fn refused_at_gate(&mut self, id: &SandboxId, step: &mut Step) {
         self.edit(id, step, |it, _| it.mark_refused());
     }

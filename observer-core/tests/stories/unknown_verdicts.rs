@@ -60,6 +60,17 @@ fn kubelets_own_report_spares_the_question_to_the_apiserver() {
     assert_eq!(story.start().verdict, Some(Verdict::Early));
 }
 
+/// The IP is published after the container's creation, and before the probe reports its program.
+fn publish_while_the_container_starts(story: &mut Story) {
+    story.confirm("web", X);
+    let created_at = story.now;
+    story.wait(10);
+    story.apply();
+    story.wait(10);
+    story.execute();
+    story.find_app(created_at, story.now);
+}
+
 #[test]
 fn after_a_gap_the_program_that_the_probe_tells_of_may_not_be_the_first() {
     let mut story = Story::watching(|_| {});
@@ -69,14 +80,7 @@ fn after_a_gap_the_program_that_the_probe_tells_of_may_not_be_the_first() {
         ..Batch::default()
     }));
     story.execute();
-    story.confirm("web", X);
-    let created_at = story.now;
-    story.wait(10);
-    story.apply();
-    story.wait(10);
-    story.execute();
-    let started_at = story.now;
-    story.find_app(created_at, started_at);
+    publish_while_the_container_starts(&mut story);
     assert_eq!(
         story.start().verdict,
         Some(Verdict::Unknown(UnknownReason::TooClose))
@@ -147,13 +151,7 @@ fn a_program_after_the_probes_fourth_may_not_be_the_apps_first() {
         let mut story = Story::watching(|_| {});
         story.open("web", X);
         (0..=helpers).for_each(|_| story.execute());
-        story.confirm("web", X);
-        let created_at = story.now;
-        story.wait(10);
-        story.apply();
-        story.wait(10);
-        story.execute();
-        story.find_app(created_at, story.now);
+        publish_while_the_container_starts(&mut story);
         assert_eq!(story.catch_up(), verdict);
     }
 }

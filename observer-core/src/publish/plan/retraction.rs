@@ -12,8 +12,7 @@ impl<'a> Planner<'a> {
         let was_listed = (self.sandboxes.ended().get(&id)).is_some_and(|it| it.was_listed);
         let kubelet_may_know_them = pod.progress > 0 || pod.kubelet_has_sandbox || was_listed;
         // A sandbox that is alive has lost them to duplicate address detection. Kubelet will report them.
-        let is_alive = (self.sandbox_of_receipt())
-            .is_some_and(|it| pod.status() == Some(it.addresses().assigned()));
+        let is_alive = (self.sandbox_of_receipt()).is_some_and(|it| self.shows_all_assigned_to(it));
         if kubelet_may_know_them && !is_alive {
             write.claim = Some(self.claims.taken_back(id, self.assigned_ips()));
         }
@@ -78,7 +77,7 @@ impl<'a> Planner<'a> {
         if pod.is_deleting() && self.sandbox.is_none() {
             write.mark_ips_as_released(targets);
         }
-        if pod.claim().is_some_and(|it| !it.ips.is_empty()) {
+        if pod.claim_with_ips().is_some() {
             write.remove_claim();
         }
         Ok(write)

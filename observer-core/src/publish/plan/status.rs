@@ -65,7 +65,8 @@ impl<'a> Planner<'a> {
         let kubelet_insists =
             (self.sandbox_of_receipt()).is_some_and(|it| self.kubelet_reports_failed_ip(it));
         let may_clear = !pod.host_network && !self.settings.withholds(pod);
-        let is_still_assigned = status.iter().any(|ip| self.assigned_ips().contains(ip));
+        let assigned = self.assigned_ips();
+        let is_still_assigned = status.iter().any(|ip| assigned.contains(ip));
         if !self.settings.targets.status || kubelet_insists {
             Shown::NotOurs
         } else if pod.has_claimed_ips() {
@@ -83,8 +84,12 @@ impl<'a> Planner<'a> {
 
     /// Kubelet reports all that the CNI plugin assigned, even an IP that failed duplicate address
     /// detection. If we took that IP out, kubelet would put it back.
-    pub(super) fn kubelet_reports_failed_ip(&self, sandbox: &Sandbox) -> bool {
-        self.pod.has_kubelets_ips() && self.pod.status() == Some(sandbox.addresses().assigned())
+    fn kubelet_reports_failed_ip(&self, sandbox: &Sandbox) -> bool {
+        self.pod.has_kubelets_ips() && self.shows_all_assigned_to(sandbox)
+    }
+
+    pub(super) fn shows_all_assigned_to(&self, sandbox: &Sandbox) -> bool {
+        self.pod.status() == Some(sandbox.addresses().assigned())
     }
 
     /// Kubelet learns a sandbox's IPs only when it first reports the containers in it.
