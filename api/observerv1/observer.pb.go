@@ -1237,9 +1237,13 @@ type StatusResponse struct {
 	LateStarts    uint64 `protobuf:"varint,21,opt,name=late_starts,json=lateStarts,proto3" json:"late_starts,omitempty"`
 	UnknownStarts uint64 `protobuf:"varint,22,opt,name=unknown_starts,json=unknownStarts,proto3" json:"unknown_starts,omitempty"`
 	// What the daemon has found on the node so far.
-	Found         []*Finding `protobuf:"bytes,23,rep,name=found,proto3" json:"found,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Found []*Finding `protobuf:"bytes,23,rep,name=found,proto3" json:"found,omitempty"`
+	// What --gate asks for: "off", "on" or "strict".
+	GateMode string `protobuf:"bytes,24,opt,name=gate_mode,json=gateMode,proto3" json:"gate_mode,omitempty"`
+	// Why /readyz fails. Empty if it passes.
+	NotReadyReason string `protobuf:"bytes,25,opt,name=not_ready_reason,json=notReadyReason,proto3" json:"not_ready_reason,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -1433,12 +1437,27 @@ func (x *StatusResponse) GetFound() []*Finding {
 	return nil
 }
 
+func (x *StatusResponse) GetGateMode() string {
+	if x != nil {
+		return x.GateMode
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetNotReadyReason() string {
+	if x != nil {
+		return x.NotReadyReason
+	}
+	return ""
+}
+
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "hostRoot", "criSocket", "netnsDirectory", "cniConfDirectory", "cniBinDirectory", "engineDirectory"
-	// or "writeAfter".
+	// "hostRoot", "criSocket", "netnsDirectory", "cniConfDirectory", "cniBinDirectory", "engine",
+	// "engineDirectory" or "writeAfter".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A path on the node. For "writeAfter" it is "address" or "set-up".
+	// A path on the node. For "engine" it is a value for --gate-engine, and for "writeAfter" it is
+	// "address" or "set-up".
 	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	// How it was found, for a person.
 	How           string `protobuf:"bytes,3,opt,name=how,proto3" json:"how,omitempty"`
@@ -1587,7 +1606,7 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"B\n" +
 	"\x0eLookupResponse\x120\n" +
 	"\x06record\x18\x01 \x01(\v2\x18.podipobserver.v1.RecordR\x06record\"\x0f\n" +
-	"\rStatusRequest\"\xfe\x05\n" +
+	"\rStatusRequest\"\xc5\x06\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x14\n" +
@@ -1615,7 +1634,9 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\vlate_starts\x18\x15 \x01(\x04R\n" +
 	"lateStarts\x12%\n" +
 	"\x0eunknown_starts\x18\x16 \x01(\x04R\runknownStarts\x12/\n" +
-	"\x05found\x18\x17 \x03(\v2\x19.podipobserver.v1.FindingR\x05found\"E\n" +
+	"\x05found\x18\x17 \x03(\v2\x19.podipobserver.v1.FindingR\x05found\x12\x1b\n" +
+	"\tgate_mode\x18\x18 \x01(\tR\bgateMode\x12(\n" +
+	"\x10not_ready_reason\x18\x19 \x01(\tR\x0enotReadyReason\"E\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x10\n" +

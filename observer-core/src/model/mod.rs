@@ -31,11 +31,11 @@ pub use self::{
         Awaited, CallId, Engine, Evidence, GateCall, GateOutcome, GateSettings, GateState, Policed,
         SandboxAnnotations, Strictness, Subscriber,
     },
-    health::{Health, Part},
+    health::*,
     ids::{DAEMON_LABEL, PodName, PodRef, SandboxId},
     interface::{Effect, Input, Settings},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
-    journal::{Blocker, End, Entry, Note, Seal},
+    journal::*,
     kernel::{
         AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, LinkChange, Loss,
         Netns, NetnsIds, Reading, Tier,
@@ -49,7 +49,7 @@ pub use self::{
     runtime::{
         Connection, ContainerTimes, Detail, FirstContainer, Inspected, Listed, Rebuild, Report,
     },
-    start::{Start, Warning},
+    start::*,
     status::ContainerList,
     targets::{InvalidTargets, Targets},
     time::Time,

@@ -15,7 +15,7 @@ use durations::Durations;
 use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
-const ALONE: [&str; 12] = [
+const ALONE: [&str; 13] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
     // The apiserver has only a few seconds to write a review of 17 MB, and to get the answer.
@@ -27,6 +27,7 @@ const ALONE: [&str; 12] = [
     "dataplanes::full_matrix",
     "engines::full_matrix",
     "explain::witnesses::full_matrix",
+    "evidence::full_matrix_in_a_guest",
     "kernels::",
     "newcomer::full_matrix",
     "seal::full_matrix_forgery_in_each_tier",

@@ -1,0 +1,1 @@
+//! What `status` and `fleet` say in an outage, and after its cure.

@@ -1,0 +1,1 @@
+//! The plugin's commands, typed as kubectl's users type them.

@@ -1,0 +1,1 @@
+//! The record of starts and ends in the log.

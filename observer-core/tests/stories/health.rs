@@ -1,0 +1,1 @@
+//! The problems that follow from what happens at the gate.
