@@ -60,7 +60,8 @@ gate:
   strictNamespaces: []
   # Their pods are held but never refused. The release's namespace is always among them.
   lenientNamespaces: [kube-system]
-  # The policy engine that must show that it polices each pod: none, calico or kube-router.
+  # The policy engine that must show that it polices each pod: none, calico, kube-router or
+  # kube-network-policies. `kubectl podip-observer fleet` shows which one each node has.
   engine: none
   # The longest hold; at most 20s. Empty means 5s, and 15s under strict.
   timeout: ""

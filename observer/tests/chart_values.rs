@@ -48,7 +48,7 @@ fn spellings(key: &str) -> &'static str {
         "subscribers" => "[a-zA-Z][a-z0-9.-]{0,9}(, b)?",
         "primaryFamily" => "auto|ipv[46]|IPv[46]",
         "startupTaint" => r"([a-z.]{1,9}/)?[A-Za-z][A-Za-z0-9_.-]{0,9}(=a)?(:NoSchedule)?",
-        "engine" => "none|Calico|kube-router",
+        "engine" => "none|Calico|kube-router|Kube-Network-Policies",
         "timeout" => r"(1?[0-9]|20)(\.[0-9]{1,4})?( ?[sS]| seconds)?|[0-9]{4}ms|0m ?9s|0\.[0-3]m",
         "orphanTimeout" => "never|Never|[1-9][0-9]?( ?[mM]|h| minutes)|1h30m|0s",
         "settle" => r"[0-4](\.[0-9]{1,4})?s?|[0-9]{1,3}(\.5)? ?(ms|MS|millis)|1s500ms",

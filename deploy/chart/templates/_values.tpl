@@ -37,7 +37,7 @@ gate.enabled: {as: switch, unset: false}
 gate.strict: {as: switch, unset: false}
 gate.strictNamespaces: {list: true, as: namespacePattern}
 gate.lenientNamespaces: {list: true, as: namespacePattern}
-gate.engine: {as: word, among: [none, calico, kube-router], unset: none}
+gate.engine: {as: word, among: [none, calico, kube-router, kube-network-policies], unset: none}
 gate.timeout: {as: duration, unset: ""}
 gate.orphanTimeout: {as: duration, orNever: true, unset: 20m}
 gate.requirePersistence: {as: switch, unset: true}

@@ -37,7 +37,7 @@ rules:
     resources: [nodes]
     verbs: [get]
   {{- end }}
-  {{- if eq (include "podip-observer.gateEngine" .) "kube-router" }}
+  {{- if has (include "podip-observer.gateEngine" .) (list "kube-router" "kube-network-policies") }}
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]

@@ -22,34 +22,39 @@ use tools::go;
 pub enum Engine {
     #[default]
     KubeRouter,
+    NewestKubeRouter,
+    /// The newest, with `--use-nftables-for-netpol`.
+    KubeRouterOnNftables,
     KubeNetworkPolicies,
 }
 
 impl Engine {
-    /// The Go package of its program. These are test fixtures, not recommended versions.
-    fn package(self) -> &'static str {
+    /// These are test fixtures, not recommended versions.
+    fn program(self) -> Result<PathBuf> {
+        const KUBE_ROUTER: &str = "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router";
         match self {
-            Self::KubeRouter => "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.1.0",
-            Self::KubeNetworkPolicies => {
-                "sigs.k8s.io/kube-network-policies/cmd/kube-network-policies/standard@v1.1.1"
+            Self::KubeRouter => go::install("kube-router", &format!("{KUBE_ROUTER}@v2.1.0")),
+            Self::NewestKubeRouter | Self::KubeRouterOnNftables => {
+                let package = format!("{KUBE_ROUTER}@v2.12.1");
+                go::install_with("kube-router-2.12", &package, "go1.27.4")
             }
+            Self::KubeNetworkPolicies => go::install(
+                "kube-network-policies",
+                "sigs.k8s.io/kube-network-policies/cmd/kube-network-policies/standard@v1.1.1",
+            ),
         }
     }
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::KubeRouter => "kube-router",
             Self::KubeNetworkPolicies => "kube-network-policies",
+            _ => "kube-router",
         }
     }
 
     /// A lab that it can run on.
     pub fn lab_options(self) -> Options {
         let options = match self {
-            Self::KubeRouter => Options {
-                nodes: 2,
-                ..Options::default()
-            },
             // Not every kernel has the nftables queue expression.
             Self::KubeNetworkPolicies => Options::in_guest(Guest {
                 modules: ["br_netfilter", "nfnetlink_queue", "nft_queue", "nft_ct"]
@@ -57,6 +62,10 @@ impl Engine {
                     .into(),
                 ..Guest::default()
             }),
+            _ => Options {
+                nodes: 2,
+                ..Options::default()
+            },
         };
         Options {
             families: Families::V4,
@@ -70,7 +79,19 @@ impl Engine {
     }
 
     pub fn start_with(self, lab: &Lab, iptables: Iptables) -> Result<Vec<Process<'_>>> {
-        self.launch(lab, iptables.variables()?, None)
+        let mut variables = iptables.variables()?;
+        if self == Self::KubeRouterOnNftables {
+            let nftables = tools::debian_with_dependencies("nftables", &["nftables"])?;
+            let nft = nftables.program("nft")?;
+            let libraries = PathBuf::from(nftables.library_path());
+            let script = format!(
+                "#!/bin/sh\nLD_LIBRARY_PATH={} exec {} \"$@\"",
+                libraries.display(),
+                nft.display()
+            );
+            put_first_in_path(lab, &mut variables, "nft", &script)?;
+        }
+        self.launch(lab, variables, None)
     }
 
     pub fn start_behind<'a>(self, lab: &'a Lab, link: &SlowLink) -> Result<Vec<Process<'a>>> {
@@ -80,14 +101,13 @@ impl Engine {
     /// Each sync of kube-router then takes so much longer, as on a node with very many rules.
     pub fn start_slowed(self, lab: &Lab, seconds: u8) -> Result<Vec<Process<'_>>> {
         let mut variables = Iptables::Nft.variables()?;
-        let (_, programs) = &mut variables[0];
+        let (_, programs) = &variables[0];
         let real = programs.join("iptables-restore");
         let script = format!(
             "#!/bin/sh\n/bin/sleep {seconds}\nexec {} \"$@\"",
             real.display()
         );
-        lab.write_file("/opt/slow/iptables-restore", 0o755, script)?;
-        *programs = env::join_paths(["/opt/slow".into(), programs.clone()])?.into();
+        put_first_in_path(lab, &mut variables, "iptables-restore", &script)?;
         self.launch(lab, variables, None)
     }
 
@@ -97,17 +117,21 @@ impl Engine {
         iptables: Vec<(&'static str, PathBuf)>,
         link: Option<&SlowLink>,
     ) -> Result<Vec<Process<'a>>> {
-        let program = go::install(self.name(), self.package())?;
+        let program = self.program()?;
         let (flags, variables) = match self {
+            // Without NRI it knows pods by their status alone, as it does those of other nodes.
+            Self::KubeNetworkPolicies => ("--disable-nri", Vec::new()),
             // The last flag keeps it from looking for a cloud.
-            Self::KubeRouter => (
+            _ => (
                 "--run-firewall --run-router=false --run-service-proxy=false --enable-cni=false \
                  --disable-source-dest-check=false",
                 iptables,
             ),
-            // Without NRI it knows pods by their status alone, as it does those of other nodes.
-            Self::KubeNetworkPolicies => ("--disable-nri", Vec::new()),
         };
+        let has_ipv6 = lab.options().families != Families::V4;
+        let mut flags = Vec::from_iter(flags.split_whitespace());
+        flags.extend((self != Self::KubeNetworkPolicies && has_ipv6).then_some("--enable-ipv6"));
+        flags.extend((self == Self::KubeRouterOnNftables).then_some("--use-nftables-for-netpol"));
         let kubeconfig = lab.path("pki/admin.kubeconfig");
         lab.nodes()
             .map(|node| {
@@ -115,9 +139,7 @@ impl Engine {
                 let setting = "echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables";
                 node.run(&["sh", "-c", setting])?;
                 node.spawn(&program, |command| {
-                    command.args(flags.split_whitespace());
-                    let has_ipv6 = lab.options().families != Families::V4;
-                    command.args((self == Self::KubeRouter && has_ipv6).then_some("--enable-ipv6"));
+                    command.args(&flags);
                     command.arg("--kubeconfig").arg(&kubeconfig);
                     command.args(link.map(|link| format!("--master={}", link.url)));
                     command.envs(variables.clone())
@@ -125,6 +147,20 @@ impl Engine {
             })
             .collect()
     }
+}
+
+/// `variables` are those of [`Iptables::variables`].
+fn put_first_in_path(
+    lab: &Lab,
+    variables: &mut [(&'static str, PathBuf)],
+    program: &str,
+    script: &str,
+) -> Result<()> {
+    let folder = PathBuf::from(format!("/opt/engine/{program}"));
+    lab.write_file(folder.join(program), 0o755, script)?;
+    let (_, path) = &mut variables[0];
+    *path = env::join_paths([folder, path.clone()])?.into();
+    Ok(())
 }
 
 /// Which of the kernel's two firewalls the `iptables` command writes to.

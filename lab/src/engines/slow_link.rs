@@ -7,6 +7,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use machine::options::GATEWAY_IP;
 use machine::wait::unpoisoned;
 
 use crate::cluster::{APISERVER_IP, Lab, NODE_IPV4};
@@ -20,8 +21,10 @@ impl SlowLink {
     /// It has no delay at first.
     pub fn open(lab: &Lab) -> Result<Self> {
         let delay = Arc::<Mutex<Duration>>::default();
+        let is_in_guest = lab.options().guest.is_some();
+        let ip = if is_in_guest { GATEWAY_IP } else { NODE_IPV4 };
         let url = lab.netns().run(|| {
-            let (listener, delay) = (TcpListener::bind((NODE_IPV4, 0))?, delay.clone());
+            let (listener, delay) = (TcpListener::bind((ip, 0))?, delay.clone());
             let url = format!("https://{}", listener.local_addr()?);
             thread::spawn(move || {
                 for client in listener.incoming().flatten() {

@@ -145,7 +145,7 @@ impl<'a> Trial<'a> {
     }
 
     /// The second dial does not wait for the first, whose timeout would let the engine catch up.
-    fn dials(&self) -> String {
+    pub fn dials(&self) -> String {
         let allowed = Dial::script("allowed", &self.allowed_ip, PORT);
         format!("{allowed} & {} & wait", self.dial_forbidden())
     }

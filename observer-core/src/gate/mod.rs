@@ -56,6 +56,7 @@ impl Gate {
     /// Answers the calls whose wait is over, and returns them.
     pub fn review(&mut self, node: &GateContext, step: &mut Step) -> Vec<(GateCall, GateOutcome)> {
         self.presence.look_for_bypass(node.sandboxes);
+        self.engine.follow(node, step.now);
         let mut answered = Vec::new();
         self.waits.retain(|&id, wait| {
             let Some(outcome) = wait.review(node, &self.subscribers, &self.engine, step) else {
@@ -65,15 +66,8 @@ impl Gate {
             answered.push((wait.call.clone(), outcome));
             false
         });
-        let awaits_engine = |wait: &&Wait| {
-            matches!(wait.awaited, Some(Awaited::Engine(_)))
-                || self.engine.has_inherited_chain(&wait.call.sandbox)
-        };
-        let calls = self
-            .waits
-            .values()
-            .filter(awaits_engine)
-            .map(|wait| &wait.call);
+        let waits = self.waits.values().filter(|it| it.needs_evidence());
+        let calls = waits.map(|wait| &wait.call);
         self.engine.ask_if_due(&Vec::from_iter(calls), node, step);
         answered
     }

@@ -18,6 +18,10 @@ pub struct Wait {
     has_seen_pod: bool,
     /// When the settle time ends.
     settles_at: Time,
+    /// Since when this pod and another have both shown the IPs, while they do.
+    shared_since: Option<Time>,
+    /// For how long they did. An engine that lags takes both for the owner for as long.
+    shared_for: Duration,
     /// The first condition that did not hold at the last review.
     pub awaited: Option<Awaited>,
 }
@@ -30,6 +34,8 @@ impl Wait {
             has_hung_up: false,
             has_seen_pod: false,
             settles_at: call.at,
+            shared_since: None,
+            shared_for: Duration::ZERO,
             awaited: None,
             call,
         }
@@ -40,6 +46,14 @@ impl Wait {
             Some(Awaited::Settle) => self.settles_at.min(self.deadline),
             _ => self.deadline,
         }
+    }
+
+    pub fn needs_evidence(&self) -> bool {
+        use Awaited::{Engine, Leftover, Policies, SoleOwner};
+        matches!(
+            self.awaited,
+            Some(SoleOwner | Policies | Leftover(_) | Engine(_))
+        )
     }
 
     fn note(&self, note: Note, step: &mut Step) {
@@ -170,14 +184,16 @@ impl Wait {
             let tracked = node.pods.of(&self.call.pod).ok_or(Awaited::Pod)?;
             if node.settings.targets.writes() {
                 self.check_publication(sandbox, tracked, node)?;
-                self.extend_settle_time(tracked, node.gate.settle, now);
+                self.check_sole_owner(sandbox, tracked, node, engine, now)?;
+                // The settle time also starts again when what this pod says about its IPs changes.
+                self.settles_at = (self.settles_at).max(tracked.changed_at() + node.gate.settle);
                 require(self.settles_at <= now, Awaited::Settle)?;
             }
         }
         check_subscribers(sandbox, subscribers, node)?;
         match node.gate.engine {
-            Some(kind) if !engine.polices(sandbox, self.call.at, now) => Err(Awaited::Engine(kind)),
-            _ => Ok(()),
+            Some(kind) => engine.check(kind, sandbox, self.shared_for, now),
+            None => Ok(()),
         }
     }
 
@@ -203,17 +219,30 @@ impl Wait {
             let is_pinned = pod.active_claim().is_some_and(Claim::is_pinned);
             require(node.has_backstop && is_pinned, Awaited::Backstop)?;
         }
-
-        require(!node.pods.others_show(ips, &pod.name), Awaited::SoleOwner)
+        Ok(())
     }
 
-    /// The settle time starts again when another pod stops showing the IPs, and when what this pod
-    /// says about them changes.
-    fn extend_settle_time(&mut self, tracked: &TrackedPod, settle: Duration, now: Time) {
-        if self.awaited == Some(Awaited::SoleOwner) {
-            self.settles_at = now + settle;
+    fn check_sole_owner(
+        &mut self,
+        sandbox: &Sandbox,
+        tracked: &TrackedPod,
+        node: &GateContext,
+        engine: &EngineEvidence,
+        now: Time,
+    ) -> Result<(), Awaited> {
+        let heeds_finished =
+            (node.gate.engine).is_some_and(|kind| engine.heeds_finished_pods(kind, sandbox.id()));
+        let mut others = node.pods.others_showing(sandbox.ips(), &tracked.pod().name);
+        if others.any(|it| it.is_live() || heeds_finished) {
+            let shown_at = tracked.changed_at().max(sandbox.created_at());
+            self.shared_since.get_or_insert(shown_at);
+            return Err(Awaited::SoleOwner);
         }
-        self.settles_at = self.settles_at.max(tracked.changed_at() + settle);
+        if let Some(since) = self.shared_since.take() {
+            self.shared_for = now - since;
+            self.settles_at = now + node.gate.settle;
+        }
+        Ok(())
     }
 
     /// Without the backstop, kubelet can erase the IP between the pod's release and its first

@@ -1,11 +1,11 @@
 //! The gate's settings, calls and outcomes. Doc comments on `Display` variants are the messages.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use displaydoc::Display;
 use serde::{Deserialize, Serialize};
 
-use super::{Ips, Namespaces, PodName, PodRef, SandboxId, Time, pod::opts_out};
+use super::{Engine, Ips, Namespaces, PodRef, SandboxId, Time, pod::opts_out};
 use crate::timers;
 
 #[derive(Clone, Debug, Default)]
@@ -124,32 +124,6 @@ pub struct Subscriber {
     pub acknowledged: u64,
 }
 
-/// A policy engine that leaves evidence of its work on the node.
-#[derive(Clone, Copy, Debug, Display, PartialEq)]
-pub enum Engine {
-    /// Calico
-    Calico,
-    /// kube-router
-    KubeRouter,
-}
-
-/// Evidence that the engine enforces policy on an IP for a pod of this name. It may be about an
-/// earlier pod with the same name.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Policed {
-    pub pod: PodName,
-    pub ip: IpAddr,
-    pub evidence: Evidence,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Evidence {
-    /// Felix's status file for the pod.
-    File { written_at: Time },
-    /// kube-router's chain for the pod. Each sync gives it a new name.
-    Chain { name: Arc<str>, policies: usize },
-}
-
 #[derive(Clone, Debug, Display, PartialEq)]
 pub enum Awaited {
     /// the daemon
@@ -170,6 +144,10 @@ pub enum Awaited {
     Labels,
     /// the subscriber {0}
     Subscriber(Arc<str>),
+    /// the list of the pod's NetworkPolicies
+    Policies,
+    /// {0} to drop its rules for the IP's last owner
+    Leftover(Engine),
     /// {0} to police the pod
     Engine(Engine),
 }
@@ -190,7 +168,13 @@ impl Awaited {
                 "a subscriber gets a pod's labels only if they are at most 256, within 16 KiB"
             }
             Self::Subscriber(_) => "check that it runs on this node, and acknowledges",
-            Self::Engine(_) => "check that it runs on this node, and that --gate-engine is right",
+            Self::Policies => "podip-observer status says why they cannot be listed",
+            Self::Leftover(_) => {
+                "it lags, or the IP was given out again too quickly for it; the next sandbox starts afresh"
+            }
+            Self::Engine(_) => {
+                "podip-observer status says whether it runs on this node; if it does, raise --gate-timeout"
+            }
         }
     }
 }

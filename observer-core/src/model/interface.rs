@@ -5,8 +5,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use crate::{
     Batch, CallId, Connection, Detail, Entry, Family, FirstContainer, GateCall, GateOutcome,
     GateSettings, HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds,
-    Outcome, Part, Pod, PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier,
-    Trial, Warning, Write,
+    Outcome, Part, Pod, PodList, PodName, Policed, Policies, Record, SandboxId, Subscriber,
+    Targets, Tier, Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -80,8 +80,8 @@ pub enum Input {
     HungUp(CallId),
     /// The answer to [`Effect::ReadEngine`]; `None` if that failed.
     Engine(Option<Vec<Policed>>),
-    /// The answer to [`Effect::CountPolicies`]; `None` if that failed.
-    Policies(SandboxId, Option<usize>),
+    /// The answer to [`Effect::FindPolicies`]; `None` if that failed.
+    Policies(SandboxId, Option<Policies>),
     /// A named watch on the socket has come, acknowledged something, or gone.
     Subscriber(u64, Option<Subscriber>),
 
@@ -147,13 +147,14 @@ pub enum Effect {
 
     /// Let the plugin go on, unless the outcome is a [refusal](GateOutcome::refusal).
     Answer(CallId, GateOutcome),
-    /// Find what the policy engine polices for pods of these names.
+    /// Find what the policy engine polices for pods of these names, and for pods that it does not name.
     ReadEngine(Vec<PodName>),
-    /// Count the namespace's NetworkPolicies that select a pod with these labels.
-    CountPolicies {
+    /// Find the NetworkPolicies that select the sandbox's pod.
+    FindPolicies {
         sandbox: SandboxId,
-        namespace: Arc<str>,
-        identity: Arc<Identity>,
+        pod: PodName,
+        /// `None` if the pod's labels are too large to be kept, and so must be read.
+        identity: Option<Arc<Identity>>,
     },
 
     /// Ask the apiserver for the pod's present resource version.

@@ -2,6 +2,7 @@
 
 mod claim;
 mod cluster;
+mod engine;
 mod gate;
 mod health;
 mod ids;
@@ -27,9 +28,10 @@ mod write;
 pub use self::{
     claim::{Claim, ClaimReason},
     cluster::{Installed, Protection, Trial},
+    engine::{Engine, Evidence, Policed, Policies},
     gate::{
-        Awaited, CallId, Engine, Evidence, GateCall, GateOutcome, GateSettings, GateState, Policed,
-        SandboxAnnotations, Strictness, Subscriber,
+        Awaited, CallId, GateCall, GateOutcome, GateSettings, GateState, SandboxAnnotations,
+        Strictness, Subscriber,
     },
     health::*,
     ids::{DAEMON_LABEL, PodName, PodRef, SandboxId},

@@ -87,13 +87,12 @@ impl Pods {
         self.misleading_classes.contains("")
     }
 
-    /// Whether the status of another unfinished pod holds one of the IPs.
-    pub fn others_show(&self, ips: Ips, besides: &PodName) -> bool {
-        let others = self
-            .iter()
-            .filter(|pod| pod.is_live() && pod.name != *besides);
-        let mut shown = others.flat_map(|pod| pod.status().unwrap_or_default().iter());
-        shown.any(|ip| ips.contains(ip))
+    /// The other pods whose status holds one of the IPs, finished ones included.
+    pub fn others_showing(&self, ips: Ips, besides: &PodName) -> impl Iterator<Item = &Arc<Pod>> {
+        self.iter().filter(move |pod| {
+            let mut shown = pod.status().unwrap_or_default().iter();
+            pod.name != *besides && shown.any(|ip| ips.contains(ip))
+        })
     }
 
     pub fn may_mislead(&self, pod: &PodRef) -> bool {

@@ -25,6 +25,7 @@ pub enum Situation {
     HoldOutlastsDaemon,
     KubeRouterVouches,
     FelixVouches,
+    KubeNetworkPoliciesVouches,
     NamesakeLeavesEvidence,
     ChainLacksPolicy,
     PodIsLate,
@@ -38,7 +39,7 @@ pub enum Situation {
 }
 
 impl Situation {
-    pub const ALL: [Self; 32] = [
+    pub const ALL: [Self; 33] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -61,6 +62,7 @@ impl Situation {
         Self::HoldOutlastsDaemon,
         Self::KubeRouterVouches,
         Self::FelixVouches,
+        Self::KubeNetworkPoliciesVouches,
         Self::NamesakeLeavesEvidence,
         Self::ChainLacksPolicy,
         Self::PodIsLate,

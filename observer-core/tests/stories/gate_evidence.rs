@@ -13,8 +13,8 @@ fn is_reading(effect: &Effect) -> bool {
     matches!(effect, Effect::ReadEngine(_))
 }
 
-fn is_count(effect: &Effect) -> bool {
-    matches!(effect, Effect::CountPolicies { .. })
+fn is_policy_question(effect: &Effect) -> bool {
+    matches!(effect, Effect::FindPolicies { .. })
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn kube_routers_rules_are_read_when_a_sandbox_begins_and_felixs_files_only_at_th
         assert_eq!(story.asks(is_reading), is_kube_router);
         story.call("web", X);
         story.apply();
-        assert_eq!(story.asks(is_count), is_kube_router);
+        assert_eq!(story.asks(is_policy_question), is_kube_router);
     }
 }
 
@@ -40,15 +40,15 @@ fn the_engine_is_read_again_after_a_pause() {
 }
 
 #[test]
-fn policies_that_could_not_be_counted_are_asked_for_again_after_half_a_second() {
+fn policies_that_could_not_be_listed_are_asked_for_again_after_half_a_second() {
     let mut story = gated(|it| it.engine = Some(Engine::KubeRouter));
     story.arrive();
-    assert!(story.asks(is_count));
+    assert!(story.asks(is_policy_question));
     story.step(Input::Policies("web".into(), None));
     story.wait(499);
-    assert!(!story.asks(is_count));
+    assert!(!story.asks(is_policy_question));
     story.wait(2);
-    assert!(story.asks(is_count));
+    assert!(story.asks(is_policy_question));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn a_hold_ends_when_its_plugin_hangs_up() {
 }
 
 #[test]
-fn a_sandbox_that_has_called_is_counted_once_and_is_no_bypass() {
+fn a_sandbox_that_has_called_is_policy_questioned_once_and_is_no_bypass() {
     let mut story = gated(|_| {});
     story.wait(1);
     story.arrive();
@@ -98,7 +98,7 @@ fn a_sandbox_that_has_called_is_counted_once_and_is_no_bypass() {
 }
 
 #[test]
-fn a_late_call_is_counted_once_whether_or_not_the_runtime_has_listed_its_sandbox() {
+fn a_late_call_is_policy_questioned_once_whether_or_not_the_runtime_has_listed_its_sandbox() {
     for is_listed in [false, true] {
         let mut story = gated(|_| {});
         story.wait(1);
@@ -259,49 +259,4 @@ fn a_sandbox_that_is_in_force_is_sealed_although_its_cni_result_could_not_be_che
     story.apply();
     assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
     assert_eq!(story.count(|it| matches!(it, Note::Sealed(_))), 1);
-}
-
-fn show_chain(story: &mut Story, name: Option<&str>, policies: usize) {
-    story.sleep_until(is_reading);
-    assert!(story.asks(is_reading));
-    let found = name.map(|name| Policed {
-        pod: pod_of("web").name,
-        ip: X.parse().unwrap(),
-        evidence: Evidence::Chain {
-            name: name.into(),
-            policies,
-        },
-    });
-    story.step(Input::Engine(Some(Vec::from_iter(found))));
-}
-
-#[test]
-fn an_erasure_before_the_first_chain_is_read_casts_doubt_on_the_next_two() {
-    let mut story = gated(|it| it.engine = Some(Engine::KubeRouter));
-    story.arrive();
-    show_chain(&mut story, None, 0);
-    story.pod(&[claim("web", X)]);
-    story.apply();
-    story.pod(&[status(Y), claim("old", Y)]);
-    story.list();
-    story.apply();
-    for name in ["first", "second", "third"] {
-        assert_eq!(story.gate_outcome(), None);
-        show_chain(&mut story, Some(name), 0);
-    }
-    assert_eq!(story.gate_outcome(), Some(GateOutcome::InForce));
-}
-
-#[test]
-fn syncs_are_counted_during_the_settle_time_only_for_an_inherited_chain() {
-    for (inherited, is_read) in [(Some("old"), true), (None, false)] {
-        let mut story = gated(|it| {
-            it.engine = Some(Engine::KubeRouter);
-            it.settle = Duration::from_millis(500);
-        });
-        story.arrive();
-        show_chain(&mut story, inherited, 0);
-        story.wait(50);
-        assert_eq!(story.asks(is_reading), is_read);
-    }
 }

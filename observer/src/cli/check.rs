@@ -5,8 +5,8 @@ use std::{fmt::Display, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use observer_core::{
-    Detail, Engine, Inspected, Named, Pod, Protection, Trial, UNSEEN_NETNS_CURE, admission::Rule,
-    chain::ChainEntry,
+    Detail, Engine, Inspected, Ips, Named, Pod, Protection, Trial, UNSEEN_NETNS_CURE,
+    admission::Rule, chain::ChainEntry,
 };
 use serde::Serialize;
 
@@ -17,7 +17,10 @@ use super::{
 use crate::{
     chain::write_after,
     cluster::{Api, Collection, Permission},
-    gate,
+    gate::{
+        self,
+        engines::{EngineSearch, Monitor},
+    },
     host::{Host, Subject},
     kernel::{self, Btf, Source, Unattached, capabilities},
     runtime::Runtime,
@@ -121,7 +124,8 @@ async fn check_node(run: &Run, findings: &mut Findings) -> Result<()> {
     {
         findings.add("CNI configuration", Grade::Warn, error);
     }
-    if let Err(error) = check_gate(run, host, runtime, findings).await {
+    check_engine(run, host, findings);
+    if let Err(error) = check_gate(run, runtime, findings).await {
         findings.add("gate", Grade::Fail, format!("{error:#}"));
     }
     Ok(())
@@ -251,25 +255,22 @@ async fn check_chain(
     Ok(())
 }
 
-async fn check_gate(
-    run: &Run,
-    host: &Host,
-    runtime: Option<Runtime>,
-    findings: &mut Findings,
-) -> Result<()> {
+fn check_engine(run: &Run, host: &Arc<Host>, findings: &mut Findings) {
+    let gate = run.gate_settings().ok().flatten();
+    let search = EngineSearch::new(host.clone(), gate.as_ref());
+    let found = || host.findings.describe(Subject::Engine);
+    if let Some(engine) = gate.as_ref().and_then(|it| it.engine) {
+        let at_work = Monitor::new(search, engine).check(Ips::default());
+        findings.judge("gate engine", Grade::Fail, at_work.map(|()| found()));
+    } else if search.run().is_some() {
+        findings.add("engine", Grade::Ok, found());
+    }
+}
+
+async fn check_gate(run: &Run, runtime: Option<Runtime>, findings: &mut Findings) -> Result<()> {
     let Some(settings) = run.gate_settings()? else {
         return Ok(());
     };
-    if let Some(engine) = settings.engine {
-        let readable = gate::engines::read(host, engine, &[]).map(|_| {
-            let place = match engine {
-                Engine::Calico => host.findings.describe(Subject::EngineDirectory),
-                Engine::KubeRouter => "the firewall".into(),
-            };
-            format!("{engine}'s evidence can be read in {place}")
-        });
-        findings.judge("gate engine", Grade::Fail, readable);
-    }
     let runtime = runtime.context("not tried, as the runtime does not answer")?;
     let entry = ChainEntry::new(&settings, run.gate.paths.gate_socket.clone());
     let joined = gate::plan(&entry, &runtime).await?;
@@ -306,7 +307,8 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
     );
     needed.extend(run.startup_taint.as_ref().map(|_| Permission::PATCH_NODES));
     let engine = run.gate_settings().ok().flatten().and_then(|it| it.engine);
-    needed.extend((engine == Some(Engine::KubeRouter)).then_some(Permission::LIST_POLICIES));
+    needed
+        .extend((engine.is_some_and(Engine::needs_policies)).then_some(Permission::LIST_POLICIES));
     let mut answers = Vec::new();
     for permission in needed {
         answers.push((permission, api.allows(permission).await?));

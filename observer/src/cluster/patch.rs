@@ -1,4 +1,4 @@
-//! Writes a pod's status, and reads its resource version.
+//! Writes a pod's status, and reads its metadata.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +8,10 @@ use observer_client::apiserver::request::{self, JSON_PATCH, pod_path};
 use observer_core::{Pod, PodName};
 use serde_json::Value;
 
-use super::{Api, ApiError, watch::Object};
+use super::{
+    Api, ApiError,
+    watch::{Object, Parsed},
+};
 
 /// A write also passes this to the apiserver, which then drops a write that the daemon has given up on.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,14 +23,18 @@ const MAX_REPLY: usize = 128 << 10;
 
 impl Api {
     pub async fn pod_version(&self, pod: &PodName) -> Result<String, ApiError> {
+        let pod: Object = self.pod_metadata(pod).await?;
+        Ok(pod.metadata.resource_version)
+    }
+
+    pub(super) async fn pod_metadata<T: Parsed>(&self, pod: &PodName) -> Result<T, ApiError> {
         let mut request = request::plain(Method::GET, &pod_path(pod));
         if let Ok(request) = &mut request {
             request.headers_mut().insert(ACCEPT, METADATA_ONLY);
         }
         // Even a pod's metadata can take megabytes.
         let answer = self.fetch_large(request, TIMEOUT);
-        let pod: Object = self.connection.within(TIMEOUT, answer).await?;
-        Ok(pod.metadata.resource_version)
+        self.connection.within(TIMEOUT, answer).await
     }
 
     /// Returns the pod as it was stored, unless that is too large.

@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
-use observer_core::{GateSettings, Input, Part, PodName, chain::ChainEntry};
+use observer_core::{GateSettings, Ips, Node, PodName, chain::ChainEntry};
 use tokio::{sync::watch, time::timeout};
 use tracing::{info, warn};
 
 use super::{Daemon, Settings};
 use crate::{
     cluster::{Api, Collection, Update},
-    gate::{Installer, Server, engines, leave_chain},
+    gate::{Installer, Server, engines::Monitor, leave_chain},
 };
 
 /// Well within the pod's termination grace period.
@@ -28,18 +28,11 @@ pub fn start(
     engine_questions: mpsc::Receiver<Vec<PodName>>,
 ) -> Result<Installer> {
     if let Some(engine) = gate.engine {
-        let daemon = daemon.clone();
-        let answer = move |found: Result<_, String>| {
-            daemon.report(Part::Engine, found.as_ref().err().cloned());
-            daemon.step(Input::Engine(found.ok()));
-        };
-        engines::spawn(
-            settings.kernel.host.clone(),
-            engine,
-            engine_questions,
-            answer,
-        )
-        .context("cannot start the engine's thread")?;
+        let (asked, told) = (daemon.clone(), daemon.clone());
+        let sample = move || youngest_ips(&asked.lock().node);
+        Monitor::new(daemon.engine_search.clone(), engine)
+            .spawn(engine_questions, sample, move |input| told.step(input))
+            .context("cannot start the engine's thread")?;
     }
     let (turned_off, is_turned_off) = watch::channel(false);
     if let (Some(api), Some((namespace, name))) = (&daemon.api, &settings.gate_config_map) {
@@ -63,6 +56,12 @@ pub fn start(
         orphan_timeout: settings.gate_orphan_timeout,
         deliver,
     })
+}
+
+fn youngest_ips(node: &Node) -> Ips {
+    let with_ips = node.starts().filter(|it| !it.ips.is_empty());
+    let youngest = with_ips.max_by_key(|it| it.created_at);
+    youngest.map(|it| it.ips).unwrap_or_default()
 }
 
 /// At shutdown, takes the gate out of the CNI chain if no other daemon will come to this node.

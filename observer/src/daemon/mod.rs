@@ -36,7 +36,7 @@ use crate::{
     clock_steps::ClockSteps,
     cluster::Api,
     feed::{Core, Hub},
-    gate::Calls,
+    gate::{Calls, engines::EngineSearch},
     kernel,
     runtime::{Method, Runtime, Search},
 };
@@ -80,6 +80,7 @@ struct Daemon {
     gate_calls: Arc<Calls>,
     /// It needs no bound, since the core has one such question open at a time.
     engine_questions: mpsc::Sender<Vec<PodName>>,
+    engine_search: EngineSearch,
     events: tokio::sync::mpsc::Sender<events::Queued>,
     tasks: Handle,
 }
@@ -143,11 +144,11 @@ impl Daemon {
                 }
                 Effect::Answer(call, outcome) => self.gate_calls.answer(call, outcome),
                 Effect::ReadEngine(pods) => drop(self.engine_questions.send(pods)),
-                Effect::CountPolicies {
+                Effect::FindPolicies {
                     sandbox,
-                    namespace,
+                    pod,
                     identity,
-                } => self.count_policies(sandbox, namespace, identity),
+                } => self.find_policies(sandbox, pod, identity),
                 Effect::Try(trial, pod) => self.try_protection(trial, pod),
                 Effect::ReadVersion(pod) => self.read_version(pod),
                 Effect::Warn(warning) => self.queue_event(warning, Timestamp::now()),
@@ -248,20 +249,26 @@ impl Daemon {
         });
     }
 
-    fn count_policies(
+    fn find_policies(
         self: &Arc<Self>,
         sandbox: SandboxId,
-        namespace: Arc<str>,
-        pod: Arc<Identity>,
+        pod: PodName,
+        identity: Option<Arc<Identity>>,
     ) {
         let (daemon, Some(api)) = (self.clone(), self.api.clone()) else {
             return;
         };
         self.tasks.spawn(async move {
-            let count = api.count_policies(&namespace, &pod).await;
-            let describe = |error| format!("cannot list NetworkPolicies, so pods wait for a second sync of kube-router: {error}");
-            daemon.report(Part::Policies, count.as_ref().err().map(describe));
-            daemon.step(Input::Policies(sandbox, count.ok()));
+            let found = api.policies_of(&pod, identity).await;
+            let error = found
+                .as_ref()
+                .err()
+                .filter(|it| it.outcome() != Outcome::Gone);
+            let describe = |error| {
+                format!("cannot list NetworkPolicies, so no pod is seen to be policed: {error}")
+            };
+            daemon.report(Part::Policies, error.map(describe));
+            daemon.step(Input::Policies(sandbox, found.ok()));
         });
     }
 
@@ -290,6 +297,10 @@ impl Core for Daemon {
 
     fn inspect(&self, look: &mut dyn FnMut(&Node)) {
         look(&self.lock().node);
+    }
+
+    fn engine_search(&self) -> Option<EngineSearch> {
+        Some(self.engine_search.clone())
     }
 }
 

@@ -28,6 +28,7 @@ use crate::{
     clock_steps::ClockSteps,
     cluster::{Api, Collection, Permission, Update},
     feed::{self, Hub, Instruments, api::StatusResponse},
+    gate::engines::EngineSearch,
     kernel::{Heartbeat, RuntimeFilter, Source, Threads},
 };
 
@@ -92,6 +93,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
         node_name: settings.node_name.clone(),
         gate_calls: Arc::default(),
         engine_questions,
+        engine_search: EngineSearch::new(settings.kernel.host.clone(), settings.core.gate.as_ref()),
         events,
         tasks: Handle::current(),
     });

@@ -228,6 +228,9 @@ impl Observer for Service {
         &self,
         _: Request<api::StatusRequest>,
     ) -> Result<Response<api::StatusResponse>, Status> {
+        if let Some(search) = self.hub.core.upgrade().and_then(|it| it.engine_search()) {
+            search.refresh().await;
+        }
         Ok(Response::new(self.hub.status()))
     }
 }

@@ -21,6 +21,7 @@ pub enum Subject {
     NetnsDirectory,
     CniConfDirectory,
     CniBinDirectory,
+    Engine,
     EngineDirectory,
     WriteAfter,
 }
@@ -36,6 +37,10 @@ impl Findings {
             how: how.to_string(),
         };
         self.lock().insert(subject, finding);
+    }
+
+    pub fn forget(&self, subject: Subject) {
+        self.lock().remove(&subject);
     }
 
     /// Such as "/opt/cni/bin (the runtime names it)".

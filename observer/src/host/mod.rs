@@ -37,7 +37,7 @@ pub const USUAL_CRI_SOCKETS: [&str; 6] = [
 ];
 const USUAL_CNI_CONF_DIR: &str = "/etc/cni/net.d";
 const USUAL_CNI_BIN_DIR: &str = "/opt/cni/bin";
-pub const USUAL_CALICO_DIRS: [&str; 2] = [
+const USUAL_CALICO_DIRS: [&str; 2] = [
     "/var/run/calico/endpoint-status",
     "/var/snap/microk8s/current/var/run/calico/endpoint-status",
 ];

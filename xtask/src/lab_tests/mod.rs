@@ -27,7 +27,7 @@ const ALONE: [&str; 13] = [
     "dataplanes::full_matrix",
     "engines::full_matrix",
     "explain::witnesses::full_matrix",
-    "evidence::full_matrix_in_a_guest",
+    "strict_chart::kube_network_policies",
     "kernels::",
     "newcomer::full_matrix",
     "seal::full_matrix_forgery_in_each_tier",

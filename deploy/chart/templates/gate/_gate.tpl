@@ -41,8 +41,8 @@ GATE_ORPHAN_TIMEOUT: {{ quote .Values.gate.orphanTimeout }}
 {{- define "podip-observer.validateGate" -}}
 {{- if .Values.gate.enabled }}
 {{- $engine := include "podip-observer.gateEngine" . }}
-{{- if and (eq $engine "kube-router") (not (include "podip-observer.writesStatus" .)) }}
-{{- fail "kube-router reads only a pod's status, so with gate.engine=kube-router publish must include status or auto" }}
+{{- if and (has $engine (list "kube-router" "kube-network-policies")) (not (include "podip-observer.writesStatus" .)) }}
+{{- fail (printf "%s reads only a pod's status, so with gate.engine=%s publish must include status or auto" $engine $engine) }}
 {{- end }}
 {{- if and (has "none" .Values.publish) (not .Values.gate.subscribers) (eq $engine "none") }}
 {{- fail "with publish: [none] the gate has nothing to wait for but gate.subscribers, which is empty" }}

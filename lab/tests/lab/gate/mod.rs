@@ -8,6 +8,7 @@ mod failing_open;
 mod felix;
 mod holding;
 mod installers;
+mod kube_router;
 mod multus;
 mod refusing;
 mod taint;
@@ -64,6 +65,7 @@ fn holding_stories(lab: &Lab) -> Result<()> {
     holding::each_pod_by_itself_and_through_a_reload(lab)?;
     holding::behind_a_plugin_that_waits_for_dad(lab)?;
     felix::only_a_file_about_this_sandbox_counts(lab)?;
+    felix::no_file_counts_for_a_family_without_chains(lab)?;
     failing_open::on_a_dead_subscriber(lab)?;
     failing_open::on_a_hung_stopped_or_killed_daemon(lab)
 }

@@ -2,6 +2,8 @@
 
 mod backstop;
 mod faults;
+mod handover;
+mod kube_network_policies;
 mod leaving;
 mod orphans;
 mod slow_engine;

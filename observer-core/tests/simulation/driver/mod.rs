@@ -198,9 +198,14 @@ impl Daemon {
                 return Ok(());
             }
             Effect::ReadEngine(pods) => self.read_engine_soon(world, oracle, pods),
-            Effect::CountPolicies {
+            Effect::FindPolicies {
                 sandbox, identity, ..
-            } => self.count_policies(world, oracle, sandbox, &identity),
+            } => self.find_policies(
+                world,
+                oracle,
+                sandbox,
+                &identity.expect("its labels are few"),
+            ),
             Effect::Warn(_) => return Ok(()),
             Effect::FindApp { pod, sandbox } => self.find_app(world, pod, index_of(&sandbox)),
             Effect::Cancel(pod) => {
@@ -239,7 +244,10 @@ impl Daemon {
 fn report(world: &mut World, oracle: &mut Oracle, entry: Entry) -> Check {
     use observer_core::Verdict::{Early, Late, Unknown};
     if let (Note::Waiting(awaited), Some(sandbox)) = (&entry.note, &entry.sandbox) {
-        let is_for_engine = matches!(awaited, Awaited::Engine(_));
+        let is_for_engine = matches!(
+            awaited,
+            Awaited::Engine(_) | Awaited::Leftover(_) | Awaited::Policies
+        );
         oracle.gate_waits(world.now, index_of(sandbox), is_for_engine);
     }
     let (Note::Judged(verdict), Some(sandbox)) = (entry.note, entry.sandbox) else {

@@ -91,7 +91,7 @@ impl History {
 
     fn add_engine(&mut self, dice: &mut Rng, is_calm: bool) {
         use {EngineKind::*, Source::*, Trouble::*};
-        self.engine = Some(dice.pick(&[KubeRouter, KubeRouter, Felix]));
+        self.engine = Some(dice.pick(&[KubeRouter, KubeRouter, Felix, KubeNetworkPolicies]));
         // As in a StatefulSet, where a pod can find the evidence of the last one of its name.
         for next in 1..self.pods.len() {
             if dice.one_in(3) {

@@ -35,6 +35,7 @@ pub enum Family {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EngineKind {
     KubeRouter,
+    KubeNetworkPolicies,
     Felix,
 }
 

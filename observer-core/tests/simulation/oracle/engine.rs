@@ -53,39 +53,44 @@ impl Oracle {
             return Ok(());
         };
         let (it, readings) = (&world.sandboxes[sandbox], &self.daemon.readings);
-        let is_proof =
-            |rule: &Rule| is_own(world, sandbox, rule) && it.created_at < rule.installed_at;
+        if has_nothing_to_do(world, sandbox) {
+            return Ok(());
+        }
+        let is_proof = |rule: &Rule| {
+            let will_stay = world.engine.will_keep(it.pod, ip);
+            is_own(world, sandbox, rule) && (it.created_at < rule.installed_at || will_stay)
+        };
         let is_policed = rule_at(world, sandbox, ip, world.now).is_some_and(is_proof);
         let has_just_arrived = world.now <= readings.arrives_at.max(world.outages.freeze);
         let seen = rule_at(world, sandbox, ip, readings.taken_at);
         let seen = seen.filter(|_| !is_policed && has_just_arrived);
 
         let own = world.policies_of(it.pod);
-        let looks_complete = |rule: &Rule| rule.policies.count_ones() >= own.count_ones();
-        let had_no_rule = rule_at(world, sandbox, ip, it.created_at).is_none();
-        let has_anothers_policies = |rule: &Rule| {
-            let is_anothers = match rule.pod == it.pod {
-                true => rule.policies & !own != 0,
-                false => had_no_rule && kind == EngineKind::KubeRouter,
+        // Only kube-router's evidence tells one pod's policies from another's.
+        let looks_like_own = |rule: &Rule| kind != EngineKind::KubeRouter || rule.policies == own;
+        let seen = seen.filter(|it| looks_like_own(it));
+        let first_look = rule_at(world, sandbox, ip, it.created_at);
+        let is_anothers_and_new = |rule: &Rule| {
+            let is_new = match kind {
+                EngineKind::KubeRouter => {
+                    first_look.is_none() || it.created_at < rule.sync_began_at
+                }
+                EngineKind::Felix => it.created_at < rule.installed_at,
+                EngineKind::KubeNetworkPolicies => has_had_gap(world, sandbox, ip),
             };
-            is_anothers && looks_complete(rule)
+            rule.pod != it.pod && is_new
         };
-        let is_namesakes_and_new = |rule: &Rule| {
-            let made_at = match kind {
-                EngineKind::KubeRouter => rule.sync_began_at,
-                EngineKind::Felix => rule.installed_at,
-            };
-            rule.pod != it.pod && it.created_at < made_at
-        };
+        let is_anothers = |rule: &Rule| rule.pod != it.pod;
         let is_excused = self.exemptions.excuse_first([
             (Exemption::RuleWentAfterReading, seen.is_some_and(is_proof)),
             (
-                Exemption::IpChangedHandsDuringSync,
-                seen.is_some_and(has_anothers_policies),
+                Exemption::EngineStillSeesLastOwner,
+                seen.is_some_and(is_anothers_and_new),
             ),
             (
-                Exemption::EngineStillSeesNamesake,
-                seen.is_some_and(is_namesakes_and_new),
+                Exemption::NewDaemonMeetsLeftover,
+                seen.is_some_and(is_anothers)
+                    && world.shown_since.get(&(it.pod, ip)) < Some(&self.daemon.started_at),
             ),
         ]);
         promise!(
@@ -98,6 +103,7 @@ impl Oracle {
         let situation = match kind {
             EngineKind::KubeRouter => Situation::KubeRouterVouches,
             EngineKind::Felix => Situation::FelixVouches,
+            EngineKind::KubeNetworkPolicies => Situation::KubeNetworkPoliciesVouches,
         };
         world.note(situation, true);
         Ok(())
@@ -142,7 +148,7 @@ impl Oracle {
             let hindered_until = readings.hindered_until.max(world.outages.freeze);
             let is_late = policed_since.max(awaited_since).max(hindered_until) + NOTICE < world.now;
             let looked_late = it.created_at < self.daemon.started_at
-                || (world.history.engine == Some(EngineKind::KubeRouter)
+                || (world.history.engine != Some(EngineKind::Felix)
                     && met.iter().any(|rule| {
                         rule.installed_at <= hindered_until + NOTICE
                             || (called_at..heard_at).contains(&rule.installed_at)
@@ -163,8 +169,25 @@ impl Oracle {
     }
 }
 
+fn has_nothing_to_do(world: &World, sandbox: usize) -> bool {
+    world.history.engine == Some(EngineKind::KubeNetworkPolicies)
+        && world.policies_of(world.sandboxes[sandbox].pod) == 0
+}
+
+/// Whether the IP has been without a rule at some time since the sandbox began.
+fn has_had_gap(world: &World, sandbox: usize, ip: IpAddr) -> bool {
+    let began_at = world.sandboxes[sandbox].created_at;
+    let removals = world.engine.rules.iter().filter_map(|it| it.removed_at);
+    let mut times = removals.filter(|&at| began_at < at).chain([began_at]);
+    times.any(|at| rule_at(world, sandbox, ip, at).is_none())
+}
+
+/// Whether the rule's evidence could be taken for the sandbox's, if the IP is the same.
 fn is_named_for(world: &World, sandbox: usize, rule: &Rule) -> bool {
-    world.pods[rule.pod].name == world.pods[world.sandboxes[sandbox].pod].name
+    match world.history.engine {
+        Some(EngineKind::KubeNetworkPolicies) => rule.policies != 0,
+        _ => world.pods[rule.pod].name == world.pods[world.sandboxes[sandbox].pod].name,
+    }
 }
 
 /// It is for this very pod, and has just that pod's policies.

@@ -34,10 +34,10 @@ pub enum Exemption {
     ControllerTookTheReceipt,
     /// The engine dropped its rule while the reading that showed it was on its way to the daemon.
     RuleWentAfterReading,
-    /// The IP changed hands during a sync, so the chain has its last owner's policies. The gate only counts them.
-    IpChangedHandsDuringSync,
-    /// The engine lags, and made the rule for a deleted pod of the same name and IP after the sandbox began.
-    EngineStillSeesNamesake,
+    /// The engine lags so far that it made the rule for the IP's last owner after the sandbox began.
+    EngineStillSeesLastOwner,
+    /// The daemon started when the pod already showed the IP, so it cannot tell that the rule is older.
+    NewDaemonMeetsLeftover,
     /// An earlier sandbox left a rule for the name and the IP, so the gate waits for syncs that may not come.
     SandboxInheritsRule,
     /// The daemon was away or could not read when the sandbox began, so it takes its rule for an inherited one.

@@ -3,6 +3,7 @@
 //!
 //! kube-router reads the pods twice in a sync, first for the IPs that each policy covers and then for
 //! the chains, and replaces every chain. Felix reads them once, and touches only what has changed.
+//! kube-network-policies reads them once too, and shows only which IPs a policy selects.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -71,6 +72,15 @@ pub enum Step {
 }
 
 impl Engine {
+    /// Whether it has no reason, present or on its way, to drop the pod's rule for the IP.
+    pub fn will_keep(&self, pod: usize, ip: IpAddr) -> bool {
+        let has_ip = |cached: Option<&CachedPod>| {
+            cached.is_some_and(|cached| cached.ips.iter().any(|it| it.0 == ip))
+        };
+        let mut news = self.watch.iter().filter(|it| it.0 == pod);
+        (self.is_down || has_ip(self.cache.get(&pod))) && news.all(|it| has_ip(it.1.as_ref()))
+    }
+
     pub fn current_rules(&self) -> impl Iterator<Item = &Rule> {
         self.rules.iter().filter(|it| it.removed_at.is_none())
     }

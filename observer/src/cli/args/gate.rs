@@ -28,6 +28,7 @@ enum EngineName {
     None,
     Calico,
     KubeRouter,
+    KubeNetworkPolicies,
 }
 
 #[derive(Args)]
@@ -96,6 +97,7 @@ impl Gate {
                 EngineName::None => None,
                 EngineName::Calico => Some(Engine::Calico),
                 EngineName::KubeRouter => Some(Engine::KubeRouter),
+                EngineName::KubeNetworkPolicies => Some(Engine::KubeNetworkPolicies),
             },
             strictness: match is_strict {
                 true => Strictness {
@@ -120,10 +122,12 @@ impl Gate {
             settle < timeout,
             "--gate-settle {settle:?} would never end within --gate-timeout {timeout:?}; raise the timeout"
         );
-        ensure!(
-            targets.status || settings.engine != Some(Engine::KubeRouter),
-            "kube-router reads only a pod's status, so it would never police a held pod; add status to --publish"
-        );
+        if let Some(engine) = settings.engine.filter(|it| it.needs_status()) {
+            ensure!(
+                targets.status,
+                "{engine} reads only a pod's status, so it would never police a held pod; add status to --publish"
+            );
+        }
         ensure!(
             targets.writes() || !settings.subscribers.is_empty() || settings.engine.is_some(),
             "with --publish none the gate has nothing to wait for; name --gate-subscribers"

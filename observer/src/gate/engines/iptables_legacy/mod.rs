@@ -1,4 +1,4 @@
-//! The jumps in the filter table of the kernel's older iptables, which can only be read whole.
+//! The rules in the filter table of the kernel's older iptables, which can only be read whole.
 
 #[cfg(test)]
 mod tests;
@@ -9,7 +9,7 @@ use bytes::Buf;
 use observer_core::Family;
 use rustix::net::{AddressFamily, SocketType, socket};
 
-use super::jump::{Jump, address};
+use super::rule::{Rule, address};
 use crate::kernel::c_string;
 
 const TABLE: &str = "filter";
@@ -61,8 +61,8 @@ fn layout(family: Family) -> Layout {
     }
 }
 
-/// Returns the table's jumps, by the name of the chain that they are in.
-pub fn filter_table(family: Family) -> io::Result<HashMap<String, Vec<Jump>>> {
+/// Returns the table's rules, by the name of the chain that they are in.
+pub fn filter_table(family: Family) -> io::Result<HashMap<String, Vec<Rule>>> {
     let layout = layout(family);
     // Asking for a table that is not loaded would make the kernel load it.
     let loaded = fs::read_to_string(layout.loaded_tables).unwrap_or_default();
@@ -100,7 +100,7 @@ pub fn filter_table(family: Family) -> io::Result<HashMap<String, Vec<Jump>>> {
         table[NAME..NAME + 4].copy_from_slice(size);
         match get(GET_ENTRIES, &mut table) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            result => return result.map(|()| jumps(&table[ENTRIES..], family)),
+            result => return result.map(|()| rules(&table[ENTRIES..], family)),
         }
     }
     Err(io::Error::other("the rules kept changing"))
@@ -115,7 +115,7 @@ struct Entry<'a> {
 
 /// In the table, a chain starts after an ERROR target that holds its name, and a jump holds the
 /// offset of that start.
-fn jumps(table: &[u8], family: Family) -> HashMap<String, Vec<Jump>> {
+fn rules(table: &[u8], family: Family) -> HashMap<String, Vec<Rule>> {
     let layout = layout(family);
     let entries =
         || std::iter::successors(entry(table, 0, &layout), |it| entry(table, it.end, &layout));
@@ -124,25 +124,29 @@ fn jumps(table: &[u8], family: Family) -> HashMap<String, Vec<Jump>> {
         .filter_map(|it| Some((it.end, chain_name(&it)?)))
         .collect();
 
-    let mut jumps = HashMap::<_, Vec<_>>::new();
+    let mut rules = HashMap::<_, Vec<_>>::new();
     let mut chain = String::new();
     for entry in entries() {
         chain = chain_name(&entry).unwrap_or(chain);
-        let verdict = data_of(entry.target, "").and_then(|mut it| it.try_get_u32_ne().ok());
-        if let Some(target) = verdict.and_then(|it| chains.get(&(it as usize))) {
+        // ACCEPT and the like are negative.
+        let verdict = data_of(entry.target, "").and_then(|mut it| it.try_get_i32_ne().ok());
+        let offset = verdict.and_then(|it| usize::try_from(it).ok());
+        let target = offset.and_then(|it| chains.get(&it)).cloned();
+        let comment = comment(entry.matches).unwrap_or_default();
+        if target.is_some() || (offset.is_none() && !comment.is_empty()) {
             let size = layout.address_size;
             let is_one_address = entry.head[2 * size..3 * size]
                 .iter()
                 .all(|&mask| mask == 0xff)
                 && entry.head[layout.inversions_at] & INVERTED_SOURCE == 0;
-            jumps.entry(chain.clone()).or_default().push(Jump {
+            rules.entry(chain.clone()).or_default().push(Rule {
                 source: address(&entry.head[..size], family).filter(|_| is_one_address),
-                comment: comment(entry.matches).unwrap_or_default(),
-                target: target.clone(),
+                comment,
+                target,
             });
         }
     }
-    jumps
+    rules
 }
 
 fn entry<'a>(table: &'a [u8], start: usize, layout: &Layout) -> Option<Entry<'a>> {

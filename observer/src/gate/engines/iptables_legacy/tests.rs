@@ -5,7 +5,7 @@ use std::{collections::HashMap, net::IpAddr, ops::Range};
 use observer_core::Family;
 use proptest::{collection::vec, prelude::*, sample::Index};
 
-use super::{Jump, jumps};
+use super::{Rule as Parsed, rules};
 
 #[derive(Clone, Debug)]
 struct Rule {
@@ -71,7 +71,7 @@ struct Table {
     /// Where each entry lies, and where its two offsets do.
     entries: Vec<(Range<usize>, usize)>,
     /// Each with its chain, and with how much of the table it takes to know it.
-    jumps: Vec<(String, Jump, usize)>,
+    parsed: Vec<(String, Parsed, usize)>,
 }
 
 impl Table {
@@ -87,7 +87,7 @@ impl Table {
             family,
             bytes: Vec::new(),
             entries: Vec::new(),
-            jumps: Vec::new(),
+            parsed: Vec::new(),
         };
         let name = |chain| match chain {
             0 => String::new(),
@@ -112,9 +112,14 @@ impl Table {
                 };
                 table.push(Some(rule), &target);
                 if let Target::Chain(index) = &rule.target {
-                    let jump = rule.as_jump(family, name(user_chain(index)));
+                    let jump = rule.as_parsed(family, Some(name(user_chain(index))));
                     let known_at = table.bytes.len().max(starts[user_chain(index)]);
-                    table.jumps.push((name(chain), jump, known_at));
+                    table.parsed.push((name(chain), jump, known_at));
+                } else if !rule.as_parsed(family, None).comment.is_empty() {
+                    let commented = rule.as_parsed(family, None);
+                    table
+                        .parsed
+                        .push((name(chain), commented, table.bytes.len()));
                 }
             }
             // RETURN.
@@ -143,13 +148,13 @@ impl Table {
             .push((start..self.bytes.len(), start + offsets_at));
     }
 
-    fn jumps_within(&self, length: usize) -> HashMap<String, Vec<Jump>> {
+    fn parsed_within(&self, length: usize) -> HashMap<String, Vec<Parsed>> {
         let mut by_chain = HashMap::<_, Vec<_>>::new();
-        for (chain, jump, _) in self.jumps.iter().filter(|it| it.2 <= length) {
+        for (chain, rule, _) in self.parsed.iter().filter(|it| it.2 <= length) {
             by_chain
                 .entry(chain.clone())
                 .or_default()
-                .push(jump.clone());
+                .push(rule.clone());
         }
         by_chain
     }
@@ -183,14 +188,14 @@ fn selector(family: Family, rule: Option<&Rule>) -> Vec<u8> {
 }
 
 impl Rule {
-    fn as_jump(&self, family: Family, target: String) -> Jump {
+    fn as_parsed(&self, family: Family, target: Option<String>) -> Parsed {
         let [a, b, c, d, ..] = self.source;
         let ip = match family {
             Family::V4 => IpAddr::from([a, b, c, d]),
             Family::V6 => IpAddr::from(self.source),
         };
         let comment = self.matches.iter().find(|(name, _)| *name == "comment");
-        Jump {
+        Parsed {
             source: (self.host_bits == 0 && !self.negates_source).then_some(ip),
             comment: comment.map(|(_, text)| text.clone()).unwrap_or_default(),
             target,
@@ -205,9 +210,9 @@ fn table() -> impl Strategy<Value = Table> {
 
 proptest! {
     #[test]
-    fn fuzz_a_table_gives_the_jumps_that_it_holds_whole(table in table(), cut: Index) {
+    fn fuzz_a_table_gives_the_rules_that_it_holds_whole(table in table(), cut: Index) {
         for length in [table.bytes.len(), cut.index(table.bytes.len())] {
-            prop_assert_eq!(jumps(&table.bytes[..length], table.family), table.jumps_within(length));
+            prop_assert_eq!(rules(&table.bytes[..length], table.family), table.parsed_within(length));
         }
     }
 
@@ -220,11 +225,11 @@ proptest! {
     ) {
         let (entry, offsets_at) = entry.get(&table.entries).clone();
         table.bytes[offsets_at + 2 * field..][..2].copy_from_slice(&offset.to_ne_bytes());
-        prop_assert_eq!(jumps(&table.bytes, table.family), table.jumps_within(entry.start));
+        prop_assert_eq!(rules(&table.bytes, table.family), table.parsed_within(entry.start));
     }
 
     #[test]
-    fn fuzz_damage_inside_an_entry_spares_the_jumps_before_it(
+    fn fuzz_damage_inside_an_entry_spares_the_rules_before_it(
         mut table in table(),
         entry: Index,
         damage in vec((any::<Index>(), prop_oneof![Just(0), any::<u8>()]), 1..40),
@@ -233,10 +238,10 @@ proptest! {
         for (place, value) in damage {
             *place.get_mut(&mut table.bytes[entry.clone()]) = value;
         }
-        let found = jumps(&table.bytes, table.family);
-        for (chain, spared) in table.jumps_within(entry.start) {
+        let found = rules(&table.bytes, table.family);
+        for (chain, spared) in table.parsed_within(entry.start) {
             let mut found = found.get(&chain).into_iter().flatten();
-            prop_assert!(spared.iter().all(|jump| found.any(|it| it == jump)), "{chain} lacks one of {spared:?}");
+            prop_assert!(spared.iter().all(|rule| found.any(|it| it == rule)), "{chain} lacks one of {spared:?}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use observer_core::Family;
 use proptest::{collection::vec, option, prelude::*, sample::Index};
 
-use super::{Jump, jump};
+use super::{Rule as Parsed, parse};
 use crate::kernel::netlink::wire::tests::encode_attributes as nested;
 
 /// What a rule can ask of a packet, besides its source.
@@ -162,8 +162,8 @@ impl Rule {
         nested(&attributes)
     }
 
-    fn parse(&self, bytes: &[u8]) -> Option<Jump> {
-        jump(
+    fn parse(&self, bytes: &[u8]) -> Option<Parsed> {
+        parse(
             bytes,
             if self.ip.is_ipv4() {
                 Family::V4
@@ -173,11 +173,12 @@ impl Rule {
         )
     }
 
-    fn as_jump(&self) -> Option<Jump> {
-        Some(Jump {
+    fn as_parsed(&self) -> Option<Parsed> {
+        let has_comment = self.comment.as_ref().is_some_and(|it| !it.is_empty());
+        (has_comment || self.target.is_some()).then(|| Parsed {
             source: self.has_source.then_some(self.ip),
             comment: self.comment.clone().unwrap_or_default(),
-            target: self.target.clone()?,
+            target: self.target.clone(),
         })
     }
 }
@@ -185,11 +186,11 @@ impl Rule {
 proptest! {
     #[test]
     fn fuzz_a_rule_gives_its_source_comment_and_target(rule in rule()) {
-        prop_assert_eq!(rule.parse(&rule.encode(rule.expressions())), rule.as_jump());
+        prop_assert_eq!(rule.parse(&rule.encode(rule.expressions())), rule.as_parsed());
     }
 
     #[test]
-    fn fuzz_a_rule_that_is_cut_short_is_no_jump(mut rule in rule(), cut: Index) {
+    fn fuzz_a_rule_that_is_cut_short_is_left_out(mut rule in rule(), cut: Index) {
         // So that the cut is in the expressions or before them.
         rule.is_comment_in_userdata = false;
         let bytes = rule.encode(rule.expressions());
@@ -197,7 +198,7 @@ proptest! {
     }
 
     #[test]
-    fn fuzz_a_damaged_expression_changes_at_most_its_own_part_of_a_jump(
+    fn fuzz_a_damaged_expression_changes_at_most_its_own_part_of_a_rule(
         rule in rule(),
         victim: Index,
         damage in vec((any::<Index>(), prop_oneof![0..20u8, any::<u8>()]), 1..6),
@@ -210,7 +211,7 @@ proptest! {
         for (place, value) in damage {
             *place.get_mut(victim) = value;
         }
-        if let (Some(found), Some(sent)) = (rule.parse(&rule.encode(expressions)), rule.as_jump()) {
+        if let (Some(found), Some(sent)) = (rule.parse(&rule.encode(expressions)), rule.as_parsed()) {
             prop_assert!(found.target == sent.target || was_verdict);
             prop_assert!(found.comment == sent.comment || was_match);
             prop_assert!(found.source == sent.source || was_part_of_comparison);

@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use observer_core::Family;
 
-/// A firewall rule that jumps to another chain.
+/// A firewall rule that jumps to another chain, or has a comment.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Jump {
+pub struct Rule {
     /// The rule's source, if it matches exactly one address.
     pub source: Option<IpAddr>,
     pub comment: String,
-    pub target: String,
+    /// The chain that it jumps to.
+    pub target: Option<String>,
 }
 
 /// `None` unless the bytes are a whole address.
