@@ -80,7 +80,7 @@ fn no_exemption_skips_more_than_its_share_of_checks() {
     DEFAULT_RUN.print_exemptions();
     for (exemption, Count { checks, skipped }) in &DEFAULT_RUN.exemptions {
         assert!(
-            skipped * 100 <= checks * exemption.most_percent(),
+            skipped * 100 <= checks * 3,
             "{exemption:?} skips too many"
         );
     }

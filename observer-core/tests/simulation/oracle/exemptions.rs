@@ -44,17 +44,6 @@ pub enum Exemption {
     RulePrecedesFirstReading,
 }
 
-impl Exemption {
-    /// The share of its checks that it may skip.
-    pub fn most_percent(self) -> u64 {
-        match self {
-            // A weakness of the gate, which this world's IPAM provokes by reusing each IP at once.
-            Self::SandboxInheritsRule => 8,
-            _ => 3,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Count {
     pub checks: u64,
