@@ -132,7 +132,7 @@ impl Engine {
         let mut flags = Vec::from_iter(flags.split_whitespace());
         flags.extend((self != Self::KubeNetworkPolicies && has_ipv6).then_some("--enable-ipv6"));
         flags.extend((self == Self::KubeRouterOnNftables).then_some("--use-nftables-for-netpol"));
-        let kubeconfig = lab.path("pki/admin.kubeconfig");
+        let kubeconfig = link.map_or(lab.path("pki/admin.kubeconfig"), |it| it.kubeconfig.clone());
         lab.nodes()
             .map(|node| {
                 // Pods of one node talk across a bridge, which otherwise bypasses the firewall.
@@ -141,7 +141,6 @@ impl Engine {
                 node.spawn(&program, |command| {
                     command.args(&flags);
                     command.arg("--kubeconfig").arg(&kubeconfig);
-                    command.args(link.map(|link| format!("--master={}", link.url)));
                     command.envs(variables.clone())
                 })
             })

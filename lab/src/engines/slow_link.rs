@@ -1,7 +1,9 @@
 //! A way to the apiserver on which its answers come late, which makes an engine slow by a known time.
 
+use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -13,7 +15,8 @@ use machine::wait::unpoisoned;
 use crate::cluster::{APISERVER_IP, Lab, NODE_IPV4};
 
 pub struct SlowLink {
-    pub url: String,
+    /// For an administrator who comes this way.
+    pub(super) kubeconfig: PathBuf,
     delay: Arc<Mutex<Duration>>,
 }
 
@@ -34,7 +37,13 @@ impl SlowLink {
             });
             Ok(url)
         })?;
-        Ok(Self { url, delay })
+        let direct = fs::read_to_string(lab.path("pki/admin.kubeconfig"))?;
+        let kubeconfig = lab.path("pki/slow.kubeconfig");
+        tools::write(
+            &kubeconfig,
+            direct.replace(&format!("https://{APISERVER_IP}"), &url),
+        )?;
+        Ok(Self { kubeconfig, delay })
     }
 
     pub fn set_delay(&self, delay: Duration) {

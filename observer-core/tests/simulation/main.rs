@@ -79,10 +79,7 @@ fn no_exemption_skips_more_than_its_share_of_checks() {
     assert!(!DEFAULT_RUN.exemptions.is_empty());
     DEFAULT_RUN.print_exemptions();
     for (exemption, Count { checks, skipped }) in &DEFAULT_RUN.exemptions {
-        assert!(
-            skipped * 100 <= checks * 3,
-            "{exemption:?} skips too many"
-        );
+        assert!(skipped * 100 <= checks * 3, "{exemption:?} skips too many");
     }
 }
 
