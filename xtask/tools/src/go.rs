@@ -23,11 +23,17 @@ pub fn example(name: &str) -> Result<PathBuf> {
 
 /// Builds the program `PACKAGE@VERSION` as it is published, once, into the cache's folder `name`.
 pub fn install(name: &str, package: &str) -> Result<PathBuf> {
+    install_with(name, package, "local")
+}
+
+/// For a program that needs a newer Go than ours. Go fetches `toolchain` as it does a module.
+pub fn install_with(name: &str, package: &str, toolchain: &str) -> Result<PathBuf> {
     let dir = cached(name, package, |dir| {
         progress(format_args!("building {package}, which takes minutes"));
         let mut go = Go::find()?.command(dir);
         run(go
             .args(["install", "-ldflags=-s", package])
+            .env("GOTOOLCHAIN", toolchain)
             .env("GOBIN", dir.join("bin")))
         .map(drop)
     })?;
