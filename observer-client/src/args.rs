@@ -2,9 +2,13 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::{kubeconfig::Target, values};
+
+/// As good as no limit. Far more would overflow the clock.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Args, Clone)]
 pub struct Kubectl {
@@ -30,7 +34,7 @@ pub struct Access {
     #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     pub daemon_namespace: Option<String>,
     /// How long to wait for each node's answer
-    #[arg(long, value_name = "DURATION", default_value = "4s", value_parser = values::interval)]
+    #[arg(long, value_name = "DURATION", default_value = "4s", value_parser = timeout)]
     pub timeout: Duration,
 }
 
@@ -64,6 +68,17 @@ impl Scope {
         let namespace = self.namespace.as_deref();
         namespace.filter(|it| !it.is_empty() && !self.all_namespaces)
     }
+}
+
+impl Access {
+    /// For a command that waits on the node before it answers.
+    pub fn lengthen_timeout(&mut self, wait: Duration) {
+        self.timeout += wait.min(LONGEST_TIMEOUT);
+    }
+}
+
+fn timeout(text: &str) -> Result<Duration> {
+    Ok(values::interval(text)?.min(LONGEST_TIMEOUT))
 }
 
 impl Kubectl {

@@ -32,9 +32,39 @@ pub unsafe fn parse<T: Parser>() -> T {
             unsafe { env::set_var(name, trimmed(&value)) };
         }
     }
-    let words = env::args_os().map(|word| trimmed(&word));
-    let matches = with_variables(T::command()).get_matches_from(words);
+    let command = with_variables(T::command());
+    let mut words = Vec::from_iter(env::args_os().map(|word| trimmed(&word)));
+    // kubectl takes flags before the subcommand too, as in `kubectl -n shop get pods`.
+    if let Some(index) = subcommand_index(&command, &words) {
+        words[1..=index].rotate_right(1);
+    }
+    let matches = command.get_matches_from(words);
     T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// Finds the subcommand behind any of the subcommands' flags, whose values may look like one.
+fn subcommand_index(command: &Command, words: &[OsString]) -> Option<usize> {
+    let mut index = 1;
+    loop {
+        let word = words.get(index)?.to_str()?;
+        if command.find_subcommand(word).is_some() {
+            return Some(index);
+        }
+        let mut flags = command.get_subcommands().flat_map(Command::get_arguments);
+        let (flag, has_value) = match word.strip_prefix("--") {
+            Some(long) => {
+                let name = long.split('=').next();
+                (flags.find(|it| it.get_long() == name)?, long.contains('='))
+            }
+            None => {
+                let mut letters = word.strip_prefix('-')?.chars();
+                let letter = Some(letters.next()?);
+                let flag = flags.find(|it| it.get_short() == letter)?;
+                (flag, letters.next().is_some())
+            }
+        };
+        index += 1 + usize::from(flag.get_action().takes_values() && !has_value);
+    }
 }
 
 /// Trims white space, since a value from a file or a YAML block often ends in a line break.

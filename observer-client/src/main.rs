@@ -4,7 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use observer_client::{audit, cleanup, command_line, explain, fleet, on_node, output, verify};
+use observer_client::{
+    audit, cleanup, command_line, explain, fleet, lookup, on_node, output, verify, version,
+};
 
 /// Tries and inspects podip-observer on a cluster.
 #[derive(Parser)]
@@ -23,10 +25,14 @@ enum Command {
     Status(on_node::Status),
     /// Print the records of a node's daemon
     List(on_node::List),
+    #[command(about = lookup::ABOUT)]
+    Lookup(lookup::Lookup),
     /// Check whether a node has all that its daemon needs; exits with 1 if not
     Check(on_node::Check),
     #[command(about = cleanup::ABOUT)]
     Cleanup(cleanup::Cleanup),
+    #[command(about = version::ABOUT)]
+    Version(version::Version),
     /// Print a shell's completion script
     Completions {
         #[arg(ignore_case = true)]
@@ -50,6 +56,8 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Audit(args) => audit::run(&args).await,
         Command::Status(args) => args.run().await,
         Command::List(args) => args.run().await,
+        Command::Lookup(args) => lookup::run(&args).await,
+        Command::Version(args) => version::run(&args).await,
         Command::Check(args) => args.run().await,
         Command::Cleanup(args) if args.only_gate => cleanup::gate_of_all_nodes(&args).await,
         Command::Cleanup(args) => cleanup::pods(&args, cleanup::LocalDaemon::Absent).await,

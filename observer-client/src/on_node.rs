@@ -1,11 +1,11 @@
 //! `status`, `list` and `check` with `--node`: the same commands, run in that node's daemon pod.
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 
 use crate::{
     args::{Format, Kubectl, Print, with_longer_timeout},
-    cluster::Cluster,
+    cluster::{Cluster, DaemonPod},
     output, values,
 };
 
@@ -31,6 +31,9 @@ pub struct Namespaces {
     /// Only pods in these namespaces
     #[arg(short, long, value_name = "LIST", value_delimiter = ',', value_parser = values::object_name)]
     namespace: Vec<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, value_parser = BoolishValueParser::new())]
+    all_namespaces: bool,
 }
 
 #[derive(Args)]
@@ -58,9 +61,10 @@ pub struct Check {
 }
 
 impl Namespaces {
-    /// Empty means all.
+    /// Empty means all. As with kubectl, `-A` outranks `-n`.
     pub fn names(&self) -> Vec<String> {
-        let names = self.namespace.iter().filter(|name| !name.is_empty());
+        let is_meant = |name: &&String| !name.is_empty() && !self.all_namespaces;
+        let names = self.namespace.iter().filter(is_meant);
         names.cloned().collect()
     }
 }
@@ -90,17 +94,37 @@ impl Check {
     }
 }
 
+/// The daemon of one node or of each, by the node's name, and never none. In a rollout a node can
+/// have two, and then the one that runs is meant.
+pub(crate) async fn one_daemon_each(
+    cluster: &Cluster,
+    node: Option<&str>,
+) -> Result<Vec<DaemonPod>> {
+    let mut daemons = cluster.daemons(node).await?;
+    daemons.sort_by_cached_key(|it| (it.node.clone(), it.outage.is_some()));
+    daemons.dedup_by(|one, other| one.node == other.node);
+    Ok(daemons)
+}
+
+/// One line for all the nodes that did not answer. It takes each one's name and the reason.
+pub(crate) fn summarize(failures: &[(String, String)]) -> Option<String> {
+    let (node, reason) = failures.iter().min()?;
+    Some(match failures.len() - 1 {
+        0 => format!("node {node}: {reason}"),
+        others => format!("node {node}: {reason} (and {others} more gave no answer)"),
+    })
+}
+
 async fn relay(node: &Node, kubectl: &Kubectl, command: &[&str], print: Print) -> Result<bool> {
     let node = (node.name.as_deref()).context("name a node with --node; fleet lists them all")?;
     let cluster = Cluster::connect(kubectl).await?;
-    let daemons = cluster.daemons(Some(node)).await?;
-    let daemon = daemons.iter().min_by_key(|it| it.outage.is_some());
+    let daemons = one_daemon_each(&cluster, Some(node)).await?;
     let format = match print.output {
         Format::Table => "--output=table",
         Format::Json => "--output=json",
     };
     let command = [command, &[format]].concat();
-    let answer = cluster.exec(daemon.context("no daemon")?, &command).await;
+    let answer = cluster.exec(&daemons[0], &command).await;
     let answer = answer.with_context(|| format!("node {node}"))?;
     answer.remarks.lines().for_each(output::remark);
     output::line(answer.printed.trim_end())?;
