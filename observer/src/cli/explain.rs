@@ -43,7 +43,7 @@ pub async fn audit(OnSocket { command, socket }: OnSocket<Audit>) -> Result<bool
 }
 
 /// Whether to ask this machine's daemon, rather than the cluster's.
-fn is_local(cluster: &Kubectl, socket: &Path) -> bool {
+pub fn is_local(cluster: &Kubectl, socket: &Path) -> bool {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
     let is_plugin =
         (program.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"kubectl-"));

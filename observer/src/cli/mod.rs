@@ -11,13 +11,13 @@ mod trace;
 mod values;
 mod verify_pod;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use clap::CommandFactory;
-use observer_client::{command_line, fleet, verify};
+use observer_client::{command_line, fleet, lookup, verify, version};
 
 use self::args::{Cli, Command};
-use crate::{daemon, webhook};
+use crate::{daemon, feed::DEFAULT_SOCKET, webhook};
 
 pub fn main() -> ExitCode {
     // SAFETY: there is no other thread yet.
@@ -44,7 +44,13 @@ async fn execute(command: Command) -> anyhow::Result<bool> {
         },
         Command::List(args) if args.command.node.name.is_some() => return args.command.run().await,
         Command::List(args) => socket::list(args).await?,
-        Command::Lookup(args) => return socket::lookup(args).await,
+        Command::Lookup(args) => {
+            let is_local = explain::is_local(&args.command.cluster, &args.socket.path);
+            return match is_local && args.command.node.name.is_none() {
+                true => socket::lookup(args).await,
+                false => lookup::run(&args.command).await,
+            };
+        }
         Command::Status(args) if args.command.node.name.is_some() => {
             return args.command.run().await;
         }
@@ -60,6 +66,10 @@ async fn execute(command: Command) -> anyhow::Result<bool> {
         Command::Trace(args) => {
             logging::start(&args.log);
             trace::run(args).await?;
+        }
+        Command::Version(mut args) => {
+            args.client |= explain::is_local(&args.cluster, Path::new(DEFAULT_SOCKET));
+            return version::run(&args).await;
         }
         Command::Completions { shell } => {
             return command_line::print_completions(shell, Cli::command());

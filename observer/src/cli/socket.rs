@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use observer_client::on_node;
+use observer_client::{lookup::Lookup, on_node};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 
 use super::{
-    args::{Format, Lookup, OnSocket, Watch},
+    args::{Format, OnSocket, Watch},
     output::{self, Columns, Record},
 };
 use crate::{
@@ -155,32 +155,22 @@ pub async fn list(OnSocket { command, socket }: OnSocket<on_node::List>) -> Resu
     Ok(())
 }
 
-pub async fn lookup(Lookup { ip, wait, select }: Lookup) -> Result<bool> {
+pub async fn lookup(OnSocket { command, socket }: OnSocket<Lookup>) -> Result<bool> {
     let request = api::LookupRequest {
-        ip: ip.to_string(),
-        wait: Some(wait.try_into()?),
+        ip: command.ip.to_string(),
+        wait: Some(command.wait.try_into()?),
     };
     let method = async |client: &mut Client| client.lookup(request.clone()).await;
-    let record = match call(&select.socket.path, wait, method).await? {
+    let record = match call(&socket.path, command.wait, method).await? {
         Err(status) if status.code() == Code::NotFound => None,
         response => response.map_err(failure)?.record,
     };
-    let wanted = select.namespaces.names();
-    let Some(record) =
-        record.filter(|record| wanted.is_empty() || wanted.contains(&record.namespace))
-    else {
-        output::remark(format_args!(
-            "no pod {} has {ip}",
-            if wanted.is_empty() {
-                "on this node"
-            } else {
-                "in those namespaces"
-            }
-        ));
+    let Some(record) = record.filter(|record| command.covers(&record.namespace)) else {
+        output::remark(command.absence_here());
         return Ok(false);
     };
     let record = Record::from(record);
-    match select.print.output {
+    match command.print.output {
         Format::Json => output::json(&record)?,
         Format::Table => output::table(&Record::HEADING, [record.row()])?,
     }

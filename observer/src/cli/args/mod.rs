@@ -6,7 +6,7 @@ mod run;
 mod shared;
 mod webhook;
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, value_parser};
 pub use observer_client::args::{Format, Print};
@@ -14,9 +14,8 @@ use observer_client::{
     args::{Access, Kubectl, with_longer_timeout},
     audit, cleanup,
     command_line::Shell,
-    explain, fleet, on_node, verify,
+    explain, fleet, lookup, on_node, verify, version,
 };
-use observer_core::parse_ip;
 
 pub use self::{
     gate::Gate,
@@ -46,8 +45,8 @@ pub enum Command {
     Watch(Watch),
     /// Print the daemon's records
     List(OnSocket<on_node::List>),
-    /// Print the pod that has an IP; exits with 1 if none has
-    Lookup(Lookup),
+    #[command(about = lookup::ABOUT)]
+    Lookup(OnSocket<lookup::Lookup>),
     /// Describe the daemon
     Status(OnSocket<on_node::Status>),
     #[command(about = verify::ABOUT)]
@@ -66,6 +65,8 @@ pub enum Command {
     Cleanup(Cleanup),
     /// Print netns, CNI and address events as they happen; needs no daemon
     Trace(Trace),
+    #[command(about = version::ABOUT)]
+    Version(version::Version),
     /// Print a shell's completion script
     Completions {
         #[arg(ignore_case = true)]
@@ -104,18 +105,6 @@ pub struct Watch {
     /// Subscribe under this name, and acknowledge each event once it is printed
     #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     pub ack: Option<String>,
-    #[command(flatten)]
-    pub select: Select,
-}
-
-#[derive(Args)]
-pub struct Lookup {
-    /// An IPv4 or IPv6 address; a prefix length is ignored
-    #[arg(value_parser = parse_ip)]
-    pub ip: IpAddr,
-    /// How long to wait for the IP to get an owner, up to 60s
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
-    pub wait: Duration,
     #[command(flatten)]
     pub select: Select,
 }
