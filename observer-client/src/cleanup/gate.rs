@@ -14,15 +14,15 @@ struct Line {
     node: String,
     files: Vec<PathBuf>,
     error: Option<String>,
-    /// For an unreachable node with a strict gate, the command that makes it stop refusing pods.
+    /// What to do about a strict gate that stays, and so would go on refusing pods.
     #[serde(skip)]
-    emergency_step: Option<String>,
+    cure: Option<String>,
 }
 
 pub async fn gate_of_all_nodes(args: &Cleanup) -> Result<bool> {
     ensure!(
         args.all_nodes,
-        "this machine is no node; pass --all-nodes, or run podip-observer on the node"
+        "the plugin changes no file on this machine; pass --all-nodes, or run podip-observer on the node"
     );
     let lines = ask_daemons(args).await?;
     if args.print.output == Format::Json {
@@ -30,22 +30,21 @@ pub async fn gate_of_all_nodes(args: &Cleanup) -> Result<bool> {
     } else {
         let row = |line: &Line| {
             let outcome = match &line.error {
-                Some(error) => format!("not reached, so the gate stays: {error}"),
+                Some(error) => format!("failed, so any gate stays: {error}"),
                 None => describe_gate_files(&line.files, args.dry_run),
             };
             output::cells(&[&line.node, &outcome])
         };
         output::table(&["NODE", "GATE"], lines.iter().map(row))?;
     }
-    let mut refusing =
-        (lines.iter()).filter_map(|it| Some((&it.node, it.emergency_step.as_ref()?)));
-    if let Some((node, step)) = refusing.next() {
+    let mut refusing = (lines.iter()).filter_map(|it| Some((&it.node, it.cure.as_ref()?)));
+    if let Some((node, cure)) = refusing.next() {
         let others = match refusing.count() {
             0 => String::new(),
             count => format!(" and {count} more"),
         };
         output::remark(format_args!(
-            "error: node {node}{others} would go on refusing pods. Turn the gate off without the daemons, and try again once pods start: {step}"
+            "error: node {node}{others} would go on refusing pods. {cure}"
         ));
         return Ok(false);
     }
@@ -67,14 +66,28 @@ async fn ask_daemons(args: &Cleanup) -> Result<Vec<Line>> {
     let answers = cluster
         .ask_all(daemons, &command, |files: Vec<PathBuf>| files)
         .await;
-    let mut lines = Vec::from_iter(answers.into_iter().map(|(node, answer)| Line {
-        emergency_step: steps.get(&node).filter(|_| answer.is_err()).cloned(),
-        node,
-        error: answer.as_ref().err().cloned(),
-        files: answer.map(|(files, _)| files).unwrap_or_default(),
-    }));
+    let mut lines =
+        Vec::from_iter(
+            answers.into_iter().map(|(node, answer)| Line {
+                cure: (answer.as_ref().err().zip(steps.get(&node)))
+                    .map(|(error, step)| cure(error, step)),
+                node,
+                error: answer.as_ref().err().cloned(),
+                files: answer.map(|(files, _)| files).unwrap_or_default(),
+            }),
+        );
     lines.sort_by(|one, other| one.node.cmp(&other.node));
     Ok(lines)
+}
+
+fn cure(error: &str, emergency_step: &str) -> String {
+    // RBAC's denial names the resource, and says nothing about the daemon.
+    match error.contains(r#"resource "pods/exec""#) {
+        true => "Try again with the right to exec in the daemons' pods".into(),
+        false => format!(
+            "Turn the gate off without the daemons, and try again once pods start: {emergency_step}"
+        ),
+    }
 }
 
 pub fn describe_gate_files(files: &[PathBuf], dry_run: bool) -> String {

@@ -38,12 +38,14 @@ pub async fn pods(args: &Cleanup, local_daemon: LocalDaemon) -> Result<bool> {
     let pods: Vec<Pod> = cluster.list("/api/v1/pods", params.clone()).await?;
     let daemon_pod = pods.into_iter().find(Pod::is_daemon);
     let daemon = match local_daemon {
-        LocalDaemon::Running => Some("this machine's daemon".to_owned()),
-        LocalDaemon::Absent => daemon_pod.map(|pod| format!("the daemon {}", pod.name)),
+        LocalDaemon::Running => Some("this machine's daemon is still running".to_owned()),
+        LocalDaemon::Absent => {
+            daemon_pod.map(|pod| format!("the daemon's pod {} still exists", pod.name))
+        }
     };
     if let Some(daemon) = daemon {
         output::remark(format_args!(
-            "warning: {daemon} is still running. It will publish again, and a pod that is starting loses its IP until then; stop the daemon first"
+            "warning: {daemon}. A daemon that runs publishes again, and a pod that is starting loses its IP until then; stop it first"
         ));
     }
 
