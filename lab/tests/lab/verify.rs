@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use lab::deploy::{self, Release};
-use lab::engines::{Engine, SlowLink, measure};
-use lab::{Lab, wait_until};
+use lab::engines::{Engine, Iptables, SlowLink, measure};
+use lab::{Families, Lab, Options, Process, wait_until};
 use serde_json::{Value, json};
 use tools::chart::{self, NAME, NAMESPACE, items};
-use tools::{progress, run};
+use tools::{go, progress, run};
 
 /// Far more than a pod takes from its address to its first instruction.
 const ENGINE_DELAY: Duration = Duration::from_secs(2);
+const ONLY_IPV6: &str =
+    "--enable-ipv6 --enable-ipv4=false --service-cluster-ip-range=fd00:10:96::/112";
+const ONE_HOOK: [&str; 3] = ["--singles=0", "--burst=0", "--hooks=1"];
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
@@ -34,7 +37,7 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
 
     let link = SlowLink::open(lab)?;
     let _engine = Engine::KubeRouter.start_behind(lab, &link)?;
-    let observing = verify(lab, &["--singles=0", "--burst=0", "--hooks=1"], 1)?;
+    let observing = verify(lab, &ONE_HOOK, 1)?;
     assert_eq!(observing["verdict"], "not-published");
     assert_eq!(observing["nodes"], json!(["lab", "lab-2"]));
     for row in items(&observing["rows"]) {
@@ -65,6 +68,142 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
             .kubectl(&["get", kinds, "-A", "-o=name", label])?
             .is_empty())
     })
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn full_matrix_an_engine_without_ipv6_is_found_and_the_cure_works() -> Result<()> {
+    let lab = &Lab::start(Options {
+        families: Families::V4V6,
+        ..Engine::KubeRouter.lab_options()
+    })?;
+    let engine = kube_router(lab, "")?;
+    // With the gate, the last verdict does not depend on the machine's speed.
+    let gate = json!({"enabled": true, "engine": "kube-router", "settle": "3s", "timeout": "20s"});
+    let release = deploy::install(lab, &json!({"gate": gate}))?;
+    release.wait_protected()?;
+    let report = verify(lab, &ONE_HOOK, 1)?;
+    assert_eq!(report["families"], json!(["IPv4", "IPv6"]));
+    expect_open(&report, &["IPv6"; 4], "polices only IPv4");
+
+    drop(engine);
+    let _engine = kube_router(lab, "--enable-ipv6")?;
+    assert_eq!(verify(lab, &ONE_HOOK, 0)?["verdict"], "working");
+
+    lab.run(&[
+        "sh",
+        "-c",
+        "echo 0 >/proc/sys/net/bridge/bridge-nf-call-ip6tables",
+    ])?;
+    let bridged = verify(lab, &ONE_HOOK, 1)?;
+    expect_open(&bridged, &["IPv6"; 2], "bridge-nf-call-ip6tables=1");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn full_matrix_either_missing_family_is_named_where_ipv6_comes_first() -> Result<()> {
+    let lab = &Lab::start(Options {
+        families: Families::V6V4,
+        nodes: 1,
+        ..Engine::KubeRouter.lab_options()
+    })?;
+    let _release = deploy::install(lab, &json!({}))?;
+    let engine = kube_router(lab, "")?;
+    let report = verify(lab, &ONE_HOOK, 1)?;
+    assert_eq!(report["families"], json!(["IPv6", "IPv4"]));
+    expect_open(&report, &["IPv6"; 2], "polices only IPv4");
+
+    drop(engine);
+    let _engine = kube_router(lab, ONLY_IPV6)?;
+    let report = verify(lab, &ONE_HOOK, 1)?;
+    expect_open(&report, &["IPv4"; 2], "polices only IPv6");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn full_matrix_the_only_family_may_be_ipv6() -> Result<()> {
+    let lab = &Lab::start(Options {
+        families: Families::V6,
+        nodes: 1,
+        ..Engine::KubeRouter.lab_options()
+    })?;
+    let _engine = kube_router(lab, ONLY_IPV6)?;
+    let gate = json!({"enabled": true, "engine": "kube-router", "settle": "3s", "timeout": "20s"});
+    // The webhook does not get ready in a lab without IPv4.
+    let values = json!({"gate": gate, "policies": {"keepEarlyIP": false}});
+    let _release = deploy::install(lab, &values)?;
+    let report = verify(lab, &ONE_HOOK, 0)?;
+    assert_eq!(report["verdict"], "working");
+    assert_eq!(report["families"], json!(["IPv6"]));
+    Ok(())
+}
+
+/// `gaps` has the family of each. No chart value mends one.
+fn expect_open(report: &Value, gaps: &[&str], words: &str) {
+    assert_eq!(report["verdict"], "partly-enforced");
+    assert_eq!(report["set"], json!([]));
+    let families = Vec::from_iter(items(&report["gaps"]).map(|gap| gap["family"].clone()));
+    assert_eq!(families, gaps);
+    assert!(report["message"].to_string().contains(words), "{report:#}");
+}
+
+/// Starts kube-router on every node, with a choice of families that need not be the lab's.
+fn kube_router<'a>(lab: &'a Lab, family_flags: &str) -> Result<Vec<Process<'a>>> {
+    // 2.1.0 cannot load the IPv6 rules of a policy.
+    let package = "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.12.1";
+    let program = go::install_with("kube-router-2.12", package, "go1.27.4")?;
+    let (variables, kubeconfig) = (lab.path("iptables.env"), lab.path("pki/admin.kubeconfig"));
+    let [program, variables, kubeconfig] =
+        [&program, &variables, &kubeconfig].map(|it| it.display());
+    Iptables::Legacy.run(lab, &format!("export -p >{variables}"))?;
+    let script = format!(
+        "for table in iptables ip6tables; do echo 1 >/proc/sys/net/bridge/bridge-nf-call-$table; done
+         eval \"$(grep -E ' (PATH|LD_LIBRARY_PATH|XTABLES_LIBDIR)=' {variables})\"
+         exec {program} --run-firewall --run-router=false --run-service-proxy=false --enable-cni=false \
+             --disable-source-dest-check=false --kubeconfig={kubeconfig} {family_flags}"
+    );
+    let start = |node: &'a Lab| node.spawn("sh", |it| it.args(["-c", &script]));
+    lab.nodes().map(start).collect()
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn full_matrix_the_charts_strict_gate_is_not_taken_for_kubelet_alone() -> Result<()> {
+    let lab = &Lab::start(Options {
+        nodes: 1,
+        ..Engine::KubeRouter.lab_options()
+    })?;
+    let _engine = Engine::KubeRouter.start(lab)?;
+    let gate = json!({
+        "enabled": true, "strict": true, "requirePersistence": false,
+        "engine": "kube-router", "settle": "2s",
+    });
+    let release = deploy::install(lab, &json!({"gate": gate}))?;
+    release.wait_protected()?;
+    let report = verify(lab, &["--singles=1", "--burst=0", "--hooks=0"], 0)?;
+    assert_eq!(report["verdict"], "working");
+    assert_eq!(report["families"], json!(["IPv4"]));
+    assert_eq!(report["rows"][0]["without"], Value::Null);
+
+    // Who may not exec needs that right, and not the step for a node whose daemon is broken.
+    let role = ["create", "clusterrole", "lister", "--verb=list"];
+    lab.kubectl(&[&role[..], &["--resource=pods"]].concat())?;
+    let binding = ["create", "clusterrolebinding", "lister", "--user=lister"];
+    lab.kubectl(&[&binding[..], &["--clusterrole=lister"]].concat())?;
+    let mut cleanup = lab.command(lab.daemon_binary()?);
+    cleanup.args(["cleanup", "--only-gate", "--all-nodes", "--as=lister"]);
+    cleanup.arg("--best-effort").stderr(Stdio::piped());
+    let mut complaint = String::new();
+    wait_until("the role to count", || {
+        let output = cleanup.output()?;
+        complaint = String::from_utf8(output.stderr)?;
+        Ok(output.status.code() == Some(1))
+    })?;
+    assert!(complaint.contains("right to exec"), "{complaint}");
+    assert!(!complaint.contains("patch daemonset"), "{complaint}");
+    Ok(())
 }
 
 fn verify(lab: &Lab, flags: &[&str], exit_code: i32) -> Result<Value> {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use kube::api::ListParams;
 use observer_core::Namespaces;
 use serde_json::Value;
 
 use crate::{
     cluster::{CONTAINER, Cluster, DaemonPod, core_path, items, text},
-    values,
+    on_node::one_daemon_each,
+    output, values,
 };
 
 pub struct Install {
@@ -30,51 +30,78 @@ pub struct Settings {
     pub is_gate_strict: bool,
     pub settle: Duration,
     pub timeout: Duration,
-    /// A policy engine on the clients' node that the gate supports but is not configured to wait
-    /// for.
-    pub unused_engine: Option<&'static str>,
+    pub has_events_off: bool,
+    /// The policy engine that the daemon has found on the clients' node, as `gate.engine` names it.
+    pub found_engine: Option<String>,
+    /// The one that the gate waits for.
+    pub awaited_engine: Option<String>,
 }
 
-impl Install {
-    pub async fn find(cluster: &Cluster, nodes: &[String]) -> Result<Self> {
-        let daemons = choose(cluster, nodes).await?;
-        let DaemonPod {
-            namespace,
-            name,
-            node,
-            ..
-        } = &daemons[0];
-        let path = core_path(Some(namespace), &format!("pods/{name}"));
-        let pod = cluster.find(&path).await?;
-        let pod = pod.context("the daemon's pod is being replaced; wait for the rollout")?;
-        let container = items(&pod["spec"]["containers"]).find(|it| it["name"] == CONTAINER);
-        let container = container.context("the daemon's pod has no daemon")?;
-
-        let flag = |name| flag(container, name).unwrap_or_default().to_lowercase();
+impl Settings {
+    fn of(pod: &Value) -> Self {
+        let flag = |name| flag(pod, name).unwrap_or_default().to_lowercase();
         let duration = |name| values::duration(&flag(name)).ok();
-        let has_engine = !matches!(&*flag("gate-engine"), "" | "none");
-        let settings = Settings {
+        let is_off = |name| matches!(&*flag(name), "off" | "false" | "no");
+        let is_gate_on = !flag("gate").is_empty() && !is_off("gate");
+        let is_gate_strict = flag("gate") == "strict";
+        let usual_timeout = Duration::from_secs(if is_gate_strict { 15 } else { 5 });
+        Self {
             publish: Vec::from_iter(
                 flag("publish")
                     .split_terminator(',')
                     .map(|it| it.trim().into()),
             ),
-            is_gate_on: !matches!(&*flag("gate"), "" | "off" | "false" | "no"),
-            is_gate_strict: flag("gate") == "strict",
+            is_gate_on,
+            is_gate_strict,
             settle: duration("gate-settle").unwrap_or_default(),
-            timeout: duration("gate-timeout").unwrap_or(Duration::from_secs(5)),
-            unused_engine: engine_on(cluster, node).await.filter(|_| !has_engine),
-        };
+            timeout: duration("gate-timeout").unwrap_or(usual_timeout),
+            has_events_off: is_off("events"),
+            found_engine: None,
+            awaited_engine: Some(flag("gate-engine"))
+                .filter(|it| is_gate_on && !matches!(&**it, "" | "none")),
+        }
+    }
+
+    /// The node's engine, unless the gate waits for it already.
+    pub fn unawaited_engine(&self) -> Option<&str> {
+        (self.found_engine.as_deref()).filter(|_| self.found_engine != self.awaited_engine)
+    }
+}
+
+impl Install {
+    pub async fn find(cluster: &Cluster, nodes: &[String]) -> Result<Self> {
+        let daemons = choose(cluster, nodes).await?;
+        let nodes = Vec::from_iter(daemons.iter().map(|it| it.node.clone()));
+        let daemon = daemons.into_iter().next().context("no daemon")?;
+        let DaemonPod {
+            namespace, name, ..
+        } = &daemon;
+        let path = core_path(Some(namespace), &format!("pods/{name}"));
+        let pod = cluster.find(&path).await?;
+        let pod = pod.context("the daemon's pod is being replaced; wait for the rollout")?;
+        let container = container(&pod).context("the daemon's pod has no daemon")?;
+        let namespaces = |name| values::namespaces(flag(&pod, name).unwrap_or_default());
         let secrets = items(&pod["spec"]["imagePullSecrets"]);
-        Ok(Self {
+        let mut install = Self {
             namespace: namespace.clone(),
             image: text(&container["image"]).into(),
             pull_secrets: secrets.map(|it| text(&it["name"]).into()).collect(),
-            nodes: daemons.into_iter().map(|it| it.node).collect(),
-            settings,
-            included_namespaces: values::namespaces(&flag("include-namespaces"))?,
-            excluded_namespaces: values::namespaces(&flag("exclude-namespaces"))?,
-        })
+            nodes,
+            settings: Settings::of(&pod),
+            included_namespaces: namespaces("include-namespaces")?,
+            excluded_namespaces: namespaces("exclude-namespaces")?,
+        };
+        // The engine's name only improves the advice, so `verify` needs no right to exec.
+        let answers = cluster.ask_all(vec![daemon], &["status"], |it: Value| it);
+        for (node, answer) in answers.await {
+            output::remark(match answer {
+                Ok((status, _)) => note_engine(&mut install.settings, &node, &status),
+                Err(reason) => format!(
+                    "The advice will not name the policy engine, as the daemon on {node} cannot be asked: {reason}"
+                ),
+            });
+        }
+        Ok(install)
     }
 
     /// Fails for a namespace that the daemons leave out, where the trial would blame the engine for
@@ -90,6 +117,22 @@ impl Install {
     }
 }
 
+/// Keeps the engine that a daemon's status names, and returns what to say about it.
+fn note_engine(settings: &mut Settings, node: &str, status: &Value) -> String {
+    let found = &status["found"]["engine"];
+    let Some(engine) = found["value"].as_str() else {
+        return format!("The daemon on {node} names no policy engine that the gate can wait for");
+    };
+    settings.found_engine = Some(engine.into());
+    let advice = match (settings.unawaited_engine(), &settings.awaited_engine) {
+        (None, _) => "The gate waits for it".into(),
+        (_, Some(other)) => format!("The gate waits for {other} instead; set gate.engine={engine}"),
+        (_, None) => format!("The gate can wait for it, with gate.engine={engine}"),
+    };
+    let how = text(&found["how"]).trim_end_matches('.');
+    format!("The policy engine on {node} is {engine} ({how}). {advice}")
+}
+
 /// Chooses the daemons of the trial's one or two nodes.
 async fn choose(cluster: &Cluster, nodes: &[String]) -> Result<Vec<DaemonPod>> {
     ensure!(
@@ -98,17 +141,17 @@ async fn choose(cluster: &Cluster, nodes: &[String]) -> Result<Vec<DaemonPod>> {
     );
     let mut chosen = Vec::new();
     for node in nodes {
-        let daemon = cluster.daemons(Some(node)).await?.swap_remove(0);
+        let daemon = one_daemon_each(cluster, Some(node)).await?.swap_remove(0);
         if let Some(outage) = &daemon.outage {
             bail!("node {node}: {outage}");
         }
         chosen.push(daemon);
     }
     if nodes.is_empty() {
-        let mut daemons = cluster.daemons(None).await?;
-        daemons.sort_by(|one, other| one.node.cmp(&other.node));
-        daemons.dedup_by(|one, other| one.node == other.node);
-        for daemon in daemons.into_iter().filter(|it| it.outage.is_none()) {
+        let mut daemons = one_daemon_each(cluster, None).await?;
+        daemons.retain(|it| it.outage.is_none());
+        ensure!(!daemons.is_empty(), "no daemon is running; fleet says why");
+        for daemon in daemons {
             if chosen.len() < 2 && takes_any_pod(cluster, &daemon.node).await? {
                 chosen.push(daemon);
             }
@@ -116,7 +159,7 @@ async fn choose(cluster: &Cluster, nodes: &[String]) -> Result<Vec<DaemonPod>> {
     }
     ensure!(
         !chosen.is_empty(),
-        "no node without taints has a running daemon; name one with --nodes, or see fleet"
+        "every node with a running daemon has a taint; name one with --nodes"
     );
     Ok(chosen)
 }
@@ -130,8 +173,13 @@ async fn takes_any_pod(cluster: &Cluster, node: &str) -> Result<bool> {
     }))
 }
 
+fn container(pod: &Value) -> Option<&Value> {
+    items(&pod["spec"]["containers"]).find(|it| it["name"] == CONTAINER)
+}
+
 /// A flag's value in the daemon's container: from its arguments, or else from its environment.
-fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+fn flag<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
+    let container = container(pod)?;
     let words = items(&container["args"]).flat_map(|it| text(it).splitn(2, '='));
     let argument = words
         .skip_while(|word| word.strip_prefix("--") != Some(name))
@@ -141,19 +189,68 @@ fn flag<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
         .filter(|it| it["name"] == *variable)
         .last();
     argument
-        .or(variable.map(|it| text(&it["value"])))
+        .or_else(|| variable_value(pod, variable?))
         .map(str::trim)
 }
 
-/// Finds the node's policy engine by the labels in the engines' own manifests. It only improves the
-/// advice, so an error counts as no engine.
-async fn engine_on(cluster: &Cluster, node: &str) -> Option<&'static str> {
-    let params = ListParams::default()
-        .labels("k8s-app in (kube-router,calico-node)")
-        .fields(&format!("spec.nodeName={node}"));
-    let pods = cluster.list_metadata("/api/v1/pods", params).await.ok()?;
-    match text(&pods.first()?["metadata"]["labels"]["k8s-app"]) {
-        "kube-router" => Some("kube-router"),
-        _ => Some("calico"),
+/// The chart takes the gate's mode from a label of the pod.
+fn variable_value<'a>(pod: &'a Value, variable: &'a Value) -> Option<&'a str> {
+    variable["value"].as_str().or_else(|| {
+        let path = text(&variable["valueFrom"]["fieldRef"]["fieldPath"]);
+        let label = path.strip_prefix("metadata.labels['")?.strip_suffix("']")?;
+        pod["metadata"]["labels"][label].as_str()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn charts_settings(gate: &str, engine: &str) -> Settings {
+        let label = json!({"fieldRef": {"fieldPath": "metadata.labels['podip-observer/gate']"}});
+        Settings::of(&json!({
+            "metadata": {"labels": {"podip-observer/gate": gate}},
+            "spec": {"containers": [{"name": "podip-observer", "env": [
+                {"name": "PODIP_OBSERVER_GATE", "valueFrom": label},
+                {"name": "PODIP_OBSERVER_GATE_ENGINE", "value": engine},
+            ]}]},
+        }))
+    }
+
+    #[test]
+    fn the_gates_mode_is_read_from_the_label_that_the_chart_points_to() {
+        for (label, mode) in [
+            ("off", (false, false)),
+            ("on", (true, false)),
+            ("strict", (true, true)),
+        ] {
+            let settings = charts_settings(label, "none");
+            assert_eq!((settings.is_gate_on, settings.is_gate_strict), mode);
+        }
+    }
+
+    #[test]
+    fn the_engine_that_the_daemon_names_is_advised_unless_the_gate_waits_for_it() {
+        let found = "kube-network-policies";
+        let status = json!({"found": {"engine": {"value": found, "how": "its table is there"}}});
+        for (gate, awaited, is_advised) in [
+            ("on", "none", true),
+            ("on", "calico", true),
+            ("off", found, true),
+            ("strict", found, false),
+        ] {
+            let mut settings = charts_settings(gate, awaited);
+            let remark = note_engine(&mut settings, "a", &status);
+            assert!(remark.contains("is kube-network-policies (its table is there)"));
+            assert_eq!(remark.contains("gate.engine=kube-network-"), is_advised);
+            assert_eq!(settings.unawaited_engine(), is_advised.then_some(found));
+        }
+        for status in [json!({}), json!({"found": {}}), json!([])] {
+            let mut settings = charts_settings("on", "calico");
+            assert!(note_engine(&mut settings, "a", &status).contains("names no"));
+            assert_eq!(settings.unawaited_engine(), None);
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! `verify`: what the first packets of new pods meet on this cluster, without and with the daemon.
 
 mod args;
+mod gaps;
 mod install;
 mod objects;
 pub mod plan;
 mod report;
+mod routes;
 mod rows;
 mod trial;
 mod verdict;

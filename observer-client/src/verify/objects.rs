@@ -74,9 +74,9 @@ impl Objects {
     }
 
     pub fn peer(&self, name: &str, role: Role, node: &str) -> Value {
-        let mut pod = self.pod(name, role, node, command(&["serve", "$(POD_IP)"]));
+        let mut pod = self.pod(name, role, node, command(&["serve", "$(POD_IPS)"]));
         pod["spec"]["containers"][0]["env"] =
-            json!([{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]);
+            json!([{"name": "POD_IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}]);
         pod
     }
 

@@ -5,6 +5,7 @@ use std::{fmt, io};
 use serde::Serialize;
 
 use super::{
+    gaps::Gap,
     rows::{Row, Tally},
     verdict::Verdict,
 };
@@ -13,6 +14,9 @@ use crate::output;
 #[derive(Serialize)]
 pub struct Report {
     pub nodes: Vec<String>,
+    pub families: Vec<&'static str>,
+    pub engine: Option<String>,
+    pub gaps: Vec<Gap>,
     pub rows: Vec<Row>,
     #[serde(flatten)]
     pub verdict: Verdict,
@@ -21,10 +25,11 @@ pub struct Report {
 impl Report {
     pub fn print(&self) -> io::Result<()> {
         if !self.rows.is_empty() {
-            output::line(
+            output::line(format!(
                 "\nA policy lets each new pod connect to one peer and nothing else.\n\
-                 As its first action, each dialled that peer and a forbidden one.\n",
-            )?;
+                 As its first action, each dialled that peer and a forbidden one, over {}.\n",
+                self.families.join(" and ")
+            ))?;
             let line = |clients: &dyn fmt::Display,
                         peers: &dyn fmt::Display,
                         without: &str,

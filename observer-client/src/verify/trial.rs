@@ -9,12 +9,14 @@ use tokio::time::sleep;
 
 use super::{
     args::Verify,
+    gaps::{self, Direction, Gap},
     install::Install,
     objects::Role,
     plan::{Peer, Plan, WrongFor},
     report::Report,
-    rows::{Pace, Place, Row, Tally},
-    verdict::{self, Gap},
+    routes::{self, Route, family_name},
+    rows::{Pace, Place, Row, Tally, longest},
+    verdict::{self, Verdict},
     workspace::Workspace,
 };
 use crate::{cluster::text, output};
@@ -35,8 +37,14 @@ struct Trial<'a> {
     workspace: &'a Workspace<'a>,
     /// Where the clients run.
     node: &'a str,
-    /// An allowed and a forbidden peer on each node.
-    peers: Vec<Peer>,
+    routes: Vec<Route>,
+}
+
+/// What one pod's dials met on one route.
+struct Dials {
+    route: Route,
+    allowed: WrongFor,
+    forbidden: WrongFor,
 }
 
 pub async fn run(
@@ -54,15 +62,27 @@ pub async fn run(
     workspace.prepare(install).await?;
     let trial = Trial::start_peers(workspace, &install.nodes).await?;
     output::remark("Checking that the policies are enforced");
-    if let Some(verdict) = verdict::on_gaps(&trial.control().await?, nodes.len()) {
-        let rows = Vec::new();
-        return Ok(Report {
-            nodes,
-            rows,
-            verdict,
-        });
-    }
+    let gaps = trial.control().await?;
+    let engine = install.settings.found_engine.clone();
+    let (rows, verdict) = match gaps::judge(&gaps, &trial.routes, engine.as_deref()) {
+        Some(verdict) => (Vec::new(), verdict),
+        None => first_packets(args, install, &trial).await?,
+    };
+    Ok(Report {
+        nodes,
+        families: routes::families(&trial.routes).map(family_name).collect(),
+        engine,
+        gaps,
+        rows,
+        verdict,
+    })
+}
 
+async fn first_packets(
+    args: &Verify,
+    install: &Install,
+    trial: &Trial<'_>,
+) -> Result<(Vec<Row>, Verdict)> {
     let mut rows = Vec::new();
     let counts = [
         (Pace::Single, args.singles),
@@ -76,7 +96,7 @@ pub async fn run(
             false => Some(trial.series(pace, count, Publisher::KubeletAlone).await?),
         };
         let with = trial.series(pace, count, Publisher::Daemon).await?;
-        for (index, peers) in Place::ALL.into_iter().take(nodes.len()).enumerate() {
+        for (index, peers) in trial.places().enumerate() {
             rows.push(Row {
                 clients: pace,
                 peers,
@@ -85,54 +105,45 @@ pub async fn run(
             });
         }
     }
-    let mut events = Vec::new();
-    if !rows.iter().all(|row| row.with.is_right()) {
+    let mut events = None;
+    if !rows.iter().all(|row| row.with.is_right()) && !install.settings.has_events_off {
         sleep(EVENT_DELAY).await;
-        events = workspace.events(|pod| pod.contains("-with-")).await;
+        events = trial.workspace.events(|pod| pod.contains("-with-")).await;
     }
-    let verdict = verdict::on_first_packets(&rows, &install.settings, &events);
-    Ok(Report {
-        nodes,
-        rows,
-        verdict,
-    })
+    let verdict = verdict::on_first_packets(&rows, &install.settings, events.as_deref());
+    Ok((rows, verdict))
 }
 
 impl<'a> Trial<'a> {
     async fn start_peers(workspace: &'a Workspace<'a>, nodes: &'a [String]) -> Result<Self> {
-        let (mut pods, mut roles) = (Vec::new(), Vec::new());
+        let mut pods = Vec::new();
         for (number, node) in nodes.iter().enumerate() {
             for role in [Role::Allowed, Role::Forbidden] {
                 let name = format!("{}-{number}", role.name());
                 pods.push(workspace.objects.peer(&name, role, node));
-                roles.push(role);
             }
-        }
-        let mut peers = Vec::new();
-        for (pod, role) in workspace
-            .run_until("Running", &pods)
-            .await?
-            .iter()
-            .zip(roles)
-        {
-            let ip = text(&pod["status"]["podIP"]).parse();
-            peers.push(Peer {
-                ip: ip.context("a running peer has no IP")?,
-                is_allowed: role == Role::Allowed,
-            });
         }
         Ok(Self {
             workspace,
             node: &nodes[0],
-            peers,
+            routes: Route::to_all(&workspace.run_until("Running", &pods).await?)?,
         })
+    }
+
+    fn places(&self) -> impl Iterator<Item = Place> {
+        let is_tried = |&place: &Place| self.routes.iter().any(|it| it.place == place);
+        Place::ALL.into_iter().filter(is_tried)
+    }
+
+    fn peers(&self) -> Vec<Peer> {
+        self.routes.iter().flat_map(|it| it.peers()).collect()
     }
 
     /// Checks that the policies hold for running pods: each peer must answer one pod and refuse the
     /// other. Later failures are then due to timing alone.
     async fn control(&self) -> Result<Vec<Gap>> {
         let clients_plan = Plan {
-            peers: self.peers.clone(),
+            peers: self.peers(),
             patience_ms: CONTROL_PATIENCE.as_millis() as u64,
             is_control: true,
         };
@@ -147,24 +158,22 @@ impl<'a> Trial<'a> {
         ];
         let results = self.results(&pods).await?;
         let mut gaps = Vec::new();
-        for (index, place) in Place::ALL
-            .into_iter()
-            .take(self.peers.len() / 2)
-            .enumerate()
-        {
-            let (allowed, forbidden) = (2 * index, 2 * index + 1);
-            let (client, stranger) = (&results[0], &results[1]);
+        for (client, stranger) in results[0].iter().zip(&results[1]) {
+            let route = &client.route;
             ensure!(
-                client[allowed].is_some() && stranger[forbidden].is_some(),
-                "a peer on the {place} never answered, although the policy allows it; the engine is stuck, or another policy or the network is in the way"
+                client.allowed.is_some() && stranger.forbidden.is_some(),
+                "a peer on the {} never answered over {}, although the policy allows it; the engine is stuck, or another policy or the network is in the way",
+                route.place,
+                family_name(route.family)
             );
-            gaps.extend(client[forbidden].is_none().then_some(Gap::Egress(place)));
-            gaps.extend(stranger[allowed].is_none().then_some(Gap::Ingress(place)));
+            let gap = |direction| Gap::on(route, direction);
+            gaps.extend(client.forbidden.is_none().then(|| gap(Direction::Egress)));
+            gaps.extend(stranger.allowed.is_none().then(|| gap(Direction::Ingress)));
         }
         Ok(gaps)
     }
 
-    /// Returns a tally for each place.
+    /// Returns a tally for each place. A client counts once there, by its worse family.
     async fn series(&self, pace: Pace, count: u8, publisher: Publisher) -> Result<Vec<Tally>> {
         let (arm, helper, patience) = match publisher {
             Publisher::Daemon => ("with", "with podip-observer", verdict::MAX_LAG),
@@ -172,7 +181,7 @@ impl<'a> Trial<'a> {
         };
         output::remark(format_args!("Starting {count} {pace}, {helper}"));
         let plan = Plan {
-            peers: self.peers.clone(),
+            peers: self.peers(),
             patience_ms: patience.as_millis() as u64,
             is_control: false,
         };
@@ -188,25 +197,41 @@ impl<'a> Trial<'a> {
             }
             pod
         }));
-        let mut tallies = vec![Tally::default(); self.peers.len() / 2];
+        let mut tallies = vec![Tally::default(); self.places().count()];
         for batch in pods.chunks(if pace == Pace::Burst { pods.len() } else { 1 }) {
             for result in self.results(batch).await? {
-                for (tally, pair) in tallies.iter_mut().zip(result.chunks(2)) {
-                    tally.add(pair[0], pair[1]);
+                for (tally, place) in tallies.iter_mut().zip(self.places()) {
+                    let dials = result.iter().filter(|it| it.route.place == place);
+                    tally.add(
+                        longest(dials.clone().map(|it| it.allowed)),
+                        longest(dials.map(|it| it.forbidden)),
+                    );
                 }
             }
         }
         Ok(tallies)
     }
 
-    /// Runs the pods to their end. Each has an answer for each peer.
-    async fn results(&self, pods: &[Value]) -> Result<Vec<Vec<WrongFor>>> {
+    /// Runs the pods to their end. Each has an answer for each route.
+    async fn results(&self, pods: &[Value]) -> Result<Vec<Vec<Dials>>> {
         let ended = self.workspace.run_until("Succeeded", pods).await?;
         let result = |pod: &Value| {
             let state = &pod["status"]["containerStatuses"][0]["state"];
             let result = serde_json::from_str(text(&state["terminated"]["message"])).ok();
-            let result = result.filter(|it: &Vec<WrongFor>| it.len() == self.peers.len());
-            result.with_context(|| format!("pod {} left no result", text(&pod["metadata"]["name"])))
+            let result = result.filter(|it: &Vec<WrongFor>| it.len() == 2 * self.routes.len());
+            let name = text(&pod["metadata"]["name"]);
+            let result = result.with_context(|| format!("pod {name} left no result"))?;
+            let dials = |(&route, pair): (&Route, &[WrongFor])| Dials {
+                route,
+                allowed: pair[0],
+                forbidden: pair[1],
+            };
+            Ok(self
+                .routes
+                .iter()
+                .zip(result.chunks(2))
+                .map(dials)
+                .collect())
         };
         ended.iter().map(result).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use observer_core::MAX_GATE_TIMEOUT;
+use observer_core::{Cause, MAX_GATE_TIMEOUT};
 use serde::Serialize;
 
 use super::{
@@ -19,6 +19,13 @@ const MARGIN_MS: u64 = 500;
 /// The part of the gate's timeout that is left for everything but the settle time, such as the
 /// write.
 const ROOM_MS: u64 = 4000;
+/// With these causes of a late IP, holding the pod for longer would not help.
+const NOT_A_MATTER_OF_TIME: [Cause; 4] = [
+    Cause::ApiserverRefused,
+    Cause::Erased,
+    Cause::StatusTaken,
+    Cause::AnnotationsUndone,
+];
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -43,18 +50,12 @@ pub enum Kind {
     EngineTooSlow,
 }
 
-/// A part of the policies that is never enforced, even for running pods.
-pub enum Gap {
-    Ingress(Place),
-    Egress(Place),
-}
-
 impl Verdict {
     pub fn has_passed(&self) -> bool {
         matches!(self.kind, Kind::NotNeeded | Kind::Working)
     }
 
-    fn new(kind: Kind, message: impl Into<String>) -> Self {
+    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
@@ -74,29 +75,8 @@ impl Verdict {
     }
 }
 
-pub fn on_gaps(gaps: &[Gap], places: usize) -> Option<Verdict> {
-    let describe = |gap: &Gap| match gap {
-        Gap::Ingress(place) => format!("ingress to a pod on the {place}"),
-        Gap::Egress(place) => format!("egress to a pod on the {place}"),
-    };
-    match gaps.len() {
-        0 => None,
-        count if count == 2 * places => Some(Verdict::new(
-            Kind::NoEngine,
-            "No engine enforces NetworkPolicy on this cluster, so every pod reaches every other. Install one first.",
-        )),
-        _ => Some(Verdict::new(
-            Kind::PartlyEnforced,
-            format!(
-                "The engine does not enforce the policy on {}, even for running pods. No early IP can mend that.",
-                Vec::from_iter(gaps.iter().map(describe)).join(" or ")
-            ),
-        )),
-    }
-}
-
-/// `events` are those of the pods that had the daemon's help.
-pub fn on_first_packets(rows: &[Row], settings: &Settings, events: &[Event]) -> Verdict {
+/// `events` are those of the pods that had the daemon's help, or `None` if they cannot be had.
+pub fn on_first_packets(rows: &[Row], settings: &Settings, events: Option<&[Event]>) -> Verdict {
     if rows.iter().all(|row| row.with.is_right()) {
         let is_right_alone = |row: &Row| row.without.as_ref().is_some_and(Tally::is_right);
         return match rows.iter().all(is_right_alone) {
@@ -110,35 +90,73 @@ pub fn on_first_packets(rows: &[Row], settings: &Settings, events: &[Event]) -> 
             ),
         };
     }
-    if let Some(verdict) = on_publish(&settings.publish) {
-        return verdict;
-    }
-    let event = |reasons: &[&str]| events.iter().find(|it| reasons.contains(&&*it.reason));
-    if let Some(Event { message, .. }) = event(&["GateTimedOut", "PodNotGated"]) {
-        let message = format!("The gate let a pod go too soon. {message}. fleet may say why.");
-        return Verdict::new(Kind::GateMissed, message);
-    }
-    match (event(&["PodIPLate"]), longest(rows.iter().flat_map(lags))) {
-        (Some(Event { message, .. }), lag) => {
-            let finding = format!("podip-observer was late. {message}.");
-            match lag.and_then(|lag| gate_values(rows, lag, settings)) {
-                Some(set) => Verdict::with_values(Kind::DaemonLate, &finding, set),
-                None => Verdict::new(Kind::DaemonLate, finding + " fleet may say why."),
-            }
-        }
-        (None, lag) => match lag.and_then(|lag| Some((lag, gate_values(rows, lag, settings)?))) {
-            Some((lag, set)) => {
-                let finding = format!(
-                    "The engine applied a pod's IP up to {lag} ms after the pod had started, so pods must wait for it."
-                );
-                Verdict::with_values(Kind::EngineSlow, &finding, set)
-            }
-            None => Verdict::new(
-                Kind::EngineTooSlow,
-                "The engine applied a pod's IP later than the gate can wait, or not before kubelet had published it. Check the engine's load, and the daemons with fleet.",
+    (on_publish(settings))
+        .or_else(|| on_missed_gate(settings, events?))
+        .or_else(|| on_late_daemon(rows, settings, events?))
+        .unwrap_or_else(|| on_lag(rows, settings, events))
+}
+
+fn on_missed_gate(settings: &Settings, events: &[Event]) -> Option<Verdict> {
+    let is_miss = |it: &&Event| matches!(&*it.reason, "GateTimedOut" | "PodNotGated");
+    let Event {
+        reason, message, ..
+    } = events.iter().find(is_miss)?;
+    let finding = format!("The gate let a pod go too soon. {message}.");
+    Some(
+        match (&settings.awaited_engine, settings.unawaited_engine()) {
+            (Some(awaited), Some(found)) if reason == "GateTimedOut" => Verdict::with_values(
+                Kind::GateMissed,
+                &format!("{finding} It waits for {awaited}, but the node's engine is {found}."),
+                vec![format!("gate.engine={found}")],
             ),
+            _ => Verdict::new(Kind::GateMissed, finding + " fleet may say why."),
         },
+    )
+}
+
+fn on_late_daemon(rows: &[Row], settings: &Settings, events: &[Event]) -> Option<Verdict> {
+    let mut late = events.iter().filter(|it| it.reason == "PodIPLate");
+    let finding = |event: &Event| format!("podip-observer was late. {}.", event.message);
+    for cause in NOT_A_MATTER_OF_TIME {
+        let words = cause.to_string();
+        if let Some(event) = late.clone().find(|it| it.message.contains(&words)) {
+            let message = format!("{} Cure: {}.", finding(event), cause.cure());
+            return Some(Verdict::new(Kind::DaemonLate, message));
+        }
     }
+    let finding = finding(late.next()?);
+    Some(match gate_advice(rows, settings) {
+        Some((_, set)) => Verdict::with_values(Kind::DaemonLate, &finding, set),
+        None => Verdict::new(Kind::DaemonLate, finding + " fleet may say why."),
+    })
+}
+
+fn on_lag(rows: &[Row], settings: &Settings, events: Option<&[Event]>) -> Verdict {
+    let engine = settings.found_engine.as_deref().unwrap_or("The engine");
+    let doubt = match events {
+        Some(_) => "",
+        None => " Without the daemon's Events, it is unknown whether the daemon itself was late.",
+    };
+    match gate_advice(rows, settings) {
+        Some((lag, set)) => {
+            let finding = format!(
+                "{engine} applied a pod's IP up to {lag} ms after the pod had started, so pods must wait for it.{doubt}"
+            );
+            Verdict::with_values(Kind::EngineSlow, &finding, set)
+        }
+        None => Verdict::new(
+            Kind::EngineTooSlow,
+            format!(
+                "{engine} applied a pod's IP later than the gate can wait, or not before kubelet had published it.{doubt} Check the engine's load, and the daemons with fleet."
+            ),
+        ),
+    }
+}
+
+/// The worst lag in milliseconds, and the values that cover it.
+fn gate_advice(rows: &[Row], settings: &Settings) -> Option<(u64, Vec<String>)> {
+    let lag = longest(rows.iter().flat_map(lags))?;
+    Some((lag, gate_values(rows, lag, settings)?))
 }
 
 fn lags(row: &Row) -> [Option<u64>; 2] {
@@ -146,14 +164,17 @@ fn lags(row: &Row) -> [Option<u64>; 2] {
 }
 
 /// Advice if `--publish` leaves out the status. An empty list is the default, which writes it.
-fn on_publish(targets: &[String]) -> Option<Verdict> {
+fn on_publish(settings: &Settings) -> Option<Verdict> {
+    let targets = &settings.publish;
     let has = |target: &str| targets.iter().any(|it| it == target);
+    // Calico reads its own annotation, so the status would tell it nothing new.
+    let tells_calico = has("calico") && settings.found_engine.as_deref() == Some("calico");
     let (finding, value) = if has("none") {
         (
             "You need it, but podip-observer only observes here.",
             "auto".into(),
         )
-    } else if !targets.is_empty() && !has("auto") && !has("status") {
+    } else if !targets.is_empty() && !has("auto") && !has("status") && !tells_calico {
         let finding =
             "podip-observer does not write the pod's status, which is all that most engines read.";
         (finding, format!("status,{}", targets.join(",")))
@@ -168,7 +189,7 @@ fn on_publish(targets: &[String]) -> Option<Verdict> {
 fn gate_values(rows: &[Row], worst_lag_ms: u64, settings: &Settings) -> Option<Vec<String>> {
     let mut set = Vec::from_iter((!settings.is_gate_on).then(|| "gate.enabled=true".to_owned()));
     let mut lag_ms = worst_lag_ms;
-    if let Some(engine) = settings.unused_engine {
+    if let Some(engine) = settings.unawaited_engine() {
         set.push(format!("gate.engine={engine}"));
         // An engine's evidence says nothing about its work on other nodes.
         let far = rows.iter().filter(|row| row.peers == Place::OtherNode);
@@ -211,15 +232,17 @@ mod tests {
         vec![row(Place::SameNode, near), row(Place::OtherNode, far)]
     }
 
-    fn judge(rows: &[Row], reason: &str, change: impl FnOnce(&mut Settings)) -> (Kind, String) {
+    /// `event` is a reason, or a reason and a message with a colon between them.
+    fn judge(rows: &[Row], event: &str, change: impl FnOnce(&mut Settings)) -> (Kind, String) {
         let mut settings = Settings {
             timeout: Duration::from_secs(5),
             ..Settings::default()
         };
         change(&mut settings);
+        let (reason, message) = event.split_once(':').unwrap_or((event, ""));
         let mut event = Event::default();
-        event.reason = reason.into();
-        let verdict = on_first_packets(rows, &settings, &[event]);
+        (event.reason, event.message) = (reason.into(), message.into());
+        let verdict = on_first_packets(rows, &settings, Some(&[event]));
         (verdict.kind, verdict.set.join(" "))
     }
 
@@ -254,7 +277,7 @@ mod tests {
 
     #[test]
     fn a_known_engine_needs_a_settle_time_only_for_the_other_node() {
-        let known = |it: &mut Settings| it.unused_engine = Some("calico");
+        let known = |it: &mut Settings| it.found_engine = Some("calico".into());
         let near = judge(&rows(None, Some(200), Some(0)), "", known);
         assert_eq!(near.1, "gate.enabled=true gate.engine=calico");
         let far = judge(&rows(None, Some(200), Some(100)), "", known);
@@ -276,14 +299,56 @@ mod tests {
     }
 
     #[test]
-    fn an_engine_that_enforces_anything_is_an_engine() {
-        let kind = |gaps: &[Gap]| on_gaps(gaps, 1).map(|it| it.kind);
-        let (ingress, egress) = (
-            || Gap::Ingress(Place::SameNode),
-            || Gap::Egress(Place::SameNode),
-        );
-        assert_eq!(kind(&[]), None);
-        assert_eq!(kind(&[egress()]), Some(Kind::PartlyEnforced));
-        assert_eq!(kind(&[ingress(), egress()]), Some(Kind::NoEngine));
+    fn the_gate_is_advised_for_a_late_daemon_only_if_waiting_helps() {
+        let failed = rows(None, Some(100), Some(100));
+        for (cause, advice) in [
+            ("own write limit", "gate.enabled=true gate.settle=700ms"),
+            ("the apiserver refused the write", ""),
+            ("somebody else had written another IP to the status", ""),
+        ] {
+            let verdict = judge(&failed, &format!("PodIPLate: {cause}"), |_| {});
+            assert_eq!(verdict, (Kind::DaemonLate, advice.into()));
+        }
+    }
+
+    #[test]
+    fn a_gate_that_timed_out_on_the_wrong_engine_is_told_the_right_one() {
+        let failed = rows(None, Some(100), Some(100));
+        for (event, awaited, advice) in [
+            ("GateTimedOut", "calico", "gate.engine=kube-router"),
+            ("GateTimedOut", "kube-router", ""),
+            ("PodNotGated", "calico", ""),
+        ] {
+            let verdict = judge(&failed, event, |it| {
+                it.found_engine = Some("kube-router".into());
+                it.awaited_engine = Some(awaited.into());
+            });
+            assert_eq!(verdict, (Kind::GateMissed, advice.into()));
+        }
+    }
+
+    #[test]
+    fn calicos_annotation_stands_in_for_the_status_only_under_calico() {
+        for (engine, kind) in [
+            ("calico", Kind::EngineSlow),
+            ("kube-router", Kind::NotPublished),
+        ] {
+            let verdict = judge(&rows(None, Some(100), Some(0)), "", |it| {
+                it.publish = vec!["calico".into()];
+                it.found_engine = Some(engine.into());
+            });
+            assert_eq!(verdict.0, kind);
+        }
+    }
+
+    #[test]
+    fn without_events_the_daemon_is_not_cleared() {
+        let doubts = |lag, events| {
+            let verdict = on_first_packets(&rows(None, lag, lag), &Settings::default(), events);
+            verdict.message.contains("unknown whether the daemon")
+        };
+        for lag in [Some(100), None] {
+            assert!(doubts(lag, None) && !doubts(lag, Some(&[])));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::try_join_all;
 use kube::api::ListParams;
 use serde_json::{Value, json};
@@ -51,13 +51,23 @@ impl<'a> Workspace<'a> {
         match namespace {
             Some(namespace) => {
                 let account = cluster.find(&default_account(namespace)).await?;
-                account.with_context(|| format!("there is no namespace {namespace}"))
+                account.with_context(|| {
+                    format!(
+                        "there is no namespace {namespace}, or it has no default service account"
+                    )
+                })
             }
             None => {
                 let created = cluster
                     .create("/api/v1/namespaces", &objects.namespace())
                     .await;
-                created.context("cannot make a namespace; name an existing one with --namespace")
+                created.map_err(|error| match error.code() {
+                    // RBAC, a quota or an admission rule is against it.
+                    Some(400 | 403 | 422) => anyhow!(
+                        "cannot make a namespace: {error}; name an existing one with --namespace"
+                    ),
+                    _ => anyhow!("cannot make a namespace: {error}"),
+                })
             }
         }?;
         Ok(Self {
@@ -129,18 +139,22 @@ impl<'a> Workspace<'a> {
             return Ok(pods);
         }
         let events = self.events(|pod| names.contains(&pod)).await;
-        let cause = events.last().map_or(String::new(), |it| format!(": {it}"));
+        let cause = events
+            .iter()
+            .flatten()
+            .last()
+            .map_or(String::new(), |it| format!(": {it}"));
         bail!(
             "pod {} or another of its kind did not run within {patience:?}{cause}",
             names[0]
         )
     }
 
-    /// The Events of the trial's pods. They only add detail, so an error gives an empty list.
-    pub async fn events(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Event> {
+    /// The Events of the trial's pods. They only add detail, so an error gives `None`.
+    pub async fn events(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Vec<Event>> {
         let is_wanted = |pod: &str| pod.starts_with(&self.objects.id) && is_wanted(pod);
         let events = events::about_pods(self.cluster, &self.namespace, is_wanted).await;
-        events.unwrap_or_default()
+        events.ok()
     }
 
     pub async fn remove(&self) -> Result<()> {
@@ -219,11 +233,15 @@ fn ensure_alive(pod: &Value) -> Result<()> {
             .as_i64()
             .is_some_and(|code| code != 0)
         {
-            let message = text(&state["terminated"]["message"]).lines().next();
-            bail!(
-                "pod {name} failed: {}; is the installed image as new as this command?",
-                message.unwrap_or(text(&state["terminated"]["reason"]))
-            );
+            let message = text(&state["terminated"]["message"]);
+            let reason = text(&state["terminated"]["reason"]);
+            // The program points to its help only when it does not understand its command line.
+            let cure = match message.contains("--help") {
+                true => "; use an image and a plugin of the same version",
+                false => "",
+            };
+            let cause = message.lines().next().unwrap_or(reason);
+            bail!("pod {name} failed: {cause}{cure}");
         }
     }
     if status["phase"] == "Failed" {
@@ -241,5 +259,25 @@ async fn poll<T>(limit: Duration, ask: impl AsyncFn() -> Result<Option<T>>) -> R
             return Ok(answer);
         }
         sleep(POLL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pod_that_rejects_its_command_line_is_put_down_to_its_version() {
+        let failure = |ended: Value| {
+            let status = json!({"containerStatuses": [{"state": {"terminated": ended}}]});
+            let pod = json!({"metadata": {"name": "peer"}, "status": status});
+            ensure_alive(&pod).unwrap_err().to_string()
+        };
+        let usage = "error: invalid value\n\nFor more information, try '--help'.\n";
+        assert!(failure(json!({"exitCode": 2, "message": usage})).contains("same version"));
+        assert_eq!(
+            failure(json!({"exitCode": 137, "reason": "OOMKilled"})),
+            "pod peer failed: OOMKilled"
+        );
     }
 }

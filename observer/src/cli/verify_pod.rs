@@ -4,7 +4,11 @@ use std::{fs, io, mem, net::IpAddr, os::fd::AsRawFd, time::Duration};
 
 use anyhow::Result;
 use clap::Subcommand;
-use futures_util::{StreamExt, future::join_all, stream::FuturesOrdered};
+use futures_util::{
+    StreamExt,
+    future::{join_all, select_all, try_join_all},
+    stream::FuturesOrdered,
+};
 use observer_client::verify::plan::{PORT, Peer, Plan, WrongFor};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -24,7 +28,10 @@ const HOOK_EXIT: Duration = Duration::from_millis(500);
 #[derive(Subcommand)]
 pub enum Program {
     /// Accept connections
-    Serve { ip: IpAddr },
+    Serve {
+        #[arg(required = true, value_delimiter = ',')]
+        ips: Vec<IpAddr>,
+    },
     /// Dial the peers of a plan
     Dial { plan: String },
     /// Last until a hook has dialled
@@ -33,12 +40,13 @@ pub enum Program {
 
 pub async fn run(program: Program) -> Result<()> {
     match program {
-        Program::Serve { ip } => {
-            let listener = TcpListener::bind((ip, PORT)).await?;
+        Program::Serve { ips } => {
+            let listeners = ips.iter().map(|&ip| TcpListener::bind((ip, PORT)));
+            let listeners = try_join_all(listeners).await?;
             let mut terminate = signal(SignalKind::terminate())?;
             loop {
                 tokio::select! {
-                    _ = listener.accept() => {}
+                    _ = select_all(listeners.iter().map(|it| Box::pin(it.accept()))) => {}
                     _ = terminate.recv() => break,
                 }
             }
