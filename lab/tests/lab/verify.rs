@@ -33,6 +33,7 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     assert!(complaint.contains("leave out the namespace"), "{complaint}");
     let no_engine = verify(lab, &["--nodes=lab-2"], 1)?;
     assert_eq!(no_engine["verdict"], "no-engine");
+    assert_eq!(no_engine["engine"], Value::Null);
     an_interrupt_leaves_nothing(lab)?;
 
     let link = SlowLink::open(lab)?;
@@ -51,6 +52,9 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     let few = ["--singles=1", "--burst=2", "--hooks=0"];
     let slow = verify(lab, &few, 1)?;
     assert_eq!(slow["verdict"], "engine-slow");
+    // The lab's engine has no pod, as on k3s.
+    assert_eq!(slow["engine"], "kube-router");
+    assert!(items(&slow["set"]).any(|it| it == "gate.engine=kube-router"));
     follow_advice(lab, &release, &slow)?;
     assert_eq!(verify(lab, &few, 0)?["verdict"], "working");
 
@@ -85,6 +89,7 @@ fn full_matrix_an_engine_without_ipv6_is_found_and_the_cure_works() -> Result<()
     let report = verify(lab, &ONE_HOOK, 1)?;
     assert_eq!(report["families"], json!(["IPv4", "IPv6"]));
     expect_open(&report, &["IPv6"; 4], "polices only IPv4");
+    assert!(report["message"].to_string().contains("--enable-ipv6"));
 
     drop(engine);
     let _engine = kube_router(lab, "--enable-ipv6")?;
