@@ -106,6 +106,12 @@ impl Node {
         self.starts.forgotten()
     }
 
+    /// No sandbox that the daemon saw to be created after this time is missing from the starts.
+    pub fn starts_complete_since(&self) -> Time {
+        let forgotten = self.starts.youngest_forgotten();
+        forgotten.map_or(self.started_at, |it| it.max(self.started_at))
+    }
+
     pub fn pod(&self, name: &PodName) -> Option<&Pod> {
         self.pods.named(name).map(|it| &**it.pod())
     }
@@ -202,6 +208,7 @@ impl Node {
                 .apply_reply(&name, outcome, stored, pods, sandboxes, step),
             Input::Tried(trial, has_passed) => self.protections.tried(trial, has_passed, step.now),
             Input::Problem(part, text) => self.diagnosis.set_problem(part, text, step),
+            Input::Stopping => self.starts.close_record(step),
             Input::Tick => {}
         }
     }
@@ -260,13 +267,13 @@ impl Node {
         }
     }
 
-    /// Events, health and `explain` are drawn from the step's journal.
+    /// Events, health, `explain` and the record are drawn from the step's journal.
     fn report(&mut self, step: &mut Step) {
         if self.settings.sends_events {
             self.starts.warn_owners(&self.sandboxes, step);
         }
         self.diagnose(step);
-        self.starts.record(&step.journal);
+        self.starts.record(step);
     }
 
     fn diagnose(&mut self, step: &mut Step) {

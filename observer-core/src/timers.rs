@@ -122,3 +122,9 @@ pub const OLDEST_UNGATED: Duration = secs(3600);
 pub const LASTING_ENTRY: Duration = secs(15);
 /// Between tries to join a chain whose installer undoes the entry, in case its settings have changed.
 pub const AFTER_LOST_FIGHT: Duration = secs(300);
+
+/// How long a sandbox's first line in the record waits for the verdict, as during an image pull. A
+/// daemon that is killed may have written nothing of a younger sandbox.
+pub const FIRST_RECORD_LINE: Duration = Duration::from_secs(10);
+/// How often the record says that the daemon still watches, which dates its death on a quiet node.
+pub const RECORD_HEARTBEAT: Duration = Duration::from_secs(600);

@@ -103,6 +103,8 @@ pub enum Input {
 
     /// An adapter has run into a problem, or is over it.
     Problem(Part, Option<Arc<str>>),
+    /// The daemon is about to exit, so the record gets all that it still lacks.
+    Stopping,
     /// [`Node::deadline`](crate::Node::deadline) has passed.
     Tick,
 }

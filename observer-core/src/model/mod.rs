@@ -53,7 +53,7 @@ pub use self::{
     status::ContainerList,
     targets::{InvalidTargets, Targets},
     time::Time,
-    verdict::{Cause, UnknownReason, Verdict},
+    verdict::{Cause, Cure, UnknownReason, Verdict},
     write::{ClaimChange, Write},
 };
 

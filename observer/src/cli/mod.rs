@@ -31,8 +31,8 @@ pub fn main() -> ExitCode {
 async fn execute(command: Command) -> anyhow::Result<bool> {
     match command {
         Command::Run(args) => {
-            let dropped_log_lines = logging::start(&args.log);
-            daemon::run(args.settings().await?, dropped_log_lines).await?;
+            let log = logging::start(&args.log);
+            daemon::run(args.settings().await?, log).await?;
         }
         Command::Webhook(args) => {
             logging::start(&args.log);

@@ -214,14 +214,10 @@ impl Observer for Service {
         request: Request<api::ExplainRequest>,
     ) -> Result<Response<api::ExplainResponse>, Status> {
         let node_name = self.hub.lock_if_serving()?.status.node_name.clone();
-        let (mut starts, mut absence) = Default::default();
+        let mut selection = explain::Selection::default();
         let core = self.hub.core.upgrade().ok_or_else(hub::stopping)?;
-        core.inspect(&mut |node| (starts, absence) = explain::select(node, request.get_ref()));
-        Ok(Response::new(api::ExplainResponse {
-            node_name,
-            starts: starts.into_iter().map(explain::to_wire).collect(),
-            absence,
-        }))
+        core.inspect(&mut |node| selection = explain::select(node, request.get_ref()));
+        Ok(Response::new(selection.into_response(node_name)))
     }
 
     async fn status(
