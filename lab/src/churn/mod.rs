@@ -1,6 +1,7 @@
 //! `cargo xtask churn`: pods come and go over a few IPs while the daemon is killed and the runtime
 //! restarted at random, and nothing wrong may be said of any of them.
 
+pub mod ledger;
 mod soak;
 
 use std::collections::VecDeque;
@@ -9,18 +10,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 use tools::progress;
 
 use crate::cluster::{
-    ConflistGuard, Daemon, Feed, Lab, Namespace, Options, POD_FROM_CNI_ARGS, Pod, PodSpec, Record,
-    Service, wait_until,
+    Daemon, Feed, Lab, Namespace, Options, Pod, PodSpec, Record, Service, wait_until,
 };
 
 const AT_ONCE: usize = 10;
-/// Every allocation, noted before the address is assigned. It vouches for the sandboxes that
-/// failed before a container could report its own view.
-const LEDGER: &str = "/run/allocations";
 
 #[derive(clap::Args)]
 pub struct Task {
@@ -71,7 +67,7 @@ pub fn run(Task { arguments, minutes }: &Task) -> Result<()> {
 }
 
 pub fn on(lab: &Lab, &Arguments { pods: count, seed }: &Arguments) -> Result<()> {
-    let _cni = note_allocations(lab)?;
+    let _cni = ledger::keep(lab)?;
     let mut churn = Churn::new(lab, Daemon::start(lab, &[])?)?;
     let (mut kills, mut restarts) = (0, 0);
     let statements = churn.play(0..count, seed, |churn, number| {
@@ -99,26 +95,6 @@ pub fn on(lab: &Lab, &Arguments { pods: count, seed }: &Arguments) -> Result<()>
 /// From 0 to 99.
 fn roll(seed: u64, pod: usize, purpose: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, pod, purpose)) % 100
-}
-
-/// Gives the pods a few IPs, from a plugin that keeps the ledger.
-fn note_allocations(lab: &Lab) -> Result<ConflistGuard<'_>> {
-    let ipam = format!(
-        r#"[ "$CNI_COMMAND" = ADD ] || exec /opt/cni/bin/host-local
-        {POD_FROM_CNI_ARGS}
-        result=$(/opt/cni/bin/host-local); code=$?
-        echo $pod $CNI_CONTAINERID $result >> {LEDGER}
-        echo "$result"; exit $code"#
-    );
-    lab.install_plugin("noted-ipam", &ipam)?;
-    let mut conflist = lab.default_conflist();
-    let range = |subnet, prefix| json!([{"subnet": subnet, "rangeStart": format!("{prefix}10"), "rangeEnd": format!("{prefix}39")}]);
-    let ranges = [
-        range(crate::cluster::POD_CIDR_IPV4, "10.244.2."),
-        range(crate::cluster::POD_CIDR_IPV6, "fd00:10:244::2:"),
-    ];
-    conflist["plugins"][0]["ipam"] = json!({"type": "noted-ipam", "ranges": ranges});
-    lab.swap_conflist(&conflist)
 }
 
 impl<'a> Churn<'a> {
@@ -241,16 +217,11 @@ impl<'a> Churn<'a> {
     /// Checks all that was ever said, and returns how much that was.
     fn judge_history(&mut self) -> Result<usize> {
         self.collect_upserts()?;
-        let ledger = self.lab.read_file(LEDGER)?;
+        let leases = ledger::read(self.lab)?;
         let check = |name: &str, sandbox: &str, ips: Vec<String>| {
-            let lines = || {
-                ledger
-                    .lines()
-                    .filter(|line| line.starts_with(&format!("{name} {sandbox}")))
-            };
-            let wrong = ips
-                .iter()
-                .find(|ip| !lines().any(|line| line.contains(&format!("\"{ip}/"))));
+            let own =
+                || (leases.iter()).filter(|it| it.pod == name && it.sandbox.starts_with(sandbox));
+            let wrong = ips.iter().find(|ip| !own().any(|it| it.ips.contains(ip)));
             ensure!(
                 wrong.is_none(),
                 "pod {name} was given {wrong:?}, which sandbox {sandbox} never had"

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Churn, note_allocations, roll};
+use super::{Churn, ledger, roll};
 use crate::cluster::{Daemon, Lab, Service, wait_until};
 use crate::usage::Usage;
 
@@ -17,7 +17,7 @@ const PAUSE_PER_POD: Duration = Duration::from_secs(1);
 const MEMORY_SLACK_MIB: f64 = 2.0;
 
 pub fn run(lab: &Lab, seed: u64, duration: Duration) -> Result<()> {
-    let _cni = note_allocations(lab)?;
+    let _cni = ledger::keep(lab)?;
     let (mut daemon, start) = (Daemon::start(lab, &[])?, Instant::now());
     let (mut samples, mut statements, mut faults) = (Vec::new(), 0, 0);
     println!("minutes  pods  faults  resident MiB  descriptors  threads  tasks");

@@ -5,8 +5,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use displaydoc::Display;
 
 use crate::{
-    Awaited, GateOutcome, Ips, Loss, Outcome, Part, PodName, Protection, Rebuild, SandboxId,
-    Source, Time, Verdict,
+    Awaited, GateOutcome, Ips, Loss, Outcome, Part, PodName, Protection, Rebuild, RecordEvent,
+    SandboxId, Source, Time, Verdict,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,6 +84,8 @@ pub enum Note {
     Problem { part: Part, text: Option<Arc<str>> },
     /// ready
     Ready { sandboxes: u32 },
+    /// line {sequence} of the record
+    Recorded { sequence: u64, event: RecordEvent },
 }
 
 /// Why a sandbox's addresses no longer count.
@@ -105,7 +107,8 @@ pub enum Seal {
     Misleading,
 }
 
-#[derive(Clone, Copy, Debug, Display, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum End {
     /// the runtime executed CNI DEL
     Del,

@@ -41,11 +41,11 @@ impl Verdict {
 pub enum Cause {
     /// the daemon's own write limit held the IP back
     WriteLimit,
-    /// the apiserver was slow to answer, or asked for a pause
+    /// the apiserver was slow, could not be reached, or asked for a pause
     ApiserverSlow,
     /// the apiserver refused the write
     ApiserverRefused,
-    /// the apiserver had not shown the pod to the daemon yet
+    /// the apiserver had not shown the pod to the daemon yet, as with a static pod that has no mirror pod
     PodNotSeen,
     /// the daemon started after the sandbox did
     DaemonStartedLater,
@@ -55,7 +55,7 @@ pub enum Cause {
     EventsLost,
     /// the daemon cannot follow CNI calls here, so the IP had to come from the runtime
     NoEarlyIdentity,
-    /// the write had to wait for the runtime to vouch for the sandbox
+    /// the write had to wait for the runtime to vouch for the sandbox, as with --write-after set-up or after a failed or restarted one
     AwaitedRuntime,
     /// the write waited for an IP of the other family, or to learn which comes first
     OtherFamily,
@@ -77,41 +77,56 @@ impl Cause {
         matches!(self, Self::OptedOut | Self::ObserveOnly)
     }
 
-    pub fn cure(self) -> &'static str {
-        match self {
-            Self::WriteLimit => "raise --write-qps and --write-burst",
-            Self::ApiserverSlow => {
-                "check the apiserver's latency and flow control; --gate on makes pods wait"
-            }
-            Self::ApiserverRefused => "the daemon's log names the permission or policy in the way",
-            Self::PodNotSeen => {
-                "check the daemon's connection to the apiserver; a static pod is shown only once it has a mirror pod"
-            }
-            Self::DaemonStartedLater => {
-                "--startup-taint keeps pods off a new node until the daemon is ready"
-            }
-            Self::DaemonSlow => {
-                "give the daemon more CPU, and no CPU limit; --gate on makes pods wait"
-            }
-            Self::EventsLost => {
-                "raise --ring-size; podip_observer_lost_events_total says where they were lost"
-            }
-            Self::NoEarlyIdentity => "podip-observer check names what is missing",
-            Self::AwaitedRuntime => {
-                "that follows --write-after set-up, a failed sandbox or a restarted one; --gate on makes pods wait"
-            }
-            Self::OtherFamily => "set --primary-family; --gate on makes pods wait",
-            Self::Erased => "podip-observer status says why the keep rule does not work",
-            Self::StatusTaken => "kubectl get pod --show-managed-fields shows who wrote it",
-            Self::AnnotationsUndone => {
-                "have that program leave the annotations alone, or add status to --publish"
-            }
-            Self::OptedOut => {
-                "remove the podip-observer/publish annotation, or change --include-namespaces or --exclude-namespaces"
-            }
-            Self::ObserveOnly => "run with --publish auto",
-        }
+    /// Whether the IP was only slow to come, so that a hold at the gate would have made up for it.
+    pub(crate) fn is_delay(self) -> bool {
+        matches!(
+            self,
+            Self::WriteLimit
+                | Self::ApiserverSlow
+                | Self::DaemonSlow
+                | Self::EventsLost
+                | Self::NoEarlyIdentity
+                | Self::AwaitedRuntime
+                | Self::OtherFamily
+        )
     }
+}
+
+/// What helps against a late IP. One [`Cause`] can have several roots, each with its own cure or none.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cure {
+    /// raise --write-qps and --write-burst
+    RaiseWriteLimit,
+    /// check the apiserver's latency and flow control
+    CheckApiserver,
+    /// the daemon's log names the permission or policy in the way
+    ReadDenial,
+    /// check the daemon's connection to the apiserver
+    CheckConnection,
+    /// on a new node, --startup-taint keeps pods off until the daemon is ready; while it restarts, only --gate strict makes them wait
+    AwaitDaemon,
+    /// give the daemon more CPU, and no CPU limit
+    GiveCpu,
+    /// podip_observer_lost_events_total says where they were lost; if at the stage "ring", raise --ring-size
+    FindLoss,
+    /// podip-observer check names what is missing
+    RunCheck,
+    /// set --primary-family
+    SetPrimaryFamily,
+    /// podip-observer status says why the keep rule does not work
+    MendKeepRule,
+    /// kubectl get pod -o yaml --show-managed-fields shows who wrote it
+    FindWriter,
+    /// have that program leave the annotations alone, or add status to --publish
+    StopUndoing,
+    /// remove the pod's annotation podip-observer/publish
+    RemoveOptOut,
+    /// change --include-namespaces or --exclude-namespaces
+    IncludeNamespace,
+    /// run with --publish auto
+    Publish,
+    /// --gate on makes pods wait
+    TurnGateOn,
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr)]

@@ -1,11 +1,13 @@
-//! Each sandbox's share of the journal, and the verdict on its start. Ended sandboxes are kept
-//! until there are too many.
+//! Each sandbox's share of the journal, the verdict on its start, and its lines in the record. Ended
+//! sandboxes are kept until there are too many.
 
 mod app;
 mod blame;
 mod catch_up;
 mod context;
 mod race;
+mod record;
+mod recording;
 mod timeline;
 mod ungated;
 mod warnings;
@@ -13,9 +15,9 @@ mod warnings;
 use std::collections::{BTreeMap, VecDeque};
 
 pub use self::context::StartContext;
-use self::race::Race;
+use self::{race::Race, record::Record, recording::Recording};
 use crate::{
-    Effect, Entry, FirstContainer, GateOutcome, Note, PodName, SandboxId, Start, Time,
+    Effect, Entry, FirstContainer, GateOutcome, Note, PodName, RecordEvent, SandboxId, Start, Time,
     sandbox::Sandbox, sandboxes::Sandboxes, step::Step, wake_ups::WakeUps,
 };
 
@@ -30,6 +32,10 @@ pub struct Starts {
     ended: VecDeque<(PodName, SandboxId)>,
     wake_ups: WakeUps,
     forgotten: u64,
+    youngest_forgotten: Option<Time>,
+    record: Record,
+    /// The pods that this step has touched, and that may therefore be due a line in the record.
+    touched: Vec<PodName>,
     /// When the runtime had last listed all sandboxes, as of the step before this one.
     listed_at: Option<Time>,
 }
@@ -38,7 +44,35 @@ struct Tracked {
     start: Start,
     /// `None` once the sandbox has ended and been judged.
     race: Option<Box<Race>>,
+    /// `None` once the record has all that there is to say.
+    recording: Option<Box<Recording>>,
     is_checked_for_gate: bool,
+}
+
+impl Tracked {
+    fn deadline(&self) -> Option<Time> {
+        let race = self.race.as_ref().and_then(|it| it.deadline());
+        let recording = self.recording.as_ref().and_then(|it| it.deadline());
+        race.into_iter().chain(recording).min()
+    }
+
+    fn write_line_if_due(&mut self, record: &mut Record, step: &mut Step) {
+        let Some(recording) = &mut self.recording else {
+            return;
+        };
+        if let Some(lifetime) = recording.take_due_line(&self.start) {
+            let line = Box::new((self.start.without_steps(), lifetime));
+            record.write(RecordEvent::Sandbox(line), step);
+        }
+        if recording.is_complete(&self.start) {
+            self.recording = None;
+        }
+    }
+
+    fn owes_line_before(&self, time: Time) -> bool {
+        self.start.created_at < time
+            && (self.recording.as_ref()).is_some_and(|it| it.owes_first_line())
+    }
 }
 
 impl Starts {
@@ -53,6 +87,11 @@ impl Starts {
     /// How many ended sandboxes have been dropped.
     pub fn forgotten(&self) -> u64 {
         self.forgotten
+    }
+
+    /// When the youngest of them was created.
+    pub fn youngest_forgotten(&self) -> Option<Time> {
+        self.youngest_forgotten
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -104,18 +143,50 @@ impl Starts {
             && same_pod.flat_map(|it| &it.gate_outcome).any(is_refusal)
     }
 
-    pub fn record(&mut self, journal: &[Entry]) {
-        for entry in journal {
+    /// Files the step's entries under their sandboxes, and adds the record's lines that are then due.
+    pub fn record(&mut self, step: &mut Step) {
+        for entry in &step.journal {
+            self.record.apply_note(&entry.note, entry.at);
             self.record_entry(entry);
         }
+        while let Some(pod) = self.touched.pop() {
+            let Some(all) = self.by_pod.get_mut(&pod) else {
+                continue;
+            };
+            for tracked in &mut *all {
+                tracked.write_line_if_due(&mut self.record, step);
+            }
+            let deadlines = all.iter().filter_map(Tracked::deadline);
+            self.wake_ups.set(&pod, deadlines.min());
+        }
+        let all = || self.by_pod.values().flatten();
+        (self.record).announce_if_due(|time| all().any(|it| it.owes_line_before(time)), step);
+        self.forget_oldest();
+    }
+
+    pub fn close_record(&mut self, step: &mut Step) {
+        for tracked in self.by_pod.values_mut().flatten() {
+            tracked.recording.iter_mut().for_each(|it| it.hurry());
+            tracked.write_line_if_due(&mut self.record, step);
+        }
+        self.record.announce_if_due(|_| false, step);
+        self.record.write(RecordEvent::Stopping, step);
     }
 
     /// An entry that names no sandbox goes to its pod's youngest.
     fn record_entry(&mut self, entry: &Entry) {
-        let tracked = (entry.pod.as_ref()).and_then(|pod| self.find(pod, entry.sandbox.as_ref()));
-        let Some(Tracked { start, .. }) = tracked else {
+        let Some(pod) = &entry.pod else { return };
+        // The gate is reviewed after the starts, so it may have news of a pod that they left alone.
+        if let Note::Released { .. } = entry.note {
+            self.touched.push(pod.clone());
+        }
+        let Some(tracked) = self.find(pod, entry.sandbox.as_ref()) else {
             return;
         };
+        if let Some(recording) = &mut tracked.recording {
+            recording.apply_note(&entry.note, entry.at);
+        }
+        let start = &mut tracked.start;
         if let Note::Released { outcome, .. } = &entry.note {
             start.gate_outcome = Some(outcome.clone());
         }
@@ -136,6 +207,9 @@ impl Starts {
             && let Some((pod, id)) = self.ended.pop_front()
             && let Some(all) = self.by_pod.get_mut(&pod)
         {
+            let oldest = all.iter().find(|it| it.start.sandbox == id);
+            let created_at = oldest.map(|it| it.start.created_at);
+            self.youngest_forgotten = self.youngest_forgotten.max(created_at);
             all.retain(|it| it.start.sandbox != id);
             if all.is_empty() {
                 self.by_pod.remove(&pod);
@@ -151,13 +225,13 @@ impl Starts {
             let mut all = self.by_pod.remove(&name).unwrap_or_default();
             begin_starts(&name, &mut all, self.listed_at, node);
             all.retain_mut(|tracked| self.follow_one(&name, tracked, node, step));
-            let deadlines = all.iter().filter_map(|it| it.race.as_ref()?.deadline());
-            self.wake_ups.set(&name, deadlines.min());
-            if !all.is_empty() {
+            if all.is_empty() {
+                self.wake_ups.set(&name, None);
+            } else {
+                self.touched.push(name.clone());
                 self.by_pod.insert(name, all);
             }
         }
-        self.forget_oldest();
         self.listed_at = node.sandboxes.listed_at();
     }
 
@@ -183,6 +257,9 @@ impl Starts {
         {
             tracked.is_checked_for_gate = true;
             ungated::note_if_ungated(sandbox, node, step);
+        }
+        if let Some(recording) = &mut tracked.recording {
+            recording.follow(sandbox, node.now);
         }
         if let Some(race) = &mut tracked.race {
             race.follow(start, sandbox, node, step);
@@ -217,8 +294,10 @@ fn begin_starts(
                     sandbox.id().clone(),
                     sandbox.pod().clone(),
                     sandbox.created_at(),
+                    node.settings,
                 ),
                 race: Some(Box::new(Race::new(sandbox, unlisted_at, node))),
+                recording: Some(Box::new(Recording::new(node.now))),
                 is_checked_for_gate: false,
             });
             all.sort_by_key(|it| it.start.created_at);

@@ -3,16 +3,18 @@
 //! `early` needs proof. The daemon must have heard of the IPs on the apiserver before the earliest time
 //! at which the app can have started. And it must since have caught up, and found no erasure.
 
+use std::sync::Arc;
+
 use super::{
     app::{AppSearch, AppStart},
-    blame::Blame,
+    blame::{self, Blame},
     catch_up::CatchUp,
     context::StartContext,
     timeline::{Finding, Timeline},
 };
 use crate::{
-    Cause, FirstContainer, Note, Phase, Start, Time, UnknownReason, Verdict, sandbox::Sandbox,
-    step::Step,
+    Cure, FirstContainer, Identity, KeptLabels, Note, Phase, Start, Time, UnknownReason, Verdict,
+    sandbox::Sandbox, step::Step,
 };
 
 pub struct Race {
@@ -20,6 +22,8 @@ pub struct Race {
     timeline: Timeline,
     blame: Blame,
     ended_at: Option<Time>,
+    /// The pod's last known labels. A short Job's pod can finish or go before its verdict.
+    identity: Option<Arc<Identity>>,
 }
 
 enum Stage {
@@ -49,6 +53,7 @@ impl Race {
             timeline: Timeline::default(),
             blame: Blame::new(sandbox, node),
             ended_at: None,
+            identity: None,
         }
     }
 
@@ -103,6 +108,10 @@ impl Race {
                 Note::Judged(*verdict),
             );
         }
+        let is_audited = start.has_missed_gate() || matches!(start.verdict, Some(Verdict::Late(_)));
+        if is_audited && start.labels.is_none() {
+            start.labels = self.identity.as_deref().and_then(KeptLabels::of);
+        }
     }
 
     fn observe(&mut self, start: &mut Start, sandbox: Option<&Sandbox>, node: &StartContext) {
@@ -116,6 +125,7 @@ impl Race {
         }
         if let Some(tracked) = node.pods.of(&start.pod) {
             start.workload = tracked.pod().workload.clone().or(start.workload.take());
+            self.identity = tracked.pod().identity.clone().or(self.identity.take());
             // After the sandbox's end, only the news of an erasure still matters.
             if !start.ips.is_empty() && (sandbox.is_some() || self.timeline.is_published()) {
                 self.timeline.follow_pod(tracked, start, node);
@@ -132,7 +142,7 @@ impl Race {
     /// Returns the next stage, or else asks what this one is waiting for.
     fn advance(
         &mut self,
-        start: &Start,
+        start: &mut Start,
         sandbox: Option<&Sandbox>,
         node: &StartContext,
         step: &mut Step,
@@ -161,8 +171,11 @@ impl Race {
                 None
             }
             (&mut Stage::Started(app), _) => match self.verdict(app, start, node)? {
-                Verdict::Early => Some(Stage::CatchingUp(app, CatchUp::new(node.now))),
-                verdict => Some(Stage::Judged(verdict, Some(app))),
+                (Verdict::Early, _) => Some(Stage::CatchingUp(app, CatchUp::new(node.now))),
+                (verdict, cure) => {
+                    start.cure = cure;
+                    Some(Stage::Judged(verdict, Some(app)))
+                }
             },
             (Stage::CatchingUp(app, catch_up), _) => {
                 if self.timeline.finding(*app, node.pods.listed_at()) != Finding::InTime {
@@ -182,28 +195,31 @@ impl Race {
     }
 
     /// The verdict by what the watch has shown so far. `None` while the watch is down and may know better.
-    fn verdict(&self, app: AppStart, start: &Start, node: &StartContext) -> Option<Verdict> {
-        let unwatched = Verdict::Unknown(UnknownReason::Unwatched);
+    fn verdict(
+        &self,
+        app: AppStart,
+        start: &Start,
+        node: &StartContext,
+    ) -> Option<(Verdict, Option<Cure>)> {
+        let unknown = |reason| (Verdict::Unknown(reason), None);
+        let late = |(cause, cure)| (Verdict::Late(cause), cure);
         if !node.settings.has_apiserver {
-            return Some(unwatched);
+            return Some(unknown(UnknownReason::Unwatched));
         }
         if start.ips.is_empty() {
-            return Some(Verdict::Unknown(UnknownReason::NoIp));
+            return Some(unknown(UnknownReason::NoIp));
         }
         Some(match self.timeline.finding(app, node.pods.listed_at()) {
-            Finding::InTime => Verdict::Early,
-            Finding::Unknown(reason) => Verdict::Unknown(reason),
+            Finding::InTime => (Verdict::Early, None),
+            Finding::Unknown(reason) => unknown(reason),
             _ if !node.health.apiserver_connected && !self.timeline.is_published() => {
-                return self.ended_at.map(|_| unwatched);
+                return self.ended_at.map(|_| unknown(UnknownReason::Unwatched));
             }
-            Finding::Erased if node.settings.targets.only_annotates() => {
-                Verdict::Late(Cause::AnnotationsUndone)
-            }
-            Finding::Erased => Verdict::Late(Cause::Erased),
+            Finding::Erased => late(blame::eraser(node)),
             Finding::Late if node.pods.was_deleted(&start.pod) && !self.timeline.is_published() => {
-                Verdict::Unknown(UnknownReason::PodDeleted)
+                unknown(UnknownReason::PodDeleted)
             }
-            Finding::Late => Verdict::Late(self.blame.cause(node.now)),
+            Finding::Late => late(self.blame.culprit(node.now)),
         })
     }
 }

@@ -208,3 +208,23 @@ fn a_pod_that_is_deleted_before_its_ip_is_published_is_not_called_late() {
         Verdict::Unknown(UnknownReason::PodDeleted)
     );
 }
+
+#[test]
+fn a_pod_that_is_force_deleted_during_its_set_up_gets_no_cure_and_no_event() {
+    let moments: [fn(&mut Story); 2] = [|_| {}, |story| story.answer(Outcome::Gone)];
+    for before_the_watch_shows_it in moments {
+        let mut story = Story::watching(|_| {});
+        story.open("web", X);
+        before_the_watch_shows_it(&mut story);
+        story.pod(&[deleting()]);
+        story.step(Input::PodDeleted(pod_of("web").name));
+        assert_eq!(
+            story.finish_start(),
+            Verdict::Unknown(UnknownReason::PodDeleted)
+        );
+        assert_eq!(
+            (story.start().cures().count(), story.reasons()),
+            (0, vec![])
+        );
+    }
+}

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use observer_core::*;
+use serde_json::json;
 
 use crate::story::*;
 
@@ -22,7 +23,7 @@ impl Story {
     }
 
     /// The pause program, the runtime's report, and the app half a second later.
-    fn finish_start(&mut self) -> Verdict {
+    pub fn finish_start(&mut self) -> Verdict {
         self.execute();
         self.confirm("web", X);
         self.wait(500);
@@ -320,6 +321,7 @@ fn the_history_keeps_the_last_thousand_ended_sandboxes_and_a_few_steps_of_each()
     for n in 0..1200 {
         let id = format!("pod{n}x");
         story.effects.clear();
+        story.wait(1);
         story.open(&id, X);
         for _ in 0..if n == 1199 { 100 } else { 0 } {
             story.events(
@@ -334,6 +336,7 @@ fn the_history_keeps_the_last_thousand_ended_sandboxes_and_a_few_steps_of_each()
         (1000, 200)
     );
     assert_eq!(story.node.starts_of(&pod_of("pod199x").name).count(), 0);
+    assert_eq!(story.node.starts_complete_since(), story.born["pod199x"]);
     let last = story
         .node
         .starts_of(&pod_of("pod1199x").name)
@@ -365,4 +368,109 @@ fn a_start_is_not_called_early_on_the_word_of_a_watch_that_lags() {
         story.start().verdict,
         Some(Verdict::Unknown(UnknownReason::Erased))
     );
+}
+
+#[test]
+fn a_cure_is_given_only_for_the_root_that_it_cures() {
+    type Setting = fn(&mut Settings);
+    type Telling = fn(&mut Story);
+    let (usual, opened): (Setting, Telling) = (|_| {}, |story| story.open("web", X));
+    let cases: [(&str, Setting, Telling); 8] = [
+        (
+            "check the apiserver's latency and flow control; --gate on makes pods wait",
+            usual,
+            opened,
+        ),
+        (
+            "check the apiserver's latency and flow control",
+            |it| it.gate = Some(GateSettings::default()),
+            opened,
+        ),
+        (
+            "change --include-namespaces or --exclude-namespaces",
+            |it| it.excluded_namespaces = ["default"].into_iter().collect(),
+            opened,
+        ),
+        (
+            "remove the pod's annotation podip-observer/publish",
+            usual,
+            |story| {
+                story.pod(&[opted_out()]);
+                story.open("web", X);
+            },
+        ),
+        // The connection is fine, and the apiserver has no such pod.
+        ("", usual, |story| {
+            story.pod(&[phase("Failed")]);
+            story.step(Input::PodDeleted(pod_of("web").name));
+            story.open("web", X);
+        }),
+        // One CNI call was missed on a node where `check` finds nothing.
+        ("--gate on makes pods wait", usual, |story| {
+            story.born.insert("web".into(), story.now);
+            story.wait(5000);
+        }),
+        (
+            "podip-observer check names what is missing; --gate on makes pods wait",
+            usual,
+            |story| {
+                story.connect(false);
+                story.born.insert("web".into(), story.now);
+                story.wait(5000);
+            },
+        ),
+        // The order of the families is known, and the second IP is awaited.
+        ("--gate on makes pods wait", usual, |story| {
+            story.open("other", OTHERS);
+            story.open("web", X);
+            story.wait(999);
+        }),
+    ];
+    for (n, (expected, setting, telling)) in cases.into_iter().enumerate() {
+        let mut story = Story::watching(setting);
+        telling(&mut story);
+        story.execute();
+        story.confirm("web", X);
+        let created_at = story.now;
+        story.wait(400);
+        let started_at = story.now;
+        story.wait(1);
+        if let Some(write) = story.write() {
+            story.store(&write);
+        }
+        story.find_app(created_at, started_at);
+        let start = story.start();
+        assert!(matches!(start.verdict, Some(Verdict::Late(_))), "{n}");
+        let cures = Vec::from_iter(start.cures().map(|it| it.to_string()));
+        assert_eq!(cures.join("; "), expected, "{n}");
+    }
+}
+
+#[test]
+fn a_late_pods_labels_outlive_it_unless_they_are_large_and_an_early_pods_do_not() {
+    let many = serde_json::Map::from_iter((0..100).map(|n| (format!("label-{n}"), "value".into())));
+    for (labels, verdict, expected) in [
+        (
+            json!({"app": "web", "bare": ""}),
+            "late",
+            Some(vec![("app", "web"), ("bare", "")]),
+        ),
+        (many.into(), "late", None),
+        (json!({"app": "web"}), "early", None),
+    ] {
+        let mut story = Story::watching(|_| {});
+        story.pod(&[json!({"metadata": {"labels": labels}})]);
+        story.open("web", X);
+        story.wait(5);
+        if verdict == "early" {
+            story.apply();
+        } else {
+            story.pod(&[phase("Succeeded")]);
+        }
+        assert_eq!(story.finish_start().name(), verdict);
+        story.del("web");
+        story.step(Input::PodDeleted(pod_of("web").name));
+        let kept = story.start().labels;
+        assert_eq!(kept.as_ref().map(|it| Vec::from_iter(it.iter())), expected);
+    }
 }

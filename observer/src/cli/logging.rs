@@ -9,7 +9,7 @@ use std::{
 };
 
 use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,
 };
@@ -22,9 +22,9 @@ const LAST_LINES: Duration = Duration::from_secs(1);
 static STARTED: OnceLock<(LogFormat, NonBlocking)> = OnceLock::new();
 static WORKER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
-/// Starts the log, and returns the counter of dropped lines. The log includes the `log` crate's
+/// Starts the log, and returns its queue. The log includes the `log` crate's
 /// records, and so those of aya-log, whose target is `probes`.
-pub fn start(log: &Log) -> ErrorCounter {
+pub fn start(log: &Log) -> NonBlocking {
     let level = log.log_level;
     let filter = Targets::new()
         .with_targets([(env!("CARGO_CRATE_NAME"), level), ("probes", level)])
@@ -50,7 +50,7 @@ pub fn start(log: &Log) -> ErrorCounter {
         .with(layer)
         .with(filter)
         .init();
-    writer.error_counter()
+    writer.clone()
 }
 
 /// Prints the error that ends the program, as JSON if the log is JSON.

@@ -1,5 +1,7 @@
 //! Turns the core's journal and failed requests into log lines and metrics.
 
+mod record;
+
 use std::{
     sync::{Arc, Mutex},
     time::Duration,
@@ -12,6 +14,7 @@ use observer_core::{
 use tonic::Status;
 use tracing::{debug, field::display, info, warn};
 
+pub use self::record::RecordPrinter;
 use super::process::release_free_memory;
 use crate::{admin::Metrics, clock, cluster::ApiError, runtime::Method};
 
@@ -20,13 +23,15 @@ const COMPLAINT_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Reporter {
     metrics: Arc<Metrics>,
+    record: RecordPrinter,
     complained_at: Mutex<Option<Time>>,
 }
 
 impl Reporter {
-    pub fn new(metrics: Arc<Metrics>) -> Self {
+    pub fn new(metrics: Arc<Metrics>, record: RecordPrinter) -> Self {
         Self {
             metrics,
+            record,
             complained_at: Mutex::new(None),
         }
     }
@@ -102,10 +107,7 @@ impl Reporter {
         let (pod, sandbox) = (pod.as_ref().map(display), sandbox.as_ref().map(display));
         match note {
             Note::Ready { sandboxes } => info!(sandboxes, "{note}"),
-            Note::Published { ips, after } => {
-                let after_ms = after.map(|after| after.as_micros() as f64 / 1e3);
-                info!(pod, %ips, after_ms, "published");
-            }
+            Note::Recorded { sequence, event } => self.record.print(*sequence, event),
             Note::Protection(Protection::Prevented | Protection::Untried) => info!("{note}"),
             Note::Protection(_) => warn!("{note}"),
             Note::Judged(Verdict::Late(cause)) if !cause.is_chosen() => {

@@ -18,9 +18,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tracing::{info, warn};
-use tracing_appender::non_blocking::ErrorCounter;
+use tracing_appender::non_blocking::NonBlocking;
 
-use super::{Daemon, Settings, State, chain, events, gate, own_node, process, report::Reporter};
+use super::{
+    Daemon, Settings, State, chain, events, gate, own_node, process,
+    report::{RecordPrinter, Reporter},
+};
 use crate::{
     admin::{self, Metrics},
     clients::Limit,
@@ -42,7 +45,7 @@ const OTHER_DESCRIPTORS: usize = 384;
 const INSTALLED_PAUSES: Pauses = Pauses::between(Duration::from_secs(5), Duration::from_secs(300));
 const ACCESS_PAUSES: Pauses = Pauses::between(Duration::from_millis(500), Duration::from_secs(30));
 
-pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> anyhow::Result<()> {
+pub async fn run(mut settings: Settings, log: NonBlocking) -> anyhow::Result<()> {
     info!(
         version = env!("CARGO_PKG_VERSION"),
         node = settings.node_name,
@@ -63,9 +66,11 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
 
     let api = settings.cluster.clone().map(Api::new).transpose()?;
     let clock_steps = ClockSteps::watch().context("cannot watch the wall clock")?;
-    let node = Node::new(settings.core.clone(), clock::now());
+    let started_at = clock::now();
+    let node = Node::new(settings.core.clone(), started_at);
     let health = watch::Sender::new(node.health());
-    let metrics = Arc::new(Metrics::new(source.tier, dropped_log_lines));
+    let metrics = Arc::new(Metrics::new(source.tier, log.error_counter()));
+    let record = RecordPrinter::new(log, settings.node_name.clone(), started_at);
     source.muted_events = metrics.muted_events.clone();
     let (threads, kernel) = Threads::prepare().context("cannot prepare the kernel's threads")?;
     let (engine_questions, asked_of_engine) = mpsc::channel();
@@ -84,7 +89,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
             daemon.clone(),
         )),
         health: health.clone(),
-        reporter: Reporter::new(metrics.clone()),
+        reporter: Reporter::new(metrics.clone(), record),
         kernel,
         runtime: settings.runtime.clone().maintain(),
         clock_steps,
@@ -159,6 +164,7 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     sleep(SUBSCRIBERS_GRACE).await;
     // If a write lands after this, the next daemon finds it by the receipt on the pod.
     let _ = timeout(WRITES_GRACE, daemon.finish_writes()).await;
+    daemon.step(Input::Stopping);
     Ok(())
 }
 

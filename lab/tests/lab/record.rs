@@ -1,1 +1,0 @@
-//! The record of starts and ends in the log.
