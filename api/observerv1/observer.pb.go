@@ -679,7 +679,9 @@ type ExplainResponse struct {
 	// Each pod's sandboxes, oldest first.
 	Starts []*Start `protobuf:"bytes,2,rep,name=starts,proto3" json:"starts,omitempty"`
 	// Why there are none, for a person.
-	Absence       string `protobuf:"bytes,3,opt,name=absence,proto3" json:"absence,omitempty"`
+	Absence string `protobuf:"bytes,3,opt,name=absence,proto3" json:"absence,omitempty"`
+	// The daemon remembers every sandbox that it saw to be created after this time.
+	CompleteSince *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=complete_since,json=completeSince,proto3" json:"complete_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -735,6 +737,13 @@ func (x *ExplainResponse) GetAbsence() string {
 	return ""
 }
 
+func (x *ExplainResponse) GetCompleteSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CompleteSince
+	}
+	return nil
+}
+
 // How one sandbox started.
 type Start struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -759,8 +768,15 @@ type Start struct {
 	PublishedAt  *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=published_at,json=publishedAt,proto3" json:"published_at,omitempty"`
 	AppStartedAt *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=app_started_at,json=appStartedAt,proto3" json:"app_started_at,omitempty"`
 	// The first steps and the latest.
-	Steps         []*Step `protobuf:"bytes,15,rep,name=steps,proto3" json:"steps,omitempty"`
-	StepsLeftOut  uint32  `protobuf:"varint,16,opt,name=steps_left_out,json=stepsLeftOut,proto3" json:"steps_left_out,omitempty"`
+	Steps        []*Step `protobuf:"bytes,15,rep,name=steps,proto3" json:"steps,omitempty"`
+	StepsLeftOut uint32  `protobuf:"varint,16,opt,name=steps_left_out,json=stepsLeftOut,proto3" json:"steps_left_out,omitempty"`
+	// The gate's outcome and its cure, for a person.
+	GateDetail string `protobuf:"bytes,17,opt,name=gate_detail,json=gateDetail,proto3" json:"gate_detail,omitempty"`
+	GateCure   string `protobuf:"bytes,18,opt,name=gate_cure,json=gateCure,proto3" json:"gate_cure,omitempty"`
+	// The labels that the pod had. They are kept only if it was late or missed the gate, and if they
+	// take at most 1 KiB. Otherwise they are unknown rather than empty.
+	LabelsKnown   bool              `protobuf:"varint,19,opt,name=labels_known,json=labelsKnown,proto3" json:"labels_known,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,20,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,6 +921,34 @@ func (x *Start) GetStepsLeftOut() uint32 {
 		return x.StepsLeftOut
 	}
 	return 0
+}
+
+func (x *Start) GetGateDetail() string {
+	if x != nil {
+		return x.GateDetail
+	}
+	return ""
+}
+
+func (x *Start) GetGateCure() string {
+	if x != nil {
+		return x.GateCure
+	}
+	return ""
+}
+
+func (x *Start) GetLabelsKnown() bool {
+	if x != nil {
+		return x.LabelsKnown
+	}
+	return false
+}
+
+func (x *Start) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 type Step struct {
@@ -1565,11 +1609,12 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x13AcknowledgeResponse\"B\n" +
 	"\x0eExplainRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"y\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xbc\x01\n" +
 	"\x0fExplainResponse\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12/\n" +
 	"\x06starts\x18\x02 \x03(\v2\x17.podipobserver.v1.StartR\x06starts\x12\x18\n" +
-	"\aabsence\x18\x03 \x01(\tR\aabsence\"\x98\x04\n" +
+	"\aabsence\x18\x03 \x01(\tR\aabsence\x12A\n" +
+	"\x0ecomplete_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\rcompleteSince\"\xf1\x05\n" +
 	"\x05Start\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x1c\n" +
@@ -1589,7 +1634,15 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\fpublished_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\vpublishedAt\x12@\n" +
 	"\x0eapp_started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\fappStartedAt\x12,\n" +
 	"\x05steps\x18\x0f \x03(\v2\x16.podipobserver.v1.StepR\x05steps\x12$\n" +
-	"\x0esteps_left_out\x18\x10 \x01(\rR\fstepsLeftOut\"P\n" +
+	"\x0esteps_left_out\x18\x10 \x01(\rR\fstepsLeftOut\x12\x1f\n" +
+	"\vgate_detail\x18\x11 \x01(\tR\n" +
+	"gateDetail\x12\x1b\n" +
+	"\tgate_cure\x18\x12 \x01(\tR\bgateCure\x12!\n" +
+	"\flabels_known\x18\x13 \x01(\bR\vlabelsKnown\x12;\n" +
+	"\x06labels\x18\x14 \x03(\v2#.podipobserver.v1.Start.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
 	"\x04Step\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"-\n" +
@@ -1673,7 +1726,7 @@ func file_podipobserver_v1_observer_proto_rawDescGZIP() []byte {
 }
 
 var file_podipobserver_v1_observer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_podipobserver_v1_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_podipobserver_v1_observer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_podipobserver_v1_observer_proto_goTypes = []any{
 	(State)(0),                    // 0: podipobserver.v1.State
 	(Source)(0),                   // 1: podipobserver.v1.Source
@@ -1695,45 +1748,48 @@ var file_podipobserver_v1_observer_proto_goTypes = []any{
 	(*StatusResponse)(nil),        // 17: podipobserver.v1.StatusResponse
 	(*Finding)(nil),               // 18: podipobserver.v1.Finding
 	nil,                           // 19: podipobserver.v1.Record.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	nil,                           // 20: podipobserver.v1.Start.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
 }
 var file_podipobserver_v1_observer_proto_depIdxs = []int32{
 	0,  // 0: podipobserver.v1.Record.state:type_name -> podipobserver.v1.State
-	20, // 1: podipobserver.v1.Record.observed_at:type_name -> google.protobuf.Timestamp
+	21, // 1: podipobserver.v1.Record.observed_at:type_name -> google.protobuf.Timestamp
 	1,  // 2: podipobserver.v1.Record.source:type_name -> podipobserver.v1.Source
 	19, // 3: podipobserver.v1.Record.labels:type_name -> podipobserver.v1.Record.LabelsEntry
 	2,  // 4: podipobserver.v1.WatchEvent.upsert:type_name -> podipobserver.v1.Record
 	2,  // 5: podipobserver.v1.WatchEvent.remove:type_name -> podipobserver.v1.Record
 	5,  // 6: podipobserver.v1.WatchEvent.synced:type_name -> podipobserver.v1.Synced
 	10, // 7: podipobserver.v1.ExplainResponse.starts:type_name -> podipobserver.v1.Start
-	20, // 8: podipobserver.v1.Start.created_at:type_name -> google.protobuf.Timestamp
-	20, // 9: podipobserver.v1.Start.published_at:type_name -> google.protobuf.Timestamp
-	20, // 10: podipobserver.v1.Start.app_started_at:type_name -> google.protobuf.Timestamp
-	11, // 11: podipobserver.v1.Start.steps:type_name -> podipobserver.v1.Step
-	20, // 12: podipobserver.v1.Step.time:type_name -> google.protobuf.Timestamp
-	2,  // 13: podipobserver.v1.ListResponse.records:type_name -> podipobserver.v1.Record
-	21, // 14: podipobserver.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 15: podipobserver.v1.LookupResponse.record:type_name -> podipobserver.v1.Record
-	20, // 16: podipobserver.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
-	18, // 17: podipobserver.v1.StatusResponse.found:type_name -> podipobserver.v1.Finding
-	3,  // 18: podipobserver.v1.Observer.Watch:input_type -> podipobserver.v1.WatchRequest
-	12, // 19: podipobserver.v1.Observer.List:input_type -> podipobserver.v1.ListRequest
-	14, // 20: podipobserver.v1.Observer.Lookup:input_type -> podipobserver.v1.LookupRequest
-	16, // 21: podipobserver.v1.Observer.Status:input_type -> podipobserver.v1.StatusRequest
-	6,  // 22: podipobserver.v1.Observer.Acknowledge:input_type -> podipobserver.v1.AcknowledgeRequest
-	8,  // 23: podipobserver.v1.Observer.Explain:input_type -> podipobserver.v1.ExplainRequest
-	4,  // 24: podipobserver.v1.Observer.Watch:output_type -> podipobserver.v1.WatchEvent
-	13, // 25: podipobserver.v1.Observer.List:output_type -> podipobserver.v1.ListResponse
-	15, // 26: podipobserver.v1.Observer.Lookup:output_type -> podipobserver.v1.LookupResponse
-	17, // 27: podipobserver.v1.Observer.Status:output_type -> podipobserver.v1.StatusResponse
-	7,  // 28: podipobserver.v1.Observer.Acknowledge:output_type -> podipobserver.v1.AcknowledgeResponse
-	9,  // 29: podipobserver.v1.Observer.Explain:output_type -> podipobserver.v1.ExplainResponse
-	24, // [24:30] is the sub-list for method output_type
-	18, // [18:24] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	21, // 8: podipobserver.v1.ExplainResponse.complete_since:type_name -> google.protobuf.Timestamp
+	21, // 9: podipobserver.v1.Start.created_at:type_name -> google.protobuf.Timestamp
+	21, // 10: podipobserver.v1.Start.published_at:type_name -> google.protobuf.Timestamp
+	21, // 11: podipobserver.v1.Start.app_started_at:type_name -> google.protobuf.Timestamp
+	11, // 12: podipobserver.v1.Start.steps:type_name -> podipobserver.v1.Step
+	20, // 13: podipobserver.v1.Start.labels:type_name -> podipobserver.v1.Start.LabelsEntry
+	21, // 14: podipobserver.v1.Step.time:type_name -> google.protobuf.Timestamp
+	2,  // 15: podipobserver.v1.ListResponse.records:type_name -> podipobserver.v1.Record
+	22, // 16: podipobserver.v1.LookupRequest.wait:type_name -> google.protobuf.Duration
+	2,  // 17: podipobserver.v1.LookupResponse.record:type_name -> podipobserver.v1.Record
+	21, // 18: podipobserver.v1.StatusResponse.started_at:type_name -> google.protobuf.Timestamp
+	18, // 19: podipobserver.v1.StatusResponse.found:type_name -> podipobserver.v1.Finding
+	3,  // 20: podipobserver.v1.Observer.Watch:input_type -> podipobserver.v1.WatchRequest
+	12, // 21: podipobserver.v1.Observer.List:input_type -> podipobserver.v1.ListRequest
+	14, // 22: podipobserver.v1.Observer.Lookup:input_type -> podipobserver.v1.LookupRequest
+	16, // 23: podipobserver.v1.Observer.Status:input_type -> podipobserver.v1.StatusRequest
+	6,  // 24: podipobserver.v1.Observer.Acknowledge:input_type -> podipobserver.v1.AcknowledgeRequest
+	8,  // 25: podipobserver.v1.Observer.Explain:input_type -> podipobserver.v1.ExplainRequest
+	4,  // 26: podipobserver.v1.Observer.Watch:output_type -> podipobserver.v1.WatchEvent
+	13, // 27: podipobserver.v1.Observer.List:output_type -> podipobserver.v1.ListResponse
+	15, // 28: podipobserver.v1.Observer.Lookup:output_type -> podipobserver.v1.LookupResponse
+	17, // 29: podipobserver.v1.Observer.Status:output_type -> podipobserver.v1.StatusResponse
+	7,  // 30: podipobserver.v1.Observer.Acknowledge:output_type -> podipobserver.v1.AcknowledgeResponse
+	9,  // 31: podipobserver.v1.Observer.Explain:output_type -> podipobserver.v1.ExplainResponse
+	26, // [26:32] is the sub-list for method output_type
+	20, // [20:26] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_podipobserver_v1_observer_proto_init() }
@@ -1752,7 +1808,7 @@ func file_podipobserver_v1_observer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_podipobserver_v1_observer_proto_rawDesc), len(file_podipobserver_v1_observer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -47,7 +47,7 @@ pub async fn top_owner(cluster: &Cluster, namespace: &str, workload: &str) -> Ow
 
 /// Guesses the CronJob of a Job that has been deleted. Such a Job's name is the CronJob's, followed
 /// by its scheduled time in minutes.
-fn cron_job_by_name(workload: &str) -> Option<String> {
+pub fn cron_job_by_name(workload: &str) -> Option<String> {
     let (name, minute) = workload.strip_prefix("Job/")?.rsplit_once('-')?;
     (minute.len() >= 8 && minute.parse::<u64>().is_ok()).then(|| format!("CronJob/{name}"))
 }

@@ -2,14 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use observer_core::PodName;
 
 use super::start::Start;
+
+/// Begins a remark of `explain --all`. Its JSON is a bare array, so the plugin reads the time there.
+pub(super) const COMPLETE_SINCE: &str = "this covers the starts since ";
 
 /// The starts that were found, and the reasons why others may be missing.
 pub struct Findings<T = Start> {
     pub starts: Vec<T>,
     pub complaints: Vec<String>,
+    /// No daemon that answered has forgotten a younger start. `None` if one does not tell.
+    pub complete_since: Option<Timestamp>,
 }
 
 impl<T> Default for Findings<T> {
@@ -17,6 +23,7 @@ impl<T> Default for Findings<T> {
         Self {
             starts: Vec::new(),
             complaints: Vec::new(),
+            complete_since: None,
         }
     }
 }

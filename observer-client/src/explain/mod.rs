@@ -5,13 +5,14 @@ mod findings;
 mod pods;
 mod start;
 mod subject;
+mod workload;
 
 use anyhow::{Context, Result};
 use clap::{Args, builder::BoolishValueParser};
 use observer_core::PodName;
 
 pub(crate) use self::pods::remembered;
-use self::subject::Subject;
+use self::{findings::COMPLETE_SINCE, subject::Subject};
 pub use self::{
     findings::Findings,
     start::{Start, Step},
@@ -27,7 +28,7 @@ pub const ABOUT: &str =
 
 #[derive(Args)]
 pub struct Explain {
-    /// NAME, pod/NAME, NAMESPACE/NAME, or an IP
+    /// NAME, pod/NAME, NAMESPACE/NAME, an IP, or a workload like deploy/NAME or job/NAME
     #[arg(value_name = "POD", required_unless_present_any = ["all", "selector", "all_namespaces"])]
     pod: Vec<String>,
     /// Explain the pods that have these labels
@@ -65,7 +66,11 @@ pub async fn run(args: &Explain) -> Result<bool> {
     let findings = match (&subject, &args.selector) {
         (Some(subject), _) => match args.named_pod(subject, cluster.default_namespace()) {
             Some(pod) => pods::named(&cluster, &pod).await?,
-            None => pods::searched(&cluster, &args.scope, subject).await?,
+            None => {
+                let found = pods::searched(&cluster, &args.scope, subject).await?;
+                let ask = async |pod: &PodName| pods::named(&cluster, pod).await;
+                or_namesake(found, subject, ask).await
+            }
         },
         (None, Some(selector)) => pods::selected(&cluster, &args.scope, selector).await?,
         (None, None) => {
@@ -82,23 +87,41 @@ pub async fn run_on_node(
     args: &Explain,
     ask: impl AsyncFn(&PodName) -> Result<Findings>,
 ) -> Result<bool> {
-    let all = PodName::new(args.scope.namespace().unwrap_or_default(), "");
+    let all_in = |namespace: Option<&str>| PodName::new(namespace.unwrap_or_default(), "");
     let Some(subject) = Subject::parse(&args.pod).context("cannot tell which pod is meant")? else {
-        return print_table(ask(&all).await?, args.print);
+        return print_table(ask(&all_in(args.scope.namespace())).await?, args.print);
     };
     if let Some(pod) = args.named_pod(&subject, "default") {
         return print_stories(ask(&pod).await?, args.print);
     }
-    let mut findings = ask(&all).await?;
+    let mut findings = ask(&all_in(subject.namespace(&args.scope, "default"))).await?;
     for pod in findings.pods_with(|it| subject.fits(it), subject.absence()) {
         findings.add(ask(&pod).await?);
     }
-    print_stories(findings, args.print)
+    print_stories(or_namesake(findings, &subject, ask).await, args.print)
+}
+
+/// If there is no Job `x`, `jobs/x` may mean the pod `x` in the namespace `jobs`.
+async fn or_namesake(
+    findings: Findings,
+    subject: &Subject,
+    ask: impl AsyncFn(&PodName) -> Result<Findings>,
+) -> Findings {
+    match subject {
+        Subject::Workload { namesake, .. } if findings.starts.is_empty() => {
+            let found = ask(namesake).await.ok();
+            found.filter(|it| !it.starts.is_empty()).unwrap_or(findings)
+        }
+        _ => findings,
+    }
 }
 
 fn print_table(mut findings: Findings, print: Print) -> Result<bool> {
     (findings.starts).sort_by(|a, b| a.created_at.cmp(&b.created_at));
     findings.complaints.iter().for_each(output::remark);
+    if let Some(time) = findings.complete_since {
+        output::remark(format_args!("{COMPLETE_SINCE}{time:.6}"));
+    }
     match print.output {
         Format::Json => output::json(&findings.starts)?,
         Format::Table => output::table(&Start::HEADING, findings.starts.iter().map(Start::row))?,

@@ -2,11 +2,13 @@
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use kube::api::ListParams;
 use observer_core::{Claim, Key, Pod, PodName};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Findings, Start, events, start::Source, subject::Subject};
+use super::{Findings, Start, events, findings::COMPLETE_SINCE, start::Source, subject::Subject};
 use crate::{
     apiserver::{ApiError, request::pod_path},
     args::Scope,
@@ -28,12 +30,21 @@ pub async fn remembered<T>(
     let daemons = cluster.daemons(None).await?;
     let trim = |starts: Vec<Start>| Vec::from_iter(starts.into_iter().map(&keep));
     let mut findings = Findings::default();
+    let mut times = Vec::new();
     for (node, answer) in cluster.ask_all(daemons, &command, trim).await {
         match answer {
-            Ok((starts, _)) => findings.starts.extend(starts),
+            Ok((starts, remarks)) => {
+                findings.starts.extend(starts);
+                let time = remarks
+                    .lines()
+                    .find_map(|it| it.strip_prefix(COMPLETE_SINCE));
+                times.push(time.and_then(|it| it.parse::<Timestamp>().ok()));
+            }
             Err(reason) => findings.complaints.push(left_out(&node, &reason)),
         }
     }
+    let times = Option::<Vec<_>>::from_iter(times).unwrap_or_default();
+    findings.complete_since = times.into_iter().max();
     Ok(findings)
 }
 
@@ -58,7 +69,7 @@ pub async fn selected(cluster: &Cluster, scope: &Scope, selector: &str) -> Resul
 
 /// Searches the pods that exist, and if none fits, those that the daemons remember.
 pub async fn searched(cluster: &Cluster, scope: &Scope, subject: &Subject) -> Result<Findings> {
-    let mut namespace = scope.namespace();
+    let mut namespace = subject.namespace(scope, cluster.default_namespace());
     let mut pods = existing(cluster, namespace, subject).await;
     let is_forbidden = pods.as_ref().is_err_and(|it| it.code() == Some(403));
     if is_forbidden && namespace.is_none() && !scope.all_namespaces {
@@ -96,6 +107,13 @@ async fn existing(
             }
             pods.retain(|it| !it.host_network && it.status_ips.contains(&ip.to_string()));
             pods
+        }
+        Subject::Workload { workload, .. } => {
+            // Read without its status, a finished pod still names its controller.
+            let pods = cluster.list_metadata(&path, ListParams::default()).await?;
+            let pods = pods.iter().filter_map(|it| Pod::deserialize(it).ok());
+            let controller = |pod: &Pod| pod.workload.clone().unwrap_or_default();
+            Vec::from_iter(pods.filter(|it| workload.owns(&it.name.name, &controller(it))))
         }
     };
     Ok(pods.into_iter().map(|pod| pod.name).collect())
@@ -155,9 +173,9 @@ async fn explain(cluster: &Cluster, name: &PodName, pod: Option<&Value>) -> Find
 /// Asks the daemon on `node`, or all daemons if the node is unknown.
 async fn ask_daemons(cluster: &Cluster, pod: &PodName, node: Option<&str>) -> Result<Findings> {
     let daemons = cluster.daemons(node).await?;
-    // `--namespace` is for a namespace called `pod`, since `pod/NAME` alone is read as a kind and a
-    // name.
-    let command = ["explain", &pod.to_string(), "--namespace", &pod.namespace];
+    // `NAMESPACE/NAME` would be misread where the namespace is called like a kind.
+    let name = format!("pod/{}", pod.name);
+    let command = ["explain", &name, "--namespace", &pod.namespace];
     let answers = cluster
         .ask_all(daemons, &command, |it: Vec<Start>| it)
         .await;
@@ -216,8 +234,8 @@ fn shown_by(name: &PodName, pod: &Value, why_no_more: &str) -> Start {
 
 fn complaint(text: String) -> Findings {
     Findings {
-        starts: Vec::new(),
         complaints: vec![text],
+        ..Findings::default()
     }
 }
 

@@ -1,9 +1,16 @@
 //! One sandbox's start, and how it is printed.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::events::Event;
 use crate::output;
+
+/// The gate's outcomes with which a pod starts unprotected although nobody has opted for that.
+const MISSES: [&str; 4] = ["timed-out", "not-gated", "no-mirror", "no-address"];
+/// The reasons of the Events that tell of these.
+const MISS_REASONS: [&str; 2] = ["GateTimedOut", "PodNotGated"];
 
 /// The JSON is a stable interface. It also carries a daemon's answer to the kubectl plugin.
 #[derive(Default, Deserialize, Serialize)]
@@ -22,6 +29,12 @@ pub struct Start {
     pub detail: String,
     pub cure: String,
     pub gate: String,
+    /// A daemon of an earlier release leaves out these three.
+    #[serde(default)]
+    pub gate_detail: String,
+    #[serde(default)]
+    pub gate_cure: String,
+    pub labels: Option<BTreeMap<String, String>>,
     pub created_at: String,
     pub published_at: Option<String>,
     pub app_started_at: Option<String>,
@@ -74,12 +87,36 @@ impl Start {
         ])
     }
 
+    pub(crate) fn has_missed_gate(&self) -> bool {
+        MISSES.contains(&&*self.gate)
+    }
+
     pub(super) fn story(&self) -> String {
-        let lines = match self.source {
+        let mut lines = match self.source {
             Source::Daemon => self.lines_from_daemon(),
             Source::Pod => self.lines_from_pod(),
         };
+        // It goes right below the heading, since it matters more than any verdict.
+        lines.splice(1..1, self.trouble_at_gate());
         lines.join("\n")
+    }
+
+    fn trouble_at_gate(&self) -> Vec<String> {
+        const MISSED: &str =
+            "Missed the gate, so it may have run before its network policy applied";
+        let (outcome, detail) = (&self.gate, &self.gate_detail);
+        let miss_event = (self.events.iter()).find(|it| MISS_REASONS.contains(&&*it.reason));
+        let trouble = match miss_event {
+            _ if self.has_missed_gate() => format!("{MISSED}: {detail} ({outcome})"),
+            _ if outcome == "refused" => format!("Not let through the gate: {detail}"),
+            // No daemon that answers saw it at the gate.
+            Some(event) if outcome.is_empty() => {
+                format!("{MISSED}: an Event of the pod says {}", event.reason)
+            }
+            _ => return Vec::new(),
+        };
+        let cure = (!self.gate_cure.is_empty()).then(|| format!("Cure:    {}", self.gate_cure));
+        [trouble].into_iter().chain(cure).collect()
     }
 
     fn margin(&self) -> Option<String> {
@@ -98,10 +135,13 @@ impl Start {
             let count = self.steps_left_out;
             lines.push(format!("  ({count} steps from the middle were not kept)"));
         }
-        lines.push(match self.margin() {
-            Some(margin) => format!("Verdict: {} by {margin}", self.verdict),
-            None => format!("Verdict: {}", self.verdict),
-        });
+        let by = self.margin().map(|it| format!(" by {it}"));
+        let caveat = match self.has_missed_gate() && self.verdict == "early" {
+            true => ", but it missed the gate",
+            false => "",
+        };
+        let (verdict, by) = (&self.verdict, by.unwrap_or_default());
+        lines.push(format!("Verdict: {verdict}{by}{caveat}"));
         if !self.cause.is_empty() {
             lines.push(format!("Cause:   {} ({})", self.detail, self.cause));
         }

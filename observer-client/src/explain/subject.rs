@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
-use observer_core::parse_ip;
+use observer_core::{PodName, parse_ip};
 
-use super::start::Start;
-use crate::values;
+use super::{start::Start, workload::Workload};
+use crate::{args::Scope, values};
 
 const KINDS: [&str; 3] = ["pod", "pods", "po"];
 
@@ -17,10 +17,15 @@ pub enum Subject {
         name: String,
     },
     Ip(IpAddr),
+    Workload {
+        workload: Workload,
+        /// The pod that is meant if the kind is in fact a namespace.
+        namesake: PodName,
+    },
 }
 
 impl Subject {
-    /// `web`, `pod/web`, `pod web`, `shop/web` or an IP.
+    /// `web`, `pod/web`, `pod web`, `shop/web`, `deploy/web`, `deploy web` or an IP.
     pub fn parse(words: &[String]) -> Result<Option<Self>> {
         let is_kind = |word: &str| KINDS.contains(&&*word.to_ascii_lowercase());
         let (namespace, name) = match words {
@@ -30,16 +35,34 @@ impl Subject {
                 Err(_) => values::qualified_name(word)?,
             },
             [kind, name] if is_kind(kind) => values::qualified_name(name)?,
-            _ => bail!("name one pod, like pod/web; for several, use --selector"),
+            [kind, name] if Workload::new(kind, name).is_some() => {
+                values::qualified_name(&format!("{kind}/{name}"))?
+            }
+            _ => bail!(
+                "name one pod or workload, like pod/web or job/x; for several, use --selector"
+            ),
         };
+        if let Some(kind) = &namespace
+            && let Some(workload) = Workload::new(kind, &name)
+        {
+            let namesake = PodName::new(kind, &name);
+            return Ok(Some(Self::Workload { workload, namesake }));
+        }
         let namespace = namespace.filter(|it| !is_kind(it));
         Ok(Some(Self::Pod { namespace, name }))
+    }
+
+    /// Where to search. An IP is unique in the cluster, so it needs no namespace.
+    pub fn namespace<'a>(&self, scope: &'a Scope, default: &'a str) -> Option<&'a str> {
+        let needs_one = matches!(self, Self::Workload { .. }) && !scope.all_namespaces;
+        scope.namespace().or(needs_one.then_some(default))
     }
 
     pub fn fits(&self, start: &Start) -> bool {
         match self {
             Self::Pod { name, .. } => start.name == *name,
             Self::Ip(ip) => start.ips.contains(&ip.to_string()),
+            Self::Workload { workload, .. } => workload.owns(&start.name, &start.workload),
         }
     }
 
@@ -47,6 +70,7 @@ impl Subject {
         match self {
             Self::Pod { name, .. } => format!("found no pod named {name}"),
             Self::Ip(ip) => format!("found no pod that has or had {ip}"),
+            Self::Workload { workload, .. } => format!("found no pod of {workload}"),
         }
     }
 }
@@ -75,8 +99,30 @@ mod tests {
         for (line, ip) in [("10.0.0.7/24", "10.0.0.7"), ("FD00::7", "fd00::7")] {
             assert_eq!(parse(line).unwrap(), Some(Subject::Ip(ip.parse().unwrap())));
         }
-        for line in ["pod/", "web db", "a/b/c", "web?watch=1"] {
+        for line in ["pod/", "web db", "a/b/c", "web?watch=1", "job/", "job a/b"] {
             assert!(parse(line).is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_workload_is_named_as_kubectl_names_it() {
+        for (line, expected) in [
+            ("job/x", Some("Job/x")),
+            ("jobs.batch/x", Some("Job/x")),
+            ("deploy web", Some("Deployment/web")),
+            ("Deployment/web", Some("Deployment/web")),
+            ("deployments.v1.apps/web", Some("Deployment/web")),
+            ("sts/db", Some("StatefulSet/db")),
+            ("ds/agent", Some("DaemonSet/agent")),
+            ("cronjobs dump", Some("CronJob/dump")),
+            ("job.apps/x", None),
+            ("shop/web", None),
+        ] {
+            let found = match parse(line).unwrap() {
+                Some(Subject::Workload { workload, .. }) => Some(workload.to_string()),
+                _ => None,
+            };
+            assert_eq!(found.as_deref(), expected, "{line}");
         }
     }
 }

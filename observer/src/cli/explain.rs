@@ -34,10 +34,15 @@ pub async fn audit(OnSocket { command, socket }: OnSocket<Audit>) -> Result<bool
         return audit::run(&command).await;
     }
     let all = PodName::new(command.scope.namespace().unwrap_or_default(), "");
-    let starts = ask(&socket.path, &all).await?.starts;
+    let Findings {
+        starts,
+        complete_since,
+        ..
+    } = ask(&socket.path, &all).await?;
     let findings = Findings {
         starts: starts.into_iter().map(Into::into).collect(),
         complaints: Vec::new(),
+        complete_since,
     };
     audit::run_on_node(&command, findings).await
 }
@@ -73,12 +78,14 @@ async fn ask(socket: &Path, pod: &PodName) -> Result<Findings> {
         node_name,
         starts,
         absence,
+        complete_since,
     } = answer.map_err(socket::failure)?;
     let absence =
         (!absence.is_empty()).then(|| format!("node {node_name} has nothing on {pod}: {absence}"));
     Ok(Findings {
         starts: Vec::from_iter(starts.into_iter().map(|it| from_wire(it, &node_name))),
         complaints: Vec::from_iter(absence),
+        complete_since: complete_since.and_then(time),
     })
 }
 
@@ -103,6 +110,9 @@ fn from_wire(start: api::Start, node: &str) -> Start {
         detail: start.detail,
         cure: start.cure,
         gate: start.gate,
+        gate_detail: start.gate_detail,
+        gate_cure: start.gate_cure,
+        labels: start.labels_known.then_some(start.labels),
         created_at: output::wire_timestamp(start.created_at),
         published_at: text(start.published_at),
         app_started_at: text(start.app_started_at),
@@ -112,7 +122,10 @@ fn from_wire(start: api::Start, node: &str) -> Start {
     }
 }
 
+fn time(time: prost_types::Timestamp) -> Option<jiff::Timestamp> {
+    SystemTime::try_from(time).ok()?.try_into().ok()
+}
+
 fn millis(from: Option<prost_types::Timestamp>, to: Option<prost_types::Timestamp>) -> Option<f64> {
-    let time = |time| jiff::Timestamp::try_from(SystemTime::try_from(time).ok()?).ok();
     Some(time(to?)?.duration_since(time(from?)?).as_micros() as f64 / 1e3)
 }

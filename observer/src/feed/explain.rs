@@ -1,24 +1,44 @@
 //! Converts the core's record of each start to the socket API's messages.
 
-use observer_core::{Cause, Named, Node, Note, PodName, Start, Time, Verdict};
+use observer_core::{
+    Awaited, GateOutcome, KeptLabels, Named, Node, Note, PodName, Start, Time, Verdict,
+};
 
 use super::api;
 use crate::clock;
 
-/// Returns the starts that were asked for, and the reason if there are none. It runs under the
-/// core's lock, so it only copies.
-pub fn select(node: &Node, request: &api::ExplainRequest) -> (Vec<Start>, String) {
+#[derive(Default)]
+pub struct Selection {
+    starts: Vec<Start>,
+    /// Why there are none.
+    absence: String,
+    complete_since: Option<Time>,
+}
+
+impl Selection {
+    pub fn into_response(self, node_name: String) -> api::ExplainResponse {
+        api::ExplainResponse {
+            node_name,
+            starts: self.starts.into_iter().map(to_wire).collect(),
+            absence: self.absence,
+            complete_since: self.complete_since.map(wire_time),
+        }
+    }
+}
+
+/// It runs under the core's lock, so it only copies.
+pub fn select(node: &Node, request: &api::ExplainRequest) -> Selection {
+    let complete_since = Some(node.starts_complete_since());
     if request.name.is_empty() {
         let is_wanted = |it: &&Start| {
             request.namespace.is_empty() || *it.pod.name.namespace == *request.namespace
         };
-        return (
-            node.starts()
-                .filter(is_wanted)
-                .map(Start::without_steps)
-                .collect(),
-            String::new(),
-        );
+        let starts = node.starts().filter(is_wanted).map(Start::without_steps);
+        return Selection {
+            starts: starts.collect(),
+            absence: String::new(),
+            complete_since,
+        };
     }
     let name = PodName::new(&request.namespace, &request.name);
     let starts: Vec<_> = node.starts_of(&name).cloned().collect();
@@ -33,21 +53,36 @@ pub fn select(node: &Node, request: &api::ExplainRequest) -> (Vec<Start>, String
             format!("it may have aged out, as {count} ended sandboxes have been forgotten")
         }
     };
-    (starts, absence)
+    Selection {
+        starts,
+        absence,
+        complete_since,
+    }
 }
 
-pub fn to_wire(start: Start) -> api::Start {
-    let time = |time: Time| clock::to_wall_clock(time).into();
-    let (cause, detail, cure) = match start.verdict {
-        None => (
-            "pending",
-            "the app has not been seen to start yet".into(),
-            "",
-        ),
-        Some(Verdict::Early) => ("", String::new(), ""),
-        Some(Verdict::Late(cause)) => (cause.name(), cause.to_string(), Cause::cure(cause)),
-        Some(Verdict::Unknown(reason)) => (reason.name(), reason.to_string(), ""),
+fn wire_time(time: Time) -> prost_types::Timestamp {
+    clock::to_wall_clock(time).into()
+}
+
+fn gate_cure(outcome: &GateOutcome) -> &'static str {
+    match outcome {
+        // Its cure is to ask `explain`, whose steps tell of the write.
+        GateOutcome::TimedOut(Awaited::Write) | GateOutcome::Refused(Awaited::Write) => "",
+        GateOutcome::TimedOut(awaited) | GateOutcome::Refused(awaited) => awaited.cure(),
+        GateOutcome::NoAddress => Awaited::Address.cure(),
+        _ => "",
+    }
+}
+
+fn to_wire(start: Start) -> api::Start {
+    let detail = match start.verdict {
+        None => "the app has not been seen to start yet".into(),
+        Some(Verdict::Early) => String::new(),
+        Some(Verdict::Late(cause)) => cause.to_string(),
+        Some(Verdict::Unknown(reason)) => reason.to_string(),
     };
+    let gate = start.gate_outcome.as_ref();
+    let labels = start.labels.iter().flat_map(KeptLabels::iter);
     let steps = (start.steps.iter())
         .filter(|(_, note)| !matches!(note, Note::Judged(_)))
         .map(|(at, note)| (*at, note.to_string()));
@@ -62,17 +97,23 @@ pub fn to_wire(start: Start) -> api::Start {
         uid: start.pod.uid.to_string(),
         workload: start.workload.as_deref().unwrap_or_default().into(),
         ips: start.ips.iter().map(|ip| ip.to_string()).collect(),
-        verdict: start.verdict.map_or("unknown", |it| it.name()).into(),
-        cause: cause.into(),
+        verdict: start.verdict_name().into(),
+        cause: start.cause_name().unwrap_or_default().into(),
         detail,
-        cure: cure.into(),
-        gate: start.gate_outcome.map_or("", |it| it.name()).into(),
-        created_at: Some(time(start.created_at)),
-        published_at: start.published_at.map(time),
-        app_started_at: start.app_started_at.map(time),
+        cure: Vec::from_iter(start.cures().map(|it| it.to_string())).join("; "),
+        gate: gate.map_or("", |it| it.name()).into(),
+        gate_detail: gate.map(ToString::to_string).unwrap_or_default(),
+        gate_cure: gate.map_or("", gate_cure).into(),
+        labels_known: start.labels.is_some(),
+        labels: labels
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+        created_at: Some(wire_time(start.created_at)),
+        published_at: start.published_at.map(wire_time),
+        app_started_at: start.app_started_at.map(wire_time),
         steps: (steps.into_iter())
             .map(|(at, message)| api::Step {
-                time: Some(time(at)),
+                time: Some(wire_time(at)),
                 message,
             })
             .collect(),

@@ -1,7 +1,7 @@
-//! `audit`, beside a daemon that only observes.
+//! `audit`, beside a daemon that only observes, and beside a gate that pods miss.
 
 use anyhow::Result;
-use lab::{DaemonSpec, Lab, Pod, PodSpec, wait_for, wait_until};
+use lab::{DaemonSpec, Lab, Options, Pod, PodSpec, wait_for, wait_until};
 use serde_json::json;
 
 use crate::scene::Scene;
@@ -92,5 +92,75 @@ fn an_audit_says_no_without_a_policy_and_gives_a_cron_job_one_row() -> Result<()
         let says_no = report["conclusion"].to_string().contains("do not need");
         assert_eq!(says_no, under_policy == 0);
     }
+
+    // With the Jobs and their template gone, only the daemon knows the pods' labels.
+    for workload in ["job/by-hand", "cj/backup"] {
+        let starts = scene.daemon.json(&["explain", workload, "-n", name])?;
+        assert!(
+            starts[0]["labels"]["app"] == "backup" && starts[1].is_null(),
+            "{starts}"
+        );
+    }
+    kubectl(&["delete", "cronjob", "backup", "--cascade=foreground"])?;
+    assert_eq!(audit()?["total"]["lateUnderPolicy"], 2);
     api.delete(&policy)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_audit_and_explain_lead_with_a_missed_gate() -> Result<()> {
+    let lab = Lab::start(Options::default())?;
+    let spec = DaemonSpec::new(&["--gate=on", "--gate-subscribers=fw", "--gate-timeout=3s"]);
+    let scene = Scene::on(&lab, "missed", spec)?;
+    scene.daemon.wait_gate("holding")?;
+    let (name, admin) = (&*scene.name, lab.path("pki/admin.kubeconfig"));
+    let run = |words: &[&str]| {
+        let mut command = scene.daemon.command(words);
+        tools::run(command.args(["-n", name]).env("KUBECONFIG", &admin))
+    };
+    let policy = json!({"metadata": {"name": "all"}, "spec": {"podSelector": {}}});
+    let policies = format!("/apis/networking.k8s.io/v1/namespaces/{name}/networkpolicies");
+    lab.api().create(&policies, &policy)?;
+    let image = format!("--image={}", lab::BUSYBOX_IMAGE);
+    lab.kubectl(&[
+        "create", "deploy", "web", "-n", name, &image, "--", "sleep", "999",
+    ])?;
+
+    let story = wait_for("a verdict", || {
+        Ok(Some(run(&["explain", "deploy/web"])?).filter(|it| !it.contains("(pending)")))
+    })?;
+    tools::progress(&story);
+    let lead = Vec::from_iter(story.lines().skip(1).take(2));
+    assert!(lead[0].starts_with("Missed the gate") && lead[0].contains("subscriber fw"));
+    assert!(lead[1].starts_with("Cure:") && lead[1].contains("acknowledges"));
+    assert!(!story.contains("--gate on"));
+
+    let report = run(&["audit"])?;
+    tools::progress(&report);
+    assert!(report.starts_with("1 of 1 pods missed the gate"));
+    for words in [
+        "Deployment/web",
+        "covers the starts since",
+        "names 1 of the pods that missed",
+    ] {
+        assert!(report.contains(words), "{words}");
+    }
+    assert!(run(&["audit", "--since=2d"])?.contains("does not reach back"));
+    let recent = run(&["audit", "--since=1ms"])?;
+    assert!(
+        recent.starts_with("0 of 0") && recent.contains("no start to judge"),
+        "{recent}"
+    );
+
+    // A namespace that is called like a kind still works.
+    lab.kubectl(&["create", "namespace", "jobs"])?;
+    wait_until("its service account", || {
+        let pod = PodSpec::new("x").0;
+        lab.api()
+            .create("/api/v1/namespaces/jobs/pods", &pod)
+            .map(|_| true)
+    })?;
+    wait_until("its story", || {
+        Ok(run(&["explain", "jobs/x"])?.starts_with("jobs/x on"))
+    })
 }

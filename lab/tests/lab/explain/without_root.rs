@@ -85,6 +85,18 @@ fn a_viewer_learns_the_ip_when_it_was_published_and_any_trouble() -> Result<()> 
     let as_admin = json(explain(&["pod/web", "-A", "-o=json", "--timeout=30s"])?)?;
     assert_eq!(as_admin[0]["source"], "daemon");
 
+    let audit = tools::run(
+        lab.command(&plugin)
+            .args(["audit", "-o=json", "--timeout=30s"]),
+    )?;
+    assert!(parse_time(&json(audit)?["period"]["completeSince"])? < before);
+
+    let job = PodSpec::new("once").script("true").into_job(1, 1);
+    (lab.api()).create(&format!("/apis/batch/v1/namespaces/{shop}/jobs"), &job)?;
+    wait_until("the Job's pod", || {
+        Ok(as_viewer(&["job/once"])?.starts_with(&format!("{shop}/once-")))
+    })?;
+
     let flows = lab.api().text("/metrics")?;
     let ours =
         r#"dispatched_requests_total{flow_schema="podip-observer",priority_level="workload-low"}"#;
