@@ -104,10 +104,14 @@ impl Start {
     fn trouble_at_gate(&self) -> Vec<String> {
         const MISSED: &str =
             "Missed the gate, so it may have run before its network policy applied";
-        let (outcome, detail) = (&self.gate, &self.gate_detail);
+        let outcome = &self.gate;
+        let detail = match &*self.gate_detail {
+            "" => outcome.clone(),
+            detail => format!("{detail} ({outcome})"),
+        };
         let miss_event = (self.events.iter()).find(|it| MISS_REASONS.contains(&&*it.reason));
         let trouble = match miss_event {
-            _ if self.has_missed_gate() => format!("{MISSED}: {detail} ({outcome})"),
+            _ if self.has_missed_gate() => format!("{MISSED}: {detail}"),
             _ if outcome == "refused" => format!("Not let through the gate: {detail}"),
             // No daemon that answers saw it at the gate.
             Some(event) if outcome.is_empty() => {
