@@ -45,7 +45,7 @@ impl Period {
 
 /// A time, or how long ago it was.
 pub fn parse_since(text: &str) -> Result<Timestamp> {
-    let text = text.trim();
+    let text = &text.trim().to_ascii_lowercase();
     let with_days = || {
         let span = text.parse::<Span>().ok()?;
         let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;

@@ -93,7 +93,12 @@ fn an_audit_says_no_without_a_policy_and_gives_a_cron_job_one_row() -> Result<()
         assert_eq!(says_no, under_policy == 0);
     }
 
-    // With the Jobs and their template gone, only the daemon knows the pods' labels.
+    // With a kubeconfig, the Job's pod is found through the apiserver.
+    let mut explain = scene
+        .daemon
+        .command(&["explain", "job", "by-hand", "-n", name]);
+    let story = tools::run(explain.arg("--kubeconfig").arg(&admin))?;
+    assert!(story.starts_with(&format!("{name}/by-hand-")), "{story}");
     for workload in ["job/by-hand", "cj/backup"] {
         let starts = scene.daemon.json(&["explain", workload, "-n", name])?;
         assert!(
@@ -101,6 +106,8 @@ fn an_audit_says_no_without_a_policy_and_gives_a_cron_job_one_row() -> Result<()
             "{starts}"
         );
     }
+
+    // With the Jobs and their template gone, only the daemon knows the pods' labels.
     kubectl(&["delete", "cronjob", "backup", "--cascade=foreground"])?;
     assert_eq!(audit()?["total"]["lateUnderPolicy"], 2);
     api.delete(&policy)
