@@ -125,7 +125,8 @@ pub struct Subscriber {
 }
 
 /// A policy engine that leaves evidence of its work on the node.
-#[derive(Clone, Copy, Debug, Display, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Engine {
     /// Calico
     Calico,
