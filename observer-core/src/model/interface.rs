@@ -3,10 +3,10 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    Batch, CallId, Connection, Detail, Entry, Family, FirstContainer, GateCall, GateOutcome,
-    GateSettings, HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces, NetnsIds,
-    Outcome, Part, Pod, PodList, PodName, Policed, Record, SandboxId, Subscriber, Targets, Tier,
-    Trial, Warning, Write,
+    Batch, CallId, Connection, Detail, Entry, Family, FirstContainer, GateCall, GateHistory,
+    GateOutcome, GateSettings, HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces,
+    NetnsIds, Outcome, Part, Pod, PodList, PodName, Policed, Record, SandboxId, Subscriber,
+    Targets, Tier, Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -74,6 +74,8 @@ pub enum Input {
     WritesAfterSetUp(bool),
     /// The gate is in the CNI chain, or why it is not.
     Chain(Result<(), Arc<str>>),
+    /// What the node's files showed before this daemon changed them. It comes once.
+    GateHistory(GateHistory),
     /// The plugin waits for one [`Effect::Answer`].
     GateCall(CallId, GateCall),
     /// The plugin that made the call has ended.

@@ -13,7 +13,7 @@ mod warnings;
 use std::collections::{BTreeMap, VecDeque};
 
 pub use self::context::StartContext;
-use self::race::Race;
+use self::{race::Race, ungated::Ungated};
 use crate::{
     Effect, Entry, FirstContainer, GateOutcome, Note, PodName, SandboxId, Start, Time,
     sandbox::Sandbox, sandboxes::Sandboxes, step::Step, wake_ups::WakeUps,
@@ -28,6 +28,7 @@ pub struct Starts {
     /// Oldest first.
     by_pod: BTreeMap<PodName, Vec<Tracked>>,
     ended: VecDeque<(PodName, SandboxId)>,
+    pub ungated: Ungated,
     wake_ups: WakeUps,
     forgotten: u64,
     /// When the runtime had last listed all sandboxes, as of the step before this one.
@@ -182,7 +183,7 @@ impl Starts {
             sandbox.filter(|it| !tracked.is_checked_for_gate && ungated::can_tell(it, node))
         {
             tracked.is_checked_for_gate = true;
-            ungated::note_if_ungated(sandbox, node, step);
+            self.ungated.check(sandbox, node, step);
         }
         if let Some(race) = &mut tracked.race {
             race.follow(start, sandbox, node, step);

@@ -20,6 +20,7 @@ fn gated_without_pod(change: impl FnOnce(&mut GateSettings)) -> Story {
     };
     change(&mut gate);
     let mut story = Story::with(|settings| settings.gate = Some(gate));
+    story.step(Input::GateHistory(GateHistory::WasOn));
     story.step(Input::Chain(Ok(())));
     story
 }
