@@ -205,6 +205,8 @@ tests:
       - {series: 'podip_observer_gate_releases_total{node="bad",cause="refused"}', values: 0+5x20}
       - {series: 'podip_observer_gate_releases_total{node="good",cause="refused"}', values: 0x17 1x2}
       - {series: 'podip_observer_problem{node="bad",part="taint"}', values: 1x20}
+      - {series: 'podip_observer_problem{node="bad",part="subscribers"}', values: 1x20}
+      - {series: 'podip_observer_problem{node="bad",part="holds"}', values: 1x20}
       - {series: 'podip_observer_gate{node="good",state="disconnected"}', values: 0x18 1x1}
       - {series: 'podip_observer_problem{node="good",part="gate"}', values: 0x18 1x1}
     alert_rule_test:
@@ -223,6 +225,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: bad, part: taint}
             exp_annotations: {summary: "podip-observer on bad has a problem (taint), which its status names."}
+          - exp_labels: {severity: warning, node: bad, part: subscribers}
+            exp_annotations: {summary: "podip-observer on bad has a problem (subscribers), which its status names."}
 
   - name: a restarted daemon reports missed pods before its first scrape, another has missed none
     interval: 1m

@@ -1,16 +1,25 @@
 //! Keeps [`Health`] up to date, and finds the problems that no single adapter can see.
 
+mod absent_subscribers;
+mod failed_holds;
+
 use std::sync::Arc;
 
+use self::{absent_subscribers::AbsentSubscribers, failed_holds::FailedHolds};
 use crate::{
-    Connection, GateState, Health, Note, Part, Settings, State, feed::Feed, gate::Gate, pods::Pods,
-    protection::Protections, sandbox::Sandbox, sandboxes::Sandboxes, step::Step,
+    Connection, GateCall, GateMode, GateOutcome, GateSettings, GateState, Health, Note, Part,
+    Settings, State, Time, feed::Feed, gate::Gate, pods::Pods, protection::Protections,
+    sandbox::Sandbox, sandboxes::Sandboxes, step::Step,
 };
 
 pub const UNSEEN_NETNS_CURE: &str = "give the daemon hostPID and CAP_SYS_PTRACE, or with --host-root \
     mount that directory below it, with HostToContainer propagation";
 
-pub struct Diagnosis(Health);
+pub struct Diagnosis {
+    health: Health,
+    failed_holds: FailedHolds,
+    absent_subscribers: AbsentSubscribers,
+}
 
 /// What the diagnosis reads of the node.
 pub struct HealthContext<'a> {
@@ -24,9 +33,11 @@ pub struct HealthContext<'a> {
 
 impl Diagnosis {
     pub fn new(settings: &Settings) -> Self {
+        let gate = settings.gate.as_ref();
         let mut health = Health {
-            requires_persistence: (settings.gate.as_ref())
-                .is_some_and(|it| it.requires_persistence),
+            gate_mode: GateMode::of(gate),
+            gate_engine: gate.and_then(|it| it.engine),
+            requires_persistence: gate.is_some_and(|it| it.requires_persistence),
             ..Health::default()
         };
         if settings.has_apiserver {
@@ -36,27 +47,54 @@ impl Diagnosis {
                     .insert(part, "waiting for the apiserver".into());
             }
         }
-        Self(health)
+        Self {
+            health,
+            failed_holds: FailedHolds::default(),
+            absent_subscribers: AbsentSubscribers::default(),
+        }
+    }
+
+    /// When a problem comes or lapses by itself.
+    pub fn deadline(&self) -> Option<Time> {
+        let deadlines = [
+            self.failed_holds.deadline(),
+            self.absent_subscribers.deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     pub fn health(&self) -> &Health {
-        &self.0
+        &self.health
     }
 
     pub fn set_runtime(&mut self, connection: Option<Connection>) {
-        self.0.runtime = connection;
+        self.health.runtime = connection;
     }
 
     pub fn set_problem(&mut self, part: Part, text: Option<Arc<str>>, step: &mut Step) {
         if part == Part::Apiserver {
-            self.0.apiserver_connected = text.is_none();
+            self.health.apiserver_connected = text.is_none();
         }
         let before = match &text {
-            Some(text) => self.0.problems.insert(part, text.clone()),
-            None => self.0.problems.remove(&part),
+            Some(text) => self.health.problems.insert(part, text.clone()),
+            None => self.health.problems.remove(&part),
         };
         if before != text {
             step.note(None, None, Note::Problem { part, text });
+        }
+    }
+
+    /// The journal has the outcome too, but only the call tells whether the pod is a static one.
+    pub fn gate_answered(
+        &mut self,
+        call: &GateCall,
+        outcome: &GateOutcome,
+        pods: &Pods,
+        sandboxes: &Sandboxes,
+        now: Time,
+    ) {
+        if failed_holds::is_nodes_failure(call, outcome, pods, sandboxes) {
+            self.failed_holds.record(outcome, now);
         }
     }
 
@@ -65,13 +103,13 @@ impl Diagnosis {
         self.update_protection(node, step);
         self.update_readiness(node, step);
         self.update_problems(node, step);
-        if self.0.obstacle().is_none() {
-            self.0.has_worked = true;
+        if self.health.obstacle().is_none() {
+            self.health.has_worked = true;
         }
     }
 
     fn update_protection(&mut self, node: &HealthContext, step: &mut Step) {
-        let health = &mut self.0;
+        let health = &mut self.health;
         let protection = node.protections.protection(step.now);
         if health.protection != protection {
             health.protection = protection;
@@ -80,7 +118,7 @@ impl Diagnosis {
     }
 
     fn update_readiness(&mut self, node: &HealthContext, step: &mut Step) {
-        let health = &mut self.0;
+        let health = &mut self.health;
         if !health.ready && node.sandboxes.is_rebuilt() {
             health.ready = true;
             let sandboxes = health.provisional + health.confirmed;
@@ -102,18 +140,40 @@ impl Diagnosis {
             step,
         );
         self.set_problem(Part::Backstop, node.protections.backstop_problem(), step);
-        if node.settings.gate.is_some() {
-            let problem = node.gate.problem();
-            self.0.gate = match problem {
-                Some(_) => GateState::Disconnected,
-                None => GateState::Holding,
-            };
-            self.set_problem(Part::Gate, problem, step);
+        if let Some(settings) = &node.settings.gate {
+            self.update_gate(settings, node.gate, step);
         }
     }
 
+    fn update_gate(&mut self, settings: &GateSettings, gate: &Gate, step: &mut Step) {
+        let problem = gate.problem();
+        self.health.gate = match problem {
+            Some(_) => GateState::Disconnected,
+            None => GateState::Holding,
+        };
+        self.set_problem(Part::Gate, problem, step);
+
+        // Until then the socket turns every subscriber away.
+        if self.health.ready {
+            (self.absent_subscribers).update(&settings.subscribers, gate, step.now);
+            self.set_problem(Part::Subscribers, self.absent_subscribers.problem(), step);
+        }
+
+        for entry in &step.journal {
+            if let Note::Released {
+                outcome: outcome @ GateOutcome::NotGated,
+                ..
+            } = &entry.note
+            {
+                self.failed_holds.record(outcome, step.now);
+            }
+        }
+        self.failed_holds.forget_lapsed(step.now);
+        self.set_problem(Part::Holds, self.failed_holds.problem(), step);
+    }
+
     fn update_counts(&mut self, node: &HealthContext, step: &Step) {
-        let health = &mut self.0;
+        let health = &mut self.health;
         health.provisional = node.feed.count(State::Provisional);
         health.confirmed = node.feed.count(State::Confirmed);
         health.pods = node.pods.iter().len();

@@ -84,6 +84,7 @@ impl Node {
             self.gate.deadline(),
             self.starts.deadline(),
             self.protections.deadline(),
+            self.diagnosis.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -162,6 +163,7 @@ impl Node {
 
             Input::WritesAfterSetUp(waits) => self.settings.writes_after_set_up = waits,
             Input::Chain(state) => self.gate.chain_changed(state, step.now),
+            Input::GateHistory(history) => self.starts.ungated.apply_history(history, step),
             Input::GateCall(id, call) => {
                 if let Some(settings) = &self.settings.gate {
                     sandboxes.apply_gate_call(&call, step);
@@ -242,6 +244,7 @@ impl Node {
             has_backstop: self.protections.has_backstop(),
         };
         for (call, outcome) in self.gate.review(&context, step) {
+            (self.diagnosis).gate_answered(&call, &outcome, &self.pods, &self.sandboxes, step.now);
             match outcome {
                 GateOutcome::Refused(_) => {
                     self.pods.sandbox_failed(&call.pod);

@@ -118,6 +118,11 @@ pub const READ_ENGINE: Pauses = Pauses::between(ms(10), ms(200));
 pub const AFTER_FAILED_ENGINE_READ: Duration = ms(500);
 /// A new daemon reports no older sandbox as ungated, since a first install would report them all.
 pub const OLDEST_UNGATED: Duration = secs(3600);
+/// How long a pod that was refused, or got past the gate, is a problem of the node. It spans several
+/// of kubelet's tries.
+pub const FAILED_HOLD_REMEMBERED: Duration = secs(120);
+/// How long a subscriber that the gate waits for may be away, as for a restart.
+pub const SUBSCRIBER_GRACE: Duration = secs(20);
 /// An entry in the CNI chain that has lasted this long was not undone on purpose.
 pub const LASTING_ENTRY: Duration = secs(15);
 /// Between tries to join a chain whose installer undoes the entry, in case its settings have changed.

@@ -97,7 +97,7 @@ groups:
           description: Those pods stay Pending. kubectl describe on one of them gives the cause and the cure.
       - alert: PodIPObserverProblem
         # The other parts have alerts of their own.
-        expr: podip_observer_problem{part=~"permission|node-name|confinement|backstop|netns-directory|early-addresses|engine|policies|taint"} == 1
+        expr: podip_observer_problem{part=~"permission|node-name|confinement|backstop|netns-directory|early-addresses|engine|policies|subscribers|taint"} == 1
         for: 10m
         labels: {severity: warning}
         annotations:

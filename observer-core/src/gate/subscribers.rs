@@ -16,6 +16,10 @@ impl Subscribers {
         };
     }
 
+    pub fn is_connected(&self, name: &str) -> bool {
+        self.0.values().any(|it| *it.name == *name)
+    }
+
     /// Whether there are subscribers of this name, and all have acknowledged the change. Any one of
     /// them may be the one that enforces policy.
     pub fn have_acknowledged(&self, name: &str, namespace: &str, change: u64) -> bool {

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::{Connection, GateState, Protection, Targets};
+use crate::{Connection, Engine, GateSettings, GateState, Protection, Targets};
 
 /// How the daemon is doing. The metrics, `status` and the readiness probe all show this value.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +17,9 @@ pub struct Health {
     pub targets: Targets,
     pub protection: Protection,
     pub gate: GateState,
+    pub gate_mode: GateMode,
+    /// The engine that the gate waits for.
+    pub gate_engine: Option<Engine>,
     /// Whether [`Part::Persistence`] keeps the daemon from being ready.
     pub requires_persistence: bool,
     pub provisional: u32,
@@ -25,6 +28,33 @@ pub struct Health {
     pub lost_events: u64,
     /// Sandboxes with each verdict so far: early, late and unknown.
     pub starts: [u64; 3],
+}
+
+/// What `--gate` asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum GateMode {
+    #[default]
+    Off,
+    On,
+    Strict,
+}
+
+impl GateMode {
+    pub(crate) fn of(gate: Option<&GateSettings>) -> Self {
+        match gate {
+            None => Self::Off,
+            Some(gate) if gate.strictness.strict => Self::Strict,
+            Some(_) => Self::On,
+        }
+    }
+}
+
+/// Whether the node had the gate until this daemon started.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GateHistory {
+    WasOn,
+    WasOff,
 }
 
 #[derive(
@@ -55,6 +85,10 @@ pub enum Part {
     Engine,
     /// The NetworkPolicies cannot be listed.
     Policies,
+    /// A subscriber that the gate waits for is not connected.
+    Subscribers,
+    /// Pods have lately been refused, timed out or passed ungated.
+    Holds,
     Taint,
 }
 

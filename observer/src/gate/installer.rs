@@ -19,7 +19,7 @@ use tracing::{info, warn};
 use super::{
     Server,
     binary::Binary,
-    membership::{join, leave_chain, remove_entries},
+    membership::{history, join, leave_chain, remove_entries},
     owner::Owner,
 };
 use crate::{
@@ -98,7 +98,11 @@ impl Installer {
         }
         let runtime = self.runtime.borrow_and_update().clone();
         if let Some(runtime) = &runtime {
-            progress.move_to(runtime.cni_dirs().await?);
+            let dirs = runtime.cni_dirs().await?;
+            if progress.dirs.is_none() {
+                (self.deliver)(Input::GateHistory(history(&dirs)));
+            }
+            progress.move_to(dirs);
         }
         let dirs = &progress.dirs.clone().context(NO_RUNTIME)?;
         changes.watch(dirs);

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::Result;
-use observer_core::chain::{self, ChainEntry, Files, Joined, Obstacle, RuntimeTraits};
+use observer_core::{
+    GateHistory,
+    chain::{self, ChainEntry, Files, Joined, Obstacle, RuntimeTraits},
+};
 
 use super::binary::Binary;
 use crate::{chain::ConfDir, host::CniDirs, runtime::Runtime};
@@ -78,6 +81,15 @@ fn multus_runs() -> bool {
 /// may have been replaced.
 pub fn was_installed(dirs: &CniDirs) -> bool {
     Binary::exists(dirs) || files_with_entries(dirs).is_ok_and(|files| !files.is_empty())
+}
+
+/// A gate that was turned off has left its marker. One that has merely lost its entry, to a reboot or
+/// to the CNI's installer, has not.
+pub(super) fn history(dirs: &CniDirs) -> GateHistory {
+    match was_installed(dirs) && !Binary::is_marked_off(dirs) {
+        true => GateHistory::WasOn,
+        false => GateHistory::WasOff,
+    }
 }
 
 /// Returns the files that it changed. On a node that never had the gate, it touches nothing.
