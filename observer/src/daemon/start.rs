@@ -104,12 +104,16 @@ pub async fn run(mut settings: Settings, dropped_log_lines: ErrorCounter) -> any
     let socket =
         feed::Server::start(options, daemon.hub.clone(), count_refusals(metrics.clone())).await?;
     let heartbeat = Heartbeat::new(clock::now());
+    let liveness = admin::Liveness {
+        socket_fault: socket.fault.clone(),
+        kernel_thread: heartbeat.clone(),
+    };
+    daemon.hub.set_liveness(liveness.clone());
     if let Some(address) = settings.listen {
         let state = admin::RouteState {
             metrics: metrics.clone(),
             health: health.subscribe(),
-            socket_fault: socket.fault.clone(),
-            kernel_thread: heartbeat.clone(),
+            liveness,
             runtimes: [Handle::current(), socket.runtime.clone()],
         };
         admin::serve(address, state).await?;

@@ -25,7 +25,7 @@ fn a_leaky_client_cannot_take_the_health_ports_descriptors() -> Result<()> {
         let _leaked: Vec<_> = (0..700)
             .map(|_| UnixStream::connect(&socket))
             .collect::<Result<_, _>>()?;
-        assert_eq!(daemon.json(&["status"])?["ready"], true);
+        assert_eq!(daemon.json(&["status"])?["socketReady"], true);
         assert_eq!(daemon.http("/healthz")?.0, 200);
         assert!(!daemon.log().contains("cannot accept"));
     }
