@@ -1,5 +1,6 @@
 //! `/healthz`, `/readyz` and `/metrics`. None of them depends on the apiserver.
 
+mod liveness;
 mod metrics;
 mod process;
 
@@ -17,12 +18,8 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use observer_core::{Health, Named};
 use tokio::{net::TcpListener, runtime::Handle, sync::watch, task::yield_now, time::sleep};
 
-pub use self::metrics::Metrics;
-use crate::{
-    clients::{Client, Clients, Limits},
-    clock,
-    kernel::Heartbeat,
-};
+pub use self::{liveness::Liveness, metrics::Metrics};
+use crate::clients::{Client, Clients, Limits};
 
 /// A connection serves one request, so the limit on connections also bounds the memory. `silence`
 /// is never reset here, so it limits a connection's whole life.
@@ -47,17 +44,8 @@ pub struct ListenError {
 pub struct RouteState {
     pub metrics: Arc<Metrics>,
     pub health: watch::Receiver<Health>,
-    pub socket_fault: watch::Receiver<Option<String>>,
-    pub kernel_thread: Heartbeat,
+    pub liveness: Liveness,
     pub runtimes: [Handle; 2],
-}
-
-impl RouteState {
-    /// A fault that the daemon may not recover from without a restart.
-    fn fault(&self) -> Option<String> {
-        let socket_fault = self.socket_fault.borrow().clone();
-        socket_fault.or_else(|| self.kernel_thread.fault(clock::now()))
-    }
 }
 
 /// On a kernel without IPv6, `[::]` falls back to `0.0.0.0`.
@@ -109,15 +97,15 @@ pub async fn serve(address: SocketAddr, state: RouteState) -> Result<(), ListenE
 }
 
 async fn healthz(State(state): State<RouteState>) -> (StatusCode, String) {
-    answer(state.fault().as_deref())
+    answer(state.liveness.fault())
 }
 
 async fn readyz(State(state): State<RouteState>) -> (StatusCode, String) {
     let health = state.health.borrow().clone();
-    answer(state.fault().as_deref().or(health.reason_not_ready()))
+    answer(state.liveness.reason_not_ready(&health))
 }
 
-fn answer(fault: Option<&str>) -> (StatusCode, String) {
+fn answer(fault: Option<String>) -> (StatusCode, String) {
     match fault {
         Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}\n")),
         None => (StatusCode::OK, "ok\n".into()),

@@ -199,7 +199,13 @@ pub async fn status(OnSocket { command, socket }: OnSocket<on_node::Status>) -> 
             "startedAt",
             json!(output::wire_timestamp(status.started_at)),
         ),
-        ("ready", json!(status.ready)),
+        // As /readyz has it. An older daemon gives no reason.
+        (
+            "ready",
+            json!(status.ready && status.not_ready_reason.is_empty()),
+        ),
+        ("notReadyReason", json!(status.not_ready_reason)),
+        ("socketReady", json!(status.ready)),
         ("problems", json!(status.problems)),
         ("tier", json!(status.tier)),
         ("earlyIdentity", json!(status.early_identity)),
@@ -209,6 +215,7 @@ pub async fn status(OnSocket { command, socket }: OnSocket<on_node::Status>) -> 
         ("erasures", json!(status.erasures)),
         ("erasuresDetail", json!(status.erasures_detail)),
         ("gate", json!(status.gate)),
+        ("gateMode", json!(status.gate_mode)),
         (
             "starts",
             json!({"early": status.early_starts, "late": status.late_starts, "unknown": status.unknown_starts}),

@@ -2,7 +2,7 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak},
 };
 
 use observer_core::{
@@ -14,6 +14,7 @@ use tonic::Status;
 
 use super::{Core, acknowledgements::Acknowledgements, api};
 use crate::{
+    admin::Liveness,
     clock,
     host::findings::{Finding, Findings},
 };
@@ -46,6 +47,8 @@ pub(super) struct Update {
 pub struct Hub {
     contents: Mutex<Contents>,
     health: watch::Receiver<Health>,
+    /// It watches the socket, so it exists only once that serves this hub.
+    liveness: OnceLock<Liveness>,
     findings: Findings,
     upserted: [Notify; LOOKUP_GROUPS],
     pub(super) instruments: Instruments,
@@ -80,12 +83,17 @@ impl Hub {
         Self {
             contents: Mutex::new(contents),
             health,
+            liveness: OnceLock::new(),
             findings,
             upserted: std::array::from_fn(|_| Notify::new()),
             instruments,
             acknowledgements: Arc::new(Acknowledgements::new(core.clone())),
             core,
         }
+    }
+
+    pub fn set_liveness(&self, liveness: Liveness) {
+        self.liveness.get_or_init(|| liveness);
     }
 
     pub fn upsert(&self, sequence: u64, record: &Record) {
@@ -129,14 +137,26 @@ impl Hub {
     pub(super) fn status(&self) -> api::StatusResponse {
         let (contents, health) = (self.lock(), self.health.borrow().clone());
         let [early_starts, late_starts, unknown_starts] = health.starts;
-        // Two parts can report the same problem.
+        let not_ready_reason = match self.liveness.get() {
+            Some(liveness) => liveness.reason_not_ready(&health),
+            None => Some("the daemon is starting".into()),
+        };
+        // Two parts can report the same problem, and most reasons are some part's problem.
         let mut problems = Vec::from_iter(health.problems.values().map(ToString::to_string));
         problems.dedup();
+        problems.extend(not_ready_reason.clone().filter(|it| !problems.contains(it)));
+        let gate_engine = health.gate_engine.map(|engine| Finding {
+            name: "gateEngine".into(),
+            value: engine.name().into(),
+            how: "--gate-engine names it".into(),
+        });
         api::StatusResponse {
             ready: health.ready,
             gate: health.gate.name().to_owned(),
+            gate_mode: health.gate_mode.name().to_owned(),
+            not_ready_reason: not_ready_reason.unwrap_or_default(),
             problems,
-            found: (self.findings.all().into_iter())
+            found: (self.findings.all().into_iter().chain(gate_engine))
                 .map(|Finding { name, value, how }| api::Finding { name, value, how })
                 .collect(),
             early_starts,
