@@ -15,6 +15,14 @@ pub enum Caller {
     User,
 }
 
+/// How requests get to the apiserver.
+#[derive(Clone, Copy)]
+pub(super) enum Route {
+    /// Through the `kubernetes` Service, which has never answered. It needs a proxy on the node.
+    UnprovenService,
+    Other,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("cannot use the apiserver credentials: {0}")]
@@ -29,7 +37,8 @@ pub enum ApiError {
         caller: Caller,
         code: u16,
         message: String,
-        has_causes: bool,
+        /// The reason of each cause that the answer lists.
+        causes: Vec<String>,
         /// The body was a Status object.
         is_status: bool,
         retry_after: Option<Duration>,
@@ -56,13 +65,20 @@ fn cure(code: u16, message: &str) -> &'static str {
         }
         _ if is_admission => "; exempt the daemon's service account from that policy",
         401 => "; check the token or client certificate",
-        403 => "; grant this with the ClusterRole in deploy/podip-observer.yaml",
+        403 if is_rbac_denial(message) => {
+            "; grant this with the daemon's ClusterRole, as the chart does for what its values turn on"
+        }
         _ => "",
     }
 }
 
 /// The prefix of the name of every admission policy that confines the daemon.
 pub const CONFINEMENT: &str = "podip-observer-confine";
+
+/// A quota, or a namespace that is being deleted, also answers with 403.
+fn is_rbac_denial(message: &str) -> bool {
+    message.contains("User \"") && message.contains("\" cannot ")
+}
 
 fn is_confinement(message: &str) -> bool {
     is_denial_by(CONFINEMENT, message)
@@ -83,13 +99,25 @@ pub(super) fn with_causes(error: &dyn Error) -> String {
 }
 
 impl ApiError {
-    pub(super) fn unreachable(caller: Caller, url: &http::Uri, error: &dyn Error) -> Self {
+    pub(super) fn unreachable(
+        caller: Caller,
+        url: &http::Uri,
+        route: Route,
+        error: &dyn Error,
+    ) -> Self {
         let root_cause = successors(Some(error), |&error| error.source()).last();
         Self::Unreachable(match caller {
-            Caller::Daemon => format!(
-                "cannot reach the apiserver at {url}: {}; on a node without kube-proxy, pass --apiserver",
-                with_causes(error)
-            ),
+            Caller::Daemon => {
+                let causes = with_causes(error);
+                // A certificate has come from a server, so the route works.
+                let cure = match route {
+                    Route::UnprovenService if !causes.contains("certificate") => {
+                        "; on a node without kube-proxy, pass --apiserver"
+                    }
+                    _ => "",
+                };
+                format!("cannot reach the apiserver at {url}: {causes}{cure}")
+            }
             Caller::User => format!(
                 "the request to the apiserver failed: {}",
                 root_cause.unwrap_or(error)
@@ -109,7 +137,9 @@ impl ApiError {
             code: code.unwrap_or(500),
             is_status: status.status.is_some(),
             message: status.message.unwrap_or_default(),
-            has_causes: causes.is_some_and(|causes| !causes.is_empty()),
+            causes: (causes.into_iter().flatten())
+                .map(|cause| cause.reason.unwrap_or_default())
+                .collect(),
             retry_after,
         }
     }
@@ -125,7 +155,7 @@ impl ApiError {
     pub fn outcome(&self) -> Outcome {
         let &Self::Refused {
             code,
-            has_causes,
+            ref causes,
             is_status,
             retry_after,
             ..
@@ -135,10 +165,11 @@ impl ApiError {
         };
         match (code, retry_after) {
             (404, _) => Outcome::Gone,
+            (403, _) if causes.iter().any(|it| it == "NamespaceTerminating") => Outcome::Gone,
             (409, _) => Outcome::Conflict,
             // A JSON Patch whose `test` fails gets a 422 without causes. An invalid value or a
             // policy's denial has causes.
-            (422, _) if !has_causes => Outcome::Conflict,
+            (422, _) if causes.is_empty() => Outcome::Conflict,
             (400 | 403 | 422, _) => Outcome::Denied,
             (429, _) | (503, Some(_)) => Outcome::Throttled {
                 retry_after: retry_after.unwrap_or(THROTTLE_PAUSE),
@@ -153,15 +184,60 @@ impl ApiError {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    fn forbidden(caller: Caller, message: &str, details: Value) -> ApiError {
+        let status = json!({"code": 403, "message": message, "details": details});
+        ApiError::from_status(caller, serde_json::from_value(status).unwrap(), None)
+    }
 
     #[test]
     fn only_the_daemon_is_told_how_to_mend_its_role() {
-        let denial = |caller| {
-            let status = serde_json::from_str(r#"{"code": 403, "message": "forbidden"}"#).unwrap();
-            ApiError::from_status(caller, status, None).to_string()
-        };
-        assert_eq!(denial(Caller::User), "forbidden");
-        assert!(denial(Caller::Daemon).contains("403: forbidden; grant this with"));
+        let message = r#"events is forbidden: User "a" cannot create resource "events""#;
+        let denial = |caller| forbidden(caller, message, Value::Null).to_string();
+        assert_eq!(denial(Caller::User), message);
+        assert!(denial(Caller::Daemon).contains("ClusterRole"));
+    }
+
+    #[test]
+    fn a_denial_that_no_role_cures_gets_no_cure() {
+        for message in [
+            r#"events "a" is forbidden: unable to create new content in namespace b because it is being terminated"#,
+            r#"events "a" is forbidden: exceeded quota: b, requested: count/events=1"#,
+            "<html>Forbidden by the proxy</html>",
+        ] {
+            let denial = forbidden(Caller::Daemon, message, Value::Null).to_string();
+            assert!(denial.ends_with(message), "{denial}");
+        }
+    }
+
+    #[test]
+    fn a_namespace_that_is_being_deleted_counts_as_gone() {
+        for (reason, outcome) in [
+            ("NamespaceTerminating", Outcome::Gone),
+            ("Other", Outcome::Denied),
+        ] {
+            let details = json!({"causes": [{"reason": reason}]});
+            assert_eq!(forbidden(Caller::Daemon, "", details).outcome(), outcome);
+        }
+    }
+
+    #[test]
+    fn kube_proxy_is_suspected_only_if_nothing_has_come_from_the_service() {
+        for (route, cause, is_suspected) in [
+            (Route::UnprovenService, "deadline has elapsed", true),
+            (
+                Route::UnprovenService,
+                "invalid peer certificate: UnknownIssuer",
+                false,
+            ),
+            (Route::Other, "deadline has elapsed", false),
+        ] {
+            let (url, cause) = (http::Uri::default(), std::io::Error::other(cause));
+            let error = ApiError::unreachable(Caller::Daemon, &url, route, &cause);
+            assert_eq!(error.to_string().contains("kube-proxy"), is_suspected);
+        }
     }
 }

@@ -5,8 +5,12 @@ mod list;
 pub mod request;
 
 use std::{
+    env,
     error::Error,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -19,7 +23,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use self::request::Request;
+use self::{error::Route, request::Request};
 pub use self::{
     error::{ApiError, CONFINEMENT, Caller},
     list::{List, Metadata, all_pages},
@@ -42,6 +46,7 @@ pub struct Connection {
     client: Arc<Mutex<Client>>,
     /// Replaces the client after a 401. A user's is never replaced, as that could prompt for a login.
     rebuild: Option<BuildClient>,
+    has_answered: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -52,6 +57,7 @@ impl Connection {
             client: Arc::new(Mutex::new(config.clone().try_into()?)),
             config: Arc::new(config),
             rebuild: None,
+            has_answered: Arc::default(),
         })
     }
 
@@ -63,6 +69,7 @@ impl Connection {
             client: Arc::new(Mutex::new(client)),
             config: Arc::new(config),
             rebuild: Some(build),
+            has_answered: Arc::default(),
         })
     }
 
@@ -146,6 +153,7 @@ impl Connection {
         }
         let response = self.client().send(request.map(Body::from)).await;
         let response = response.map_err(|error| self.unreachable(&error))?;
+        self.has_answered.store(true, Ordering::Relaxed);
         let code = response.status();
         if code.is_success() {
             return Ok(response);
@@ -178,7 +186,17 @@ impl Connection {
     }
 
     pub fn unreachable(&self, error: &dyn Error) -> ApiError {
-        ApiError::unreachable(self.caller, &self.config.cluster_url, error)
+        ApiError::unreachable(self.caller, &self.config.cluster_url, self.route(), error)
+    }
+
+    fn route(&self) -> Route {
+        let host = self.config.cluster_url.host().unwrap_or_default();
+        let is_service =
+            env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|it| it == host.trim_matches(['[', ']']));
+        match is_service && !self.has_answered.load(Ordering::Relaxed) {
+            true => Route::UnprovenService,
+            false => Route::Other,
+        }
     }
 }
 
