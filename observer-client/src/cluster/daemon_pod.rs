@@ -78,10 +78,10 @@ fn outage(status: &Value) -> Option<String> {
         "CrashLoopBackOff" => &container["lastState"]["terminated"],
         _ => state,
     };
-    let words = match was_oom_killed(cause) {
-        true => Some(format!("it {OOM_KILLED}")),
-        false => last_words(cause).or_else(|| last_words(state)),
-    };
+    if was_oom_killed(cause) {
+        return Some(format!("the daemon is not running, as it {OOM_KILLED}"));
+    }
+    let words = last_words(cause).or_else(|| last_words(state));
     let words = words.map_or(String::new(), |words| format!(": {words}"));
     Some(format!("the daemon is not running ({reason}){words}"))
 }
