@@ -65,8 +65,12 @@ fn it_is_unhealthy_while_the_kernels_thread_is_stuck() -> Result<()> {
         let (code, reason) = daemon.http("/healthz")?;
         Ok(code == 503 && reason.contains("stuck"))
     });
+    let status = daemon.json(&["status"]);
     ensure!(trace(libc::PTRACE_DETACH) == 0, "cannot let the thread go");
     unhealthy?;
+    let status = status?;
+    let names_it = status["problems"].to_string().contains("stuck");
+    ensure!(status["ready"] == false && names_it, "{status:#}");
     wait_until("the daemon to be healthy", || {
         Ok(daemon.http("/healthz")?.0 == 200)
     })
