@@ -163,7 +163,7 @@ fn a_gate_out_of_the_chain() -> Result<()> {
     assert!(!is_ready(lab, &release)?);
     let pods = lab.namespace("chain")?;
     pods.run(PodSpec::new("during"))?;
-    fleet.wait_failure("not gated")?;
+    fleet.wait_failure("passed ungated")?;
 
     lab.remove_file(file)?;
     fleet.wait_ok()?;

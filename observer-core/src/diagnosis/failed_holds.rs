@@ -56,6 +56,10 @@ fn describe(outcome: &GateOutcome) -> String {
             "in the last {minutes} minutes pods have timed out at the gate and started, after waiting in vain for {awaited}; {}",
             awaited.cure()
         ),
+        // Not in the outcome's own words, which in the log stand for one pod each.
+        GateOutcome::NotGated => format!(
+            "in the last {minutes} minutes the daemon has found pods that passed ungated, while it did not answer or the gate was out of the CNI chain"
+        ),
         _ => format!("in the last {minutes} minutes the daemon has found pods that were {outcome}"),
     }
 }

@@ -111,7 +111,7 @@ fn a_pod_that_passed_ungated_is_still_a_problem_once_the_gate_holds_again() {
     story.open("past", Y);
     story.confirm("past", Y);
     story.step(Input::Chain(Ok(())));
-    assert!(story.problems().contains("not gated"));
+    assert!(story.problems().contains("passed ungated"));
     assert_eq!(story.node.health().reason_not_ready(), None);
     story.wait(4 * MINUTE);
     assert_eq!(story.problems(), "");
@@ -245,7 +245,7 @@ fn an_older_pod_is_reported_as_ungated_only_if_the_gate_was_on_before() {
             story.step(Input::Chain(Ok(())));
             let expected = Vec::from_iter(is_reported.then_some("PodNotGated"));
             assert_eq!(story.reasons(), expected);
-            assert_eq!(story.problems().contains("not gated"), is_reported);
+            assert_eq!(story.problems().contains("passed ungated"), is_reported);
         }
     }
 }
