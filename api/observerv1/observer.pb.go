@@ -1498,10 +1498,10 @@ func (x *StatusResponse) GetNotReadyReason() string {
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "hostRoot", "criSocket", "netnsDirectory", "cniConfDirectory", "cniBinDirectory", "engine",
-	// "engineDirectory" or "writeAfter".
+	// "engineDirectory", "gateEngine" or "writeAfter".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// A path on the node. For "engine" it is a value for --gate-engine, and for "writeAfter" it is
-	// "address" or "set-up".
+	// A path on the node. For "engine", which the node has, and "gateEngine", which the gate waits
+	// for, it is a value of --gate-engine. For "writeAfter" it is "address" or "set-up".
 	Value string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
 	// How it was found, for a person.
 	How           string `protobuf:"bytes,3,opt,name=how,proto3" json:"how,omitempty"`

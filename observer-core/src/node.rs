@@ -84,6 +84,7 @@ impl Node {
             self.gate.deadline(),
             self.starts.deadline(),
             self.protections.deadline(),
+            self.diagnosis.deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -168,6 +169,7 @@ impl Node {
 
             Input::WritesAfterSetUp(waits) => self.settings.writes_after_set_up = waits,
             Input::Chain(state) => self.gate.chain_changed(state, step.now),
+            Input::GateHistory(history) => self.starts.ungated.apply_history(history, step),
             Input::GateCall(id, call) => {
                 if let Some(settings) = &self.settings.gate {
                     sandboxes.apply_gate_call(&call, step);
@@ -176,7 +178,7 @@ impl Node {
             }
             Input::HungUp(id) => self.gate.hung_up(id),
             Input::Engine(found) => self.gate.engine.apply_reading(found, step.now),
-            Input::Policies(id, count) => self.gate.engine.apply_policy_count(&id, count, step.now),
+            Input::Policies(id, found) => self.gate.engine.apply_policies(&id, found, step.now),
             Input::Subscriber(id, subscriber) => self.gate.subscribers.update(id, subscriber),
 
             Input::Apiserver(state) => {
@@ -249,6 +251,7 @@ impl Node {
             has_backstop: self.protections.has_backstop(),
         };
         for (call, outcome) in self.gate.review(&context, step) {
+            (self.diagnosis).gate_answered(&call, &outcome, &self.pods, &self.sandboxes, step.now);
             match outcome {
                 GateOutcome::Refused(_) => {
                     self.pods.sandbox_failed(&call.pod);

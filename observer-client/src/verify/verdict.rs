@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use observer_core::{Cause, MAX_GATE_TIMEOUT};
+use observer_core::{Cause, Cure, MAX_GATE_TIMEOUT};
 use serde::Serialize;
 
 use super::{
@@ -20,11 +20,11 @@ const MARGIN_MS: u64 = 500;
 /// write.
 const ROOM_MS: u64 = 4000;
 /// With these causes of a late IP, holding the pod for longer would not help.
-const NOT_A_MATTER_OF_TIME: [Cause; 4] = [
-    Cause::ApiserverRefused,
-    Cause::Erased,
-    Cause::StatusTaken,
-    Cause::AnnotationsUndone,
+const NOT_A_MATTER_OF_TIME: [(Cause, Cure); 4] = [
+    (Cause::ApiserverRefused, Cure::ReadDenial),
+    (Cause::Erased, Cure::MendKeepRule),
+    (Cause::StatusTaken, Cure::FindWriter),
+    (Cause::AnnotationsUndone, Cure::StopUndoing),
 ];
 
 #[derive(Debug, Serialize)]
@@ -117,10 +117,10 @@ fn on_missed_gate(settings: &Settings, events: &[Event]) -> Option<Verdict> {
 fn on_late_daemon(rows: &[Row], settings: &Settings, events: &[Event]) -> Option<Verdict> {
     let mut late = events.iter().filter(|it| it.reason == "PodIPLate");
     let finding = |event: &Event| format!("podip-observer was late. {}.", event.message);
-    for cause in NOT_A_MATTER_OF_TIME {
+    for (cause, cure) in NOT_A_MATTER_OF_TIME {
         let words = cause.to_string();
         if let Some(event) = late.clone().find(|it| it.message.contains(&words)) {
-            let message = format!("{} Cure: {}.", finding(event), cause.cure());
+            let message = format!("{} Cure: {cure}.", finding(event));
             return Some(Verdict::new(Kind::DaemonLate, message));
         }
     }

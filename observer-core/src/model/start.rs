@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Cure, End, GateOutcome, Identity, Ips, Named, Note, PodRef, SandboxId, Settings, Time, Verdict,
+    Cure, End, GateMode, GateOutcome, Identity, Ips, Named, Note, PodRef, SandboxId, Settings,
+    Time, Verdict,
 };
 
 /// Room for the labels of a chart's Job. A thousand ended starts may each keep this much.
@@ -100,15 +101,6 @@ impl Start {
             ..*self
         }
     }
-}
-
-/// How the gate treats the pods of one namespace.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum GateMode {
-    Off,
-    On,
-    Strict,
 }
 
 /// A pod's labels as one text, like `app=web,tier=front`. No label can hold either separator.

@@ -15,7 +15,7 @@ mod warnings;
 use std::collections::{BTreeMap, VecDeque};
 
 pub use self::context::StartContext;
-use self::{race::Race, record::Record, recording::Recording};
+use self::{race::Race, record::Record, recording::Recording, ungated::Ungated};
 use crate::{
     Effect, Entry, FirstContainer, GateOutcome, Note, PodName, RecordEvent, SandboxId, Start, Time,
     sandbox::Sandbox, sandboxes::Sandboxes, step::Step, wake_ups::WakeUps,
@@ -30,6 +30,7 @@ pub struct Starts {
     /// Oldest first.
     by_pod: BTreeMap<PodName, Vec<Tracked>>,
     ended: VecDeque<(PodName, SandboxId)>,
+    pub ungated: Ungated,
     wake_ups: WakeUps,
     forgotten: u64,
     youngest_forgotten: Option<Time>,
@@ -256,7 +257,7 @@ impl Starts {
             sandbox.filter(|it| !tracked.is_checked_for_gate && ungated::can_tell(it, node))
         {
             tracked.is_checked_for_gate = true;
-            ungated::note_if_ungated(sandbox, node, step);
+            self.ungated.check(sandbox, node, step);
         }
         if let Some(recording) = &mut tracked.recording {
             recording.follow(sandbox, node.now);

@@ -1,7 +1,7 @@
 //! `check`: tries what `run` would do, and says what stands in its way. It binds nothing, so it
 //! can run beside a daemon.
 
-use std::{fmt::Display, path::Path, sync::Arc};
+use std::{fmt::Display, io::ErrorKind, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use observer_core::{
@@ -220,9 +220,13 @@ async fn check_runtime(run: &Run, host: &Arc<Host>, findings: &mut Findings) -> 
             .await
             && let Some(path) = report.netns_path.filter(|_| !report.host_network)
         {
-            let seen = (kernel::is_netns(host, &path).unwrap_or(false))
-                .then(|| format!("{path} opens"))
-                .ok_or(format!("{path} is no netns here; {UNSEEN_NETNS_CURE}"));
+            let seen = match kernel::is_netns(host, &path) {
+                Ok(true) => Ok(format!("{path} opens")),
+                Err(error) if error.kind() != ErrorKind::PermissionDenied => {
+                    Err(format!("cannot open {path}: {error}"))
+                }
+                _ => Err(format!("{path} is no netns here; {UNSEEN_NETNS_CURE}")),
+            };
             findings.judge("netns directory", Grade::Fail, seen);
             return Ok(runtime);
         }
@@ -290,7 +294,9 @@ async fn check_gate(run: &Run, runtime: Option<Runtime>, findings: &mut Findings
 }
 
 async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
-    run.ensure_may_follow()?;
+    if let Err(error) = run.ensure_may_follow() {
+        findings.add("host network", Grade::Fail, error);
+    }
     let Some(config) = run.cluster_config().await? else {
         findings.add("apiserver", Grade::Ok, "not used");
         return Ok(());
@@ -324,7 +330,7 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
         );
     }
     for (permission, is_allowed) in answers {
-        let denied = "not allowed; grant it with the ClusterRole in deploy/podip-observer.yaml";
+        let denied = "not allowed; add it to the daemon's ClusterRole, as the chart does for the values that need it";
         findings.judge(
             format!("RBAC {permission}"),
             Grade::Fail,

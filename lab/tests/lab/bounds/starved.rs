@@ -25,7 +25,7 @@ fn a_leaky_client_cannot_take_the_health_ports_descriptors() -> Result<()> {
         let _leaked: Vec<_> = (0..700)
             .map(|_| UnixStream::connect(&socket))
             .collect::<Result<_, _>>()?;
-        assert_eq!(daemon.json(&["status"])?["ready"], true);
+        assert_eq!(daemon.json(&["status"])?["socketReady"], true);
         assert_eq!(daemon.http("/healthz")?.0, 200);
         assert!(!daemon.log().contains("cannot accept"));
     }
@@ -65,8 +65,12 @@ fn it_is_unhealthy_while_the_kernels_thread_is_stuck() -> Result<()> {
         let (code, reason) = daemon.http("/healthz")?;
         Ok(code == 503 && reason.contains("stuck"))
     });
+    let status = daemon.json(&["status"]);
     ensure!(trace(libc::PTRACE_DETACH) == 0, "cannot let the thread go");
     unhealthy?;
+    let status = status?;
+    let names_it = status["problems"].to_string().contains("stuck");
+    ensure!(status["ready"] == false && names_it, "{status:#}");
     wait_until("the daemon to be healthy", || {
         Ok(daemon.http("/healthz")?.0 == 200)
     })

@@ -65,7 +65,7 @@ impl EngineEvidence {
         }
     }
 
-    pub fn apply_policy_count(&mut self, sandbox: &SandboxId, found: Option<Policies>, now: Time) {
+    pub fn apply_policies(&mut self, sandbox: &SandboxId, found: Option<Policies>, now: Time) {
         if let Some(watched) = self.watched.get_mut(sandbox) {
             watched.selection.apply_answer(found, now);
         }
