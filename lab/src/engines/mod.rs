@@ -20,6 +20,7 @@ use tools::go;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Engine {
+    /// An old one, which cannot load the IPv6 rules of a policy.
     #[default]
     KubeRouter,
     NewestKubeRouter,
@@ -91,11 +92,21 @@ impl Engine {
             );
             put_first_in_path(lab, &mut variables, "nft", &script)?;
         }
-        self.launch(lab, variables, None)
+        self.launch(lab, lab.options().families, variables, None)
+    }
+
+    /// kube-router then polices these families, whichever the lab has.
+    pub fn start_for(self, lab: &Lab, families: Families) -> Result<Vec<Process<'_>>> {
+        self.launch(lab, families, Iptables::Legacy.variables()?, None)
     }
 
     pub fn start_behind<'a>(self, lab: &'a Lab, link: &SlowLink) -> Result<Vec<Process<'a>>> {
-        self.launch(lab, Iptables::Nft.variables()?, Some(link))
+        self.launch(
+            lab,
+            lab.options().families,
+            Iptables::Nft.variables()?,
+            Some(link),
+        )
     }
 
     /// Each sync of kube-router then takes so much longer, as on a node with very many rules.
@@ -108,12 +119,13 @@ impl Engine {
             real.display()
         );
         put_first_in_path(lab, &mut variables, "iptables-restore", &script)?;
-        self.launch(lab, variables, None)
+        self.launch(lab, lab.options().families, variables, None)
     }
 
     fn launch<'a>(
         self,
         lab: &'a Lab,
+        families: Families,
         iptables: Vec<(&'static str, PathBuf)>,
         link: Option<&SlowLink>,
     ) -> Result<Vec<Process<'a>>> {
@@ -128,15 +140,24 @@ impl Engine {
                 iptables,
             ),
         };
-        let has_ipv6 = lab.options().families != Families::V4;
         let mut flags = Vec::from_iter(flags.split_whitespace());
-        flags.extend((self != Self::KubeNetworkPolicies && has_ipv6).then_some("--enable-ipv6"));
+        if self != Self::KubeNetworkPolicies {
+            let for_families = match families {
+                Families::V4 => "",
+                Families::V6 => {
+                    "--enable-ipv6 --enable-ipv4=false --service-cluster-ip-range=fd00:10:96::/112"
+                }
+                Families::V4V6 | Families::V6V4 => "--enable-ipv6",
+            };
+            flags.extend(for_families.split_whitespace());
+        }
         flags.extend((self == Self::KubeRouterOnNftables).then_some("--use-nftables-for-netpol"));
         let kubeconfig = link.map_or(lab.path("pki/admin.kubeconfig"), |it| it.kubeconfig.clone());
         lab.nodes()
             .map(|node| {
                 // Pods of one node talk across a bridge, which otherwise bypasses the firewall.
-                let setting = "echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables";
+                let setting =
+                    "for it in /proc/sys/net/bridge/bridge-nf-call-ip*tables; do echo 1 >$it; done";
                 node.run(&["sh", "-c", setting])?;
                 node.spawn(&program, |command| {
                     command.args(&flags);

@@ -7,16 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use lab::deploy::{self, Release};
-use lab::engines::{Engine, Iptables, SlowLink, measure};
-use lab::{Families, Lab, Options, Process, wait_until};
+use lab::engines::{Engine, SlowLink, measure};
+use lab::{Families, Lab, Options, wait_until};
 use serde_json::{Value, json};
 use tools::chart::{self, NAME, NAMESPACE, items};
-use tools::{go, progress, run};
+use tools::{progress, run};
 
 /// Far more than a pod takes from its address to its first instruction.
 const ENGINE_DELAY: Duration = Duration::from_secs(2);
-const ONLY_IPV6: &str =
-    "--enable-ipv6 --enable-ipv4=false --service-cluster-ip-range=fd00:10:96::/112";
 const ONE_HOOK: [&str; 3] = ["--singles=0", "--burst=0", "--hooks=1"];
 
 #[test]
@@ -81,7 +79,7 @@ fn full_matrix_an_engine_without_ipv6_is_found_and_the_cure_works() -> Result<()
         families: Families::V4V6,
         ..Engine::KubeRouter.lab_options()
     })?;
-    let engine = kube_router(lab, "")?;
+    let engine = Engine::NewestKubeRouter.start_for(lab, Families::V4)?;
     // With the gate, the last verdict does not depend on the machine's speed.
     let gate = json!({"enabled": true, "engine": "kube-router", "settle": "3s", "timeout": "20s"});
     let release = deploy::install(lab, &json!({"gate": gate}))?;
@@ -90,9 +88,14 @@ fn full_matrix_an_engine_without_ipv6_is_found_and_the_cure_works() -> Result<()
     assert_eq!(report["families"], json!(["IPv4", "IPv6"]));
     expect_open(&report, &["IPv6"; 4], "polices only IPv4");
     assert!(report["message"].to_string().contains("--enable-ipv6"));
+    wait_until("the daemon to name the family too", || {
+        Ok(release
+            .exec(&["status"])?
+            .contains("kube-router polices no IPv6"))
+    })?;
 
     drop(engine);
-    let _engine = kube_router(lab, "--enable-ipv6")?;
+    let _engine = Engine::NewestKubeRouter.start_for(lab, Families::V4V6)?;
     assert_eq!(verify(lab, &ONE_HOOK, 0)?["verdict"], "working");
 
     lab.run(&[
@@ -114,13 +117,13 @@ fn full_matrix_either_missing_family_is_named_where_ipv6_comes_first() -> Result
         ..Engine::KubeRouter.lab_options()
     })?;
     let _release = deploy::install(lab, &json!({}))?;
-    let engine = kube_router(lab, "")?;
+    let engine = Engine::NewestKubeRouter.start_for(lab, Families::V4)?;
     let report = verify(lab, &ONE_HOOK, 1)?;
     assert_eq!(report["families"], json!(["IPv6", "IPv4"]));
     expect_open(&report, &["IPv6"; 2], "polices only IPv4");
 
     drop(engine);
-    let _engine = kube_router(lab, ONLY_IPV6)?;
+    let _engine = Engine::NewestKubeRouter.start_for(lab, Families::V6)?;
     let report = verify(lab, &ONE_HOOK, 1)?;
     expect_open(&report, &["IPv4"; 2], "polices only IPv6");
     Ok(())
@@ -134,9 +137,9 @@ fn full_matrix_the_only_family_may_be_ipv6() -> Result<()> {
         nodes: 1,
         ..Engine::KubeRouter.lab_options()
     })?;
-    let _engine = kube_router(lab, ONLY_IPV6)?;
+    let _engine = Engine::NewestKubeRouter.start_for(lab, Families::V6)?;
     let gate = json!({"enabled": true, "engine": "kube-router", "settle": "3s", "timeout": "20s"});
-    // The webhook does not get ready in a lab without IPv4.
+    // The lab's apiserver has only IPv4, so the webhook's pods could not reach it.
     let values = json!({"gate": gate, "policies": {"keepEarlyIP": false}});
     let _release = deploy::install(lab, &values)?;
     let report = verify(lab, &ONE_HOOK, 0)?;
@@ -152,25 +155,6 @@ fn expect_open(report: &Value, gaps: &[&str], words: &str) {
     let families = Vec::from_iter(items(&report["gaps"]).map(|gap| gap["family"].clone()));
     assert_eq!(families, gaps);
     assert!(report["message"].to_string().contains(words), "{report:#}");
-}
-
-/// Starts kube-router on every node, with a choice of families that need not be the lab's.
-fn kube_router<'a>(lab: &'a Lab, family_flags: &str) -> Result<Vec<Process<'a>>> {
-    // 2.1.0 cannot load the IPv6 rules of a policy.
-    let package = "github.com/cloudnativelabs/kube-router/v2/cmd/kube-router@v2.12.1";
-    let program = go::install_with("kube-router-2.12", package, "go1.27.4")?;
-    let (variables, kubeconfig) = (lab.path("iptables.env"), lab.path("pki/admin.kubeconfig"));
-    let [program, variables, kubeconfig] =
-        [&program, &variables, &kubeconfig].map(|it| it.display());
-    Iptables::Legacy.run(lab, &format!("export -p >{variables}"))?;
-    let script = format!(
-        "for table in iptables ip6tables; do echo 1 >/proc/sys/net/bridge/bridge-nf-call-$table; done
-         eval \"$(grep -E ' (PATH|LD_LIBRARY_PATH|XTABLES_LIBDIR)=' {variables})\"
-         exec {program} --run-firewall --run-router=false --run-service-proxy=false --enable-cni=false \
-             --disable-source-dest-check=false --kubeconfig={kubeconfig} {family_flags}"
-    );
-    let start = |node: &'a Lab| node.spawn("sh", |it| it.args(["-c", &script]));
-    lab.nodes().map(start).collect()
 }
 
 #[test]

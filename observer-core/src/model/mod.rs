@@ -33,11 +33,11 @@ pub use self::{
         Awaited, CallId, GateCall, GateOutcome, GateSettings, GateState, SandboxAnnotations,
         Strictness, Subscriber,
     },
-    health::*,
+    health::{GateHistory, GateMode, Health, Part},
     ids::{DAEMON_LABEL, PodName, PodRef, SandboxId},
     interface::{Effect, Input, Settings},
     ips::{Family, Ips, NotAnIp, is_routable, parse_ip},
-    journal::*,
+    journal::{Blocker, End, Entry, Note, Seal},
     kernel::{
         AddressChange, AddressEvent, Batch, CniAdd, Contents, Event, HostLink, LinkChange, Loss,
         Netns, NetnsIds, Reading, Tier,
@@ -51,7 +51,7 @@ pub use self::{
     runtime::{
         Connection, ContainerTimes, Detail, FirstContainer, Inspected, Listed, Rebuild, Report,
     },
-    start::*,
+    start::{KeptLabels, Lifetime, RecordEvent, Start, Warning},
     status::ContainerList,
     targets::{InvalidTargets, Targets},
     time::Time,

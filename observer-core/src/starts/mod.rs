@@ -15,7 +15,7 @@ mod warnings;
 use std::collections::{BTreeMap, VecDeque};
 
 pub use self::context::StartContext;
-use self::{race::Race, record::Record, recording::Recording, ungated::Ungated};
+use self::{race::Race, record::LastingRecord, recording::Recording, ungated::Ungated};
 use crate::{
     Effect, Entry, FirstContainer, GateOutcome, Note, PodName, RecordEvent, SandboxId, Start, Time,
     sandbox::Sandbox, sandboxes::Sandboxes, step::Step, wake_ups::WakeUps,
@@ -34,7 +34,7 @@ pub struct Starts {
     wake_ups: WakeUps,
     forgotten: u64,
     youngest_forgotten: Option<Time>,
-    record: Record,
+    record: LastingRecord,
     /// The pods that this step has touched, and that may therefore be due a line in the record.
     touched: Vec<PodName>,
     /// When the runtime had last listed all sandboxes, as of the step before this one.
@@ -57,7 +57,7 @@ impl Tracked {
         race.into_iter().chain(recording).min()
     }
 
-    fn write_line_if_due(&mut self, record: &mut Record, step: &mut Step) {
+    fn write_line_if_due(&mut self, record: &mut LastingRecord, step: &mut Step) {
         let Some(recording) = &mut self.recording else {
             return;
         };

@@ -3,7 +3,7 @@
 use crate::{Note, RecordEvent, Time, step::Step, timers};
 
 #[derive(Default)]
-pub struct Record {
+pub struct LastingRecord {
     lines: u64,
     watch: Watch,
 }
@@ -23,7 +23,7 @@ enum Watch {
     },
 }
 
-impl Record {
+impl LastingRecord {
     pub fn write(&mut self, event: RecordEvent, step: &mut Step) {
         self.lines += 1;
         let sequence = self.lines;
