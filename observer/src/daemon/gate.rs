@@ -7,18 +7,22 @@ use std::{
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
-use observer_core::{GateSettings, Ips, Node, PodName, chain::ChainEntry};
-use tokio::{sync::watch, time::timeout};
+use observer_core::{Engine, GateSettings, Health, Ips, Node, Part, PodName, chain::ChainEntry};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{Daemon, Settings};
 use crate::{
-    cluster::{Api, Collection, Update},
+    cluster::{Api, Collection, Permission, Update},
     gate::{Installer, Server, engines::Monitor, leave_chain},
 };
 
 /// Well within the pod's termination grace period.
 const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(4);
+const BETWEEN_CHECKS_OF_POLICIES: Duration = Duration::from_secs(30);
 
 /// Returns the installer, which has yet to run.
 pub fn start(
@@ -33,6 +37,13 @@ pub fn start(
         Monitor::new(daemon.engine_search.clone(), engine)
             .spawn(engine_questions, sample, move |input| told.step(input))
             .context("cannot start the engine's thread")?;
+    }
+    if let Some(api) = daemon
+        .api
+        .clone()
+        .filter(|_| gate.engine.is_some_and(Engine::needs_policies))
+    {
+        tokio::spawn(clear_problem_with_policies(daemon.clone(), api));
     }
     let (turned_off, is_turned_off) = watch::channel(false);
     if let (Some(api), Some((namespace, name))) = (&daemon.api, &settings.gate_config_map) {
@@ -56,6 +67,18 @@ pub fn start(
         orphan_timeout: settings.gate_orphan_timeout,
         deliver,
     })
+}
+
+/// Policies are listed only for held pods, so on an idle node the problem would outlast its cure.
+async fn clear_problem_with_policies(daemon: Arc<Daemon>, api: Api) {
+    let mut health = daemon.health.subscribe();
+    let has_problem = |it: &Health| it.problems.contains_key(&Part::Policies);
+    while health.wait_for(has_problem).await.is_ok() {
+        sleep(BETWEEN_CHECKS_OF_POLICIES).await;
+        if api.allows(Permission::LIST_POLICIES).await.unwrap_or(false) {
+            daemon.report(Part::Policies, None);
+        }
+    }
 }
 
 fn youngest_ips(node: &Node) -> Ips {

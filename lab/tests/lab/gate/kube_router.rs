@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use lab::engines::{Engine, Iptables, Trial};
 use lab::{
-    Daemon, DaemonSpec, Families, Lab, Options, Pod, PodSpec, ScriptedCni, Step, wait_until,
+    DAEMON_ROLE, Daemon, DaemonSpec, Families, Lab, Options, Pod, PodSpec, ScriptedCni, Step,
+    wait_until,
 };
 use serde_json::json;
+use tools::chart::items;
 
 use super::STRICT_UNDER_KUBE_ROUTER;
 use crate::scene::Scene;
@@ -50,17 +52,14 @@ fn stories(engine: Engine, iptables: Iptables, families: Families) -> Result<()>
     clients_of_any_size_are_policed(lab, &scene.daemon, &trial)?;
     the_same_ip_is_in_force_in_the_next_sandbox(&scene, &cni)?;
     a_hold_outlasts_the_daemon(lab, &mut scene)?;
+    the_right_to_list_policies_is_needed(&scene)?;
 
     processes[0].kill()?;
     scene
         .daemon
         .wait_problem("kube-router shows no sign of life")?;
     let _engine = engine.start_with(lab, iptables)?;
-    wait_until("the problem to go", || {
-        Ok(!scene.daemon.json(&["status"])?["problems"]
-            .to_string()
-            .contains("sign of life"))
-    })
+    wait_problem_gone(&scene, "sign of life")
 }
 
 fn it_is_found_and_another_engine_is_a_problem(lab: &Lab) -> Result<()> {
@@ -148,4 +147,26 @@ fn a_hold_outlasts_the_daemon<'a>(lab: &'a Lab, scene: &mut Scene<'a>) -> Result
         "it was refused first"
     );
     Ok(())
+}
+
+fn the_right_to_list_policies_is_needed(scene: &Scene) -> Result<()> {
+    let api = scene.lab.api();
+    let all = api.get(DAEMON_ROLE)?["rules"].take();
+    let others = items(&all).filter(|it| !it.to_string().contains("networkpolicies"));
+    api.patch(DAEMON_ROLE, &json!({"rules": Vec::from_iter(others)}))?;
+    scene.create(PodSpec::new("unlisted"))?;
+    scene.daemon.wait_problem("cannot list NetworkPolicies")?;
+    scene.wait_held("unlisted")?;
+    scene.delete("unlisted")?;
+    scene.wait_no_record("unlisted")?;
+    api.patch(DAEMON_ROLE, &json!({"rules": all}))?;
+    wait_problem_gone(scene, "cannot list NetworkPolicies")
+}
+
+fn wait_problem_gone(scene: &Scene, words: &str) -> Result<()> {
+    wait_until("the problem to go", || {
+        Ok(!scene.daemon.json(&["status"])?["problems"]
+            .to_string()
+            .contains(words))
+    })
 }

@@ -3,28 +3,71 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lab::deploy::Release;
+use lab::deploy::{self, Release};
 use lab::engines::{Dial, Engine, SlowLink, Trial};
 use lab::{Lab, Pod, PodSpec, Process, wait_until};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tools::progress;
 
-use super::install;
+use super::{handover, strict};
 
 const PODS: usize = 30;
 /// An emulated node needs seconds for each pod.
 const AT_ONCE: usize = 3;
 
+const ENGINE: Engine = Engine::KubeNetworkPolicies;
+
+fn install(lab: &Lab) -> Result<Release<'_>> {
+    let mut values = strict(ENGINE.name());
+    // A guest has its files in memory.
+    values["gate"]["requirePersistence"] = false.into();
+    let release = deploy::install(lab, &values)?;
+    release.wait_protected()?;
+    Ok(release)
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_no_pod_is_taken_for_its_ips_last_owner() -> Result<()> {
+    let lab = &Lab::start(ENGINE.lab_options())?;
+    let link = SlowLink::open(lab)?;
+    let _engine = ENGINE.start_behind(lab, &link)?;
+    let trial = Trial::set_up(lab, lab)?;
+    let release = install(lab)?;
+    link.set_delay(Duration::from_secs(4));
+    let open = handover::from_a_pool_of_two(lab, &trial, &release, 20)?;
+
+    let job = PodSpec::new("finished").command(&["true"]);
+    open.create(job.restart_policy("Never"))?;
+    let kept = open
+        .wait_first("finished", "succeed", Pod::has_succeeded)?
+        .pod
+        .ips();
+    ensure!(
+        !kept.is_empty(),
+        "its status has no IP to confuse the engine"
+    );
+    // The IPs are given out in turn, so one of these is offered the finished pod's.
+    for name in ["first", "second"] {
+        let ips = trial.pods.run(trial.client(name))?.ips();
+        ensure!(
+            ips != kept && trial.first_outcome(name)?.follows_policy(),
+            "{name} has {ips:?}"
+        );
+        trial.pods.delete(name)?;
+    }
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs root: run cargo xtask test --kernels"]
 fn full_matrix_no_pod_gets_out_whether_it_is_on_time_late_or_frozen() -> Result<()> {
-    let engine = Engine::KubeNetworkPolicies;
-    let lab = &Lab::start(engine.lab_options())?;
+    let lab = &Lab::start(ENGINE.lab_options())?;
     let link = SlowLink::open(lab)?;
-    let mut processes = engine.start_behind(lab, &link)?;
+    let mut processes = ENGINE.start_behind(lab, &link)?;
     let trial = Trial::set_up(lab, lab)?;
-    let release = install(lab, engine.name(), &json!({}))?;
-    ensure!(status(&release)?["found"]["engine"]["value"] == engine.name());
+    let release = install(lab)?;
+    ensure!(status(&release)?["found"]["engine"]["value"] == ENGINE.name());
 
     clients_follow_policy(&trial, "prompt", AT_ONCE, |_| Ok(()))?;
     link.set_delay(Duration::from_secs(2));
