@@ -108,6 +108,8 @@ fn a_stopped_engine() -> Result<()> {
     assert_eq!(fleet.gate_column()?, "strict");
 
     engine[0].kill()?;
+    let idle = fleet.wait_failure("kube-router shows no sign of life")?;
+    assert_eq!(idle["engine"], "kube-router");
     pods.create(PodSpec::new("during"))?;
     fleet.wait_failure("refused pods, after waiting in vain for kube-router")?;
     assert!(is_ready(lab, &release)?);

@@ -130,6 +130,8 @@ fn it_follows_the_installer(lab: &Lab) -> Result<()> {
     assert_eq!(lab.read_file(path)?, lone.to_string());
     scene.empty()?;
     lab.remove_file(path)?;
+    // The daemon now writes its entry again, and would miss a change of owner in the middle of that.
+    scene.daemon.wait_gate("holding")?;
 
     let unused = "/etc/cni/net.d/99-latin1.conf";
     lab.write_file(unused, 0o644, b"caf\xe9")?;

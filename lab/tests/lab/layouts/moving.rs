@@ -76,7 +76,11 @@ pub fn a_snap_is_refreshed(node: &Installed) -> Result<()> {
 
     let felix = format!("{SNAP_LINK}/var/run/calico/endpoint-status");
     lab.run(&["mkdir", "-p", &felix])?;
-    let checked = node.release.exec(&["check", "--gate-engine=calico"])?;
+    let check = || node.release.exec(&["check", "--gate-engine=calico"]);
+    assert!(check().is_err(), "files alone are no sign of life");
+    let stand_in = "printf calico-node >/proc/self/comm; while sleep 1; do :; done";
+    let _felix = lab.spawn("sh", |it| it.args(["-c", stand_in]))?;
+    let checked = lab::wait_for("the check to pass", || check().map(Some))?;
     assert!(checked.contains(&felix), "{checked}");
     Ok(())
 }
