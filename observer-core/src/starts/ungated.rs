@@ -77,6 +77,7 @@ fn lacks_receipt(sandbox: &Sandbox, node: &StartContext) -> bool {
 }
 
 /// As on a new node, while the daemon's image is pulled. The gate was meant to be on by then.
+/// The daemon's own namespace is left out, since a first install starts the webhook at that time.
 fn is_younger_than_daemons_pod(sandbox: &Sandbox, node: &StartContext) -> bool {
     let is_daemons = |it: &&Sandbox| {
         node.pods
@@ -84,7 +85,10 @@ fn is_younger_than_daemons_pod(sandbox: &Sandbox, node: &StartContext) -> bool {
             .is_some_and(|it| it.pod().is_daemon())
     };
     let daemons = node.sandboxes.iter().filter(is_daemons);
-    (daemons.map(Sandbox::created_at).max()).is_some_and(|it| it < sandbox.created_at())
+    daemons.max_by_key(|it| it.created_at()).is_some_and(|own| {
+        own.created_at() < sandbox.created_at()
+            && own.pod().name.namespace != sandbox.pod().name.namespace
+    })
 }
 
 fn predates_daemon(sandbox: &Sandbox, node: &StartContext) -> bool {

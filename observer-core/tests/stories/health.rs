@@ -252,24 +252,26 @@ fn an_older_pod_is_reported_as_ungated_only_if_the_gate_was_on_before() {
 
 #[test]
 fn on_a_new_node_a_pod_that_came_after_the_daemons_pod_is_reported_as_ungated() {
-    for (daemon_born_seconds_ago, is_reported) in [(90, true), (30, false)] {
+    for (sandbox, born_seconds_ago, is_reported) in [
+        ("system/daemon", 90, true),
+        ("system/daemon", 30, false),
+        ("default/daemon", 90, false),
+    ] {
         let mut story = Story::with(|it| it.gate = gate(&[])).reach_apiserver();
         story.step(Input::GateHistory(GateHistory::WasOff));
-        let labels = serde_json::json!({"app.kubernetes.io/name": "podip-observer"});
-        let daemon =
-            serde_json::json!({"metadata": {"name": "daemon", "uid": "daemon", "labels": labels}});
+        let daemon = serde_json::json!({"metadata": {
+            "namespace": &*pod_of(sandbox).name.namespace, "name": "daemon", "uid": "daemon",
+            "labels": {"app.kubernetes.io/name": "podip-observer"},
+        }});
         story.step(Input::Pod(parsed(&[daemon, host_network()])));
         story.pod(&[status(X), phase("Running"), started()]);
-        story.born.insert(
-            "daemon".into(),
-            Time(-daemon_born_seconds_ago * 1_000_000_000),
-        );
+        story
+            .born
+            .insert(sandbox.into(), Time(-born_seconds_ago * 1_000_000_000));
         story.born.insert("web".into(), Time(-60_000_000_000));
-        story.listed.push(("daemon", true));
+        story.listed.push((sandbox, true));
         story.confirm("web", X);
-        assert_eq!(
-            story.reasons(),
-            Vec::from_iter(is_reported.then_some("PodNotGated"))
-        );
+        let expected = Vec::from_iter(is_reported.then_some("PodNotGated"));
+        assert_eq!(story.reasons(), expected);
     }
 }

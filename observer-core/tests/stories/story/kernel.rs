@@ -12,8 +12,9 @@ pub fn addresses(list: &str) -> Vec<IpAddr> {
 
 pub fn pod_of(sandbox: &str) -> PodRef {
     let name = sandbox.trim_end_matches(char::is_numeric);
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
     PodRef {
-        name: PodName::new("default", name),
+        name: PodName::new(namespace, name),
         uid: name.into(),
     }
 }
