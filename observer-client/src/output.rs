@@ -67,6 +67,11 @@ impl Columns {
     }
 }
 
+/// Like "1 node" or "3 nodes".
+pub fn count_of_nodes(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "node" } else { "nodes" })
+}
+
 pub fn cells(texts: &[&str]) -> Vec<String> {
     texts.iter().map(|&text| text.to_owned()).collect()
 }

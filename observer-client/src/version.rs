@@ -47,9 +47,8 @@ pub async fn run(args: &Version) -> Result<bool> {
         Format::Table => {
             output::line(format!("Client Version: {OWN}"))?;
             for (version, nodes) in daemons {
-                let count = nodes.len();
-                let noun = if count == 1 { "node" } else { "nodes" };
-                output::line(format!("Daemon Version: {version} ({count} {noun})"))?;
+                let nodes = output::count_of_nodes(nodes.len());
+                output::line(format!("Daemon Version: {version} ({nodes})"))?;
             }
         }
     }

@@ -123,6 +123,12 @@ impl Api {
         self.call("POST", collection, Some(("application/json", object)))
     }
 
+    pub fn create_network_policy(&self, namespace: &str, name: &str, spec: Value) -> Result<()> {
+        let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
+        let policy = serde_json::json!({"metadata": {"name": name}, "spec": spec});
+        self.create(&path, &policy).map(drop)
+    }
+
     /// Creates or updates the object at `path`, by server-side apply.
     pub fn apply(&self, path: &str, object: &Value) -> Result<Value> {
         let mut named = object.clone();

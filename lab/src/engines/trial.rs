@@ -93,15 +93,9 @@ impl<'a> Trial<'a> {
             "ingress": [{"from": [role("client")]}],
             "egress": [{"to": [role("allowed")]}],
         });
-        let path = format!(
-            "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
-            self.pods.name
-        );
-        for (name, spec) in [("clients-to-allowed", allow), ("default-deny", deny)] {
-            let policy = json!({"metadata": {"name": name}, "spec": spec});
-            self.lab.api().create(&path, &policy)?;
-        }
-        Ok(())
+        let (api, namespace) = (self.lab.api(), &self.pods.name);
+        api.create_network_policy(namespace, "clients-to-allowed", allow)?;
+        api.create_network_policy(namespace, "default-deny", deny)
     }
 
     /// A client that dials both peers as its first action; see [`Trial::first_outcome`].
@@ -145,7 +139,7 @@ impl<'a> Trial<'a> {
     }
 
     /// The second dial does not wait for the first, whose timeout would let the engine catch up.
-    pub fn dials(&self) -> String {
+    fn dials(&self) -> String {
         let allowed = Dial::script("allowed", &self.allowed_ip, PORT);
         format!("{allowed} & {} & wait", self.dial_forbidden())
     }

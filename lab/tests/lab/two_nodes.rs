@@ -113,10 +113,9 @@ fn all_parts_work_when_kustomize_moves_them_to_a_default_deny_namespace() -> Res
 }
 
 pub fn deny_all_traffic(lab: &Lab, namespace: &str) -> Result<()> {
-    let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
     let spec = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]});
-    let policy = json!({"metadata": {"name": "default-deny"}, "spec": spec});
-    lab.api().create(&path, &policy).map(drop)
+    lab.api()
+        .create_network_policy(namespace, "default-deny", spec)
 }
 
 /// Its base is `deploy/`, with a manifest that has the gate, and the webhook on the second node.

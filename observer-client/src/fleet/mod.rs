@@ -94,8 +94,8 @@ fn unawaited_engines<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<Stri
         engines.entry(engine).or_insert((0, how)).0 += 1;
     }
     let remark = |(engine, (count, how))| {
-        let nodes = if count == 1 { "node" } else { "nodes" };
-        format!("the gate does not wait for {engine} on {count} {nodes}: {how}")
+        let nodes = output::count_of_nodes(count);
+        format!("the gate does not wait for {engine} on {nodes}: {how}")
     };
     engines.into_iter().map(remark).collect()
 }

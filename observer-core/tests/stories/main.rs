@@ -2,6 +2,7 @@
 
 mod admission;
 mod annotations;
+mod causes;
 mod chain;
 mod chain_neighbours;
 mod claims;

@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ConfigMap;
-use observer_core::{Engine, GateSettings, Health, Ips, Node, Part, PodName, chain::ChainEntry};
+use observer_core::{
+    Engine, GateSettings, Health, Input, Ips, Node, Part, PodName, chain::ChainEntry,
+};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -32,18 +34,7 @@ pub fn start(
     engine_questions: mpsc::Receiver<Vec<PodName>>,
 ) -> Result<Installer> {
     if let Some(engine) = gate.engine {
-        let (asked, told) = (daemon.clone(), daemon.clone());
-        let sample = move || youngest_ips(&asked.lock().node);
-        Monitor::new(daemon.engine_search.clone(), engine)
-            .spawn(engine_questions, sample, move |input| told.step(input))
-            .context("cannot start the engine's thread")?;
-    }
-    if let Some(api) = daemon
-        .api
-        .clone()
-        .filter(|_| gate.engine.is_some_and(Engine::needs_policies))
-    {
-        tokio::spawn(clear_problem_with_policies(daemon.clone(), api));
+        watch_engine(daemon, engine, engine_questions)?;
     }
     let (turned_off, is_turned_off) = watch::channel(false);
     if let (Some(api), Some((namespace, name))) = (&daemon.api, &settings.gate_config_map) {
@@ -67,6 +58,27 @@ pub fn start(
         orphan_timeout: settings.gate_orphan_timeout,
         deliver,
     })
+}
+
+fn watch_engine(
+    daemon: &Arc<Daemon>,
+    engine: Engine,
+    questions: mpsc::Receiver<Vec<PodName>>,
+) -> Result<()> {
+    if engine.needs_policies()
+        && let Some(api) = &daemon.api
+    {
+        tokio::spawn(clear_problem_with_policies(daemon.clone(), api.clone()));
+    }
+    let (sampled, told, answered) = (daemon.clone(), daemon.clone(), daemon.clone());
+    Monitor::new(daemon.engine_search.clone(), engine)
+        .spawn(
+            questions,
+            move || youngest_ips(&sampled.lock().node),
+            move |problem| told.report(Part::Engine, problem),
+            move |found| answered.step(Input::Engine(found)),
+        )
+        .context("cannot start the engine's thread")
 }
 
 /// Policies are listed only for held pods, so on an idle node the problem would outlast its cure.

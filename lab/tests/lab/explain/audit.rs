@@ -125,9 +125,8 @@ fn full_matrix_audit_and_explain_lead_with_a_missed_gate() -> Result<()> {
         let mut command = scene.daemon.command(words);
         tools::run(command.args(["-n", name]).env("KUBECONFIG", &admin))
     };
-    let policy = json!({"metadata": {"name": "all"}, "spec": {"podSelector": {}}});
-    let policies = format!("/apis/networking.k8s.io/v1/namespaces/{name}/networkpolicies");
-    lab.api().create(&policies, &policy)?;
+    lab.api()
+        .create_network_policy(name, "all", json!({"podSelector": {}}))?;
     let image = format!("--image={}", lab::BUSYBOX_IMAGE);
     lab.kubectl(&[
         "create", "deploy", "web", "-n", name, &image, "--", "sleep", "999",

@@ -79,16 +79,12 @@ fn it_is_found_and_another_engine_is_a_problem(lab: &Lab) -> Result<()> {
 
 /// kube-router and iptables cut the comments that name pods and policies.
 fn clients_of_any_size_are_policed(lab: &Lab, daemon: &Daemon, trial: &Trial) -> Result<()> {
-    let path = format!(
-        "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
-        trial.pods.name
-    );
     for last in ["1", "2"] {
         let clients = json!({"matchLabels": {"role": "client"}});
         let spec =
             json!({"podSelector": clients, "ingress": [{"from": [{"podSelector": clients}]}]});
-        let policy = json!({"metadata": {"name": "p".repeat(252) + last}, "spec": spec});
-        lab.api().create(&path, &policy)?;
+        let name = "p".repeat(252) + last;
+        (lab.api()).create_network_policy(&trial.pods.name, &name, spec)?;
     }
     let labelled = (0..300).fold(trial.client("labelled"), |pod, n| {
         pod.label(&format!("l{n}"), "x")

@@ -57,14 +57,9 @@ pub fn from_a_pool_of_two<'a>(
 /// Its policies are as many as the clients', and have the same names.
 fn allowed_everything(lab: &Lab) -> Result<Namespace<'_>> {
     let open = lab.namespace("open")?;
-    let path = format!(
-        "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies",
-        open.name
-    );
     for name in ["clients-to-allowed", "default-deny"] {
         let spec = json!({"podSelector": {}, "ingress": [{}], "egress": [{}]});
-        lab.api()
-            .create(&path, &json!({"metadata": {"name": name}, "spec": spec}))?;
+        lab.api().create_network_policy(&open.name, name, spec)?;
     }
     Ok(open)
 }

@@ -3,6 +3,7 @@
 
 mod kernel;
 mod pod;
+mod start;
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use observer_core::{Engine, Family, Input, Ips, Named, Part, PodName, Policed};
+use observer_core::{Engine, Family, Ips, Named, PodName, Policed};
 
 use super::{EngineSearch, dataplane, processes};
 
@@ -87,10 +87,9 @@ impl Monitor {
         mut self,
         questions: Receiver<Vec<PodName>>,
         sample: impl Fn() -> Ips + Send + 'static,
-        deliver: impl Fn(Input) + Send + 'static,
+        report: impl Fn(Option<String>) + Send + 'static,
+        answer: impl Fn(Option<Vec<Policed>>) + Send + 'static,
     ) -> io::Result<()> {
-        let report =
-            |problem: Option<String>| Input::Problem(Part::Engine, problem.map(Into::into));
         let serve = move || {
             let (mut check_at, mut was_in_doubt) = (Instant::now(), false);
             loop {
@@ -98,14 +97,14 @@ impl Monitor {
                     let problem = self.check(sample()).err();
                     let is_in_doubt = problem.is_some();
                     if was_in_doubt || !is_in_doubt {
-                        deliver(report(problem));
+                        report(problem);
                     }
                     (check_at, was_in_doubt) = (Instant::now() + BETWEEN_CHECKS, is_in_doubt);
                 }
                 match questions.recv_timeout(check_at.saturating_duration_since(Instant::now())) {
                     Ok(pods) => {
-                        let found = self.read(&pods).map_err(|it| deliver(report(Some(it))));
-                        deliver(Input::Engine(found.ok()));
+                        let found = self.read(&pods);
+                        answer(found.map_err(|it| report(Some(it))).ok());
                     }
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return,
