@@ -73,6 +73,9 @@ gate:
   settle: 0s
   # Dataplanes on the socket that must acknowledge each pod.
   subscribers: []
+  # Holds a pod up to 5s longer, until the Services in its annotation podip-observer/await-peers
+  # accept its connections. The daemons may then read Services and EndpointSlices.
+  awaitPeers: false
 
 policies:
   # Denies the daemon any write but to its own fields on its own node's pods, its Events and its taint.

@@ -37,7 +37,7 @@ const SECTIONS: [&str; 15] = [
 fn spellings(key: &str) -> &'static str {
     match key {
         "enabled" => "true|True|yes|ON|false",
-        "strict" | "requirePersistence" | "followHostIP" | "events" => {
+        "strict" | "requirePersistence" | "awaitPeers" | "followHostIP" | "events" => {
             "true|True|yes|false|False|off"
         }
         "publish" => "auto|AUTO|Status|annotations?|calico|aws|status, aws|none",

@@ -43,6 +43,7 @@ gate.orphanTimeout: {as: duration, orNever: true, unset: 20m}
 gate.requirePersistence: {as: switch, unset: true}
 gate.settle: {as: duration, unset: 0s}
 gate.subscribers: {list: true, as: subscriber}
+gate.awaitPeers: {as: switch, unset: false}
 
 policies.confine: {as: switch}
 policies.keepEarlyIP: {as: word, among: [auto, "true", "false"]}

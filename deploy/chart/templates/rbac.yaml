@@ -42,6 +42,14 @@ rules:
     resources: [networkpolicies]
     verbs: [list]
   {{- end }}
+  {{- if and .Values.gate.enabled .Values.gate.awaitPeers }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,6 +17,8 @@ pub struct GateSettings {
     pub strictness: Strictness,
     /// A strict hold also waits for a pinned claim, and until a trial shows that the backstop works.
     pub awaits_backstop: bool,
+    /// A pod whose IPs are in force goes on to wait for the peers that it names.
+    pub awaits_peers: bool,
     /// The daemon is not ready while a strict entry would not outlive a reboot.
     pub requires_persistence: bool,
 }

@@ -28,6 +28,7 @@ GATE_ENGINE: {{ include "podip-observer.gateEngine" . | quote }}
 GATE_TIMEOUT: {{ include "podip-observer.gateTimeout" . | quote }}
 GATE_SETTLE: {{ quote .Values.gate.settle }}
 GATE_SUBSCRIBERS: {{ join "," .Values.gate.subscribers | quote }}
+GATE_AWAIT_PEERS: {{ ternary "on" "off" .Values.gate.awaitPeers | quote }}
 {{- if .Values.gate.strict }}
 GATE_LENIENT_NAMESPACES: {{ include "podip-observer.lenientNamespaces" (list . "$(POD_NAMESPACE)") | quote }}
 GATE_STRICT_NAMESPACES: {{ join "," .Values.gate.strictNamespaces | quote }}

@@ -61,6 +61,9 @@ pub struct Gate {
     /// The subscribers on the socket that must acknowledge each pod
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::object_name)]
     gate_subscribers: Vec<String>,
+    /// Whether to hold a pod up to 5s longer, until the Services in its annotation podip-observer/await-peers accept its connections
+    #[arg(long, value_enum, ignore_case = true, default_value = "off")]
+    gate_await_peers: Switch,
     /// Whether a strict gate pins its claims, and waits until a dry run shows that the keep rule's backstop guards them
     #[arg(long, value_enum, ignore_case = true, default_value = "off")]
     gate_awaits_keep_rule: Switch,
@@ -109,6 +112,7 @@ impl Gate {
                 false => Strictness::default(),
             },
             awaits_backstop: is_strict && self.gate_awaits_keep_rule == Switch::On,
+            awaits_peers: self.gate_await_peers == Switch::On,
             requires_persistence: self.gate_require_persistence == Switch::On,
         };
         let GateSettings {
