@@ -43,5 +43,5 @@ pub use self::{
     model::*,
     node::Node,
     publish::cleanup,
-    timers::{MAX_GATE_TIMEOUT, Pauses},
+    timers::{MAX_GATE_TIMEOUT, MAX_PEER_WAIT, Pauses},
 };

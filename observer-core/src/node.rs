@@ -179,6 +179,10 @@ impl Node {
             Input::HungUp(id) => self.gate.hung_up(id),
             Input::Engine(found) => self.gate.engine.apply_reading(found, step.now),
             Input::Policies(id, found) => self.gate.engine.apply_policies(&id, found, step.now),
+            Input::Service(peer, found) => {
+                (self.gate.peers.services).apply_reading(&peer, found, step.now)
+            }
+            Input::Dialled(dial, result) => self.gate.peers.apply_result(&dial, result),
             Input::Subscriber(id, subscriber) => self.gate.subscribers.update(id, subscriber),
 
             Input::Apiserver(state) => {
@@ -250,7 +254,8 @@ impl Node {
             feed: &self.feed,
             has_backstop: self.protections.has_backstop(),
         };
-        for (call, outcome) in self.gate.review(&context, step) {
+        for (id, call, outcome) in self.gate.review(&context, step) {
+            step.effects.push(Effect::Answer(id, outcome.clone()));
             (self.diagnosis).gate_answered(&call, &outcome, &self.pods, &self.sandboxes, step.now);
             match outcome {
                 GateOutcome::Refused(_) => {

@@ -128,6 +128,26 @@ pub const LASTING_ENTRY: Duration = secs(15);
 /// Between tries to join a chain whose installer undoes the entry, in case its settings have changed.
 pub const AFTER_LOST_FIGHT: Duration = secs(300);
 
+// Waiting for a pod's peers.
+
+/// How much longer a pod's author can make its hold.
+pub const MAX_PEER_WAIT: Duration = secs(5);
+/// Between attempts at one endpoint. TCP itself would try again only after a second.
+pub const BETWEEN_DIALS: Duration = ms(50);
+/// Between any two repeated attempts of the node, on average.
+pub const BETWEEN_DIALS_OF_NODE: Duration = ms(1);
+/// Most attempts end before the next but one.
+pub const SHORT_DIAL: Duration = ms(80);
+/// One attempt at a time has room for a distant node's answer. It ends before TCP would repeat it,
+/// so none reaches the peer long after the hold.
+pub const LONG_DIAL: Duration = ms(900);
+/// A reading of a Service also serves pods that come this much later, so that a burst shares one.
+pub const SERVICE_READING_LEAD: Duration = secs(3);
+pub const SERVICE_READING_LIFE: Duration = secs(30);
+pub const AFTER_FAILED_SERVICE_READ: Duration = ms(500);
+
+// The record.
+
 /// How long a sandbox's first line in the record waits for the verdict, as during an image pull. A
 /// daemon that is killed may have written nothing of a younger sandbox.
 pub const FIRST_RECORD_LINE: Duration = Duration::from_secs(10);

@@ -92,21 +92,27 @@ impl Engine {
             );
             put_first_in_path(lab, &mut variables, "nft", &script)?;
         }
-        self.launch(lab, lab.options().families, variables, None)
+        self.launch(lab, lab.options().families, variables, &[])
     }
 
     /// kube-router then polices these families, whichever the lab has.
     pub fn start_for(self, lab: &Lab, families: Families) -> Result<Vec<Process<'_>>> {
-        self.launch(lab, families, Iptables::Legacy.variables()?, None)
+        self.launch(lab, families, Iptables::Legacy.variables()?, &[])
     }
 
     pub fn start_behind<'a>(self, lab: &'a Lab, link: &SlowLink) -> Result<Vec<Process<'a>>> {
-        self.launch(
-            lab,
-            lab.options().families,
-            Iptables::Nft.variables()?,
-            Some(link),
-        )
+        let (families, iptables) = (lab.options().families, Iptables::Nft.variables()?);
+        self.launch(lab, families, iptables, &[Some(link); 2])
+    }
+
+    /// Only the second node's engine goes through the link.
+    pub fn start_with_late_node<'a>(
+        self,
+        lab: &'a Lab,
+        link: &SlowLink,
+    ) -> Result<Vec<Process<'a>>> {
+        let (families, iptables) = (lab.options().families, Iptables::Nft.variables()?);
+        self.launch(lab, families, iptables, &[None, Some(link)])
     }
 
     /// Each sync of kube-router then takes so much longer, as on a node with very many rules.
@@ -119,15 +125,16 @@ impl Engine {
             real.display()
         );
         put_first_in_path(lab, &mut variables, "iptables-restore", &script)?;
-        self.launch(lab, lab.options().families, variables, None)
+        self.launch(lab, lab.options().families, variables, &[])
     }
 
+    /// `links` has the way to the apiserver for each node. By default that is the direct one.
     fn launch<'a>(
         self,
         lab: &'a Lab,
         families: Families,
         iptables: Vec<(&'static str, PathBuf)>,
-        link: Option<&SlowLink>,
+        links: &[Option<&SlowLink>],
     ) -> Result<Vec<Process<'a>>> {
         let program = self.program()?;
         let (flags, variables) = match self {
@@ -152,16 +159,18 @@ impl Engine {
             flags.extend(for_families.split_whitespace());
         }
         flags.extend((self == Self::KubeRouterOnNftables).then_some("--use-nftables-for-netpol"));
-        let kubeconfig = link.map_or(lab.path("pki/admin.kubeconfig"), |it| it.kubeconfig.clone());
-        lab.nodes()
-            .map(|node| {
+        let direct = lab.path("pki/admin.kubeconfig");
+        (lab.nodes().enumerate())
+            .map(|(index, node)| {
+                let link = links.get(index).copied().flatten();
+                let kubeconfig = link.map_or(&direct, |it| &it.kubeconfig);
                 // Pods of one node talk across a bridge, which otherwise bypasses the firewall.
                 let setting =
                     "for it in /proc/sys/net/bridge/bridge-nf-call-ip*tables; do echo 1 >$it; done";
                 node.run(&["sh", "-c", setting])?;
                 node.spawn(&program, |command| {
                     command.args(&flags);
-                    command.arg("--kubeconfig").arg(&kubeconfig);
+                    command.arg("--kubeconfig").arg(kubeconfig);
                     command.envs(variables.clone())
                 })
             })

@@ -3,7 +3,12 @@
 
 use std::time::Duration;
 
-use super::{context::GateContext, engine::EngineEvidence, subscribers::Subscribers};
+use super::{
+    context::GateContext,
+    engine::EngineEvidence,
+    peers::{PeerLookup, Services},
+    subscribers::Subscribers,
+};
 use crate::{
     Awaited, Claim, GateCall, GateOutcome, GateSettings, Note, Time, pods::TrackedPod,
     sandbox::Sandbox, step::Step,
@@ -12,7 +17,6 @@ use crate::{
 pub struct Wait {
     pub call: GateCall,
     deadline: Time,
-    is_strict: bool,
     pub has_hung_up: bool,
     /// Until the pod has been seen, its absence may only mean that the watch lags.
     has_seen_pod: bool,
@@ -24,19 +28,28 @@ pub struct Wait {
     shared_for: Duration,
     /// The first condition that did not hold at the last review.
     pub awaited: Option<Awaited>,
+    /// The peers that the pod named when it was first seen.
+    peers: Option<PeerLookup>,
+}
+
+pub enum Progress {
+    Waiting,
+    /// The IPs are in force.
+    AwaitsPeers(PeerLookup),
+    Over(GateOutcome),
 }
 
 impl Wait {
     pub fn new(call: GateCall, settings: &GateSettings) -> Self {
         Self {
             deadline: call.at + call.timeout.min(settings.timeout),
-            is_strict: settings.strictness.covers(&call.pod.name.namespace),
             has_hung_up: false,
             has_seen_pod: false,
             settles_at: call.at,
             shared_since: None,
             shared_for: Duration::ZERO,
             awaited: None,
+            peers: None,
             call,
         }
     }
@@ -56,18 +69,19 @@ impl Wait {
         )
     }
 
-    fn note(&self, note: Note, step: &mut Step) {
-        step.note(Some(&self.call.pod.name), Some(&self.call.sandbox), note);
+    pub fn look_up_peers(&mut self, services: &mut Services, step: &mut Step) {
+        if let Some(peers) = &mut self.peers {
+            peers.follow(services, step);
+        }
     }
 
-    /// Returns the call's outcome, or `None` if it must go on waiting.
     pub fn review(
         &mut self,
         node: &GateContext,
         subscribers: &Subscribers,
         engine: &EngineEvidence,
         step: &mut Step,
-    ) -> Option<GateOutcome> {
+    ) -> Progress {
         let is_new = self.awaited.is_none();
         let sandbox = node.sandboxes.get(&self.call.sandbox);
         // The plugin gave up before the daemon read the call. Nothing is journaled here, since the
@@ -76,37 +90,49 @@ impl Wait {
             && sandbox.is_none_or(Sandbox::is_confirmed)
             && step.now >= self.call.gives_up_at()
         {
-            return Some(self.call.unanswered());
+            return Progress::Over(self.call.unanswered());
         }
         if is_new {
-            self.note(Note::Called(self.describe_conditions(node).into()), step);
+            self.call
+                .note(Note::Called(self.describe_conditions(node).into()), step);
         }
-        self.has_seen_pod |=
-            node.pods.of(&self.call.pod).is_some() || node.pods.was_deleted(&self.call.pod);
+        if !self.has_seen_pod {
+            self.look_for_pod(node, step);
+        }
         let outcome = match self.reason_not_to_wait(node, step.now) {
             Some(outcome) => outcome,
             None => match self.advance(node, subscribers, engine, step.now) {
-                Ok(()) => GateOutcome::InForce,
+                Ok(()) => match self.peers.take() {
+                    Some(lookup) => return Progress::AwaitsPeers(lookup),
+                    None => GateOutcome::InForce,
+                },
                 Err(awaited) if step.now < self.deadline => {
                     self.wait_for(awaited, step);
-                    return None;
+                    return Progress::Waiting;
                 }
-                Err(awaited) if self.is_strict => GateOutcome::Refused(awaited),
+                Err(awaited) if node.is_strict_with(&self.call.pod) => {
+                    GateOutcome::Refused(awaited)
+                }
                 Err(awaited) => GateOutcome::TimedOut(awaited),
             },
         };
-        let released = Note::Released {
-            outcome: outcome.clone(),
-            held: step.now.min(self.call.gives_up_at()) - self.call.at,
-        };
-        self.note(released, step);
-        Some(outcome)
+        (self.call).note_release(&outcome, self.call.gives_up_at(), step);
+        Progress::Over(outcome)
+    }
+
+    fn look_for_pod(&mut self, node: &GateContext, step: &mut Step) {
+        let tracked = node.pods.of(&self.call.pod);
+        self.has_seen_pod = tracked.is_some() || node.pods.was_deleted(&self.call.pod);
+        match tracked.and_then(PeerLookup::of) {
+            Some(_) if !node.gate.awaits_peers => self.call.note(Note::PeersIgnored, step),
+            peers => self.peers = peers,
+        }
     }
 
     fn wait_for(&mut self, awaited: Awaited, step: &mut Step) {
         if self.awaited.as_ref() != Some(&awaited) {
             self.awaited = Some(awaited.clone());
-            self.note(Note::Waiting(awaited), step);
+            self.call.note(Note::Waiting(awaited), step);
         }
     }
 
@@ -122,8 +148,8 @@ impl Wait {
         let sandbox = node.sandboxes.get(&call.sandbox);
         // Kubelet starts a pod's containers even if it was deleted during the hold, so a strict
         // gate must refuse such a pod.
-        let is_gone = self.has_seen_pod && !pod.is_some_and(|pod| pod.is_live());
-        if self.is_strict {
+        let is_gone = self.has_seen_pod && !node.has_live_pod(&call.pod);
+        if node.is_strict_with(&call.pod) {
             return is_gone.then_some(GateOutcome::Refused(Awaited::Pod));
         }
         let has_opted_out = pod.map_or(call.annotations.opted_out, |pod| pod.opted_out);

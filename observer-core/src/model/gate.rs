@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use displaydoc::Display;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Ips, Namespaces, PodRef, SandboxId, Time, pod::opts_out};
-use crate::timers;
+use super::{Engine, Ips, Namespaces, Note, PodRef, SandboxId, Time, pod::opts_out};
+use crate::{step::Step, timers};
 
 #[derive(Clone, Debug, Default)]
 pub struct GateSettings {
@@ -86,6 +86,16 @@ pub struct GateCall {
 }
 
 impl GateCall {
+    pub(crate) fn note(&self, note: Note, step: &mut Step) {
+        step.note(Some(&self.pod.name), Some(&self.sandbox), note);
+    }
+
+    /// The hold has ended now, or when the plugin gave up if that was earlier.
+    pub(crate) fn note_release(&self, outcome: &GateOutcome, gives_up_at: Time, step: &mut Step) {
+        let (outcome, held) = (outcome.clone(), step.now.min(gives_up_at) - self.at);
+        self.note(Note::Released { outcome, held }, step);
+    }
+
     pub fn gives_up_at(&self) -> Time {
         self.at + self.timeout + timers::PLUGIN_GRACE
     }

@@ -3,10 +3,10 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    Batch, CallId, Connection, Detail, Entry, Family, FirstContainer, GateCall, GateHistory,
-    GateOutcome, GateSettings, HostLink, Identity, Inspected, Installed, Ips, Listed, Namespaces,
-    NetnsIds, Outcome, Part, Pod, PodList, PodName, Policed, Policies, Record, SandboxId,
-    Subscriber, Targets, Tier, Trial, Warning, Write,
+    Batch, CallId, Connection, Detail, Dial, DialResult, Entry, Family, FirstContainer, GateCall,
+    GateHistory, GateOutcome, GateSettings, HostLink, Identity, Inspected, Installed, Ips, Listed,
+    Namespaces, NetnsIds, Outcome, Part, Peer, Pod, PodList, PodName, Policed, Policies, Record,
+    SandboxId, ServiceReading, Subscriber, Targets, Tier, Trial, Warning, Write,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -84,6 +84,10 @@ pub enum Input {
     Engine(Option<Vec<Policed>>),
     /// The answer to [`Effect::FindPolicies`]; `None` if that failed.
     Policies(SandboxId, Option<Policies>),
+    /// The answer to [`Effect::ReadService`]; `None` if that failed.
+    Service(Peer, Option<ServiceReading>),
+    /// The answer to [`Effect::Dial`].
+    Dialled(Dial, DialResult),
     /// A named watch on the socket has come, acknowledged something, or gone.
     Subscriber(u64, Option<Subscriber>),
 
@@ -111,8 +115,8 @@ pub enum Input {
     Tick,
 }
 
-/// Each question must be answered exactly once, however late. Of each kind, at most one per
-/// sandbox or pod is open at a time.
+/// Each question must be answered exactly once, however late. Except for dials, at most one of each
+/// kind is open for a sandbox, pod or peer at a time.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     /// Tell the socket. The record replaces any earlier one of its sandbox. The number counts upserts
@@ -151,6 +155,12 @@ pub enum Effect {
 
     /// Let the plugin go on, unless the outcome is a [refusal](GateOutcome::refusal).
     Answer(CallId, GateOutcome),
+    /// Tell the plugin that the IPs are in force, and to wait up to so long for the answer all the
+    /// same. Without one, it then lets the sandbox go on.
+    ExtendHold(CallId, Duration),
+    /// Find the endpoints of a peer.
+    ReadService(Peer),
+    Dial(Dial),
     /// Find what the policy engine polices for pods of these names, and for pods that it does not name.
     ReadEngine(Vec<PodName>),
     /// Find the NetworkPolicies that select the sandbox's pod.

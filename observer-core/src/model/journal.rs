@@ -5,8 +5,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use displaydoc::Display;
 
 use crate::{
-    Awaited, GateOutcome, Ips, Loss, Outcome, Part, PodName, Protection, Rebuild, RecordEvent,
-    SandboxId, Source, Time, Verdict,
+    Awaited, GateOutcome, Ips, Loss, Outcome, Part, PeerReport, PodName, Protection, Rebuild,
+    RecordEvent, SandboxId, Source, Time, Verdict,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,14 @@ pub enum Note {
     Called(Arc<str>),
     /// the gate waits for {0}
     Waiting(Awaited),
+    /// its IP is in force, and the gate goes on to wait for its peers
+    AwaitingPeers,
+    /// it names peers, but --gate-await-peers is off
+    PeersIgnored,
+    /// {0}
+    Peer(Arc<PeerReport>),
+    /// not all peers were reached: {0}
+    PeersNotReached(Arc<str>),
     /// at the gate for {held:.1?}: {outcome}
     Released {
         outcome: GateOutcome,

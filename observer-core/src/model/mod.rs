@@ -14,6 +14,7 @@ mod kernel;
 mod named;
 mod namespaces;
 mod outcome;
+pub(crate) mod peers;
 mod pod;
 pub(crate) mod pod_list;
 mod record;
@@ -45,6 +46,10 @@ pub use self::{
     named::Named,
     namespaces::Namespaces,
     outcome::Outcome,
+    peers::{
+        AWAIT_PEERS, Dial, DialResult, Endpoint, MAX_OPEN_DIALS, MAX_PEERS, Peer, PeerOutcome,
+        PeerPort, PeerReport, ServiceReading,
+    },
     pod::{ClaimCondition, Identity, Key, Phase, Pod},
     pod_list::PodList,
     record::{Record, Source, State},

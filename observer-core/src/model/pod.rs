@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 
 use super::{
-    Claim, Ips, PodName, PodRef, SandboxId,
+    AWAIT_PEERS, Claim, Ips, PodName, PodRef, SandboxId,
+    peers::MAX_PEER_ANNOTATION_BYTES,
     status::{ContainerList, SANDBOX_CONDITION, Status},
 };
 use crate::DAEMON_LABEL;
@@ -101,6 +102,8 @@ pub struct Pod {
     pub has_other_annotations: bool,
     pub lacks_room_for_annotations: bool,
     pub opted_out: bool,
+    /// The annotation that names its peers. One that is too long is cut, but stays too long.
+    pub peers: Option<Arc<str>>,
     pub host_network: bool,
     pub runtime_class: Option<Arc<str>>,
     pub raw_phase: Option<String>,
@@ -331,6 +334,8 @@ impl From<Wire> for Pod {
             has_other_annotations: !others.is_empty(),
             lacks_room_for_annotations,
             opted_out: opts_out(&others),
+            peers: (others.get(AWAIT_PEERS).filter(|_| !is_finished))
+                .map(|it| it[..it.ceil_char_boundary(MAX_PEER_ANNOTATION_BYTES + 1)].into()),
             host_network: spec.host_network,
             runtime_class: spec.runtime_class_name,
             kubelet_has_sandbox,

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Cure, End, GateMode, GateOutcome, Identity, Ips, Named, Note, PodRef, SandboxId, Settings,
-    Time, Verdict,
+    Cure, End, GateMode, GateOutcome, Identity, Ips, Named, Note, PeerReport, PodRef, SandboxId,
+    Settings, Time, Verdict,
 };
 
 /// Room for the labels of a chart's Job. A thousand ended starts may each keep this much.
@@ -147,6 +147,7 @@ pub struct Lifetime {
     /// All that the gate was to wait for.
     pub gate_conditions: Option<Arc<str>>,
     pub held: Option<Duration>,
+    pub peers: Vec<Arc<PeerReport>>,
     /// When the daemon learnt of its end, and how.
     pub end: Option<(Time, End)>,
 }

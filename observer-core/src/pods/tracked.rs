@@ -22,6 +22,7 @@ const WRITE_BURST: u32 = 8;
 
 pub struct TrackedPod {
     pod: Arc<Pod>,
+    first_seen_at: Time,
     changed_at: Time,
     is_outdated: bool,
     watched_version: String,
@@ -48,6 +49,7 @@ impl TrackedPod {
             watched_version: pod.resource_version.clone(),
             skipped_erasure_at: None,
             pod,
+            first_seen_at: now,
             changed_at: now,
             is_outdated: false,
             former_ips: Vec::new(),
@@ -65,6 +67,10 @@ impl TrackedPod {
 
     pub fn pod(&self) -> &Arc<Pod> {
         &self.pod
+    }
+
+    pub fn first_seen_at(&self) -> Time {
+        self.first_seen_at
     }
 
     /// When the pod last changed what it says about its IPs. Only a later answer can prove that wrong.

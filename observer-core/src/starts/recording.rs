@@ -74,6 +74,7 @@ impl Recording {
             Note::Released { outcome, held } if *outcome != GateOutcome::NotGated => {
                 lifetime.held = Some(*held)
             }
+            Note::Peer(report) => lifetime.peers.push(report.clone()),
             Note::Ended(end) => lifetime.end = Some((at, *end)),
             _ => {}
         }

@@ -10,6 +10,11 @@ pub fn about(start: &Start, note: &Note, sandboxes: &Sandboxes) -> Vec<Warning> 
             vec![warning(&start.pod, "PodIPLate", message)]
         }
         Note::Released { outcome, .. } => Vec::from_iter(at_gate(&start.pod, outcome)),
+        Note::PeersNotReached(failures) => {
+            let message =
+                format!("The pod starts without having reached all its peers. {failures}");
+            vec![warning(&start.pod, "PeersNotReached", message)]
+        }
         // Before the confirmation, a shared IP most likely means that the other sandbox has ended unseen.
         Note::Confirmed(ips) => conflicts(&start.pod, *ips, sandboxes),
         _ => Vec::new(),

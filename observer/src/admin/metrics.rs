@@ -1,8 +1,8 @@
 //! Every metric. None has a per-pod label, and every label value is exported from the start.
 
 use observer_core::{
-    Cause, GateOutcome, GateState, Health, Loss, Named, Outcome, Part, Protection, Rebuild, Tier,
-    VariantNames, Verdict,
+    Cause, GateOutcome, GateState, Health, Loss, Named, Outcome, Part, PeerOutcome, Protection,
+    Rebuild, Tier, VariantNames, Verdict,
 };
 use prometheus_client::{
     encoding::text,
@@ -46,6 +46,7 @@ pub struct Metrics {
     problem: Labelled<Gauge>,
     gate: Labelled<Gauge>,
     pub gate_releases: Labelled<Counter>,
+    pub gate_peers: Labelled<Counter>,
     pub gate_last_miss: Gauge,
     pub gate_hold: Histogram,
     pub starts: Labelled<Counter>,
@@ -163,6 +164,12 @@ impl Metrics {
                 "Sandboxes by how they came through the gate",
                 "cause",
                 GateOutcome::VARIANTS,
+            ),
+            gate_peers: r.by(
+                "gate_peers",
+                "The peers and endpoints that pods waited for, by how the wait ended",
+                "outcome",
+                PeerOutcome::VARIANTS,
             ),
             gate_last_miss: r.plain(
                 "gate_last_miss_timestamp_seconds",

@@ -312,9 +312,13 @@ async fn check_cluster(run: &Run, findings: &mut Findings) -> Result<()> {
             .filter(|_| follows || run.startup_taint.is_some()),
     );
     needed.extend(run.startup_taint.as_ref().map(|_| Permission::PATCH_NODES));
-    let engine = run.gate_settings().ok().flatten().and_then(|it| it.engine);
-    needed
-        .extend((engine.is_some_and(Engine::needs_policies)).then_some(Permission::LIST_POLICIES));
+    let gate = run.gate_settings().ok().flatten().unwrap_or_default();
+    if gate.engine.is_some_and(Engine::needs_policies) {
+        needed.push(Permission::LIST_POLICIES);
+    }
+    if gate.awaits_peers {
+        needed.extend(Permission::TO_FIND_PEERS);
+    }
     let mut answers = Vec::new();
     for permission in needed {
         answers.push((permission, api.allows(permission).await?));

@@ -24,6 +24,15 @@ impl Permission {
         resource: "networkpolicies",
     };
 
+    pub const TO_FIND_PEERS: [Self; 2] = [
+        Self::core("get", "services"),
+        Self {
+            verb: "list",
+            group: "discovery.k8s.io",
+            resource: "endpointslices",
+        },
+    ];
+
     pub const fn to_follow(resource: &'static str) -> [Self; 2] {
         [Self::core("list", resource), Self::core("watch", resource)]
     }

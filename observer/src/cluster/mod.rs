@@ -11,6 +11,7 @@ mod patch;
 mod placement;
 mod policies;
 mod registration;
+mod services;
 mod trials;
 mod watch;
 

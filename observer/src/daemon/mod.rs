@@ -5,6 +5,7 @@ mod chain;
 mod events;
 mod gate;
 mod own_node;
+mod peers;
 mod process;
 mod report;
 mod start;
@@ -37,6 +38,7 @@ use crate::{
     cluster::Api,
     feed::{Core, Hub},
     gate::{Calls, engines::EngineSearch},
+    host::Host,
     kernel,
     runtime::{Method, Runtime, Search},
 };
@@ -72,6 +74,7 @@ struct Daemon {
     deadline: watch::Sender<Option<Time>>,
     hub: Arc<Hub>,
     reporter: Reporter,
+    host: Arc<Host>,
     kernel: kernel::Questions,
     runtime: watch::Receiver<Option<Runtime>>,
     clock_steps: ClockSteps,
@@ -142,7 +145,10 @@ impl Daemon {
                         |first| Input::App(pod, sandbox, first),
                     );
                 }
-                Effect::Answer(call, outcome) => self.gate_calls.answer(call, outcome),
+                Effect::Answer(call, outcome) => self.gate_calls.answer(call, &outcome),
+                Effect::ExtendHold(call, by) => self.gate_calls.extend(call, by),
+                Effect::ReadService(peer) => self.read_service(peer),
+                Effect::Dial(dial) => self.dial(dial),
                 Effect::ReadEngine(pods) => drop(self.engine_questions.send(pods)),
                 Effect::FindPolicies {
                     sandbox,

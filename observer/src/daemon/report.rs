@@ -8,8 +8,8 @@ use std::{
 };
 
 use observer_core::{
-    Blocker, Entry, GateOutcome, Named, Note, Outcome, Part, PodName, Protection, Rebuild, Source,
-    Time, Trial, Verdict,
+    Blocker, Entry, GateOutcome, Named, Note, Outcome, Part, Peer, PodName, Protection, Rebuild,
+    ServiceReading, Source, Time, Trial, Verdict,
 };
 use tonic::Status;
 use tracing::{debug, field::display, info, warn};
@@ -83,6 +83,7 @@ impl Reporter {
                 }
                 metrics.gate_releases.get(outcome.name())
             }
+            Note::Peer(report) => metrics.gate_peers.get(report.outcome.name()),
             Note::Erased => metrics.erasures.clone(),
             Note::Retracted => metrics.retractions.clone(),
             Note::RuntimeDisagrees { .. } | Note::Shared { .. } => {
@@ -130,6 +131,7 @@ impl Reporter {
                 part,
                 text: Some(text),
             } => warn!(part = part.name(), "{text}"),
+            Note::PeersNotReached(_) => info!(pod, sandbox, "{note}"),
             Note::Retracted => info!(pod, "{note}"),
             Note::RuntimeDisagrees { kernel, cri } => warn!(pod, sandbox, %kernel, %cri, "{note}"),
             Note::Shared { ip, other } => warn!(pod, %other, %ip, "{note}"),
@@ -183,6 +185,19 @@ impl Reporter {
             && self.take_log_permit()
         {
             warn!(?trial, %error, "a dry run was denied, so it shows nothing");
+        }
+        result.ok()
+    }
+
+    pub fn service_read(
+        &self,
+        peer: &Peer,
+        result: Result<ServiceReading, ApiError>,
+    ) -> Option<ServiceReading> {
+        if let Err(error) = &result
+            && self.take_log_permit()
+        {
+            warn!(%peer, %error, "cannot read a Service that a pod waits for; will try again");
         }
         result.ok()
     }

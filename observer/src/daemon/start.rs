@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
-use observer_core::{Connection, Input, Named, Node, Part, Pauses, Pod, PodList};
+use observer_core::{Connection, Input, MAX_OPEN_DIALS, Named, Node, Part, Pauses, Pod, PodList};
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
@@ -91,6 +91,7 @@ pub async fn run(mut settings: Settings, log: NonBlocking) -> anyhow::Result<()>
         )),
         health: health.clone(),
         reporter: Reporter::new(metrics.clone(), record),
+        host: settings.kernel.host.clone(),
         kernel,
         runtime: settings.runtime.clone().maintain(),
         clock_steps,
@@ -102,11 +103,13 @@ pub async fn run(mut settings: Settings, log: NonBlocking) -> anyhow::Result<()>
         events,
         tasks: Handle::current(),
     });
+    let awaits_peers = (settings.core.gate.as_ref()).is_some_and(|it| it.awaits_peers);
+    let reserved = OTHER_DESCRIPTORS + if awaits_peers { MAX_OPEN_DIALS } else { 0 };
     let options = feed::Options {
         path: settings.socket.clone(),
         group: settings.socket_group,
         max_subscribers: settings.max_subscribers as usize,
-        descriptors: descriptors.saturating_sub(OTHER_DESCRIPTORS),
+        descriptors: descriptors.saturating_sub(reserved),
     };
     let socket =
         feed::Server::start(options, daemon.hub.clone(), count_refusals(metrics.clone())).await?;

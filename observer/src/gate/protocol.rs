@@ -1,5 +1,5 @@
-//! One call on the gate's socket: a line of JSON each way. During an upgrade, the plugin can be of
-//! the release before or after the daemon's.
+//! One call on the gate's socket: a line of JSON each way, and a second reply for a pod that waits
+//! for its peers. During an upgrade, the plugin can be of the release before or after the daemon's.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -29,6 +29,8 @@ pub struct Request {
 pub struct Reply {
     /// `None` lets the sandbox go on.
     pub refusal: Option<String>,
+    /// The sandbox may go on, but another reply follows within this time, and should be waited for.
+    pub next_within: Option<Duration>,
 }
 
 impl From<&Request> for GateCall {

@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
     runtime::Handle,
-    sync::{Semaphore, oneshot},
+    sync::{Semaphore, mpsc},
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -36,24 +36,37 @@ pub struct Calls(Mutex<Unanswered>);
 #[derive(Default)]
 struct Unanswered {
     last_id: u64,
-    answers: HashMap<CallId, oneshot::Sender<GateOutcome>>,
+    /// A call gets two replies at most.
+    replies: HashMap<CallId, mpsc::UnboundedSender<Reply>>,
 }
 
 impl Calls {
-    pub fn answer(&self, id: CallId, outcome: GateOutcome) {
-        if let Some(answer) = self.lock().answers.remove(&id) {
+    pub fn answer(&self, id: CallId, outcome: &GateOutcome) {
+        self.reply(id, outcome.refusal(), None);
+        self.lock().replies.remove(&id);
+    }
+
+    pub fn extend(&self, id: CallId, by: Duration) {
+        self.reply(id, None, Some(by));
+    }
+
+    fn reply(&self, id: CallId, refusal: Option<String>, next_within: Option<Duration>) {
+        if let Some(replies) = self.lock().replies.get(&id) {
             // The plugin may have hung up.
-            let _ = answer.send(outcome);
+            let _ = replies.send(Reply {
+                refusal,
+                next_within,
+            });
         }
     }
 
-    fn begin(&self) -> (CallId, oneshot::Receiver<GateOutcome>) {
+    fn begin(&self) -> (CallId, mpsc::UnboundedReceiver<Reply>) {
         let mut calls = self.lock();
         calls.last_id += 1;
         let id = CallId(calls.last_id);
-        let (answer, answered) = oneshot::channel();
-        calls.answers.insert(id, answer);
-        (id, answered)
+        let (sender, replies) = mpsc::unbounded_channel();
+        calls.replies.insert(id, sender);
+        (id, replies)
     }
 
     fn lock(&self) -> MutexGuard<'_, Unanswered> {
@@ -144,17 +157,20 @@ async fn serve(
     let mut call = GateCall::from(&serde_json::from_str::<Request>(&line)?);
     call.at = call.at.min(clock::now());
 
-    let (id, answered) = calls.begin();
+    let (id, mut replies) = calls.begin();
     deliver(Input::GateCall(id, call));
-    tokio::select! {
-        biased;
-        outcome = answered => {
-            let refusal = outcome.map_err(io::Error::other)?.refusal();
-            output.write_all(&protocol::line(&Reply { refusal })?).await
-        }
-        _ = input.read_u8() => {
-            deliver(Input::HungUp(id));
-            Ok(())
+    loop {
+        tokio::select! {
+            biased;
+            reply = replies.recv() => {
+                let Some(reply) = reply else { return Ok(()) };
+                // This fails only if the plugin has hung up, which the next read shows.
+                let _ = output.write_all(&protocol::line(&reply)?).await;
+            }
+            _ = input.read_u8() => {
+                deliver(Input::HungUp(id));
+                return Ok(());
+            }
         }
     }
 }

@@ -26,7 +26,7 @@ pub use self::{
     event::{Address, Event, What, c_string},
     heartbeat::Heartbeat,
     hooks::{Unattached, describe_hooks},
-    netns::is_netns,
+    netns::{Handle as NetnsHandle, is_netns},
     options::Options,
     probes::RuntimeFilter,
     source::Source,

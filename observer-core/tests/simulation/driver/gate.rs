@@ -28,6 +28,7 @@ pub struct Apply(u64, Option<Told>);
 
 pub fn settings(world: &World) -> Option<GateSettings> {
     world.history.has(Feature::Gate).then(|| GateSettings {
+        awaits_peers: false,
         timeout: GATE_TIMEOUT,
         settle: GATE_SETTLE,
         subscribers: vec![DATAPLANE.into()],

@@ -207,6 +207,9 @@ impl Daemon {
                 &identity.expect("its labels are few"),
             ),
             Effect::Warn(_) => return Ok(()),
+            Effect::ExtendHold(..) | Effect::ReadService(_) | Effect::Dial(_) => {
+                unreachable!("no pod of a history names peers")
+            }
             Effect::FindApp { pod, sandbox } => self.find_app(world, pod, index_of(&sandbox)),
             Effect::Cancel(pod) => {
                 tell!(world, "    out: cancel the write to {pod}");

@@ -1,10 +1,14 @@
 //! Prints the record's lines, as JSON whatever the log's format. docs/record.md promises the fields.
 
-use std::{io::Write, net::IpAddr, time::SystemTime};
+use std::{
+    io::Write,
+    net::{IpAddr, SocketAddr},
+    time::SystemTime,
+};
 
 use jiff::Timestamp;
 use observer_client::output::timestamp;
-use observer_core::{GateMode, GateOutcome, Lifetime, Named, RecordEvent, Start, Time};
+use observer_core::{GateMode, GateOutcome, Lifetime, Named, PeerReport, RecordEvent, Start, Time};
 use serde::Serialize;
 use tracing::Level;
 use tracing_appender::non_blocking::NonBlocking;
@@ -63,8 +67,31 @@ struct Sandbox<'a> {
     held_ms: Option<u128>,
     awaited: Option<&'a str>,
     unmet: Option<String>,
+    peers: Vec<Peer<'a>>,
     verdict: &'static str,
     cause: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Peer<'a> {
+    name: &'a str,
+    endpoint: Option<SocketAddr>,
+    node: Option<&'a str>,
+    outcome: &'static str,
+    waited_ms: u128,
+}
+
+impl<'a> From<&'a PeerReport> for Peer<'a> {
+    fn from(report: &'a PeerReport) -> Self {
+        Self {
+            name: &report.name,
+            endpoint: report.endpoint.as_ref().map(|(address, _)| *address),
+            node: report.endpoint.as_ref().map(|(_, node)| &**node),
+            outcome: report.outcome.name(),
+            waited_ms: report.waited.as_millis(),
+        }
+    }
 }
 
 impl RecordPrinter {
@@ -148,6 +175,7 @@ impl RecordPrinter {
                 Some(GateOutcome::TimedOut(it) | GateOutcome::Refused(it)) => Some(it.to_string()),
                 _ => None,
             },
+            peers: lifetime.peers.iter().map(|it| Peer::from(&**it)).collect(),
             verdict: start.verdict_name(),
             cause: start.cause_name(),
         }

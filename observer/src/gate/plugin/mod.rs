@@ -5,7 +5,7 @@ mod error;
 
 use std::{
     env, fs,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Take, Write},
     os::unix::net::UnixStream,
     path::Path,
     process::ExitCode,
@@ -140,9 +140,20 @@ fn ask(request: &Request, path: &Path, gives_up_at: Time) -> io::Result<Reply> {
     stream.set_write_timeout(time_left())?;
     connect(&stream, &SocketAddrUnix::new(path)?)?;
     stream.write_all(&protocol::line(request)?)?;
-    stream.set_read_timeout(time_left())?;
+    let mut replies = BufReader::new(stream.take(MAX_LINE));
+    let reply = read_reply(&mut replies, time_left())?;
+    // The first reply has let the sandbox go on, and it stands if the daemon stops or hangs.
+    let last = (reply.next_within).and_then(|it| read_reply(&mut replies, Some(it)).ok());
+    Ok(last.unwrap_or(reply))
+}
+
+fn read_reply(
+    replies: &mut BufReader<Take<UnixStream>>,
+    patience: Option<Duration>,
+) -> io::Result<Reply> {
+    replies.get_ref().get_ref().set_read_timeout(patience)?;
     let mut line = String::new();
-    match BufReader::new(stream.take(MAX_LINE)).read_line(&mut line) {
+    match replies.read_line(&mut line) {
         Ok(1..) => Ok(serde_json::from_str(&line)?),
         Ok(0) | Err(_) => Err(io::Error::other("no answer")),
     }
