@@ -156,7 +156,7 @@ fn beside_held_pods(lab: &Lab) -> Result<[(String, f64); 2]> {
     ])
 }
 
-fn start_one(pods: &Namespace, change: impl Fn(PodSpec) -> PodSpec) -> Result<f64> {
+pub(super) fn start_one(pods: &Namespace, change: impl Fn(PodSpec) -> PodSpec) -> Result<f64> {
     let name = pod_names(pods).next().context("no name")?;
     let created_at = SystemTime::now();
     pods.run(change(PodSpec::new(&name)))?;

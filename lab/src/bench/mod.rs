@@ -15,6 +15,7 @@ mod image_wait;
 mod latency;
 mod load;
 mod new_node;
+mod peers;
 mod ratios;
 mod report;
 mod run;
@@ -93,6 +94,7 @@ enum Part {
     Turnover,
     Fleet,
     Gate,
+    Peers,
     Backstop,
     Tiers,
 }
@@ -144,6 +146,9 @@ fn measure(setting: Setting, arguments: &Arguments) -> Result<()> {
     drop(lab);
     if wants(Part::Gate) {
         gate::measure(setting, arguments, &mut report)?;
+    }
+    if wants(Part::Peers) {
+        peers::measure(setting, arguments, &mut report)?;
     }
     if wants(Part::Backstop) {
         backstop::measure(setting, &mut report)?;

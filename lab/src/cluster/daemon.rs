@@ -303,6 +303,8 @@ impl Lab {
                 {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
                 {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
                 {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": ["list"]},
+                {"apiGroups": [""], "resources": ["services"], "verbs": ["get"]},
+                {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list"]},
             ],
         });
         self.api.apply(DAEMON_ROLE, &role)?;

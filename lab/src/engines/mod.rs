@@ -1,5 +1,6 @@
 //! Stock network-policy engines on the lab, and what a pod's first connections meet under them.
 
+mod database;
 mod dial;
 pub mod measure;
 mod slow_link;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+pub use database::Database;
 pub use dial::{Dial, retransmissions};
 pub use slow_link::SlowLink;
 pub use trial::{Outcome, STREAM_PORT, Trial};

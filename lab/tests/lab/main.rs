@@ -32,6 +32,7 @@ mod mid_chain;
 mod moved_addresses;
 mod networks;
 mod newcomer;
+mod peers;
 mod probes;
 mod protection;
 mod publish;

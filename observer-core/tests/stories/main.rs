@@ -21,6 +21,8 @@ mod keeping;
 mod limits;
 mod moved;
 mod patches;
+mod peer_annotation;
+mod peers;
 mod polling;
 mod publishing;
 mod readiness;

@@ -10,11 +10,12 @@ mod holding;
 mod installers;
 mod kube_router;
 mod multus;
+mod peers;
 mod refusing;
 mod taint;
 
 use anyhow::{Result, ensure};
-use lab::{Containerd, DaemonSpec, Lab, Options, Setting, wait_for, wait_until};
+use lab::{Containerd, DaemonSpec, Families, Lab, Options, Setting, wait_for, wait_until};
 
 use crate::scene::Scene;
 
@@ -56,6 +57,18 @@ fn full_matrix_holding_with_an_edited_list() -> Result<()> {
     holding_stories(&Joining::EditedList.start_lab(Options::default())?)
 }
 
+#[test]
+#[ignore = "needs root: run cargo xtask test --kernels"]
+fn full_matrix_waiting_for_peers_when_things_go_wrong() -> Result<()> {
+    let lab = &Joining::DropIn.start_lab(Options {
+        families: Families::V6V4,
+        ..Options::default()
+    })?;
+    peers::until_they_accept(lab)?;
+    peers::not_behind_a_mesh(lab)?;
+    peers::and_never_refusing_for_them(lab)
+}
+
 fn holding_stories(lab: &Lab) -> Result<()> {
     holding::until_a_stalled_apiserver_has_the_ip(lab)?;
     holding::until_each_subscriber_of_the_name_has_acknowledged(lab)?;
@@ -66,6 +79,7 @@ fn holding_stories(lab: &Lab) -> Result<()> {
     holding::behind_a_plugin_that_waits_for_dad(lab)?;
     felix::only_a_file_about_this_sandbox_counts(lab)?;
     felix::no_file_counts_for_a_family_without_chains(lab)?;
+    peers::until_they_accept(lab)?;
     failing_open::on_a_dead_subscriber(lab)?;
     failing_open::on_a_hung_stopped_or_killed_daemon(lab)
 }
