@@ -10,7 +10,7 @@ use machine::wait::unpoisoned;
 use serde_json::json;
 
 use super::Dial;
-use crate::cluster::{Lab, Namespace, Pod, PodNetns, PodSpec, wait_for, wait_until};
+use crate::cluster::{Families, Lab, Namespace, Pod, PodNetns, PodSpec, wait_for, wait_until};
 
 const SERVICE_PORT: u16 = 5432;
 const TARGET_PORT: u16 = 8080;
@@ -66,7 +66,11 @@ impl<'a> Database<'a> {
     pub fn start(lab: &'a Lab, nodes: &[&Lab]) -> Result<Self> {
         let pods = lab.namespace("database")?;
         let port = json!({"port": SERVICE_PORT, "targetPort": TARGET_PORT});
-        pods.expose("db", json!({"ports": [port]}))?;
+        let family = match lab.options().families {
+            Families::V4 | Families::V4V6 => "IPv4",
+            Families::V6 | Families::V6V4 => "IPv6",
+        };
+        pods.expose("db", json!({"ports": [port], "ipFamilies": [family]}))?;
         let start = |(n, node): (usize, &&Lab)| Server::start(&pods, &format!("server-{n}"), node);
         let servers = nodes.iter().enumerate().map(start).collect::<Result<_>>()?;
         let database = Self { lab, pods, servers };

@@ -22,6 +22,8 @@ pub enum Situation {
     GateRefuses,
     BackstopDenies,
     HoldsOverlap,
+    PeerAccepts,
+    WaitForPeersLosesDaemon,
     HoldOutlastsDaemon,
     KubeRouterVouches,
     FelixVouches,
@@ -39,7 +41,7 @@ pub enum Situation {
 }
 
 impl Situation {
-    pub const ALL: [Self; 33] = [
+    pub const ALL: [Self; 35] = [
         Self::AppAddsAddressAfterUnheardAssignment,
         Self::PodsSwappedIpsWhileDaemonWasDown,
         Self::DualStackPodLosesLease,
@@ -59,6 +61,8 @@ impl Situation {
         Self::GateRefuses,
         Self::BackstopDenies,
         Self::HoldsOverlap,
+        Self::PeerAccepts,
+        Self::WaitForPeersLosesDaemon,
         Self::HoldOutlastsDaemon,
         Self::KubeRouterVouches,
         Self::FelixVouches,

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use observer_core::{
-    CallId, GateCall, GateSettings, Input, SandboxAnnotations, Strictness, Subscriber,
+    CallId, Dial, DialResult, Endpoint, GateCall, GateSettings, Input, Peer, SandboxAnnotations,
+    ServiceReading, Strictness, Subscriber,
 };
 
 use super::{Daemon, Step::Deliver, Step::Gate, id_of, path_of, pod_of, time};
 use crate::{
     history::{Feature, Source},
-    oracle::{Oracle, Told},
+    oracle::{Check, Oracle, Told},
     play::{GATE_SETTLE, GATE_TIMEOUT},
+    situation::Situation,
     world::World,
 };
 
@@ -28,7 +30,7 @@ pub struct Apply(u64, Option<Told>);
 
 pub fn settings(world: &World) -> Option<GateSettings> {
     world.history.has(Feature::Gate).then(|| GateSettings {
-        awaits_peers: false,
+        awaits_peers: world.history.has(Feature::AwaitsPeers),
         timeout: GATE_TIMEOUT,
         settle: GATE_SETTLE,
         subscribers: vec![DATAPLANE.into()],
@@ -69,6 +71,33 @@ impl Daemon {
         let at = world.now + world.lag(Source::Runtime);
         self.sockets.delivers_at = self.sockets.delivers_at.max(at);
         (self.agenda).add(self.sockets.delivers_at, Deliver(input, None));
+    }
+
+    pub(super) fn read_service(&mut self, world: &mut World, peer: Peer) {
+        let endpoints = ["198.18.0.1:80", "[2001:db8::1]:80"].map(|address| Endpoint {
+            address: address.parse().expect("an address"),
+            node: "other".into(),
+            pod: None,
+        });
+        let answer = Input::Service(peer, Some(ServiceReading::Endpoints(endpoints.into())));
+        let at = world.now + world.lag(Source::Writes);
+        self.agenda.add(at, Deliver(answer, None));
+    }
+
+    pub(super) fn dial(&mut self, world: &mut World, oracle: &Oracle, dial: Dial) -> Check {
+        let sandbox = dial.call.0 as usize;
+        oracle.dialled(sandbox)?;
+        assert_eq!(dial.netns_path, path_of(sandbox).into());
+        world.note(Situation::PeerAccepts, sandbox.is_multiple_of(2));
+        let (takes, result) = match sandbox.is_multiple_of(2) {
+            true => (dial.timeout / 2, DialResult::Accepted),
+            false => (dial.timeout, DialResult::Failed),
+        };
+        (self.agenda).add(
+            world.now + takes,
+            Deliver(Input::Dialled(dial, result), None),
+        );
+        Ok(())
     }
 
     /// `told` is `None` for a removal.

@@ -207,9 +207,16 @@ impl Daemon {
                 &identity.expect("its labels are few"),
             ),
             Effect::Warn(_) => return Ok(()),
-            Effect::ExtendHold(..) | Effect::ReadService(_) | Effect::Dial(_) => {
-                unreachable!("no pod of a history names peers")
+            Effect::ExtendHold(id, by) => {
+                oracle.hold_extended(world, id.0 as usize)?;
+                world.extend_hold(id.0 as usize, by);
+                return Ok(());
             }
+            Effect::ReadService(peer) => {
+                self.read_service(world, peer);
+                return Ok(());
+            }
+            Effect::Dial(dial) => return self.dial(world, oracle, dial),
             Effect::FindApp { pod, sandbox } => self.find_app(world, pod, index_of(&sandbox)),
             Effect::Cancel(pod) => {
                 tell!(world, "    out: cancel the write to {pod}");

@@ -69,6 +69,9 @@ impl History {
         if history.has(Gate) && !dice.one_in(3) {
             history.add_engine(dice, is_calm);
         }
+        if history.has(Gate) {
+            history.features.extend(some_of(dice, [(AwaitsPeers, 3)]));
+        }
         if !is_calm {
             let clock = Trouble::ClockIsSet {
                 at: dice.between(secs(1), secs(15)),

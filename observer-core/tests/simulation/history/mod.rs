@@ -69,6 +69,8 @@ pub enum Feature {
     Gate,
     /// It matters only with `Gate`.
     StrictGate,
+    /// Each pod names a peer, which accepts only every other sandbox.
+    AwaitsPeers,
 }
 
 /// What is wrong with a node for as long as its pods are busy.

@@ -146,7 +146,14 @@ impl Oracle {
         if let Some(times) = times.collect::<Option<Vec<_>>>() {
             let policed_since = times.into_iter().max().unwrap_or(world.now);
             let hindered_until = readings.hindered_until.max(world.outages.freeze);
-            let is_late = policed_since.max(awaited_since).max(hindered_until) + NOTICE < world.now;
+            // If another pod showed its IP meanwhile, the evidence must last for as long again.
+            let was_shared = |ip| world.shared_until.get(ip) > Some(&it.created_at);
+            let probation = match it.result.iter().any(was_shared) {
+                true => awaited_since - it.created_at,
+                false => Duration::ZERO,
+            };
+            let due_at = policed_since.max(awaited_since).max(hindered_until) + probation;
+            let is_late = due_at + NOTICE < world.now;
             let looked_late = it.created_at < self.daemon.started_at
                 || (world.history.engine != Some(EngineKind::Felix)
                     && met.iter().any(|rule| {

@@ -29,11 +29,53 @@ impl Oracle {
     }
 
     pub fn every_call_is_answered(&self) -> Check {
-        let open = Vec::from_iter(self.daemon.calls.keys());
+        let open = Vec::from_iter(
+            self.daemon
+                .calls
+                .keys()
+                .chain(self.daemon.awaiting_peers.keys()),
+        );
         promise!(
             GateAnswersOnce,
             open.is_empty(),
             "the calls of {open:?} are never answered"
+        );
+        Ok(())
+    }
+
+    /// The plugin may let the sandbox go from now on, so its IPs must be in force already.
+    pub fn hold_extended(&mut self, world: &mut World, sandbox: usize) -> Check {
+        self.gate_answered(world, sandbox, true, true)?;
+        self.daemon.awaiting_peers.insert(sandbox, world.now);
+        Ok(())
+    }
+
+    pub fn dialled(&self, sandbox: usize) -> Check {
+        promise!(
+            GateDialsLast,
+            self.daemon.awaiting_peers.contains_key(&sandbox),
+            "the peers of s{sandbox} are dialled before it is in force, or after its hold"
+        );
+        Ok(())
+    }
+
+    fn peers_were_awaited(
+        world: &World,
+        sandbox: usize,
+        since: Duration,
+        may_go_on: bool,
+    ) -> Check {
+        promise!(
+            GateHoldsBriefly,
+            world.now <= (since + ms(5000)).max(world.outages.freeze) + ms(1),
+            "s{sandbox} has waited for its peers from {since:?}"
+        );
+        let pod = &world.pods[world.sandboxes[sandbox].pod];
+        let is_wanted = pod.object.as_ref().is_some_and(|it| it.is_live());
+        promise!(
+            PeersRefuseNobody,
+            may_go_on || !is_wanted || !world.gate.holds.contains_key(&sandbox),
+            "s{sandbox} is refused while it waits for its peers"
         );
         Ok(())
     }
@@ -45,6 +87,9 @@ impl Oracle {
         may_go_on: bool,
         is_in_force: bool,
     ) -> Check {
+        if let Some(since) = self.daemon.awaiting_peers.remove(&sandbox) {
+            return Self::peers_were_awaited(world, sandbox, since, may_go_on);
+        }
         let call = self.daemon.calls.remove(&sandbox);
         promise!(
             GateAnswersOnce,

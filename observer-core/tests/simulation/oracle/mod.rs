@@ -61,6 +61,8 @@ pub enum Promise {
     GateHolds,
     GateHoldsBriefly,
     GateAnswersOnce,
+    GateDialsLast,
+    PeersRefuseNobody,
     OnlyAStrictGateRefuses,
     StrictPodStartsWithItsIp,
     InForceMeansPoliced,
@@ -138,6 +140,8 @@ struct Session {
     applied: Vec<Told>,
     /// Those that the gate has yet to answer, by sandbox.
     calls: BTreeMap<usize, gate::Call>,
+    /// Since when each sandbox has waited for its peers.
+    awaiting_peers: BTreeMap<usize, Duration>,
     readings: engine::Readings,
     /// Until when its watch has been behind.
     watch_lags_until: Duration,

@@ -55,6 +55,17 @@ impl World<'_> {
                 self.shown_since.insert((pod, ip), self.now);
             }
         }
+        for &ip in &self.pods[pod].last_shown {
+            if self
+                .pods
+                .iter()
+                .filter(|it| it.last_shown.contains(&ip))
+                .count()
+                > 1
+            {
+                self.shared_until.insert(ip, self.now);
+            }
+        }
         self.pods[pod].last_shown = object.ips();
         self.pods[pod].object = Some(object.clone());
         self.apiserver.changes.push((pod, Some(object)));

@@ -18,6 +18,8 @@ const MOST_REFUSALS: usize = 3;
 pub struct Gate {
     /// Since when each sandbox has been held.
     pub holds: BTreeMap<usize, Duration>,
+    /// Until when each plugin waits that has been told that its sandbox may go on.
+    extensions: BTreeMap<usize, Duration>,
     /// Calls and hang-ups that are on their way to the daemon.
     pub calls: Vec<usize>,
     pub hang_ups: Vec<usize>,
@@ -67,14 +69,26 @@ impl World<'_> {
         self.rewrite_script(sandbox, Script::new(self.history, &it.plan).failure());
     }
 
-    pub(super) fn plugin_gives_up(&mut self, sandbox: usize) {
-        self.answer_plugin(sandbox, !self.has_strict_gate());
+    pub fn extend_hold(&mut self, sandbox: usize, by: Duration) {
+        self.gate.extensions.insert(sandbox, self.now + by);
+        self.after(by, Step::PluginGivesUp(sandbox));
     }
 
-    /// Strict ones call the next daemon.
+    pub(super) fn plugin_gives_up(&mut self, sandbox: usize) {
+        match self.gate.extensions.get(&sandbox) {
+            Some(&until) if self.now < until => {}
+            extension => {
+                self.answer_plugin(sandbox, extension.is_some() || !self.has_strict_gate())
+            }
+        }
+    }
+
+    /// Strict ones call the next daemon, unless they only wait for peers.
     pub(super) fn plugins_lose_daemon(&mut self) {
-        if !self.has_strict_gate() {
-            for sandbox in Vec::from_iter(self.gate.holds.keys().copied()) {
+        for sandbox in Vec::from_iter(self.gate.holds.keys().copied()) {
+            let is_extended = self.gate.extensions.contains_key(&sandbox);
+            self.note(Situation::WaitForPeersLosesDaemon, is_extended);
+            if is_extended || !self.has_strict_gate() {
                 self.answer_plugin(sandbox, true);
             }
         }

@@ -159,6 +159,9 @@ impl World<'_> {
         if self.has_runtime_class(pod) {
             object.edit()["spec"]["runtimeClassName"] = "moving".into();
         }
+        if self.history.has(Feature::AwaitsPeers) {
+            object.annotate("podip-observer/await-peers", "db");
+        }
         for &it in &plan.traits {
             match it {
                 Trait::HasOtherAnnotations => object.annotate("team", "web"),
