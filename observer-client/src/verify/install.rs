@@ -28,6 +28,8 @@ pub struct Settings {
     pub publish: Vec<String>,
     pub is_gate_on: bool,
     pub is_gate_strict: bool,
+    /// The gate is on, and heeds the annotation that names a pod's peers.
+    pub awaits_peers: bool,
     pub settle: Duration,
     pub timeout: Duration,
     pub has_events_off: bool,
@@ -42,7 +44,8 @@ impl Settings {
         let flag = |name| flag(pod, name).unwrap_or_default().to_lowercase();
         let duration = |name| values::duration(&flag(name)).ok();
         let is_off = |name| matches!(&*flag(name), "off" | "false" | "no");
-        let is_gate_on = !flag("gate").is_empty() && !is_off("gate");
+        let is_on = |name| !flag(name).is_empty() && !is_off(name);
+        let is_gate_on = is_on("gate");
         let is_gate_strict = flag("gate") == "strict";
         let usual_timeout = Duration::from_secs(if is_gate_strict { 15 } else { 5 });
         Self {
@@ -53,6 +56,7 @@ impl Settings {
             ),
             is_gate_on,
             is_gate_strict,
+            awaits_peers: is_gate_on && is_on("gate-await-peers"),
             settle: duration("gate-settle").unwrap_or_default(),
             timeout: duration("gate-timeout").unwrap_or(usual_timeout),
             has_events_off: is_off("events"),
@@ -228,6 +232,24 @@ mod tests {
         ] {
             let settings = charts_settings(label, "none");
             assert_eq!((settings.is_gate_on, settings.is_gate_strict), mode);
+        }
+    }
+
+    #[test]
+    fn peers_are_awaited_only_if_both_the_gate_and_that_switch_are_on() {
+        for (args, variable, is_awaited) in [
+            ("--gate=on", "on", true),
+            ("--gate=strict --gate-await-peers True", "off", true),
+            ("--gate=on --gate-await-peers=no", "on", false),
+            ("--gate=on", "", false),
+            ("--gate=off", "on", false),
+        ] {
+            let pod = json!({"spec": {"containers": [{
+                "name": "podip-observer",
+                "args": Value::from_iter(args.split(' ')),
+                "env": [{"name": "PODIP_OBSERVER_GATE_AWAIT_PEERS", "value": variable}],
+            }]}});
+            assert_eq!(Settings::of(&pod).awaits_peers, is_awaited, "{args}");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::plan::Plan;
+use super::plan::{PORT, Plan};
 
 pub const TRIAL_LABEL: &str = "podip-observer/trial";
 const ROLE_LABEL: &str = "podip-observer/role";
@@ -41,9 +41,13 @@ pub struct Objects {
 }
 
 impl Objects {
+    fn name(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.id)
+    }
+
     pub fn metadata(&self, suffix: &str) -> Value {
         json!({
-            "name": format!("{}-{suffix}", self.id),
+            "name": self.name(suffix),
             "labels": {"app.kubernetes.io/name": "podip-observer-verify", TRIAL_LABEL: self.id},
         })
     }
@@ -57,8 +61,7 @@ impl Objects {
 
     /// Clients may reach the allowed peers, and nothing else. Only clients may reach those.
     pub fn policies(&self) -> [Value; 2] {
-        let pods =
-            |role: Role| json!({"matchLabels": {TRIAL_LABEL: self.id, ROLE_LABEL: role.name()}});
+        let pods = |role| json!({"matchLabels": self.selector(role)});
         let clients = json!({
             "podSelector": pods(Role::Client),
             "policyTypes": ["Ingress", "Egress"],
@@ -71,6 +74,25 @@ impl Objects {
         });
         [("clients", clients), ("allowed", allowed)]
             .map(|(name, spec)| json!({"metadata": self.metadata(name), "spec": spec}))
+    }
+
+    /// The Service of the allowed peers. Annotated clients name it, but still dial the pods' IPs.
+    pub fn service(&self) -> Value {
+        let spec = json!({
+            "selector": self.selector(Role::Allowed),
+            "ports": [{"port": PORT}],
+            "ipFamilyPolicy": "PreferDualStack",
+        });
+        json!({"metadata": self.metadata(Role::Allowed.name()), "spec": spec})
+    }
+
+    /// The value of the annotation with which a client waits for [`Self::service`].
+    pub fn awaited_peers(&self) -> String {
+        format!("{}:{PORT}", self.name(Role::Allowed.name()))
+    }
+
+    fn selector(&self, role: Role) -> Value {
+        json!({TRIAL_LABEL: self.id, ROLE_LABEL: role.name()})
     }
 
     pub fn peer(&self, name: &str, role: Role, node: &str) -> Value {

@@ -50,6 +50,19 @@ impl Route {
     }
 }
 
+/// Whether the EndpointSlices show each allowed peer as serving, in each family of their Service.
+pub fn are_served(routes: &[Route], service: &Value, slices: &[Value]) -> bool {
+    let has_family = |route: &&Route| {
+        items(&service["spec"]["ipFamilies"]).any(|it| it == family_name(route.family))
+    };
+    let endpoints = slices.iter().flat_map(|it| items(&it["endpoints"]));
+    let serving = endpoints.filter(|it| it["conditions"]["serving"] == true);
+    let addresses = serving.flat_map(|it| items(&it["addresses"]));
+    let served: Vec<IpAddr> = addresses.filter_map(|it| text(it).parse().ok()).collect();
+    let mut expected = routes.iter().filter(has_family);
+    !served.is_empty() && expected.all(|it| served.contains(&it.allowed))
+}
+
 fn ips(pod: &Value) -> impl Iterator<Item = IpAddr> {
     items(&pod["status"]["podIPs"]).filter_map(|it| text(&it["ip"]).parse().ok())
 }
@@ -81,6 +94,29 @@ pub mod tests {
             vec![json!({"status": {"podIPs": ips}}); 2]
         };
         Route::to_all(&Vec::from_iter(nodes.iter().flat_map(peer)))
+    }
+
+    #[test]
+    fn a_service_is_served_once_every_node_has_an_endpoint_in_each_of_its_families() {
+        let routes = routes(&["10.0.0.1,fd00::1", "10.0.0.2,fd00::2"]).unwrap();
+        for (families, serving, is_served) in [
+            ("IPv4", "10.0.0.1 10.0.0.2", true),
+            ("IPv4", "10.0.0.1", false),
+            ("IPv4 IPv6", "10.0.0.1 10.0.0.2 fd00::1", false),
+            ("IPv4 IPv6", "10.0.0.1 10.0.0.2 fd00::1 fd00::2", true),
+            ("", "", false),
+        ] {
+            let service = json!({"spec": {"ipFamilies": Value::from_iter(families.split(' '))}});
+            let slices = ["10.0.0.1", "10.0.0.2", "fd00::1", "fd00::2"].map(|ip| {
+                let conditions = json!({"serving": serving.contains(ip)});
+                json!({"endpoints": [{"addresses": [ip], "conditions": conditions}]})
+            });
+            assert_eq!(
+                are_served(&routes, &service, &slices),
+                is_served,
+                "{serving}"
+            );
+        }
     }
 
     #[test]

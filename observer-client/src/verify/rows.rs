@@ -1,18 +1,28 @@
 //! The counts of a trial: one row for each pace of starting clients and each place of their peers.
 
-use std::fmt;
+use std::{fmt, iter};
 
 use serde::Serialize;
 
 use super::plan::WrongFor;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Row {
     pub clients: Pace,
     pub peers: Place,
     /// The counts with kubelet alone. `None` under a strict gate, where no pod can opt out.
     pub without: Option<Tally>,
     pub with: Tally,
+    /// The counts with the daemon and the annotation. `None` unless the series was repeated so.
+    pub with_peers: Option<Tally>,
+}
+
+impl Row {
+    /// The counts of the clients that had the daemon's help, annotated or not.
+    pub fn with_daemon(&self) -> impl Iterator<Item = Tally> {
+        iter::once(self.with).chain(self.with_peers)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use observer_core::AWAIT_PEERS;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
     report::Report,
     routes::{self, Route, family_name},
     rows::{Pace, Place, Row, Tally, longest},
-    verdict::{self, Verdict},
+    verdict::{self, Findings},
     workspace::Workspace,
 };
 use crate::{cluster::text, output};
@@ -26,11 +27,12 @@ const CONTROL_PATIENCE: Duration = Duration::from_secs(20);
 /// Time for the daemon to judge the last start, and to send its Event.
 const EVENT_DELAY: Duration = Duration::from_secs(3);
 
-/// Who publishes the IPs of a series of clients.
-#[derive(Clone, Copy, PartialEq)]
-enum Publisher {
+/// What help a series of clients gets.
+#[derive(Clone, Copy)]
+enum Help {
     KubeletAlone,
     Daemon,
+    DaemonAndAnnotation,
 }
 
 struct Trial<'a> {
@@ -66,7 +68,11 @@ pub async fn run(
     let engine = install.settings.found_engine.clone();
     let (rows, verdict) = match gaps::judge(&gaps, &trial.routes, engine.as_deref()) {
         Some(verdict) => (Vec::new(), verdict),
-        None => first_packets(args, install, &trial).await?,
+        None => {
+            let findings = first_packets(args, install, &trial).await?;
+            let verdict = verdict::on_first_packets(&findings, &install.settings);
+            (findings.rows, verdict)
+        }
     };
     Ok(Report {
         nodes,
@@ -78,11 +84,7 @@ pub async fn run(
     })
 }
 
-async fn first_packets(
-    args: &Verify,
-    install: &Install,
-    trial: &Trial<'_>,
-) -> Result<(Vec<Row>, Verdict)> {
+async fn first_packets(args: &Verify, install: &Install, trial: &Trial<'_>) -> Result<Findings> {
     let mut rows = Vec::new();
     let counts = [
         (Pace::Single, args.singles),
@@ -90,19 +92,32 @@ async fn first_packets(
         (Pace::Hook, args.hooks),
     ];
     for (pace, count) in counts.into_iter().filter(|&(_, count)| count > 0) {
+        let count = usize::from(count);
         // A strict gate ignores the opt-out.
         let without = match install.settings.is_gate_strict {
             true => None,
-            false => Some(trial.series(pace, count, Publisher::KubeletAlone).await?),
+            false => Some(trial.series(pace, count, Help::KubeletAlone).await?),
         };
-        let with = trial.series(pace, count, Publisher::Daemon).await?;
+        let with = trial.series(pace, count, Help::Daemon).await?;
         for (index, peers) in trial.places().enumerate() {
             rows.push(Row {
                 clients: pace,
                 peers,
                 without: without.as_ref().map(|it| it[index]),
                 with: with[index],
+                with_peers: None,
             });
+        }
+    }
+    let mut service_error = None;
+    if verdict::should_try_annotation(&rows, &install.settings) {
+        output::remark(
+            "The other node is late, so making a Service for annotated pods to wait for",
+        );
+        // Without a Service the advice still stands, though unproven.
+        match trial.workspace.expose_allowed_peers(&trial.routes).await {
+            Ok(()) => trial.repeat_with_annotation(&mut rows).await?,
+            Err(error) => service_error = Some(format!("{error:#}")),
         }
     }
     let mut events = None;
@@ -110,8 +125,11 @@ async fn first_packets(
         sleep(EVENT_DELAY).await;
         events = trial.workspace.events(|pod| pod.contains("-with-")).await;
     }
-    let verdict = verdict::on_first_packets(&rows, &install.settings, events.as_deref());
-    Ok((rows, verdict))
+    Ok(Findings {
+        rows,
+        events,
+        service_error,
+    })
 }
 
 impl<'a> Trial<'a> {
@@ -173,11 +191,28 @@ impl<'a> Trial<'a> {
         Ok(gaps)
     }
 
+    /// Repeats each series in which the other node dropped a client.
+    async fn repeat_with_annotation(&self, rows: &mut [Row]) -> Result<()> {
+        for series in rows.chunk_by_mut(|one, next| one.clients == next.clients) {
+            let is_failed = |row: &&Row| row.peers == Place::OtherNode && row.with.dropped > 0;
+            let Some(failed) = series.iter().find(is_failed) else {
+                continue;
+            };
+            let (pace, count) = (failed.clients, failed.with.clients);
+            let tallies = self.series(pace, count, Help::DaemonAndAnnotation).await?;
+            for (row, tally) in series.iter_mut().zip(tallies) {
+                row.with_peers = Some(tally);
+            }
+        }
+        Ok(())
+    }
+
     /// Returns a tally for each place. A client counts once there, by its worse family.
-    async fn series(&self, pace: Pace, count: u8, publisher: Publisher) -> Result<Vec<Tally>> {
-        let (arm, helper, patience) = match publisher {
-            Publisher::Daemon => ("with", "with podip-observer", verdict::MAX_LAG),
-            Publisher::KubeletAlone => ("alone", "with kubelet alone", Duration::ZERO),
+    async fn series(&self, pace: Pace, count: usize, help: Help) -> Result<Vec<Tally>> {
+        let (arm, helper, patience) = match help {
+            Help::KubeletAlone => ("alone", "with kubelet alone", Duration::ZERO),
+            Help::Daemon => ("with", "with podip-observer", verdict::MAX_LAG),
+            Help::DaemonAndAnnotation => ("with-peers", "with the annotation", verdict::MAX_LAG),
         };
         output::remark(format_args!("Starting {count} {pace}, {helper}"));
         let plan = Plan {
@@ -186,15 +221,18 @@ impl<'a> Trial<'a> {
             is_control: false,
         };
         let objects = &self.workspace.objects;
+        let annotations = match help {
+            Help::KubeletAlone => json!({"podip-observer/publish": "false"}),
+            Help::Daemon => json!({}),
+            Help::DaemonAndAnnotation => json!({AWAIT_PEERS: objects.awaited_peers()}),
+        };
         let pods = Vec::from_iter((1..=count).map(|number| {
             let name = format!("{arm}-{}-{number}", pace.name());
             let mut pod = match pace {
                 Pace::Hook => objects.hooked_client(&name, self.node, &plan),
                 _ => objects.dialler(&name, Role::Client, self.node, &plan),
             };
-            if publisher == Publisher::KubeletAlone {
-                pod["metadata"]["annotations"]["podip-observer/publish"] = "false".into();
-            }
+            pod["metadata"]["annotations"] = annotations.clone();
             pod
         }));
         let mut tallies = vec![Tally::default(); self.places().count()];

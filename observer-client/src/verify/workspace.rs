@@ -1,6 +1,7 @@
 //! The namespace of a trial: starting pods in it, and leaving nothing behind.
 
 use std::{
+    cell::Cell,
     hash::{BuildHasher, RandomState},
     time::Duration,
 };
@@ -14,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     install::Install,
     objects::{Objects, TRIAL_LABEL},
+    routes::{self, Route},
 };
 use crate::{
     cluster::{Cluster, core_path, items, text},
@@ -24,6 +26,8 @@ use crate::{
 const POLL: Duration = Duration::from_millis(300);
 /// The limit for each wait. A burst gets one more second for each pod.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// The limit for a Service's endpoints, whose pods run already.
+const ENDPOINTS_PATIENCE: Duration = Duration::from_secs(30);
 /// A container that waits for one of these reasons will not start.
 const HOPELESS: [&str; 4] = [
     "ImagePullBackOff",
@@ -37,6 +41,8 @@ pub struct Workspace<'a> {
     pub namespace: String,
     /// The namespace was made for this trial.
     is_own: bool,
+    /// Few trials make a Service, and only those need the right to delete one.
+    may_have_service: Cell<bool>,
     pub objects: Objects,
 }
 
@@ -74,6 +80,7 @@ impl<'a> Workspace<'a> {
             cluster,
             namespace: namespace.unwrap_or(&objects.id).to_owned(),
             is_own: namespace.is_none(),
+            may_have_service: Cell::new(false),
             objects,
         })
     }
@@ -114,6 +121,30 @@ impl<'a> Workspace<'a> {
             .pull_secrets
             .push(text(&metadata["name"]).into());
         Ok(())
+    }
+
+    /// Makes the allowed peers' Service, and waits until they all serve it. No pod may name it
+    /// sooner: the daemon would find too few endpoints, and use that read for the next pods too.
+    pub async fn expose_allowed_peers(&self, routes: &[Route]) -> Result<()> {
+        // An interrupt may come while the request is in flight.
+        self.may_have_service.set(true);
+        let path = self.path("services");
+        let created = self.cluster.create(&path, &self.objects.service()).await;
+        if (created.as_ref()).is_err_and(|it| matches!(it.code(), Some(400..500))) {
+            self.may_have_service.set(false);
+        }
+        let service = created?;
+        let name = text(&service["metadata"]["name"]);
+        let params = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
+        let path = self.path("endpointslices");
+        let is_served = async || {
+            let slices: Vec<Value> = self.cluster.list(&path, params.clone()).await?;
+            Ok(routes::are_served(routes, &service, &slices).then_some(()))
+        };
+        let served = poll(ENDPOINTS_PATIENCE, is_served).await?;
+        served.with_context(|| {
+            format!("the EndpointSlices of {name} still lacked a peer after {ENDPOINTS_PATIENCE:?}")
+        })
     }
 
     /// Creates the pods at once, and returns them in the same order when all are in `phase`.
@@ -177,6 +208,9 @@ impl<'a> Workspace<'a> {
             }
             delete_all("pods").await?;
             delete_all("networkpolicies").await?;
+            if !self.is_own && self.may_have_service.get() {
+                delete_all("services").await?;
+            }
             sleep(POLL).await;
             let params = ListParams::default().labels(&selector);
             let pods = self
@@ -193,11 +227,16 @@ impl<'a> Workspace<'a> {
     /// The command that does what [`Self::remove`] does.
     pub fn removal_command(&self) -> String {
         let (namespace, selector) = (&self.namespace, self.selector());
+        let services = if self.may_have_service.get() {
+            ",services"
+        } else {
+            ""
+        };
         match self.is_own {
             true => format!("kubectl delete namespace {namespace}"),
-            false => {
-                format!("kubectl -n {namespace} delete pods,networkpolicies,secrets -l {selector}")
-            }
+            false => format!(
+                "kubectl -n {namespace} delete pods,networkpolicies,secrets{services} -l {selector}"
+            ),
         }
     }
 
@@ -207,12 +246,12 @@ impl<'a> Workspace<'a> {
 
     fn path(&self, resource: &str) -> String {
         let namespace = &self.namespace;
-        match resource {
-            "networkpolicies" => {
-                format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/{resource}")
-            }
-            _ => core_path(Some(namespace), resource),
-        }
+        let group = match resource {
+            "networkpolicies" => "networking.k8s.io",
+            "endpointslices" => "discovery.k8s.io",
+            _ => return core_path(Some(namespace), resource),
+        };
+        format!("/apis/{group}/v1/namespaces/{namespace}/{resource}")
     }
 }
 

@@ -33,6 +33,11 @@ metadata:
   "apiGroups" (list "" "networking.k8s.io")
   "resources" (list "pods" "networkpolicies" "secrets" "events" "serviceaccounts")
   "verbs" (list "get" "list" "create" "deletecollection")) }}
+{{- if and .Values.gate.enabled .Values.gate.awaitPeers }}
+{{- $inTrial = concat $inTrial (list
+  (dict "apiGroups" (list "") "resources" (list "services") "verbs" (list "create" "deletecollection"))
+  (dict "apiGroups" (list "discovery.k8s.io") "resources" (list "endpointslices") "verbs" (list "list"))) }}
+{{- end }}
 {{- $inCluster := list (dict "apiGroups" (list "") "resources" (list "nodes") "verbs" (list "get")) }}
 {{- range $namespace, $rules := dict $home $inHome $name $inTrial "" $inCluster }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
