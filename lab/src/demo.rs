@@ -10,11 +10,11 @@ use tools::{build, progress};
 
 use crate::cluster::{AddressClock, Containerd, Lab, Options, Pod, PodSpec, millis};
 use crate::deploy;
-use crate::engines::{Engine, measure};
+use crate::engines::{Engine, SlowLink, measure};
 
 const HOOK: &str = "sleep 5";
-/// Of the engine on the clients' node. A pod takes less to start.
-const PAUSE: Duration = Duration::from_secs(2);
+/// How long an engine is paused, or late. A pod takes less to start.
+const DELAY: Duration = Duration::from_secs(2);
 
 /// One pod's start, in milliseconds since its address was assigned.
 struct Timeline {
@@ -77,43 +77,50 @@ pub fn run_under_policy() -> Result<()> {
             ..engine.lab_options()
         },
     )?;
-    let engines = engine.start(&lab)?;
+    let link = SlowLink::open(&lab)?;
+    let engines = engine.start_with_late_node(&lab, &link)?;
     let release = measure::install(&lab)?;
     let usual = verify(&lab)?;
 
     progress("turning the strict gate on, and pausing the engine again and again");
-    release
-        .upgrade(&json!({"gate": {"enabled": true, "strict": true, "engine": engine.name()}}))?;
+    let gate =
+        json!({"enabled": true, "strict": true, "engine": engine.name(), "awaitPeers": true});
+    release.upgrade(&json!({"gate": gate}))?;
     release.wait_rollout()?;
-    let strict = thread::scope(|scope| {
+    let paused = thread::scope(|scope| {
         let verifying = scope.spawn(|| verify(&lab));
         while !verifying.is_finished() {
             for signal in [libc::SIGSTOP, libc::SIGCONT] {
                 engines[0].signal(signal)?;
-                sleep(PAUSE);
+                sleep(DELAY);
             }
         }
         verifying.join().map_err(|_| anyhow!("verify panicked"))?
     })?;
 
+    progress("making the second node's engine late");
+    link.set_delay(DELAY);
+    let late = verify(&lab)?;
+
     println!(
-        "\nUnder {}, a policy lets each new pod connect to one peer and nothing else.\n\
-         As its first action, each dialled that peer and a forbidden one.\n",
+        "\nUnder {}, a policy lets new pods on node 1 connect to some servers and not to others.\n\
+         As its first action, each pod dialled an allowed and a forbidden server on each node.\n",
         engine.name()
     );
-    let line = |[pods, peers]: [&str; 2], [without, with, strict]: [&str; 3]| {
-        println!("{pods:8}{peers:12}{without:35}{with:35}{strict}");
-    };
-    let paused = format!("strict gate, engine paused for {PAUSE:?}");
-    line(["", ""], ["kubelet alone", "with podip-observer", &paused]);
-    line(["pods", "peers"], ["allowed peer     forbidden peer"; 3]);
-    for (usual, strict) in items(&usual["rows"]).zip(items(&strict["rows"])) {
-        let [without, with, strict] =
-            [&usual["without"], &usual["with"], &strict["with"]].map(cells);
-        let names = ["clients", "peers"].map(|it| usual[it].as_str().unwrap_or_default());
-        line(names, [&without, &with, &strict]);
-    }
-    println!("\nCapitals mark what goes against the policy.");
+    println!("{:36}{:36}forbidden server", "", "allowed server");
+    println!(
+        "{:36}{nodes:36}{nodes}",
+        "",
+        nodes = format!("{:18}on node 2", "on node 1")
+    );
+    println!("Both nodes' engines run at their usual speed");
+    print_arm("kubelet alone", &usual, "without");
+    print_arm("with podip-observer", &usual, "with");
+    println!("\nNode 1's engine stops for {DELAY:?}, again and again");
+    print_arm("with the strict gate", &paused, "with");
+    println!("\nNode 2's engine is {DELAY:?} late");
+    print_arm("with the strict gate", &late, "with");
+    print_arm("and the annotation await-peers", &late, "withPeers");
     Ok(())
 }
 
@@ -123,17 +130,27 @@ fn verify(lab: &Lab) -> Result<Value> {
     serde_json::from_slice(&output.stdout).context("verify gave no report")
 }
 
-fn cells(tally: &Value) -> String {
-    let clients = &tally["clients"];
-    let cell = |wrong: &Value, good, bad| match wrong.as_u64() {
-        Some(0) => format!("{clients} of {clients} {good}"),
-        _ => format!("{wrong} of {clients} {bad}"),
-    };
-    let allowed = cell(&tally["dropped"], "passed", "DROPPED");
-    format!(
-        "{allowed:17}{}",
-        cell(&tally["leaked"], "refused", "REACHED")
-    )
+/// One line for one arm of `verify`'s report, summed over the ways of starting pods.
+fn print_arm(label: &str, report: &Value, arm: &str) {
+    let mut line = format!("  {label:34}");
+    for (fault, good, bad) in [
+        ("dropped", "passed", "DROPPED"),
+        ("leaked", "refused", "REACHED"),
+    ] {
+        for place in ["same-node", "other-node"] {
+            let sum = |field: &str| -> u64 {
+                let rows = items(&report["rows"]).filter(|row| row["peers"] == place);
+                rows.filter_map(|row| row[arm][field].as_u64()).sum()
+            };
+            let cell = match (sum(fault), sum("clients")) {
+                (_, 0) => "not run".into(),
+                (0, all) => format!("{all} of {all} {good}"),
+                (wrong, all) => format!("{wrong} of {all} {bad}"),
+            };
+            line += &format!("{cell:18}");
+        }
+    }
+    println!("{}", line.trim_end());
 }
 
 fn start_pods(lab: &Lab) -> Result<Vec<Timeline>> {

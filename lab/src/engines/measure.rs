@@ -1,5 +1,6 @@
 //! `cargo xtask engines`: `verify` under a stock engine, with the default chart.
 
+use std::env;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -64,9 +65,13 @@ pub fn install(lab: &Lab) -> Result<Release<'_>> {
     Ok(release)
 }
 
-/// `podip-observer verify`, with its progress shown.
+/// `verify`, with its progress shown. The tests run the kubectl plugin, as a user does. The other
+/// tasks build only the daemon, which has the same command.
 pub fn verify(lab: &Lab) -> Result<Command> {
-    let mut command = lab.command(lab.daemon_binary()?);
+    let mut command = match env::var_os("LAB_PLUGIN") {
+        Some(plugin) => lab.command(plugin),
+        None => lab.command(lab.daemon_binary()?),
+    };
     command.arg("verify").stderr(Stdio::inherit());
     Ok(command)
 }

@@ -2,6 +2,8 @@
 //!
 //! Whether the default chart wins the race depends on the machine, so `cargo xtask engines` shows that.
 
+mod late_node;
+
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -47,21 +49,32 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
     follow_advice(lab, &release, &observing)?;
 
     link.set_delay(ENGINE_DELAY);
-    let few = ["--singles=1", "--burst=2", "--hooks=0"];
+    let few = ["--singles=0", "--burst=2", "--hooks=0"];
     let slow = verify(lab, &few, 1)?;
     assert_eq!(slow["verdict"], "engine-slow");
     // The lab's engine has no pod, as on k3s.
     assert_eq!(slow["engine"], "kube-router");
     assert!(items(&slow["set"]).any(|it| it == "gate.engine=kube-router"));
     follow_advice(lab, &release, &slow)?;
-    assert_eq!(verify(lab, &few, 0)?["verdict"], "working");
+    // Both engines are equally late, so chance decides whether the clients need the annotation.
+    let cured = verify(lab, &few, 0)?;
+    assert!(matches!(
+        cured["verdict"].as_str(),
+        Some("working" | "working-with-peers")
+    ));
 
     // On the first node kube-router lets every pod reach the apiserver, whose address is local there.
     lab.kubectl(&["cordon", "lab"])?;
     crate::two_nodes::deny_all_traffic(lab, NAMESPACE)?;
+    let log = helm_test(lab)?;
+    ensure!(log.contains("Working: "), "{log}");
+    Ok(())
+}
+
+/// Returns its log, once it has passed and cleaned up.
+fn helm_test(lab: &Lab) -> Result<String> {
     let test = ["test", NAME, "--namespace", NAMESPACE, "--logs"];
     let log = run(lab.command(chart::helm()?).args(test))?;
-    ensure!(log.contains("Working: "), "{log}");
     wait_until("the test's namespace and rights to go", || {
         let kinds = "namespaces,networkpolicies,serviceaccounts,roles,rolebindings,\
                      clusterroles,clusterrolebindings";
@@ -69,7 +82,8 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
         Ok(lab
             .kubectl(&["get", kinds, "-A", "-o=name", label])?
             .is_empty())
-    })
+    })?;
+    Ok(log)
 }
 
 #[test]
@@ -229,7 +243,7 @@ fn an_interrupt_leaves_nothing(lab: &Lab) -> Result<()> {
 fn follow_advice(lab: &Lab, release: &Release, report: &Value) -> Result<()> {
     let message = report["message"].as_str().context("no message")?;
     let (_, values) = message.split_once("--set '").context("no advice")?;
-    let values = values.trim_end_matches("'.");
+    let (values, _) = values.split_once('\'').context("no closing quote")?;
     let mut upgrade = deploy::helm_on(lab, "upgrade", &json!({}))?;
     run(upgrade.args(["--reset-then-reuse-values", "--set", values]))?;
     release.wait_rollout()?;
@@ -240,7 +254,7 @@ fn objects(lab: &Lab) -> Result<String> {
     let selector = "--field-selector=metadata.namespace!=kube-system";
     let inside = lab.kubectl(&[
         "get",
-        "pods,networkpolicies,secrets",
+        "pods,networkpolicies,secrets,services",
         "-A",
         "-o=name",
         selector,
