@@ -1,15 +1,17 @@
-//! The README's chart: each load's median and p99, on a logarithmic scale.
+//! The README's chart: each load's median and p99, on a logarithmic scale. Every mark has its own
+//! label, so it needs no legend.
 
 use super::arm::Arm;
-use super::run::{Run, rounded};
+use super::run::{Run, Spread, rounded};
 
-const LEFT: f64 = 170.0;
+const LEFT: f64 = 310.0;
 const PER_DECADE: f64 = 95.0;
 const ROW: usize = 17;
+const SMALL_PRINT: &str = r##"fill="#57606a" font-size="11""##;
 const SERIES: [(&str, &str); 3] = [
-    ("kubelet alone, on a watch", "#8c959f"),
-    ("podip-observer, on a watch", "#0969da"),
-    ("podip-observer, on its socket", "#1a7f37"),
+    ("in the status, with kubelet alone", "#57606a"),
+    ("in the status, with podip-observer", "#0969da"),
+    ("on podip-observer's socket", "#1a7f37"),
 ];
 
 fn x(millis: f64) -> f64 {
@@ -20,21 +22,26 @@ fn text(x: f64, y: usize, style: &str, text: &str) -> String {
     format!(r#"<text x="{x}" y="{y}" {style}>{text}</text>"#)
 }
 
+fn row(y: usize, (name, colour): (&str, &str), spread: Spread) -> [String; 5] {
+    let (median, tail) = (x(spread.p50), x(spread.p99));
+    let time = format!("median {} ms", rounded(spread.p50));
+    [
+        text(24.0, y + 4, &format!(r#"fill="{colour}""#), name),
+        format!(r#"<path d="M{median} {y}H{tail}" stroke="{colour}" stroke-width="2"/>"#),
+        format!(r#"<circle cx="{median}" cy="{y}" r="5" fill="{colour}"/>"#),
+        text(median - 9.0, y + 4, r#"text-anchor="end""#, &time),
+        text(tail + 9.0, y + 4, SMALL_PRINT, "99th percentile"),
+    ]
+}
+
 pub fn draw(setting: &str, runs: &[Run]) -> String {
     let mut shapes = vec![text(
         12.0,
         24,
         r#"font-size="15" font-weight="bold""#,
-        "From a pod's address to its IP being visible: median, with a line to p99",
+        "How long after a pod gets its address the IP is visible (logarithmic scale)",
     )];
-    for (left, (name, colour)) in [12.0, 230.0, 460.0].into_iter().zip(SERIES) {
-        shapes.push(format!(
-            r#"<circle cx="{}" cy="44" r="5" fill="{colour}"/>"#,
-            left + 5.0
-        ));
-        shapes.push(text(left + 16.0, 48, "", name));
-    }
-    let mut y = 76;
+    let mut y = 52;
     for daemon in runs
         .iter()
         .filter(|run| run.arm == Arm::Daemon.name() && run.is_charted)
@@ -42,8 +49,9 @@ pub fn draw(setting: &str, runs: &[Run]) -> String {
         let kubelet = runs
             .iter()
             .find(|run| run.arm == Arm::Kubelet.name() && run.load == daemon.load);
-        shapes.push(text(12.0, y + ROW + 4, "", &daemon.load));
-        for (spread, (_, colour)) in [
+        shapes.push(text(12.0, y + 4, r#"font-weight="bold""#, &daemon.load));
+        y += ROW;
+        for (spread, series) in [
             kubelet.map(|run| run.to_watch),
             Some(daemon.to_watch),
             daemon.to_socket,
@@ -52,19 +60,7 @@ pub fn draw(setting: &str, runs: &[Run]) -> String {
         .zip(SERIES)
         {
             if let Some(spread) = spread {
-                let (median, tail) = (x(spread.p50), x(spread.p99));
-                shapes.push(format!(
-                    r#"<path d="M{median} {y}H{tail}" stroke="{colour}" stroke-width="2"/>"#
-                ));
-                shapes.push(format!(
-                    r#"<circle cx="{median}" cy="{y}" r="5" fill="{colour}"/>"#
-                ));
-                shapes.push(text(
-                    median - 9.0,
-                    y + 4,
-                    r#"text-anchor="end""#,
-                    &format!("{} ms", rounded(spread.p50)),
-                ));
+                shapes.extend(row(y, series, spread));
             }
             y += ROW;
         }
@@ -75,18 +71,13 @@ pub fn draw(setting: &str, runs: &[Run]) -> String {
         let at = x(10f64.powi(power));
         shapes.insert(
             0,
-            format!(r##"<path d="M{at} 62V{}" stroke="#e4e8ec"/>"##, y - ROW),
+            format!(r##"<path d="M{at} 42V{}" stroke="#e4e8ec"/>"##, y - ROW),
         );
         shapes.push(text(at, y, r#"text-anchor="middle""#, label));
     }
-    shapes.push(text(
-        12.0,
-        y + 26,
-        r##"fill="#57606a" font-size="11""##,
-        setting,
-    ));
+    shapes.push(text(12.0, y + 26, SMALL_PRINT, setting));
     format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"780\" height=\"{}\" font-family=\"sans-serif\" font-size=\"12\">\n\
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"930\" height=\"{}\" font-family=\"sans-serif\" font-size=\"12\">\n\
          <rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{}\n</svg>\n",
         y + 38,
         shapes.join("\n")
