@@ -48,6 +48,7 @@ mod strict_chart;
 mod survival;
 mod two_nodes;
 mod verify;
+mod walk_through;
 mod webhook;
 mod write_after;
 mod wrong_addresses;
