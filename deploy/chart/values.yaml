@@ -197,7 +197,7 @@ monitoring:
       grafana_dashboard: "1"
     annotations: {}
 
-# The memory request covers ordinary use, and the limit all that docs/limits.md allows.
+# The memory request covers ordinary use, and the limit all that docs/bounds.md allows.
 # No CPU limit: throttling would delay IPs just when many pods start.
 resources:
   requests:
