@@ -1286,8 +1286,10 @@ type StatusResponse struct {
 	GateMode string `protobuf:"bytes,24,opt,name=gate_mode,json=gateMode,proto3" json:"gate_mode,omitempty"`
 	// Why /readyz fails. Empty if it passes.
 	NotReadyReason string `protobuf:"bytes,25,opt,name=not_ready_reason,json=notReadyReason,proto3" json:"not_ready_reason,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Those of the problems that the daemon's settings accept, as --gate-require-persistence=off does.
+	AcceptedProblems []string `protobuf:"bytes,26,rep,name=accepted_problems,json=acceptedProblems,proto3" json:"accepted_problems,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -1495,6 +1497,13 @@ func (x *StatusResponse) GetNotReadyReason() string {
 	return ""
 }
 
+func (x *StatusResponse) GetAcceptedProblems() []string {
+	if x != nil {
+		return x.AcceptedProblems
+	}
+	return nil
+}
+
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "hostRoot", "criSocket", "netnsDirectory", "cniConfDirectory", "cniBinDirectory", "engine",
@@ -1659,7 +1668,7 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"B\n" +
 	"\x0eLookupResponse\x120\n" +
 	"\x06record\x18\x01 \x01(\v2\x18.podipobserver.v1.RecordR\x06record\"\x0f\n" +
-	"\rStatusRequest\"\xc5\x06\n" +
+	"\rStatusRequest\"\xf2\x06\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1b\n" +
 	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x14\n" +
@@ -1689,7 +1698,8 @@ const file_podipobserver_v1_observer_proto_rawDesc = "" +
 	"\x0eunknown_starts\x18\x16 \x01(\x04R\runknownStarts\x12/\n" +
 	"\x05found\x18\x17 \x03(\v2\x19.podipobserver.v1.FindingR\x05found\x12\x1b\n" +
 	"\tgate_mode\x18\x18 \x01(\tR\bgateMode\x12(\n" +
-	"\x10not_ready_reason\x18\x19 \x01(\tR\x0enotReadyReason\"E\n" +
+	"\x10not_ready_reason\x18\x19 \x01(\tR\x0enotReadyReason\x12+\n" +
+	"\x11accepted_problems\x18\x1a \x03(\tR\x10acceptedProblems\"E\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x10\n" +

@@ -22,6 +22,8 @@ pub struct Status {
     erasures: String,
     erasures_detail: String,
     problems: Vec<String>,
+    #[serde(default)]
+    pub accepted_problems: Vec<String>,
     starts: Starts,
     #[serde(default)]
     found: Found,
@@ -87,6 +89,7 @@ impl Line {
 
     pub fn new(node: String, status: Status) -> Self {
         let mut problems = status.problems;
+        problems.retain(|it| !status.accepted_problems.contains(it));
         if !status.ready && problems.is_empty() {
             problems.push("waiting for the runtime".into());
         }
@@ -185,6 +188,16 @@ pub(super) mod tests {
                 line.require_gate();
             }
             assert_eq!((line.health, line.is_ok()), (health, health == "ok"));
+        }
+    }
+
+    #[test]
+    fn an_accepted_problem_leaves_a_node_ok_and_hides_no_other() {
+        for (problems, shown) in [(&["reboot"][..], ""), (&["reboot", "denied"], "denied")] {
+            let changes = json!({"problems": problems, "acceptedProblems": ["reboot"]});
+            let line = Line::new("node".into(), status(changes));
+            assert_eq!(line.problems.concat(), shown);
+            assert_eq!(line.health == "ok", shown.is_empty());
         }
     }
 

@@ -60,7 +60,8 @@ pub async fn run(mut args: Fleet) -> Result<bool> {
     let answers = (cluster.ask_all(daemons, &["status"], |status: Status| status)).await;
     let statuses = || answers.iter().flat_map(|(_, it)| it).map(|(it, _)| it);
     let is_gate_in_use = statuses().any(Status::has_gate);
-    let remarks = unawaited_engines(statuses());
+    let mut remarks = unawaited_engines(statuses());
+    remarks.extend(accepted_problems(statuses()));
 
     let mut lines = Vec::from_iter(answers.into_iter().map(|(node, answer)| match answer {
         Ok((status, _)) => Line::new(node, status),
@@ -98,6 +99,17 @@ fn unawaited_engines<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<Stri
         format!("the gate does not wait for {engine} on {nodes}: {how}")
     };
     engines.into_iter().map(remark).collect()
+}
+
+/// One remark for each problem that some node's settings accept.
+fn accepted_problems<'a>(statuses: impl Iterator<Item = &'a Status>) -> Vec<String> {
+    let mut counts = BTreeMap::new();
+    for problem in statuses.flat_map(|it| &it.accepted_problems) {
+        *counts.entry(problem).or_insert(0) += 1;
+    }
+    let remark =
+        |(problem, count)| format!("accepted on {}: {problem}", output::count_of_nodes(count));
+    counts.into_iter().map(remark).collect()
 }
 
 async fn nodes(cluster: &Cluster, selector: Option<&str>) -> Result<BTreeSet<String>, ApiError> {

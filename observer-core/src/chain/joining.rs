@@ -5,7 +5,7 @@ use super::{
     leaving::without_entries, list::List, set_aside,
 };
 
-const ACCEPT_VOLATILE: &str = "to accept that, set gate.requirePersistence=false";
+const ACCEPT_VOLATILE: &str = "gate.requirePersistence=false accepts that";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Joined {
@@ -202,8 +202,8 @@ impl Joining<'_> {
     fn volatile_entry_problem(&self, name: &str) -> String {
         format!(
             "the gate holds, but its entry would not outlive a reboot, after which pods pass \
-             until the daemon is back; {ACCEPT_VOLATILE}, or else make this the last plugin in \
-             the template that the CNI writes {} from: {}",
+             until the daemon is back; {ACCEPT_VOLATILE}; to cure it, make this the last plugin \
+             in the template that the CNI writes {} from: {}",
             self.path(name),
             self.entry.to_json()
         )

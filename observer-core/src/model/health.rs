@@ -125,6 +125,12 @@ impl Health {
             .or(problem(Part::Persistence).filter(|_| self.requires_persistence))
     }
 
+    /// A problem that the operator has chosen to live with.
+    pub fn accepted_problem(&self) -> Option<&str> {
+        let problem = self.problems.get(&Part::Persistence)?;
+        (!self.requires_persistence).then_some(problem)
+    }
+
     /// Whether a pod that starts now is published, and held if the gate is on.
     pub fn can_take_pods(&self) -> bool {
         self.obstacle().is_none() && self.gate != GateState::Disconnected

@@ -197,6 +197,7 @@ pub async fn status(OnSocket { command, socket }: OnSocket<on_node::Status>) -> 
         ("notReadyReason", json!(status.not_ready_reason)),
         ("socketReady", json!(status.ready)),
         ("problems", json!(status.problems)),
+        ("acceptedProblems", json!(status.accepted_problems)),
         ("tier", json!(status.tier)),
         ("earlyIdentity", json!(status.early_identity)),
         ("runtime", json!(status.runtime)),

@@ -156,6 +156,7 @@ impl Hub {
             gate_mode: health.gate_mode.name().to_owned(),
             not_ready_reason: not_ready_reason.unwrap_or_default(),
             problems,
+            accepted_problems: Vec::from_iter(health.accepted_problem().map(str::to_owned)),
             found: (self.findings.all().into_iter().chain(gate_engine))
                 .map(|Finding { name, value, how }| api::Finding { name, value, how })
                 .collect(),

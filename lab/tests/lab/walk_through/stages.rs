@@ -79,7 +79,10 @@ fn full_matrix_strict_stops_on_an_old_runtime_until_the_gap_is_accepted() -> Res
     rollout.trial.pods.run(rollout.trial.client("strict"))?;
     let first = rollout.trial.first_outcome("strict")?;
     assert!(!first.forbidden.connected());
-    wait_fleet(&rollout.reader, "strict")
+    wait_fleet(&rollout.reader, "strict")?;
+    let fleet = rollout.reader.enter("kubectl podip-observer fleet 2>&1")?;
+    ensure!(fleet.contains("would not outlive a reboot"), "{fleet}");
+    Ok(())
 }
 
 struct Rollout<'a> {
