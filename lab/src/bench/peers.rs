@@ -83,9 +83,7 @@ fn after_admission(lab: &Lab, daemon: &Daemon, database: &Database) -> Result<(f
     let explained = daemon.json(&["explain", &name, "-n", &pods.name])?;
     let mut steps = items(&explained[0]["steps"]);
     let release = steps.find(|it| it.to_string().contains("at the gate for"));
-    let after_ms = release.and_then(|it| it["afterMs"].as_f64());
-    let released_at = parse_time(&explained[0]["createdAt"])?
-        + Duration::from_secs_f64(after_ms.context("no release")? / 1000.0);
+    let released_at = parse_time(&release.context("no release")?["time"])?;
     Ok((
         millis(admitted_at, released_at),
         millis(admitted_at, started_at),
