@@ -166,6 +166,20 @@ fn an_ip_that_was_diverted_for_its_last_owner_must_leave_the_set_first() {
 }
 
 #[test]
+fn a_leftover_that_a_reading_lists_twice_is_still_a_leftover() {
+    for (engine, once) in [
+        (Engine::KubeNetworkPolicies, diverted()),
+        (Engine::KubeRouter, chain("A", &["a", "b"])),
+    ] {
+        let twice = [once.clone(), once.clone()].concat();
+        let mut story = under(engine, once.clone());
+        for found in [twice.clone(), twice, once] {
+            assert_eq!(story.engine_shows(found), None, "{engine:?}");
+        }
+    }
+}
+
+#[test]
 fn a_leftover_is_watched_while_the_gate_waits_for_something_else() {
     for (before, is_read) in [(diverted(), true), (Vec::new(), false)] {
         let mut story = patient(Engine::KubeNetworkPolicies);

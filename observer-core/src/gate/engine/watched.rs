@@ -76,11 +76,11 @@ impl Watched {
 
     pub fn apply_reading(&mut self, found: &[Policed], now: Time) {
         let is_first_reading = self.read_at.replace(now).is_none();
-        let mut before = mem::take(&mut self.sightings);
+        let before = mem::take(&mut self.sightings);
         let may_be_pods = |it: &&Policed| it.pod.as_ref().is_none_or(|pod| *pod == self.pod.name);
         for Policed { ip, evidence, .. } in found.iter().filter(may_be_pods) {
             let evidence = evidence.clone();
-            let sighting = match before.remove(ip) {
+            let sighting = match before.get(ip) {
                 Some(last) => last.followed_by(evidence, now),
                 None => Sighting {
                     evidence,
@@ -160,7 +160,7 @@ impl Watched {
 }
 
 impl Sighting {
-    fn followed_by(self, evidence: Evidence, now: Time) -> Self {
+    fn followed_by(&self, evidence: Evidence, now: Time) -> Self {
         let says_the_same = match (&self.evidence, &evidence) {
             (Evidence::Chain { policies: old, .. }, Evidence::Chain { policies: new, .. }) => {
                 old == new && self.syncs_to_go == 0
