@@ -147,8 +147,10 @@ impl Oracle {
             let policed_since = times.into_iter().max().unwrap_or(world.now);
             let hindered_until = readings.hindered_until.max(world.outages.freeze);
             // If another pod showed its IP meanwhile, the evidence must last for as long again.
-            let was_shared = |ip| world.shared_until.get(ip) > Some(&it.created_at);
-            let probation = match it.result.iter().any(was_shared) {
+            let was_shared = (world.shown_until.iter()).any(|(&(pod, ip), &until)| {
+                pod != it.pod && it.result.contains(&ip) && it.created_at < until
+            });
+            let probation = match was_shared {
                 true => awaited_since - it.created_at,
                 false => Duration::ZERO,
             };
@@ -179,6 +181,15 @@ impl Oracle {
 fn has_nothing_to_do(world: &World, sandbox: usize) -> bool {
     world.history.engine == Some(EngineKind::KubeNetworkPolicies)
         && world.policies_of(world.sandboxes[sandbox].pod) == 0
+}
+
+/// Whether kube-network-policies had one of the IPs in its set when the sandbox began. The set can
+/// then pass from one owner to the next with nothing to show for it.
+pub(super) fn finds_its_ip_diverted(world: &World, sandbox: usize) -> bool {
+    let it = &world.sandboxes[sandbox];
+    let was_diverted = |&ip: &IpAddr| rule_at(world, sandbox, ip, it.created_at).is_some();
+    world.history.engine == Some(EngineKind::KubeNetworkPolicies)
+        && it.result.iter().any(was_diverted)
 }
 
 /// Whether the IP has been without a rule at some time since the sandbox began.

@@ -24,6 +24,10 @@ pub enum Exemption {
     OptedOutPodShowsTheIp,
     /// Kubelet has written the IP back to a pod whose next sandbox is stuck in its set-up. The gate times out.
     StuckPodShowsTheIp,
+    /// A finished pod still shows the IP, and kube-network-policies may take one for the other. The gate times out.
+    FinishedPodShowsTheIp,
+    /// kube-network-policies keeps the IP in its set from one owner to the next. The gate times out.
+    IpChangesHandsUnseen,
     /// A sandbox got its predecessor's IP, and kubelet dropped that before a delayed daemon had claimed it anew.
     ClaimIsForEarlierSandbox,
     /// The claim ran out during a set-up that began before the daemon, which cannot tell whose netns that is.

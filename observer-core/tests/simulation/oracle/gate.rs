@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Check, Exemption, Oracle, Told, calm::is_usual, promise, settled::is_stuck_in_set_up};
+use super::{
+    Check, Exemption, Oracle, Told, calm::is_usual, engine::finds_its_ip_diverted, promise,
+    settled::is_stuck_in_set_up,
+};
 use crate::{
     agenda::ms,
-    history::Trait,
+    history::{EngineKind, Trait},
     play::{GATE_SETTLE, GATE_TIMEOUT},
     situation::Situation,
     world::{World, gate::GRACE},
@@ -131,6 +134,14 @@ impl Oracle {
                     Exemption::StuckPodShowsTheIp,
                     is_shown_by(is_stuck_in_set_up),
                 ),
+                (
+                    Exemption::FinishedPodShowsTheIp,
+                    is_shown_by(is_finished_but_heeded),
+                ),
+                (
+                    Exemption::IpChangesHandsUnseen,
+                    !is_in_force && finds_its_ip_diverted(world, sandbox),
+                ),
             ]);
         if is_in_force || (may_go_on && world.has_strict_gate()) {
             return self.is_in_force(world, sandbox);
@@ -212,6 +223,11 @@ fn other_pods_showing_ip_of(world: &World, sandbox: usize) -> impl Iterator<Item
         let mut shown = world.pods[pod].object.iter().flat_map(|it| it.ips());
         pod != world.sandboxes[sandbox].pod && shown.any(|ip| ips.contains(&ip))
     })
+}
+
+fn is_finished_but_heeded(world: &World, pod: usize) -> bool {
+    world.history.engine == Some(EngineKind::KubeNetworkPolicies)
+        && (world.pods[pod].object.as_ref()).is_some_and(|it| !it.is_live())
 }
 
 /// A strict gate does not let it.

@@ -55,22 +55,19 @@ impl World<'_> {
                 self.shown_since.insert((pod, ip), self.now);
             }
         }
-        for &ip in &self.pods[pod].last_shown {
-            if self
-                .pods
-                .iter()
-                .filter(|it| it.last_shown.contains(&ip))
-                .count()
-                > 1
-            {
-                self.shared_until.insert(ip, self.now);
-            }
-        }
+        self.retire_version(pod);
         self.pods[pod].last_shown = object.ips();
         self.pods[pod].object = Some(object.clone());
         self.apiserver.changes.push((pod, Some(object)));
         self.notify_engine(pod);
         self.notify_meddler(pod);
+    }
+
+    /// The pod's present version is about to be replaced or deleted.
+    pub(super) fn retire_version(&mut self, pod: usize) {
+        for ip in self.pods[pod].object.iter().flat_map(PodObject::ips) {
+            self.shown_until.insert((pod, ip), self.now);
+        }
     }
 
     /// The patch arrives whatever becomes of its sender. Returns the ticket of its reply.

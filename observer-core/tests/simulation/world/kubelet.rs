@@ -231,6 +231,7 @@ impl World<'_> {
             return;
         }
         tell!(self, "p{pod} is deleted");
+        self.retire_version(pod);
         self.pods[pod].object = None;
         self.pods[pod].deleted_at = Some(self.now);
         self.pods[pod].ended_at.get_or_insert(self.now);

@@ -65,8 +65,8 @@ pub struct World<'a> {
     pub first_shown: BTreeMap<(usize, IpAddr), Duration>,
     /// When each IP that a pod's status shows last came into it.
     pub shown_since: BTreeMap<(usize, IpAddr), Duration>,
-    /// When two pods last showed each IP.
-    pub shared_until: BTreeMap<IpAddr, Duration>,
+    /// When a version of a pod that showed the IP was last replaced or deleted.
+    pub shown_until: BTreeMap<(usize, IpAddr), Duration>,
     pub pods: Vec<Pod>,
     pub sandboxes: Vec<Sandbox>,
     /// What the last step did that others must react to.
@@ -145,7 +145,7 @@ impl<'a> World<'a> {
             outages: Outages::default(),
             first_shown: BTreeMap::new(),
             shown_since: BTreeMap::new(),
-            shared_until: BTreeMap::new(),
+            shown_until: BTreeMap::new(),
             pods: Vec::new(),
             sandboxes: Vec::new(),
             news: Vec::new(),
