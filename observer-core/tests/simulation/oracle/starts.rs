@@ -32,6 +32,7 @@ impl Oracle {
         let must_be_early = world.history.is_calm()
             && world.history.has(Feature::KeepRule)
             && is_usual(world, it.pod)
+            && !it.was_refused
             && !self.forbids_writes
             && !self.exemptions.excuse(
                 Exemption::JobEndedBeforeItsVerdict,
