@@ -1,12 +1,14 @@
 //! IP families, other CNI plugins, and the node's own addresses.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use lab::{
     DaemonSpec, Families, Lab, Options, Pod, PodSpec, Record, Rules, ScriptedCni, Step, wait_until,
 };
 use serde_json::json;
 
 use crate::scene::Scene;
+
+const NODE_IPS: &str = "podip-observer/node-ips";
 
 fn start_lab(families: Families) -> Result<Lab> {
     Lab::start(Options {
@@ -228,11 +230,9 @@ fn a_host_network_pod_follows_the_node_only_when_asked_to() -> Result<()> {
 
     scene.daemon.stop()?;
     scene.daemon = DaemonSpec::new(&["--host-network", "follow"]).start(&lab)?;
-    for ips in [&["10.240.0.2"][..], &["10.240.0.2", "fd00:10:240::2"]] {
+    let prompt_after_change_to = |ips: &[&str]| -> Result<Option<String>> {
         lab.set_node_ips(ips)?;
-        scene.wait_latest("agent", "follow the node", |pod| {
-            pod.ips() == ips && pod.annotation("podip-observer/node-ips") == Some(&ips.join(","))
-        })?;
+        let followed = scene.wait_latest("agent", "follow the node", |pod| pod.ips() == ips)?;
         wait_until("the EndpointSlices to follow", || {
             let slices = lab.api().list(&format!(
                 "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices",
@@ -245,8 +245,23 @@ fn a_host_network_pod_follows_the_node_only_when_asked_to() -> Result<()> {
             listed.sort_unstable();
             Ok(listed == ips)
         })?;
-    }
-    assert_eq!(scene.writes("agent")?, 2, "one write per change");
+        Ok(followed.pod.annotation(NODE_IPS).map(str::to_owned))
+    };
+    // On a busy node, the restarted kubelet may write the status before it needs a prompt.
+    let mut unused = (2..6).map(|host| format!("10.240.0.{host}"));
+    let ipv4 = loop {
+        let ip = unused.next().context("kubelet was never prompted")?;
+        if let Some(prompt) = prompt_after_change_to(&[&ip])? {
+            assert_eq!(prompt, ip);
+            break ip;
+        }
+    };
+    let both = [&ipv4, "fd00:10:240::2"];
+    prompt_after_change_to(&both)?;
+    scene.wait_latest("agent", "name both IPs in its annotation", |pod| {
+        pod.annotation(NODE_IPS) == Some(&both.join(","))
+    })?;
+    assert_eq!(scene.writes("agent")?, 2, "one write per prompt");
     assert_eq!(
         scene
             .daemon
