@@ -99,7 +99,14 @@ fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -
             .map(|pod| pod["metadata"]["annotations"].clone())
             .collect();
         annotations.dedup();
-        assert_eq!(annotations.len(), 1, "{name}: {annotations:?}");
+        let mut writes = lab.pod_writes()?;
+        writes.retain(|write| write.namespace == pods.name && write.name == name);
+        assert_eq!(
+            annotations.len(),
+            1,
+            "{name} had {annotations:?}\nits writes: {writes:?}\n{:?}",
+            release.exec(&["explain", &format!("{}/{name}", pods.name)])
+        );
     }
     assert_eq!(pods.daemon_writes("settled")?.len(), settled_writes);
     Interface::of(lab, &release)?.includes(&released)
