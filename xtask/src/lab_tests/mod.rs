@@ -15,11 +15,13 @@ use durations::Durations;
 use harness::Harness;
 
 /// These need the machine's full speed, so they run last and with no other test beside them.
-const ALONE: [&str; 13] = [
+const ALONE: [&str; 14] = [
     "explain::verdicts_agree",
     "gate::dataplanes",
     // The apiserver has only a few seconds to write a review of 17 MB, and to get the answer.
     "large_pods::full_matrix",
+    // These count writes, and a starved apiserver takes seconds for each one to such a pod.
+    "many_annotations::",
     // A starved kubelet sends more stale statuses, and the daemon then has to renew its claim.
     "publish::with_the_keep_rule_a_short_job",
     // These boot a guest. An emulated one that shares the processors gets many times slower.

@@ -50,7 +50,7 @@ fn each_failure_gets_its_own_explanation_and_the_advice_works() -> Result<()> {
 
     link.set_delay(ENGINE_DELAY);
     let few = ["--singles=0", "--burst=2", "--hooks=0"];
-    let slow = verify(lab, &few, 1)?;
+    let slow = first_complaint(lab, &few)?;
     assert_eq!(slow["verdict"], "engine-slow");
     // The lab's engine has no pod, as on k3s.
     assert_eq!(slow["engine"], "kube-router");
@@ -210,6 +210,25 @@ fn full_matrix_the_charts_strict_gate_is_not_taken_for_kubelet_alone() -> Result
 }
 
 fn verify(lab: &Lab, flags: &[&str], exit_code: i32) -> Result<Value> {
+    let (code, report) = run_verify(lab, flags)?;
+    assert_eq!(code, Some(exit_code), "{report:#}");
+    Ok(report)
+}
+
+/// On a starved machine a pod can start more slowly than a late engine learns of it. All is then
+/// well, and `verify` rightly says so.
+fn first_complaint(lab: &Lab, flags: &[&str]) -> Result<Value> {
+    for _ in 0..2 {
+        let (code, report) = run_verify(lab, flags)?;
+        if report["verdict"] != "working" {
+            assert_eq!(code, Some(1), "{report:#}");
+            return Ok(report);
+        }
+    }
+    verify(lab, flags, 1)
+}
+
+fn run_verify(lab: &Lab, flags: &[&str]) -> Result<(Option<i32>, Value)> {
     let (before, started_at) = (objects(lab)?, Instant::now());
     let output = measure::verify(lab)?.args(flags).arg("-o=json").output()?;
     let report: Value = serde_json::from_slice(&output.stdout).context("no report")?;
@@ -218,9 +237,8 @@ fn verify(lab: &Lab, flags: &[&str], exit_code: i32) -> Result<Value> {
         started_at.elapsed(),
         report["message"]
     ));
-    assert_eq!(output.status.code(), Some(exit_code), "{report:#}");
     assert_eq!(objects(lab)?, before);
-    Ok(report)
+    Ok((output.status.code(), report))
 }
 
 /// Both in a namespace of its own, and in one that it is lent.
