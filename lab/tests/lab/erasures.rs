@@ -14,7 +14,7 @@ use crate::installs::{Install, Install::*, tests};
 
 tests! {
     early_ips_stay_on_a_current_cluster_with_the_chart: early_ips_stay(CurrentChart, 5),
-    early_ips_stay_on_a_current_cluster_with_the_manifest: early_ips_stay(CurrentManifest, 5),
+    full_matrix_early_ips_stay_on_a_current_cluster_with_the_manifest: early_ips_stay(CurrentManifest, 5),
     early_ips_stay_on_a_managed_cluster_with_the_chart: early_ips_stay(ManagedChart, 5),
     full_matrix_a_burst_on_a_current_cluster_with_the_chart: early_ips_stay(CurrentChart, 50),
     full_matrix_a_burst_on_a_current_cluster_with_the_manifest: early_ips_stay(CurrentManifest, 50),

@@ -48,7 +48,7 @@ fn a_rendered_chart_is_protected_with_its_webhook_on_the_nodes_network() -> Resu
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
+fn full_matrix_the_last_release_upgrades_while_the_served_versions_change() -> Result<()> {
     let mut lab = Lab::start(Options::default())?;
     deploy::import_image(&lab, image::NAME)?;
     deploy::import_last_release(&lab)?;

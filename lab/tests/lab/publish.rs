@@ -150,7 +150,7 @@ fn run_short_job(scene: &Scene, completions: usize, parallelism: usize) -> Resul
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn no_pod_of_a_large_job_is_missed_or_misattributed() -> Result<()> {
+fn full_matrix_no_pod_of_a_large_job_is_missed_or_misattributed() -> Result<()> {
     run_short_job(&Scene::new("job", &[])?, 110, 50).map(drop)
 }
 

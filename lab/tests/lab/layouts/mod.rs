@@ -23,7 +23,7 @@ fn full_matrix_as_k0s() -> Result<()> {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn as_microk8s_also_through_a_refresh() -> Result<()> {
+fn full_matrix_as_microk8s_also_through_a_refresh() -> Result<()> {
     with_and_without_privilege(Layout::MicroK8s, moving::a_snap_is_refreshed)
 }
 
