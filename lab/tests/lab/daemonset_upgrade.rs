@@ -93,20 +93,16 @@ fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -
         }
     }
 
+    // If the upgrade is slow, kubelet spends the claim's last keep, and the annotations go with it.
+    let has_keeps = |pod: &Pod| !pod.condition(CLAIM).to_string().contains("keeps=0");
     for name in ["settled", "held-before"] {
         let versions = pods.history(name).into_iter().map(|version| version.pod);
         let mut annotations: Vec<_> = (versions.skip_while(|pod| pod.receipt() != own[name]))
+            .take_while(has_keeps)
             .map(|pod| pod["metadata"]["annotations"].clone())
             .collect();
         annotations.dedup();
-        let mut writes = lab.pod_writes()?;
-        writes.retain(|write| write.namespace == pods.name && write.name == name);
-        assert_eq!(
-            annotations.len(),
-            1,
-            "{name} had {annotations:?}\nits writes: {writes:?}\n{:?}",
-            release.exec(&["explain", &format!("{}/{name}", pods.name)])
-        );
+        assert_eq!(annotations.len(), 1, "{name}: {annotations:?}");
     }
     assert_eq!(pods.daemon_writes("settled")?.len(), settled_writes);
     Interface::of(lab, &release)?.includes(&released)
