@@ -56,7 +56,7 @@ pub use multus::Multus;
 pub use namespace::{Namespace, OwnView};
 pub use netns::Netns;
 pub use node::{CONFLIST, ConflistGuard, STATIC_PODS};
-pub use pod::{CLAIM, POD_IPS, Pod, PodSpec, SANDBOX_CONDITION, SANDBOX_ID};
+pub use pod::{CLAIM, NODE_IPS, POD_IPS, Pod, PodSpec, SANDBOX_CONDITION, SANDBOX_ID};
 pub use pod_netns::PodNetns;
 pub use process::{Line, Process};
 pub use recorder::{PodRecorder, Version};

@@ -10,6 +10,7 @@ use super::software::IDLE;
 
 /// The daemon's own annotations.
 pub const POD_IPS: &str = "podip-observer/pod-ips";
+pub const NODE_IPS: &str = "podip-observer/node-ips";
 pub const SANDBOX_ID: &str = "podip-observer/sandbox-id";
 pub const CLAIM: &str = "podip-observer/Published";
 pub const SANDBOX_CONDITION: &str = "PodReadyToStartContainers";
@@ -186,7 +187,7 @@ impl Pod {
     }
 
     /// `None` also for a claim whose IPs have been taken back.
-    fn claim_field(&self, name: &str) -> Option<&str> {
+    pub fn claim_field(&self, name: &str) -> Option<&str> {
         let claim = Some(self.condition(CLAIM)).filter(|it| it["status"] == "True")?;
         let mut fields = claim["message"].as_str()?.split(' ');
         fields.find_map(|field| field.strip_prefix(name)?.strip_prefix('='))

@@ -2,13 +2,12 @@
 
 use anyhow::{Context, Result, bail};
 use lab::deploy::{self, Release};
-use lab::{Api, Lab, NODE_IPV4, NODE_NAME, Pod, PodSpec, Refusal, wait_until};
+use lab::{Api, Lab, NODE_IPS, NODE_IPV4, NODE_NAME, Pod, PodSpec, Refusal, wait_until};
 use serde_json::{Value, json};
 use tools::chart::{NAME, NAMESPACE, items};
 
 const IPS: &str = "podip-observer/pod-ips";
 const SANDBOX: &str = "podip-observer/sandbox-id";
-const NODE_IPS: &str = "podip-observer/node-ips";
 const OPT_OUT: &str = "podip-observer/publish";
 const CALICO_IP: &str = "cni.projectcalico.org/podIP";
 const CALICO_IPS: &str = "cni.projectcalico.org/podIPs";

@@ -94,7 +94,7 @@ fn an_upgrade_from_the_last_release_under_churn_keeps_every_ip_and_interface() -
     }
 
     // If the upgrade is slow, kubelet spends the claim's last keep, and the annotations go with it.
-    let has_keeps = |pod: &Pod| !pod.condition(CLAIM).to_string().contains("keeps=0");
+    let has_keeps = |pod: &Pod| pod.claim_field("keeps") != Some("0");
     for name in ["settled", "held-before"] {
         let versions = pods.history(name).into_iter().map(|version| version.pod);
         let mut annotations: Vec<_> = (versions.skip_while(|pod| pod.receipt() != own[name]))

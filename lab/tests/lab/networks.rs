@@ -2,13 +2,12 @@
 
 use anyhow::{Context, Result};
 use lab::{
-    DaemonSpec, Families, Lab, Options, Pod, PodSpec, Record, Rules, ScriptedCni, Step, wait_until,
+    DaemonSpec, Families, Lab, NODE_IPS, Options, Pod, PodSpec, Record, Rules, ScriptedCni, Step,
+    wait_until,
 };
 use serde_json::json;
 
 use crate::scene::Scene;
-
-const NODE_IPS: &str = "podip-observer/node-ips";
 
 fn start_lab(families: Families) -> Result<Lab> {
     Lab::start(Options {
